@@ -65,6 +65,18 @@ logLevel: info
 # json or console.
 logEncoding: json
 
+# Plans for pull requests. docs/pull-requests.md has the ConfigMap and the credentials.
+branchPlanner:
+  enabled: false
+  # [NAMESPACE/]NAME.
+  configMap: branch-planner
+  pollingInterval: 30s
+  # The interval of the Flux sources that are made for pull requests.
+  sourceInterval: 30s
+# A Service that takes the forges' webhooks. Exposing it is up to you.
+pushWebhook:
+  enabled: false
+
 clusterDomain: cluster.local
 # Reach runners through a headless Service, in place of the DNS records of pod IPs.
 usePodSubdomainResolution: false

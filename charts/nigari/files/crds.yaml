@@ -102,8 +102,14 @@ spec:
               branchPlanner:
                 description: Options for pull-request plans.
                 properties:
+                  commit:
+                    description: |-
+                      Set on the copy that plans a pull request: the only commit that it runs. Such an object
+                      takes no lock, and never applies.
+                    maxLength: 64
+                    type: string
                   enablePathScope:
-                    description: Plan only pull requests that change a file under `path`.
+                    description: Count only the paths that the module names, even if it may read others.
                     type: boolean
                 type: object
               breakTheGlass:
@@ -295,6 +301,90 @@ spec:
                     type: string
                 required:
                 - url
+                type: object
+              guard:
+                description: Holds, rules and change windows that a plan must pass.
+                properties:
+                  holdActions:
+                    description: >-
+                      A plan with one of these actions waits for approval. `delete` includes
+                      replacements.
+                    items:
+                      enum:
+                      - create
+                      - update
+                      - delete
+                      - replace
+                      type: string
+                    maxItems: 4
+                    type: array
+                  rules:
+                    description: CEL rules over the plan's JSON.
+                    items:
+                      properties:
+                        effect:
+                          description: "`warn` only reports, `hold` waits for approval, and `deny` cannot be approved."
+                          enum:
+                          - warn
+                          - hold
+                          - deny
+                          type: string
+                        message:
+                          description: What to tell people. The resources' addresses follow it.
+                          maxLength: 512
+                          type: string
+                        name:
+                          description: Names the rule in messages.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        plan:
+                          description: CEL that is asked once for the `plan`, and gives a bool or a list of addresses.
+                          maxLength: 4096
+                          type: string
+                        resource:
+                          description: >-
+                            CEL that is asked for each changed `resource`, and gives a bool. Set this or
+                            `plan`.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - effect
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                  windows:
+                    description: When an apply may begin.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it lasts, in elapsed time.
+                          maxLength: 32
+                          type: string
+                        kind:
+                          description: >-
+                            If there is any `allow` window, applies begin only in one. They never begin in
+                            a `deny` one.
+                          enum:
+                          - allow
+                          - deny
+                          type: string
+                        schedule:
+                          description: "When it starts: a cron expression of five fields."
+                          maxLength: 128
+                          type: string
+                        timeZone:
+                          description: An IANA name, such as Europe/Berlin. Defaults to UTC.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - duration
+                      - kind
+                      - schedule
+                      type: object
+                    maxItems: 32
+                    type: array
                 type: object
               healthChecks:
                 description: Checks that must pass after an apply.
@@ -2719,6 +2809,9 @@ spec:
                       approvedBy:
                         description: What approved the plan.
                         type: string
+                      approver:
+                        description: The user whose `Approval` that was.
+                        type: string
                       changes:
                         description: What the plan does.
                         properties:
@@ -2775,6 +2868,9 @@ spec:
                         description: The object's generation.
                         format: int64
                         type: integer
+                      guard:
+                        description: A hash of the holds and rules that judge its plan.
+                        type: string
                       oneOff:
                         description: What this run alone replaces or imports.
                         properties:
@@ -2985,6 +3081,9 @@ spec:
                   approvedBy:
                     description: What approved that plan.
                     type: string
+                  approver:
+                    description: The user whose `Approval` that was.
+                    type: string
                   changes:
                     description: What that plan does.
                     properties:
@@ -3056,6 +3155,9 @@ spec:
                         description: The object's generation.
                         format: int64
                         type: integer
+                      guard:
+                        description: A hash of the holds and rules that judge its plan.
+                        type: string
                       oneOff:
                         description: What this run alone replaces or imports.
                         properties:
@@ -3145,6 +3247,9 @@ spec:
                   approvedBy:
                     description: What approved that plan.
                     type: string
+                  approver:
+                    description: The user whose `Approval` that was.
+                    type: string
                   changes:
                     description: What that plan does.
                     properties:
@@ -3216,6 +3321,9 @@ spec:
                         description: The object's generation.
                         format: int64
                         type: integer
+                      guard:
+                        description: A hash of the holds and rules that judge its plan.
+                        type: string
                       oneOff:
                         description: What this run alone replaces or imports.
                         properties:
@@ -3367,6 +3475,10 @@ spec:
                   lastApplied:
                     description: The id of the latest plan that was applied successfully.
                     type: string
+                  notBefore:
+                    description: When a change window opens for the pending plan, if it waits for nothing else.
+                    format: date-time
+                    type: string
                   pending:
                     description: The id of the plan that waits for approval.
                     type: string
@@ -3404,8 +3516,49 @@ spec:
                       engine:
                         description: The engine and version that made it.
                         type: string
+                      findings:
+                        description: What they found.
+                        items:
+                          properties:
+                            effect:
+                              description: What follows. A rule that cannot be evaluated denies.
+                              enum:
+                              - warn
+                              - hold
+                              - deny
+                              type: string
+                            message:
+                              description: The rule's message.
+                              type: string
+                            more:
+                              description: How many more there are.
+                              format: int64
+                              type: integer
+                            policy:
+                              description: The `GuardPolicy` that has the rule. Absent for the object's own guard.
+                              type: string
+                            resources:
+                              description: The first of the resources that it names.
+                              items:
+                                type: string
+                              type: array
+                            rule:
+                              description: The rule's name, or `holdActions`.
+                              type: string
+                          required:
+                          - effect
+                          - message
+                          - rule
+                          type: object
+                        type: array
                       fingerprint:
                         description: The keyed fingerprint of its inputs.
+                        type: string
+                      forDeletion:
+                        description: True if it was made for the object's deletion.
+                        type: boolean
+                      guard:
+                        description: A hash of the holds and rules that judged it.
                         type: string
                       id:
                         description: The plan's id. The plan is pending only while `pending` holds the same.
@@ -3444,6 +3597,9 @@ spec:
                         - resources
                         - serial
                         type: object
+                      viewDigest:
+                        description: The SHA-256 of the data in its `PlanView`.
+                        type: string
                     required:
                     - changes
                     - digest
@@ -3575,6 +3731,9 @@ spec:
                 type: array
               branchPlanner:
                 properties:
+                  commit:
+                    maxLength: 64
+                    type: string
                   enablePathScope:
                     type: boolean
                 type: object
@@ -3722,6 +3881,71 @@ spec:
                     type: string
                 required:
                 - url
+                type: object
+              guard:
+                properties:
+                  holdActions:
+                    items:
+                      enum:
+                      - create
+                      - update
+                      - delete
+                      - replace
+                      type: string
+                    maxItems: 4
+                    type: array
+                  rules:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - warn
+                          - hold
+                          - deny
+                          type: string
+                        message:
+                          maxLength: 512
+                          type: string
+                        name:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        plan:
+                          maxLength: 4096
+                          type: string
+                        resource:
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - effect
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                  windows:
+                    items:
+                      properties:
+                        duration:
+                          maxLength: 32
+                          type: string
+                        kind:
+                          enum:
+                          - allow
+                          - deny
+                          type: string
+                        schedule:
+                          maxLength: 128
+                          type: string
+                        timeZone:
+                          maxLength: 64
+                          type: string
+                      required:
+                      - duration
+                      - kind
+                      - schedule
+                      type: object
+                    maxItems: 32
+                    type: array
                 type: object
               healthChecks:
                 items:
@@ -6051,6 +6275,8 @@ spec:
                     properties:
                       approvedBy:
                         type: string
+                      approver:
+                        type: string
                       changes:
                         properties:
                           add:
@@ -6094,6 +6320,8 @@ spec:
                       generation:
                         format: int64
                         type: integer
+                      guard:
+                        type: string
                       oneOff:
                         properties:
                           by:
@@ -6254,6 +6482,8 @@ spec:
                 properties:
                   approvedBy:
                     type: string
+                  approver:
+                    type: string
                   changes:
                     properties:
                       add:
@@ -6308,6 +6538,8 @@ spec:
                       generation:
                         format: int64
                         type: integer
+                      guard:
+                        type: string
                       oneOff:
                         properties:
                           by:
@@ -6380,6 +6612,8 @@ spec:
                 properties:
                   approvedBy:
                     type: string
+                  approver:
+                    type: string
                   changes:
                     properties:
                       add:
@@ -6434,6 +6668,8 @@ spec:
                       generation:
                         format: int64
                         type: integer
+                      guard:
+                        type: string
                       oneOff:
                         properties:
                           by:
@@ -6550,6 +6786,9 @@ spec:
                     type: array
                   lastApplied:
                     type: string
+                  notBefore:
+                    format: date-time
+                    type: string
                   pending:
                     type: string
                   saved:
@@ -6578,7 +6817,39 @@ spec:
                         type: string
                       engine:
                         type: string
+                      findings:
+                        items:
+                          properties:
+                            effect:
+                              enum:
+                              - warn
+                              - hold
+                              - deny
+                              type: string
+                            message:
+                              type: string
+                            more:
+                              format: int64
+                              type: integer
+                            policy:
+                              type: string
+                            resources:
+                              items:
+                                type: string
+                              type: array
+                            rule:
+                              type: string
+                          required:
+                          - effect
+                          - message
+                          - rule
+                          type: object
+                        type: array
                       fingerprint:
+                        type: string
+                      forDeletion:
+                        type: boolean
+                      guard:
                         type: string
                       id:
                         type: string
@@ -6606,6 +6877,8 @@ spec:
                         - resources
                         - serial
                         type: object
+                      viewDigest:
+                        type: string
                     required:
                     - changes
                     - digest
@@ -6717,6 +6990,9 @@ spec:
                 description: The object's generation.
                 format: int64
                 type: integer
+              guard:
+                description: A hash of the holds and rules that judge its plan.
+                type: string
               oneOff:
                 description: What this run alone replaces or imports.
                 properties:
@@ -6795,6 +7071,9 @@ spec:
               approvedBy:
                 description: What approved the plan.
                 type: string
+              approver:
+                description: The user whose `Approval` that was, as the API server authenticated them.
+                type: string
               changes:
                 description: What that plan does.
                 properties:
@@ -6824,6 +7103,20 @@ spec:
                 description: When it ended.
                 format: date-time
                 type: string
+              logTail:
+                description: The end of the log, with secret values masked, until the run has finished.
+                properties:
+                  skipped:
+                    description: How many lines came before them.
+                    format: int64
+                    type: integer
+                  text:
+                    description: The lines.
+                    type: string
+                required:
+                - skipped
+                - text
+                type: object
               message:
                 description: The result, in words.
                 type: string
@@ -6912,3 +7205,283 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: approvals.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: Approval
+    plural: approvals
+    singular: approval
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.terraform
+      name: Terraform
+      type: string
+    - jsonPath: .spec.plan
+      name: Plan
+      type: string
+    - jsonPath: .spec.approver
+      name: Approver
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Approves one plan. Whoever may create these may approve, without editing the
+          object.
+        properties:
+          spec:
+            description: One person's approval of one stored plan.
+            properties:
+              approver:
+                description: >-
+                  Your user name, as `kubectl auth whoami` prints it. The API server refuses any
+                  other.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              digest:
+                description: Its `status.plan.saved.digest`, which no other plan has.
+                maxLength: 64
+                type: string
+              plan:
+                description: Its `status.plan.saved.id`.
+                maxLength: 1024
+                type: string
+              terraform:
+                description: The name of the `Terraform` object.
+                maxLength: 253
+                type: string
+            required:
+            - approver
+            - digest
+            - plan
+            - terraform
+            type: object
+            x-kubernetes-validations:
+            - message: an Approval cannot be changed; delete it to withdraw it
+              rule: self == oldSelf
+        required:
+        - spec
+        title: Approval
+        type: object
+    selectableFields:
+    - jsonPath: .spec.terraform
+    - jsonPath: .spec.digest
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: guardpolicies.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: GuardPolicy
+    plural: guardpolicies
+    singular: guardpolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An administrator's guard, which no Terraform object can loosen.
+        properties:
+          spec:
+            description: A guard for every `Terraform` object in some namespaces, on top of its own.
+            properties:
+              guard:
+                description: What their plans must pass. Only an `Approval` releases a plan that it holds.
+                properties:
+                  holdActions:
+                    description: >-
+                      A plan with one of these actions waits for approval. `delete` includes
+                      replacements.
+                    items:
+                      enum:
+                      - create
+                      - update
+                      - delete
+                      - replace
+                      type: string
+                    maxItems: 4
+                    type: array
+                  rules:
+                    description: CEL rules over the plan's JSON.
+                    items:
+                      properties:
+                        effect:
+                          description: "`warn` only reports, `hold` waits for approval, and `deny` cannot be approved."
+                          enum:
+                          - warn
+                          - hold
+                          - deny
+                          type: string
+                        message:
+                          description: What to tell people. The resources' addresses follow it.
+                          maxLength: 512
+                          type: string
+                        name:
+                          description: Names the rule in messages.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        plan:
+                          description: CEL that is asked once for the `plan`, and gives a bool or a list of addresses.
+                          maxLength: 4096
+                          type: string
+                        resource:
+                          description: >-
+                            CEL that is asked for each changed `resource`, and gives a bool. Set this or
+                            `plan`.
+                          maxLength: 4096
+                          type: string
+                      required:
+                      - effect
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                  windows:
+                    description: When an apply may begin.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it lasts, in elapsed time.
+                          maxLength: 32
+                          type: string
+                        kind:
+                          description: >-
+                            If there is any `allow` window, applies begin only in one. They never begin in
+                            a `deny` one.
+                          enum:
+                          - allow
+                          - deny
+                          type: string
+                        schedule:
+                          description: "When it starts: a cron expression of five fields."
+                          maxLength: 128
+                          type: string
+                        timeZone:
+                          description: An IANA name, such as Europe/Berlin. Defaults to UTC.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - duration
+                      - kind
+                      - schedule
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              namespaceSelector:
+                description: The namespaces, by their labels. `{}` selects all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label. Every namespace has its name in `kubernetes.io/metadata.name`.
+                          type: string
+                        operator:
+                          description: How the label is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For `In` and `NotIn`.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all have these values.
+                    type: object
+                type: object
+            required:
+            - guard
+            - namespaceSelector
+            type: object
+        required:
+        - spec
+        title: GuardPolicy
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: planviews.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: PlanView
+    plural: planviews
+    singular: planview
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.plan
+      name: Plan
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A pending plan, with sensitive values masked. Only the manager writes it.
+        properties:
+          spec:
+            description: >-
+              The pending plan of the `Terraform` object of the same name, with sensitive
+              values masked.
+            properties:
+              data:
+                description: Gzipped JSON, whose SHA-256 is the object's `status.plan.saved.viewDigest`.
+                format: byte
+                type: string
+              format:
+                description: The version of the data's format.
+                format: int64
+                type: integer
+              plan:
+                description: The plan's id.
+                type: string
+            required:
+            - data
+            - format
+            - plan
+            type: object
+        required:
+        - spec
+        title: PlanView
+        type: object
+    served: true
+    storage: true

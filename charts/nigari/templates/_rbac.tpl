@@ -58,9 +58,24 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [nigari.dev]
   resources: [runs/status]
   verbs: [patch]
+- apiGroups: [nigari.dev]
+  resources: [planviews]
+  verbs: [get, create, patch, delete]
+{{- /* It only ever rehearses `create`, to see that a false name is refused. */}}
+- apiGroups: [nigari.dev]
+  resources: [approvals]
+  verbs: [list, watch, create, deletecollection]
 - apiGroups: [source.toolkit.fluxcd.io]
   resources: [gitrepositories, ocirepositories, buckets]
   verbs: [get, list, watch]
+{{- if .Values.branchPlanner.enabled }}
+- apiGroups: [infra.contrib.fluxcd.io]
+  resources: [terraforms]
+  verbs: [create, update, delete]
+- apiGroups: [source.toolkit.fluxcd.io]
+  resources: [gitrepositories]
+  verbs: [create, update, delete]
+{{- end }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch, create, update, patch, delete]
@@ -81,12 +96,26 @@ annotations: {{- . | nindent 2 }}
   verbs: [create, delete]
 {{- end }}
 
-{{- define "nigari.rules.readCrds" -}}
+{{/* The manager, on what is in no namespace. */}}
+{{- define "nigari.rules.clusterWide" -}}
+- apiGroups: [nigari.dev]
+  resources: [guardpolicies]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [approver.nigari.dev]
+  verbs: [get]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
     - terraforms.infra.contrib.fluxcd.io
     - runs.nigari.dev
+    - approvals.nigari.dev
+    - guardpolicies.nigari.dev
+    - planviews.nigari.dev
     - gitrepositories.source.toolkit.fluxcd.io
     - ocirepositories.source.toolkit.fluxcd.io
     - buckets.source.toolkit.fluxcd.io
@@ -97,8 +126,17 @@ annotations: {{- . | nindent 2 }}
 {{- define "nigari.rules.writeCrds" -}}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [terraforms.infra.contrib.fluxcd.io, runs.nigari.dev]
+  resourceNames:
+    - terraforms.infra.contrib.fluxcd.io
+    - runs.nigari.dev
+    - approvals.nigari.dev
+    - guardpolicies.nigari.dev
+    - planviews.nigari.dev
   verbs: [get, list, watch, create, patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [approver.nigari.dev]
+  verbs: [create, patch]
 {{- end }}
 
 {{- define "nigari.rules.leader" -}}
@@ -113,6 +151,12 @@ annotations: {{- . | nindent 2 }}
     - {{ print "sharding.fluxcd.io/key=" . | sha256sum | trunc 8 }}.1953de50.contrib.fluxcd.io
     {{- end }}
   verbs: [get, update]
+{{- if .Values.pushWebhook.enabled }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [nigari-pushes]
+  verbs: [patch]
+{{- end }}
 {{- end }}
 
 {{- define "nigari.rules.trust" -}}

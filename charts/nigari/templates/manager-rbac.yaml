@@ -2,7 +2,7 @@
 {{- if .Values.rbac.create }}
 {{- $manager := dict "root" . "account" (include "nigari.serviceAccount" .) }}
 {{- $shared := print (include "nigari.sharedName" .) "-manager" }}
-{{- $everywhere := include "nigari.rules.readCrds" . }}
+{{- $everywhere := include "nigari.rules.clusterWide" . }}
 {{- $atHome := include "nigari.rules.leader" . }}
 {{- if .Values.watchAllNamespaces }}
   {{- $everywhere = print $everywhere "\n" (include "nigari.rules.reconcile" .) }}

@@ -80,6 +80,20 @@ spec:
             {{- else if $v.shards }}
             - --watch-label-selector=!sharding.fluxcd.io/key
             {{- end }}
+            {{- if or $v.branchPlanner.enabled $v.pushWebhook.enabled }}
+            - {{ print "--polling-configmap=" $v.branchPlanner.configMap | quote }}
+            {{- end }}
+            {{- if $v.branchPlanner.enabled }}
+            - --branch-planner
+            - {{ print "--polling-interval=" $v.branchPlanner.pollingInterval | quote }}
+            - {{ print "--branch-polling-interval=" $v.branchPlanner.sourceInterval | quote }}
+            {{- range include "nigari.runnerNamespaces" . | fromJsonArray }}
+            - --allowed-namespaces={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if $v.pushWebhook.enabled }}
+            - --push-addr=:9292
+            {{- end }}
             - --download-cache={{ int $v.downloadCacheMiB }}
             {{- range $v.providerRegistries }}
             - {{ print "--provider-registries=" . | quote }}
@@ -109,6 +123,9 @@ spec:
           ports:
             - {name: http-prom, containerPort: 8080, protocol: TCP}
             - {name: healthz, containerPort: 9440, protocol: TCP}
+            {{- if $v.pushWebhook.enabled }}
+            - {name: pushes, containerPort: 9292, protocol: TCP}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: healthz}
             timeoutSeconds: 5

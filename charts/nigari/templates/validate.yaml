@@ -1,7 +1,9 @@
 {{- /* Makes nothing. Helm renders templates in reverse order of name, so this one speaks first. */ -}}
 {{- $v := .Values -}}
-{{- if not (hasKey $v "trustNamespace") -}}
-  {{- fail "trustNamespace has no value. If you passed --reuse-values, which keeps the previous chart's defaults, pass --reset-then-reuse-values in its place." -}}
+{{- range $key := list "trustNamespace" "pushWebhook" -}}
+  {{- if not (hasKey $v $key) -}}
+    {{- fail (printf "%s has no value. If you passed --reuse-values, which keeps the previous chart's defaults, pass --reset-then-reuse-values in its place." $key) -}}
+  {{- end -}}
 {{- end -}}
 {{- $problems := list -}}
 
@@ -16,8 +18,10 @@
   {{- $problems = append $problems (printf "runner.image.tag is %s, which is a tofu-controller release. Remove it, or set runner.image.repository too." $v.runner.image.tag) -}}
 {{- end -}}
 
-{{- if ($v.branchPlanner | default dict).enabled -}}
-  {{- $problems = append $problems "branchPlanner.enabled: Nigari has no branch planner. Remove the value." -}}
+{{- range $key := list "image" "deploymentLabels" "podSecurityContext" "securityContext" "resources" -}}
+  {{- if and $v.branchPlanner.enabled (get $v.branchPlanner $key) -}}
+    {{- $problems = append $problems (printf "branchPlanner.%s: the planner runs inside the manager, with the manager's settings. Remove the value." $key) -}}
+  {{- end -}}
 {{- end -}}
 {{- if and $v.kubeAPIBurst (not $v.kubeAPIQPS) -}}
   {{- $problems = append $problems "kubeAPIBurst needs kubeAPIQPS, without which the manager does not pace itself." -}}

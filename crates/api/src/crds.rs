@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Run, Terraform};
+use crate::{Approval, GuardPolicy, PlanView, Run, Terraform};
 
 /// Below these lie Kubernetes' own types. Their descriptions would take the CRD past the 256 KiB
 /// that `kubectl apply` can record, and their fields vary with the release.
@@ -14,7 +14,8 @@ const FOREIGN: [&str; 3] =
 
 /// Every CRD that the Terraform controller needs.
 pub fn all() -> Vec<CustomResourceDefinition> {
-    vec![with_v1alpha1(tidied(Terraform::crd())), tidied(Run::crd())]
+    let ours = [Run::crd(), Approval::crd(), GuardPolicy::crd(), PlanView::crd()].map(tidied);
+    [with_v1alpha1(tidied(Terraform::crd()))].into_iter().chain(ours).collect()
 }
 
 /// The old version has the new one's schema, so that a write through it drops no field.

@@ -2,11 +2,17 @@
 //!
 //! Doc comments on fields become the descriptions that `kubectl explain` prints.
 
+pub mod approval;
 pub mod crds;
+pub mod guard;
 pub mod names;
 pub mod run;
 pub mod terminal;
 pub mod terraform;
+pub mod view;
 
+pub use approval::Approval;
+pub use guard::GuardPolicy;
 pub use run::Run;
 pub use terraform::Terraform;
+pub use view::PlanView;

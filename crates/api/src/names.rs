@@ -45,6 +45,13 @@ pub const DEPENDENCY_FINALIZER: &str = "tf.dependency.of.";
 /// Annotation on an outputs Secret: the keys of the sensitive outputs, joined by commas.
 pub const SENSITIVE_OUTPUTS: &str = "nigari.dev/sensitive-outputs";
 
+/// Label on what is made for a pull request: `true`.
+pub const PLANNER: &str = "infra.weave.works/branch-planner";
+/// Label: that pull request's number.
+pub const PULL_REQUEST: &str = "infra.weave.works/pr-id";
+/// Label: the name of the object that was copied for it.
+pub const PRIMARY: &str = "infra.weave.works/primary-resource";
+
 const LABEL_LIMIT: usize = 63;
 const NAME_LIMIT: usize = 253;
 /// The kubelet names a directory `NAMESPACE_NAME_UID`, which must fit in 255 bytes.

@@ -39,6 +39,8 @@ pub struct RunSpec {
     pub generation: i64,
     /// The keyed fingerprint of the run's inputs.
     pub fingerprint: String,
+    /// A hash of the holds and rules that judge its plan.
+    pub guard: Option<String>,
     /// Whether the plan destroys everything.
     pub destroy: bool,
     /// The id of the stored plan to apply. Absent for a run that plans.
@@ -112,6 +114,10 @@ pub struct RunStatus {
     pub changes: Option<Changes>,
     /// What approved the plan.
     pub approved_by: Option<String>,
+    /// The user whose `Approval` that was, as the API server authenticated them.
+    pub approver: Option<String>,
+    /// The end of the log, with secret values masked, until the run has finished.
+    pub log_tail: Option<LogTail>,
     /// How it ended.
     pub result: Option<RunResult>,
     /// The result, as a condition's reason.
@@ -120,6 +126,15 @@ pub struct RunStatus {
     pub message: Option<String>,
     /// When it ended.
     pub finished_at: Option<MicroTime>,
+}
+
+/// The latest lines of a run's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LogTail {
+    /// How many lines came before them.
+    pub skipped: i64,
+    /// The lines.
+    pub text: String,
 }
 
 /// A runner pod or process.

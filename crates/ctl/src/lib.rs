@@ -10,6 +10,7 @@ mod migrate;
 mod paint;
 mod place;
 mod plans;
+mod policy;
 mod requests;
 mod state;
 
@@ -72,6 +73,9 @@ pub enum Command {
     Logs(At<logs::Args>),
     /// Draw which objects depend on which
     Graph(At<graph::Args>),
+    /// Try guards out, without a cluster
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Prepare a switch from tofu-controller
     Migrate(At<Migrate>),
     /// Print this program's version, and the manager's images
@@ -141,6 +145,7 @@ pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
             })
             .await
         }
+        Command::Policy(command) => policy::run(command).await,
         Command::Version(at) => logs::version(at, program).await,
     }
 }

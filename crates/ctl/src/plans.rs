@@ -8,13 +8,18 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::ResourceExt;
-use nigari_api::{Terraform, names::APPROVE_PLAN, terraform::TerraformStatus};
+use nigari_api::{
+    Terraform,
+    guard::{Effect, Finding},
+    terraform::TerraformStatus,
+};
 use nigari_shell::table::say;
-use serde_json::json;
+use nigari_terraform::Route;
 
 use crate::{
     paint::{Colour, is_confirmed, print_lines},
     place::{Named, Place, name},
+    policy::print_findings,
     requests::{Wait, follow},
 };
 
@@ -45,11 +50,19 @@ pub fn pending(object: &Terraform) -> Option<&String> {
     object.status.as_ref()?.plan.pending.as_ref().filter(|id| !id.is_empty())
 }
 
-/// Prints the pending plan from the bytes that would be applied, and returns its id.
+/// Prints the pending plan and what guards have found in it, and returns its id.
 pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
     let id = pending(object)
         .with_context(|| format!("{} has no plan that awaits approval", object.name_any()))?;
-    let text = nigari_terraform::readable_plan(&place.cluster.client, object).await?;
+    let client = &place.cluster.client;
+    // From the bytes that would be applied, for those who may read Secrets.
+    let text = match nigari_terraform::readable_plan(client, object).await {
+        Err(refusal) => {
+            let view = nigari_terraform::plan_view(client, object).await.ok().flatten();
+            Some(view.map(|view| view.text).filter(|text| !text.is_empty()).ok_or(refusal)?)
+        }
+        Ok(text) => text,
+    };
     let text =
         text.context("the pending plan is tofu-controller's; wait until Nigari has planned again")?;
     print_lines(&text, |_, line| match line.trim_start().split_once(' ')?.0 {
@@ -58,8 +71,14 @@ pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
         "~" => Some(Colour::Yellow),
         _ => None,
     })?;
+    print_findings(findings(object))?;
     say(&format!("This is {id}."));
     Ok(id.clone())
+}
+
+fn findings(object: &Terraform) -> &[Finding] {
+    let saved = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    saved.map_or(&[], |saved| &saved.findings)
 }
 
 pub async fn show(place: &Place, Named { name }: Named) -> Result<ExitCode> {
@@ -87,9 +106,18 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
         !is_automatic || args.filename.is_none(),
         "{name} approves by itself but for this plan; approve it without --filename"
     );
+    let needs_more = |it: &Finding| {
+        it.effect == Effect::Deny || (it.effect == Effect::Hold && it.policy.is_some())
+    };
+    if let Some(finding) =
+        findings(&object).iter().find(|it| needs_more(it) && args.filename.is_some())
+    {
+        bail!("no edit of {name} approves this plan, because of {finding}");
+    }
     let id = print_plan(place, &object).await?;
     ensure!(args.yes || is_confirmed("approve it")?, "nothing was approved");
-    if pending(&place.get(name).await?) != Some(&id) {
+    let object = place.get(name).await?;
+    if pending(&object) != Some(&id) {
         bail!("{id} was superseded meanwhile, and nothing was approved");
     }
     if let Some(file) = &args.filename {
@@ -98,12 +126,10 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
         say(&format!("Approved {id} in {}. Commit it to apply the plan.", file.display()));
         return Ok(ExitCode::SUCCESS);
     }
-    let change = match is_automatic {
-        true => json!({ "metadata": { "annotations": { APPROVE_PLAN: id } } }),
-        false => json!({ "spec": { "approvePlan": id } }),
-    };
-    place.merge(name, change).await?;
-    say(&format!("Approved {id}."));
+    match nigari_terraform::approve(&place.cluster.client, &object, &id).await? {
+        Route::Approval(user) => say(&format!("Approved {id} as {user}.")),
+        Route::Edit => say(&format!("Approved {id}.")),
+    }
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }

@@ -95,6 +95,7 @@ async fn serve(
     shutdown: &Shutdown,
 ) -> Result<()> {
     let client = connect(Some(plane.kubeconfig())).await?;
+    nigari_install::apply_approver_policy(&client).await?;
     let (crds, terminals) = tokio::join!(
         nigari_install::apply_crds(&client),
         terminals::prepare(options, &client, plane.kubeconfig())

@@ -23,6 +23,8 @@ const FILES: &[(&str, &str)] = embed![
     "templates/manager-rbac.yaml",
     "templates/manager.yaml",
     "templates/metrics.yaml",
+    "templates/people.yaml",
+    "templates/push-webhook.yaml",
     "templates/runners.yaml",
     "templates/security-groups.yaml",
     "templates/terminals-account.yaml",

@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition as Crd, CustomResourceDefinitionVersion as Version,
 };
 use kube::api::{Patch, PatchParams};
 use kube::runtime::wait::{Condition, await_condition, conditions};
 use kube::{Api, Client, ResourceExt};
+use nigari_api::approval::{APPROVER_POLICY, approver_policy};
 use tokio::time::timeout;
 
 use crate::Error;
@@ -25,6 +29,29 @@ pub(crate) const KEEP: [(&str, &str); 2] =
 /// Every CRD, as YAML documents.
 pub fn crds_yaml() -> Result<String, Error> {
     yaml_of(nigari_api::crds::all())
+}
+
+/// The admission policy without which no `Approval` counts, and its binding, as YAML documents.
+pub fn approver_policy_yaml() -> Result<String, Error> {
+    let (policy, binding) = approver_policy();
+    let documents = [serde_saphyr::to_string(&policy), serde_saphyr::to_string(&binding)];
+    documents.into_iter().map(|yaml| Ok(format!("---\n{}", yaml.map_err(Error::Yaml)?))).collect()
+}
+
+/// Creates or updates that policy. Returns false if the user may not.
+pub async fn apply_approver_policy(client: &Client) -> Result<bool, Error> {
+    let ((policy, binding), params) =
+        (approver_policy(), PatchParams::apply(FIELD_MANAGER).force());
+    let apply = async {
+        let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+        policies.patch(APPROVER_POLICY, &params, &Patch::Apply(policy)).await?;
+        let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+        bindings.patch(APPROVER_POLICY, &params, &Patch::Apply(binding)).await
+    };
+    match apply.await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
+        applied => applied.map(|_| true).map_err(Error::api(format!("apply {APPROVER_POLICY}"))),
+    }
 }
 
 /// Like [`crds_yaml`], for these CRDs.

@@ -11,7 +11,10 @@ use tokio::time::timeout;
 
 use crate::crds::KEEP;
 use crate::helm::{Helm, Inputs, WITHOUT_CRD_JOB};
-use crate::{Error, InstallOptions, UninstallOptions, apply_crds, crds_yaml, images, rollout};
+use crate::{
+    Error, InstallOptions, UninstallOptions, apply_approver_policy, apply_crds,
+    approver_policy_yaml, crds_yaml, images, rollout,
+};
 
 /// Is among the manifests exactly when the values ask for the CRDs.
 const CRD_JOB: &str = "# Source: nigari/templates/crd-job.yaml";
@@ -32,7 +35,7 @@ pub async fn install(
     let manifests = helm.template(&inputs, &[]).await?;
     let with_crds = manifests.contains(CRD_JOB);
     if options.export {
-        let crds = if with_crds { crds_yaml()? } else { String::new() };
+        let crds = if with_crds { crds_yaml()? + &approver_policy_yaml()? } else { String::new() };
         let rest = helm.template(&inputs, &[WITHOUT_CRD_JOB]).await?;
         return Ok(Some(namespace_yaml(&target.namespace)? + &crds + &rest));
     }
@@ -43,6 +46,9 @@ pub async fn install(
     }
     if with_crds {
         progress("Applying the CRDs");
+        if !apply_approver_policy(&client).await? {
+            progress("You may not create admission policies, so no Approval will count");
+        }
         apply_crds(&client).await?;
     }
     progress(&format!("Applying the chart in namespace {}", target.namespace));

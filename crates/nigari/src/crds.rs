@@ -5,20 +5,28 @@ use nigari_api::{crds, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Create or update them on the cluster instead
+    /// Create or update them on the cluster instead, with the admission policy for Approvals
     #[arg(long)]
     apply: bool,
-    /// The Terminal CRD, in place of those for Terraform
+    /// The CRDs for Terminals, in place of those for Terraform
     #[arg(long)]
     terminals: bool,
+    /// Also print the admission policy without which no Approval counts
+    #[arg(long, conflicts_with_all = ["apply", "terminals"])]
+    with_policy: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let crds = if args.terminals { vec![terminal::crd()] } else { crds::all() };
     if !args.apply {
-        return crate::print(&nigari_install::yaml_of(crds)?);
+        let policy = args.with_policy.then(nigari_install::approver_policy_yaml).transpose()?;
+        return crate::print(&(policy.unwrap_or_default() + &nigari_install::yaml_of(crds)?));
     }
-    nigari_install::apply_these(&nigari_operator::cluster::connect(None).await?, crds).await?;
+    let client = nigari_operator::cluster::connect(None).await?;
+    if !args.terminals && !nigari_install::apply_approver_policy(&client).await? {
+        crate::say("warning: you may not create admission policies, so no Approval will count");
+    }
+    nigari_install::apply_these(&client, crds).await?;
     crate::say("The CRDs are up to date.");
     Ok(())
 }

@@ -53,6 +53,9 @@ enum Command {
     /// Copy this binary. A runner pod's init container does this, in an image that may have no `cp`
     #[command(hide = true)]
     CopySelf { destination: PathBuf },
+    /// Evaluate a guard's rules, within limits
+    #[command(hide = true, name = nigari_guard::SUBCOMMAND)]
+    Judge,
     /// Serve the kind provider to OpenTofu
     #[command(hide = true)]
     Provider,
@@ -60,6 +63,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse_from(names::arguments(&Cli::command())).command;
+    if matches!(command, Command::Judge) {
+        return nigari_guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     // This fails only if one is installed already.
     let _ = std::sync::Arc::unwrap_or_clone(nigari_pki::provider()).install_default();
     let outcome = tokio::runtime::Runtime::new().context("failed to start").and_then(|runtime| {
@@ -110,6 +116,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Terminal(args) => return nigari_shell::run(*args).await,
         Command::Cluster(args) => nigari_cluster::run(args).await?,
+        Command::Judge => nigari_guard::serve()?,
         Command::Provider => nigari_cluster::serve_provider().await?,
         Command::CopySelf { destination } => {
             let copied = std::env::current_exe().and_then(|this| std::fs::copy(this, &destination));

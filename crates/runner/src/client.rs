@@ -160,7 +160,7 @@ impl Client {
     pub async fn fetch(&self, run_id: &str, artifact: Artifact) -> Result<Vec<u8>, Error> {
         let limit = match artifact {
             Artifact::Plan | Artifact::PlanFile => MAX_PLAN_BYTES,
-            Artifact::PlanJson | Artifact::PlanText => MAX_PLAN_TEXT_BYTES,
+            Artifact::PlanJson | Artifact::PlanText | Artifact::PlanDiff => MAX_PLAN_TEXT_BYTES,
             Artifact::UnwrittenState => MAX_RESCUE_BYTES,
             Artifact::Outputs | Artifact::Unspecified => MAX_OUTPUTS_BYTES,
         };

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
 use crate::archive::Limits;
@@ -55,6 +56,9 @@ struct Shared {
     fetcher: Arc<Fetcher>,
     wake: Box<dyn Fn(&str) + Send + Sync>,
     state: Mutex<State>,
+    published: Notify,
+    /// Numbers the subscribers that [`Sources::fetch`] makes.
+    visits: AtomicU64,
 }
 
 #[derive(Default)]
@@ -88,6 +92,8 @@ impl Sources {
             fetcher,
             wake: Box::new(wake),
             state: Mutex::default(),
+            published: Notify::new(),
+            visits: AtomicU64::new(0),
         })))
     }
 
@@ -112,6 +118,34 @@ impl Sources {
             _ => followed.poll_at_least_every(poll),
         }
         followed.availability.clone()
+    }
+
+    /// What is known of `origin`, after a first fetch if nobody wants it yet.
+    pub async fn fetch(&self, origin: Origin) -> Result<Arc<Snapshot>, Arc<Error>> {
+        struct Visit<'a>(&'a Sources, String);
+        impl Drop for Visit<'_> {
+            fn drop(&mut self) {
+                self.0.forget(&self.1);
+            }
+        }
+        let visit = Visit(self, format!("visit {}", self.0.visits.fetch_add(1, Ordering::Relaxed)));
+        loop {
+            let published = self.0.published.notified();
+            match self.want(&visit.1, origin.clone(), Duration::from_hours(24)) {
+                Availability::Fetching => published.await,
+                Availability::Ready(snapshot) => return Ok(snapshot),
+                Availability::Failed(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Polls each Git origin now whose URL passes `test`.
+    pub fn refresh_git(&self, test: impl Fn(&str) -> bool) {
+        for (origin, followed) in &self.0.state().followed {
+            if matches!(&**origin, Origin::Git { url, .. } if test(url)) {
+                followed.schedule.send_modify(|schedule| schedule.refreshes += 1);
+            }
+        }
     }
 
     /// Polls the subscriber's origin now, or retries it without waiting out the backoff.
@@ -154,6 +188,7 @@ fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability) {
         followed.availability = news;
         followed.subscribers.keys().cloned().collect()
     };
+    shared.published.notify_waiters();
     for subscriber in subscribers {
         (shared.wake)(&subscriber);
     }

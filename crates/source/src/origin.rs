@@ -70,6 +70,11 @@ impl fmt::Debug for Origin {
     }
 }
 
+/// `HOST[:PORT]/PATH`, the same for each spelling of a Git URL.
+pub fn location_of(url: &str) -> Result<String, crate::Error> {
+    crate::git::Remote::parse(url, false).map(|remote| remote.identity().to_owned())
+}
+
 /// Drops the user, password and query from text that need not be a valid URL.
 pub(crate) fn redact_url(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + "://".len()));

@@ -67,6 +67,11 @@ impl Snapshot {
         &self.revision
     }
 
+    /// Whether the revision is this whole commit hash.
+    pub fn is_at(&self, commit: &str) -> bool {
+        self.revision.rsplit([':', '/']).next() == Some(commit)
+    }
+
     /// The gzipped tar file, which lasts as long as this snapshot.
     pub fn archive(&self) -> &Path {
         &self.archive
@@ -102,12 +107,13 @@ impl Snapshot {
             self.analyse(path, scope).await?;
         let (tree, counted) =
             (self.tree.clone(), if scope.is_complete { known } else { reach.clone() });
+        let paths = counted.clone();
         let content = self
             .contents
-            .get(counted.clone(), move || module::content_digest(&tree, &counted))
+            .get(counted.clone(), move || module::content_digest(&tree, &paths))
             .await?;
         let fingerprint = key.sign(&[path.as_os_str().as_encoded_bytes(), content.as_ref()]);
-        Ok(Module { path, reach, fingerprint, is_pinned, runs_programs })
+        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs })
     }
 
     /// The normalised path of a module, and what its files show.

@@ -141,7 +141,11 @@ pub async fn readable_plan(client: &Client, object: &Terraform) -> Result<Option
     let Some(saved) = object.status.as_ref().and_then(|status| status.plan.saved.as_ref()) else {
         return Ok(None);
     };
-    let bytes = Blobs::of(client, object).get(&saved.digest).await?;
+    text_of_plan(Blobs::of(client, object).get(&saved.digest).await?).await.map(Some)
+}
+
+/// The text in a plan's archive.
+pub(crate) async fn text_of_plan(bytes: Vec<u8>) -> Result<String, Problem> {
     let read = move || {
         let scratch = nigari_runner::private_temp_dir()?;
         let (file, unpacked) = (scratch.path().join("plan.tar.gz"), scratch.path().join("plan"));
@@ -151,7 +155,7 @@ pub async fn readable_plan(client: &Client, object: &Terraform) -> Result<Option
             .map_err(std::io::Error::other)?;
         std::fs::read_to_string(unpacked.join(nigari_runner::READABLE_PLAN))
     };
-    blocking(read).await.map(Some).map_err(Problem::of(STORAGE_FAILED, "unpack the plan"))
+    blocking(read).await.map_err(Problem::of(STORAGE_FAILED, "unpack the plan"))
 }
 
 /// Runs file work on a blocking thread.

@@ -21,6 +21,7 @@ use crate::{
     COMPONENT, Settings,
     attend::Attendants,
     downloads::Downloads,
+    guards::Guards,
     metrics::Metrics,
     notify::Notifier,
     problem::{Problem, reason},
@@ -79,6 +80,7 @@ pub(crate) struct Context {
     pub downloads: Downloads,
     /// When this manager first looked at an object.
     pub began: OnceLock<Timestamp>,
+    pub guards: Guards,
     pub runners: Runners,
     pub attendants: Attendants,
     pub objects: Store<PartialObjectMeta<Terraform>>,

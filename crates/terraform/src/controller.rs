@@ -1,28 +1,23 @@
-//! Wiring: the watches that wake objects, and the workers that pass over them.
-//!
-//! Every watch is of metadata only. So no Secret's data is held in memory, and no object that
-//! cannot be decoded stops a watch for the others.
+//! Wiring: the watches, and the workers that pass over objects.
 
 use std::{
-    fmt::Debug,
     fs::{DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{
-    Stream, StreamExt, TryStreamExt,
+    StreamExt, TryStreamExt,
     future::{join_all, ready},
     stream::BoxStream,
 };
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{DynamicObject, ListParams, PartialObjectMeta},
+    Api, Client, ResourceExt,
+    api::{ListParams, PartialObjectMeta},
     runtime::{
         WatchStreamExt,
         controller::{Action, Config},
@@ -30,15 +25,10 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use nigari_api::{
-    Run, Terraform,
-    names::{OWNER_NAME, RUN_RESULT},
-    run::RunSpec,
-};
+use nigari_api::{GuardPolicy, Run, Terraform};
 use nigari_operator::probes::Readiness;
 use nigari_source::Sources;
 use prometheus_client::registry::Registry;
-use serde::de::DeserializeOwned;
 use tokio::{
     sync::{Notify, broadcast},
     time::timeout,
@@ -46,21 +36,24 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Settings,
+    Handle, Settings,
     attend::Attendants,
     context::{Context, Key},
-    decide::{Step, schedule},
     downloads::Downloads,
+    guards::Guards,
     metrics::Metrics,
     notify::Notifier,
-    observe::{FLUX_KINDS, flux_resource, observe},
+    observe::FLUX_KINDS,
     problem::{Problem, reason},
     reconcile::{ERROR_RETRY, reconcile},
     runners::Runners,
-    schema::{Schema, established},
+    schema::Schema,
     sweep,
     trust::Trust,
     wake::Waker,
+    watches::{
+        follow_approvals, follow_flux_kind, follow_inputs, follow_policies, follow_runs, slim,
+    },
 };
 
 /// Passes never wait for a run, so a few workers serve any number of objects.
@@ -75,35 +68,9 @@ pub struct Controller {
     context: Arc<Context>,
     objects: Writer<PartialObjectMeta<Terraform>>,
     runs: Writer<PartialObjectMeta<Run>>,
+    policies: Writer<GuardPolicy>,
     woken: BoxStream<'static, Key>,
     readiness: Readiness,
-}
-
-/// Reaches a running controller.
-#[derive(Clone)]
-pub struct Handle(Arc<Context>);
-
-impl Handle {
-    /// The redacted lines that applies print from now on, each with its object's UID.
-    pub fn apply_log(&self) -> broadcast::Receiver<(String, String)> {
-        self.0.apply_log.subscribe()
-    }
-
-    /// The run that `object` is due for, if its source has arrived and nothing holds it back.
-    pub async fn due_run(&self, object: Terraform) -> Result<Option<RunSpec>, Problem> {
-        let (seen, _) = observe(&self.0, object).await?;
-        let Step::Begin(run) = schedule(&seen, &seen.status, jiff::Timestamp::now()) else {
-            return Ok(None);
-        };
-        Ok(Some(run.spec))
-    }
-
-    /// Interrupts every run and starts no more. Returns once their results are recorded.
-    pub async fn drain(&self) {
-        self.0.draining.cancel();
-        self.0.objects.state().iter().for_each(|object| self.0.waker.wake(&Key::of(&**object)));
-        self.0.attendants.none_left().await;
-    }
 }
 
 impl Controller {
@@ -136,7 +103,14 @@ impl Controller {
         });
         let ((object_store, objects), (unfinished_runs, runs)) =
             (reflector::store(), reflector::store());
+        let (policy_store, policies) = reflector::store();
+        let program = match settings.process() {
+            Some(process) => process.program.clone(),
+            None => std::env::current_exe()
+                .map_err(Problem::of(reason::GUARD_FAILED, "find this program"))?,
+        };
         let context = Context {
+            guards: Guards::new(policy_store, program),
             schema: Schema::follow(&client, readiness.clone()),
             sources: sources
                 .map_err(Problem::of(reason::ARTIFACT_FAILED, "prepare the source cache"))?,
@@ -156,7 +130,14 @@ impl Controller {
             trust,
             waker,
         };
-        Ok(Self { context: Arc::new(context), objects, runs, woken: woken.boxed(), readiness })
+        Ok(Self {
+            context: Arc::new(context),
+            objects,
+            runs,
+            policies,
+            woken: woken.boxed(),
+            readiness,
+        })
     }
 
     /// A way to reach the controller once it runs.
@@ -166,7 +147,7 @@ impl Controller {
 
     /// Works until it is dropped. From that moment it does nothing more, and runs go on without it.
     pub async fn run(self) {
-        let Self { context, objects, runs, woken, readiness } = self;
+        let Self { context, objects, runs, policies, woken, readiness } = self;
         let _detach = Detach(context.clone());
         readiness.report("Terraform objects", Some("not listed yet".to_owned()));
         context.schema.served().await;
@@ -177,7 +158,8 @@ impl Controller {
             context.schema.whole().await;
             let _ = tokio::join!(
                 context.objects.wait_until_ready(),
-                context.unfinished_runs.wait_until_ready()
+                context.unfinished_runs.wait_until_ready(),
+                context.guards.policies.wait_until_ready()
             );
             readiness.report("Terraform objects", None);
             let mut ticks = tokio::time::interval(context.settings.sweep_interval);
@@ -192,6 +174,9 @@ impl Controller {
         tokio::select! {
             () = work(&context, objects, woken, object_gone.clone()) => {}
             () = follow_runs(&context, runs) => {}
+            () = follow_policies(&context, policies) => {}
+            () = follow_approvals(&context) => {}
+            () = follow_inputs(&context, "Namespace", Api::<PartialObjectMeta<Namespace>>::all(context.client.clone())) => {}
             () = follow_inputs(&context, "Secret", context.watched::<PartialObjectMeta<Secret>>()) => {}
             () = follow_inputs(&context, "ConfigMap", context.watched::<PartialObjectMeta<ConfigMap>>()) => {}
             // A dependency may belong to another shard.
@@ -278,9 +263,10 @@ async fn work(
             )
         };
         let pass = async {
-            // Without this list, a run that an earlier manager left open could be missed.
+            // Without these lists, a guard or a run that an earlier manager left open could be missed.
             if context.schema.problem().is_none() {
                 let _ = context.unfinished_runs.wait_until_ready().await;
+                let _ = context.guards.policies.wait_until_ready().await;
             }
             let (key, started) = (Key::of(&*object), Instant::now());
             let outcome = reconcile(&context, &key).await;
@@ -307,98 +293,4 @@ async fn work(
             ready(())
         })
         .await;
-}
-
-async fn follow_runs(context: &Context, mut store: Writer<PartialObjectMeta<Run>>) {
-    context.schema.whole().await;
-    let unfinished = watcher::Config::default().labels(&format!("!{RUN_RESULT}"));
-    let mut events = pin!(events("Run", context.watched::<PartialObjectMeta<Run>>(), unfinished));
-    while let Some(event) = events.next().await {
-        // Of a Run's changes, only its coming and going matter to a pass.
-        let is_news = match &event {
-            Event::Apply(run) => {
-                context.unfinished_runs.get(&reflector::ObjectRef::from_obj(run)).is_none()
-            }
-            _ => true,
-        };
-        let forgotten = if matches!(event, Event::InitDone) {
-            context.unfinished_runs.state()
-        } else {
-            Vec::new()
-        };
-        store.apply_watcher_event(&event);
-        let runs = match event {
-            Event::Apply(run) | Event::Delete(run) if is_news => vec![Arc::new(run)],
-            Event::InitDone => [forgotten, context.unfinished_runs.state()].concat(),
-            _ => Vec::new(),
-        };
-        runs.iter()
-            .filter_map(|run| Key::owner_of(&**run))
-            .for_each(|(owner, _)| context.waker.wake(&owner));
-    }
-}
-
-async fn follow_inputs<K>(context: &Context, kind: &'static str, api: Api<K>)
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let mut events = pin!(events(kind, api, watcher::Config::default()));
-    while let Some(event) = events.next().await {
-        match event {
-            Event::Apply(input) | Event::Delete(input) => {
-                context.waker.changed(&(kind, Key::of(&input)))
-            }
-            Event::InitDone => context.waker.all_changed(kind),
-            Event::Init | Event::InitApply(_) => {}
-        }
-    }
-}
-
-/// Flux may be installed or removed at any time, so each kind is watched only while it is served.
-async fn follow_flux_kind(context: &Context, kind: &'static str) {
-    let resource = flux_resource(kind);
-    let api: Api<PartialObjectMeta<DynamicObject>> = match &context.settings.namespace {
-        Some(namespace) => Api::namespaced_with(context.client.clone(), namespace, &resource),
-        None => Api::all_with(context.client.clone(), &resource),
-    };
-    let crd = established(&context.client, &format!("{}.{}", resource.plural, resource.group));
-    let mut updates = pin!(crd.map(|crd| {
-        crd.is_some_and(|crd| {
-            crd.spec
-                .versions
-                .iter()
-                .any(|version| version.served && version.name == resource.version)
-        })
-    }));
-    let mut served = false;
-    loop {
-        tokio::select! {
-            Some(now_served) = updates.next() => served = now_served,
-            () = follow_inputs(context, kind, api.clone()), if served => {}
-            else => return,
-        }
-    }
-}
-
-fn events<K>(
-    kind: &'static str,
-    api: Api<K>,
-    config: watcher::Config,
-) -> impl Stream<Item = Event<K>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    watcher::watcher(api, config).default_backoff().modify(slim).filter_map(move |event| {
-        ready(
-            event
-                .inspect_err(|error| tracing::warn!("failed to watch {kind} objects: {error}"))
-                .ok(),
-        )
-    })
-}
-
-/// `kubectl apply` keeps a copy of the whole object in an annotation, a Secret's data included.
-fn slim(object: &mut impl Resource) {
-    object.meta_mut().managed_fields = None;
-    object.annotations_mut().retain(|name, _| name == OWNER_NAME);
 }

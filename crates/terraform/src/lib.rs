@@ -11,6 +11,7 @@
 //! any two steps, and the next one carries on.
 
 mod act;
+mod approvals;
 mod attend;
 mod backups;
 mod bundle;
@@ -18,6 +19,8 @@ mod context;
 mod controller;
 mod decide;
 mod downloads;
+mod guards;
+mod handle;
 mod logs;
 mod metrics;
 mod notify;
@@ -32,12 +35,16 @@ mod slices;
 mod state_secret;
 mod sweep;
 mod trust;
+mod views;
 mod wake;
+mod watches;
 
+pub use approvals::{Route, approve};
 pub use attend::http_client;
 pub use backups::{Backup, BackupKind, Backups};
 pub use bundle::{readable_plan, sha256};
-pub use controller::{Controller, Handle};
+pub use controller::Controller;
+pub use handle::Handle;
 pub use logs::run_log;
 pub use observe::{check_spec, dependencies_of, flux_resource, is_address};
 pub use problem::Problem;
@@ -46,6 +53,7 @@ pub use settings::{
     AdoptionHold, Behaviour, DownloadSettings, PodSettings, ProcessSettings, RunnerMode, Settings,
 };
 pub use state_secret::{StateHeader, StateSecret, StoredState, unpack_state};
+pub use views::plan_view;
 
 /// The name on Events and on the fields that this controller writes, as tofu-controller had it.
 const COMPONENT: &str = "tf-controller";

@@ -14,7 +14,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, ObjectMeta},
 };
-use nigari_api::{Run, names::log_name};
+use nigari_api::{Run, names::log_name, run::LogTail};
 use nigari_operator::is_status;
 
 use crate::{
@@ -24,6 +24,8 @@ use crate::{
 
 const FORMAT: &str = "1";
 const MAX_LOG_BYTES: usize = 256 << 10;
+/// It holds the longest line.
+const MAX_TAIL_BYTES: usize = 20 << 10;
 /// Label: `apply` for the log of an apply, which is the last to go, and otherwise `other`.
 const KIND_LABEL: &str = "nigari.dev/log";
 pub(crate) const SIZE_ANNOTATION: &str = "nigari.dev/bytes";
@@ -39,7 +41,11 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub fn push(&mut self, line: &str) {
+    pub fn push(&mut self, text: &str) {
+        text.split('\n').for_each(|line| self.push_line(line));
+    }
+
+    fn push_line(&mut self, line: &str) {
         self.bytes += line.len() + 1;
         self.lines.push_back(format!("{line}\n"));
         while self.bytes > MAX_LOG_BYTES
@@ -47,6 +53,19 @@ impl Log {
         {
             self.bytes -= oldest.len();
             self.dropped += 1;
+        }
+    }
+
+    pub fn tail(&self) -> LogTail {
+        let mut bytes = 0;
+        let fitting = self.lines.iter().rev().take_while(|line| {
+            bytes += line.len();
+            bytes <= MAX_TAIL_BYTES
+        });
+        let first = self.lines.len() - fitting.count();
+        LogTail {
+            skipped: (self.dropped + first) as i64,
+            text: self.lines.range(first..).map(String::as_str).collect(),
         }
     }
 
@@ -148,7 +167,8 @@ mod tests {
     fn a_long_log_keeps_its_end_and_says_what_it_lost() {
         let mut log = Log::default();
         (0..300).for_each(|number| log.push(&format!("{number:>1023}")));
-        let text = log.text();
+        let (text, tail) = (log.text(), log.tail());
+        assert!(tail.skipped == 280 && tail.text.trim_start().starts_with("280\n"));
         assert!(text.starts_with("(44 earlier lines are not kept)\n") && text.ends_with(" 299\n"));
     }
 }

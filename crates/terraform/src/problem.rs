@@ -23,10 +23,16 @@ pub(crate) mod reason {
     pub const HEALTHY: &str = "HealthChecksSucceed";
     pub const FORCE_UNLOCK: &str = "ForceUnlock";
     pub const SESSION_ENDED: &str = "SessionEnded";
+    pub const OUTSIDE_WINDOW: &str = "OutsideWindow";
+    pub const PLAN_WARNING: &str = "PlanWarning";
     pub const NO_DRIFT: &str = "NoDrift";
     pub const DRIFT_DETECTED: &str = "DriftDetected";
 
     pub const INVALID_SPEC: &str = "InvalidSpec";
+    pub const INVALID_GUARD: &str = "InvalidGuard";
+    pub const GUARD_FAILED: &str = "GuardFailed";
+    pub const PLAN_DENIED: &str = "PlanDenied";
+    pub const APPROVAL_FAILED: &str = "ApprovalFailed";
     pub const UNSUPPORTED_FIELD: &str = "UnsupportedField";
     pub const SCHEMA_OUTDATED: &str = "SchemaOutdated";
     pub const ACCESS_DENIED: &str = "AccessDenied";

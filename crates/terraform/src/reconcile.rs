@@ -16,12 +16,14 @@ use serde_json::json;
 use crate::{
     COMPONENT,
     act::act,
+    approvals,
     bundle::{Blobs, referenced},
     context::{Context, Key, patch, post},
     decide::{Step, Waiting, decide},
     observe::observe,
     problem::{Problem, reason},
     report::{Report, obstructed, report},
+    views,
 };
 
 /// The time to the next pass after one that could not do its step.
@@ -65,6 +67,7 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Result<Actio
         return Ok(Action::requeue(Duration::ZERO));
     }
     context.metrics.track(key, &report.status);
+    clear_away_plan(context, &seen.object, &seen.status, &report.status).await;
     if step == Step::DropPlan
         || (seen.status.active_run.is_none()
             && referenced(&seen.status) != referenced(&report.status))
@@ -77,6 +80,8 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Result<Actio
     };
     Ok(Action::requeue(match step {
         _ if failed => ERROR_RETRY,
+        // Nothing announces that the admission policy has come into force.
+        _ if matches!(seen.approver, Some(Err(_))) => ERROR_RETRY,
         // A conflict on the Run wakes nobody.
         Step::Close { .. } => ERROR_RETRY,
         Step::Wait(
@@ -94,6 +99,29 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Result<Actio
         Step::Wait(Waiting::Run) if seen.inputs.is_err() => ERROR_RETRY,
         _ => LONGEST_SLEEP,
     }))
+}
+
+/// Only once status has let a plan go, or a write that fails would cost the plan its approval.
+async fn clear_away_plan(
+    context: &Context,
+    object: &Terraform,
+    before: &TerraformStatus,
+    after: &TerraformStatus,
+) {
+    let Some(old) = before.plan.saved.as_ref().filter(|_| before.plan.saved != after.plan.saved)
+    else {
+        return;
+    };
+    let view = async {
+        match after.plan.saved {
+            Some(_) => Ok(()),
+            None => views::remove(&context.client, object).await,
+        }
+    };
+    // What stays approves nothing, and goes with the object.
+    if let Err(error) = tokio::try_join!(view, approvals::remove(&context.client, object, old)) {
+        tracing::warn!(object = %Key::of(object), "failed to clear {} away: {error}", old.id);
+    }
 }
 
 /// Returns false if the object has changed since it was read. The step then never happened.

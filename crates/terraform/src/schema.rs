@@ -65,7 +65,7 @@ impl Schema {
         gap(&self.0.borrow()).map(|gap| Problem::passing(reason::SCHEMA_OUTDATED, gap))
     }
 
-    /// Resolves once both kinds have been looked up, and `Terraform` objects can be listed.
+    /// Resolves once every kind has been looked up, and `Terraform` objects can be listed.
     pub async fn served(&self) {
         let known = |fits: &Vec<(String, Fit)>| {
             fits[0].1 != Fit::Absent && fits.iter().all(|(_, fit)| *fit != Fit::Unknown)

@@ -133,6 +133,8 @@ pub struct TerraformSpec {
     /// Options for plans and drift checks.
     pub plan: Option<PlanOptions>,
 
+    /// Holds, rules and change windows that a plan must pass.
+    pub guard: Option<crate::guard::Guard>,
     /// Checks that must pass after an apply.
     pub health_checks: Option<Vec<HealthCheck>>,
     /// Services that may reject a plan.
@@ -219,6 +221,17 @@ pub enum ReadablePlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BranchPlanner {
-    /// Plan only pull requests that change a file under `path`.
+    /// Count only the paths that the module names, even if it may read others.
     pub enable_path_scope: Option<bool>,
+    /// Set on the copy that plans a pull request: the only commit that it runs. Such an object
+    /// takes no lock, and never applies.
+    #[schemars(length(max = 64))]
+    pub commit: Option<String>,
+}
+
+impl TerraformSpec {
+    /// The commit of the pull request that this object plans, if it is for one.
+    pub fn pull_request_commit(&self) -> Option<&String> {
+        self.branch_planner.as_ref()?.commit.as_ref()
+    }
 }

@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::run::{Changes, RunResult, RunSpec};
+use crate::{
+    guard::Finding,
+    run::{Changes, RunResult, RunSpec},
+};
 
 /// What has been planned and applied, and what happens next.
 #[skip_serializing_none]
@@ -90,6 +93,8 @@ pub struct PlanStatus {
     pub is_drift_detection_plan: Option<bool>,
     /// Where the pending plan is stored, and what it was made from.
     pub saved: Option<SavedPlan>,
+    /// When a change window opens for the pending plan, if it waits for nothing else.
+    pub not_before: Option<Time>,
     /// The latest ids without a random suffix, none of which is given out again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub issued: Vec<String>,
@@ -124,6 +129,15 @@ pub struct SavedPlan {
     pub changes: Changes,
     /// A hash of its actions and addresses, by which a drift check knows it again.
     pub shape: Option<String>,
+    /// A hash of the holds and rules that judged it.
+    pub guard: Option<String>,
+    /// What they found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// True if it was made for the object's deletion.
+    pub for_deletion: Option<bool>,
+    /// The SHA-256 of the data in its `PlanView`.
+    pub view_digest: Option<String>,
 }
 
 /// What tells one state from another.
@@ -165,6 +179,8 @@ pub struct Claim {
     pub runner: String,
     /// What approved the plan.
     pub approved_by: String,
+    /// The user whose `Approval` that was.
+    pub approver: Option<String>,
     /// What the plan does.
     pub changes: Changes,
 }
@@ -190,6 +206,8 @@ pub struct LastRun {
     pub changes: Option<Changes>,
     /// What approved that plan.
     pub approved_by: Option<String>,
+    /// The user whose `Approval` that was.
+    pub approver: Option<String>,
     /// True for a failure that only a change can mend.
     pub permanent: Option<bool>,
     /// True if it left outputs in the outputs Secret.

@@ -90,7 +90,10 @@ pub(super) fn of_spec(object: &Terraform) -> Vec<Finding> {
         ),
         (
             spec.branch_planner.is_some(),
-            differs("branch-planner", "Its pull requests will not be planned"),
+            differs(
+                "branch-planner",
+                "Only writers' pull requests will be planned, and only if they affect it",
+            ),
         ),
     ];
     let refusal = nigari_terraform::check_spec(object)

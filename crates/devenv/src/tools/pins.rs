@@ -55,6 +55,7 @@ const PINS: &[Pin] = &[
     pin("coredns", "1.8.4", &["coredns"], &[Test]),
     pin("cni-plugins", "1.3.0", &[], &[Test]),
     pin("flux", "2.8.8", &["flux"], &[Test]),
+    pin("gitea", "1.25.5", &["gitea"], &[Test]),
     pin("terraform", "1.15.5", &["terraform"], &[Test]),
     pin("terraform-provider-external", "2.4.0", &[], &[Test]),
     pin("terraform-provider-local", "2.9.0", &[], &[Test]),

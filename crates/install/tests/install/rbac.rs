@@ -68,6 +68,7 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "watch source.toolkit.fluxcd.io/buckets -",
         "create /pods default",
         "create /services default",
+        "watch nigari.dev/guardpolicies -",
         "create policy/poddisruptionbudgets default",
         "watch apiextensions.k8s.io/customresourcedefinitions - runs.nigari.dev",
         "update coordination.k8s.io/leases wide 1953de50.contrib.fluxcd.io",
@@ -84,6 +85,22 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "update coordination.k8s.io/leases wide another",
     ];
     assert_rights(&cluster, "system:serviceaccount:wide:nigari", &allowed, &denied).await;
+}
+
+#[tokio::test]
+async fn an_approver_may_neither_edit_an_object_nor_read_a_secret() {
+    let cluster = Cluster::shared().await;
+    cluster.install("people", "").await;
+    cluster
+        .run("kubectl -n people create rolebinding a --user a --clusterrole nigari-people-approver")
+        .await;
+    let allowed = ["create nigari.dev/approvals people", "get nigari.dev/planviews people"];
+    let denied = [
+        "patch infra.contrib.fluxcd.io/terraforms people",
+        "get /secrets people",
+        "create nigari.dev/approvals default",
+    ];
+    assert_rights(&cluster, "a", &allowed, &denied).await;
 }
 
 #[tokio::test]

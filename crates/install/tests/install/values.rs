@@ -17,7 +17,7 @@ async fn values_that_cannot_be_honoured_are_refused_with_the_reason() {
         ("image.repository=mirror.example/flux-iac/tofu-controller", "tofu-controller's image"),
         ("image.tag=v0.16.5", "image.tag is v0.16.5, which is a tofu-controller release"),
         ("runner.image.tag=v0.16.5", "set runner.image.repository too"),
-        ("branchPlanner.enabled=true", "no branch planner"),
+        ("branchPlanner.enabled=true,branchPlanner.image.tag=a", "runs inside the manager"),
         ("kubeAPIBurst=5", "kubeAPIBurst needs kubeAPIQPS"),
         ("usePriorityQueue=false", "queue cannot be changed"),
         ("trustNamespace=flux-system", "a namespace that holds nothing else"),
@@ -63,12 +63,15 @@ async fn values_reach_the_manager_as_they_were_written() {
         allowBreakTheGlass: true
         checkNetworks: [10.0.0.0/8]
         quotaRetryEnabled: true
-        branchPlanner: {enabled: false, pollingInterval: 1m}
+        branchPlanner: {enabled: true, pollingInterval: 1m}
+        pushWebhook: {enabled: true}
     ";
     let template = &rendered(values, "Deployment").await[0]["spec"]["template"];
     let manager = &template["spec"]["containers"][0];
     for flag in [
         "--concurrent=3",
+        "--polling-interval=1m",
+        "--push-addr=:9292",
         "--concurrent-per-namespace=2",
         "--tofu-mirror=https://mirror.example/tofu",
         "--runner-dns-fallback=false",

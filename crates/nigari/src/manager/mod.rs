@@ -1,6 +1,7 @@
 //! `nigari manager`.
 
 mod behaviour;
+mod review;
 pub mod terminal;
 mod terraform;
 
@@ -51,6 +52,8 @@ pub struct Args {
     logging: Logging,
     #[command(flatten, next_help_heading = "Terraform")]
     terraform: terraform::Flags,
+    #[command(flatten, next_help_heading = "Pull requests")]
+    review: review::Flags,
     #[command(flatten, next_help_heading = "Terminals")]
     terminal: terminal::Flags,
     #[command(flatten, next_help_heading = "Leader election")]
@@ -90,6 +93,10 @@ pub async fn run(args: Args) -> Result<()> {
         runs(ControllerName::Terminal) || !args.terminal.are_given(),
         "the flags for Terminals need --controllers to include terminal"
     );
+    ensure!(
+        runs(ControllerName::Terraform) || !args.review.are_given(),
+        "the flags for pull requests need --controllers to include terraform"
+    );
     let stop = Shutdown::on_signals()?.requested;
     let config = configure(None).await?;
     let client = client(config.clone())?;
@@ -104,9 +111,11 @@ pub async fn run(args: Args) -> Result<()> {
             let paced = args
                 .kube_api_qps
                 .map_or(client.clone(), |gap| paced(client.clone(), gap, args.kube_api_burst));
-            let new = Controller::new(paced, settings, &mut registry, readiness.clone());
-            terraform =
-                Some(timeout(START_LIMIT, new).await.context("the API server did not answer")??);
+            let review = args.review.settings(&namespace, &settings);
+            let new = Controller::new(paced.clone(), settings, &mut registry, readiness.clone());
+            let controller =
+                timeout(START_LIMIT, new).await.context("the API server did not answer")??;
+            terraform = Some((controller, paced, review));
         }
         if runs(ControllerName::Terminal) {
             let embedding = Embedding {
@@ -122,6 +131,12 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let (terraform, terminals) = started?;
+    let door = listen("push", args.review.push_addr).await?;
+    let door =
+        door.zip(terraform.as_ref().map(|(_, client, review)| (client.clone(), review.clone())));
+    let pushes = when(door, |(listener, (client, review))| {
+        nigari_review::serve_pushes(listener, client, review)
+    });
     let process = Process {
         candidate: args
             .election
@@ -141,7 +156,19 @@ pub async fn run(args: Args) -> Result<()> {
             None => Ok(()),
         }
     };
-    let terraform = async { Ok(process.run(when(terraform, Controller::run), &stop).await?) };
+    let lead = when(terraform, async |(controller, client, review)| {
+        let handle = controller.handle();
+        tokio::select! {
+            () = controller.run() => {}
+            () = args.review.lead(client, review, handle) => {}
+        }
+    });
+    let terraform = async {
+        tokio::select! {
+            led = process.run(lead, &stop) => Ok(led?),
+            served = pushes => served.context("failed to take webhooks"),
+        }
+    };
     tokio::try_join!(terraform, terminals).map(drop)
 }
 

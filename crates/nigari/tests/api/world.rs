@@ -6,7 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Secret, ServiceAccount},
+    rbac::v1::{Role, RoleBinding},
+};
 use nigari_devenv::control_plane::ControlPlane;
 use nigari_operator::cluster::connect;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -16,6 +20,7 @@ use tokio::{process::Child, sync::OnceCell};
 
 use crate::support::{
     NIGARI, attempt, command, eventually, flux, output,
+    plane::Plane,
     space::{Space, Stack},
     tools, write_files,
 };
@@ -39,6 +44,9 @@ resource "terraform_data" "entry" {
 
 output "text" { value = terraform_data.entry.output }
 "#;
+
+/// What the chart's viewer role allows.
+pub const VIEW: &str = "get,list,watch terraforms,runs,planviews,approvals";
 
 pub const LOCK: &str = "lock-tfstate-default-app";
 
@@ -138,6 +146,29 @@ impl World {
         said
     }
 
+    /// An account with these rights in this namespace, each `VERB,... RESOURCE,...`. Returns its token.
+    pub async fn account(&self, name: &str, rights: &[&str]) -> String {
+        let rule = |right: &&str| {
+            let (verbs, resources) = right.split_once(' ').unwrap();
+            let [verbs, resources] = [verbs, resources].map(|list| Vec::from_iter(list.split(',')));
+            json!({ "apiGroups": ["*"], "verbs": verbs, "resources": resources })
+        };
+        self.put::<ServiceAccount>(name, json!({})).await;
+        self.put::<Role>(name, json!({ "rules": Vec::from_iter(rights.iter().map(rule)) })).await;
+        let binding = json!({ "roleRef": { "kind": "Role", "name": name }, "subjects": [{ "kind": "ServiceAccount", "name": name, "namespace": self.name }] });
+        self.put::<RoleBinding>(name, binding).await;
+        let plane = Plane::at(&self.kubeconfig).await;
+        let token = plane.token(&self.name, name).await;
+        let objects =
+            format!("/apis/infra.contrib.fluxcd.io/v1alpha2/namespaces/{}/terraforms", self.name);
+        let user = plane.with_token(&token);
+        eventually("the rights count", async || {
+            user.send("GET", &objects, &Value::Null).await.ok()
+        })
+        .await;
+        token
+    }
+
     pub async fn without_manager(kubeconfig: &Path) -> Self {
         let scratch = Scratch::new().await;
         scratch.commit(&[("main.tf", LEDGER)]).await;
@@ -188,17 +219,22 @@ impl World {
         self.scratch.read(&format!("manager-{manager}.log"))
     }
 
-    /// The status and body of one of a manager's HTTP endpoints.
-    pub async fn http(&self, manager: usize, path: &str) -> (u16, String) {
-        let announcement = if path == "/metrics" { "serving metrics" } else { "serving health" };
-        let address = eventually(announcement, async || {
+    /// The address that a manager has logged with this message.
+    pub async fn address(&self, manager: usize, announcement: &str) -> String {
+        eventually(announcement, async || {
             let log = self.log(manager);
             let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
             Some(
                 lines.find(|line| line["message"] == announcement)?["address"].as_str()?.to_owned(),
             )
         })
-        .await;
+        .await
+    }
+
+    /// The status and body of one of a manager's HTTP endpoints.
+    pub async fn http(&self, manager: usize, path: &str) -> (u16, String) {
+        let announcement = if path == "/metrics" { "serving metrics" } else { "serving health" };
+        let address = self.address(manager, announcement).await;
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let response = client.get(format!("http://{address}{path}")).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())

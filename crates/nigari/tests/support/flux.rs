@@ -105,8 +105,6 @@ impl Flux {
 
     /// Creates or updates a source, and announces `artifact` in its status.
     pub async fn publish(&self, space: &Space, kind: &str, name: &str, artifact: &Artifact) {
-        let path = format!("/{kind}/{}/{name}/{}.tar.gz", space.name, &artifact.digest[7..]);
-        self.archives.lock().unwrap().insert(path.clone(), (artifact.bytes.clone(), 0));
         let spec = match kind {
             "GitRepository" => json!({ "interval": "1m", "url": "https://git.example/infra" }),
             "OCIRepository" => json!({ "interval": "1m", "url": "oci://images.example/infra" }),
@@ -115,6 +113,14 @@ impl Flux {
         let source = json!({ "apiVersion": "source.toolkit.fluxcd.io/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
         let api = Self::api(space, kind);
         api.patch(name, &PatchParams::apply("test"), &Patch::Apply(source)).await.unwrap();
+        self.announce(space, kind, name, artifact).await;
+    }
+
+    /// Puts `artifact` in the status of a source that exists.
+    pub async fn announce(&self, space: &Space, kind: &str, name: &str, artifact: &Artifact) {
+        let path = format!("/{kind}/{}/{name}/{}.tar.gz", space.name, &artifact.digest[7..]);
+        self.archives.lock().unwrap().insert(path.clone(), (artifact.bytes.clone(), 0));
+        let api = Self::api(space, kind);
         let status = json!({ "status": { "artifact": {
             "url": format!("http://{}{path}", self.address),
             "path": path,

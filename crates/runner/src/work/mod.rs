@@ -1,10 +1,12 @@
 //! Carrying out one run: unpack, init, check the state, plan, wait at the gate, apply.
 
+mod diff;
 mod directory;
 mod engine;
 mod extras;
 mod in_cluster;
 mod kept;
+mod marked;
 mod mirror;
 mod redact;
 mod report;
@@ -22,7 +24,8 @@ use std::{
 
 pub use directory::READABLE_PLAN;
 pub use kept::kept_directory;
-pub use redact::{Redactor, leaves};
+pub use marked::{marked_values, marked_variables};
+pub use redact::{MASK, Redactor, leaves};
 pub use state::acceptance_token;
 pub(crate) use workbench::Workbench;
 

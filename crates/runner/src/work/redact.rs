@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::protocol::Job;
 
-pub(super) const MASK: &str = "(sensitive)";
+/// What stands in a secret value's place.
+pub const MASK: &str = "(sensitive)";
 /// Masking shorter values, such as `1`, would garble every message and give the value away.
 const SHORTEST: usize = 4;
 /// A longer line is known by its pieces, which keeps the search small, and finds a quoted start.

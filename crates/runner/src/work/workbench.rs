@@ -13,6 +13,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use super::{
+    diff,
     directory::{Directory, PLAN_FILE, remove, replace, unwritable},
     engine::Engine,
     extras::quote,
@@ -331,6 +332,7 @@ impl Workbench {
                 tokio::fs::read(self.directory.root().join(PLAN_FILE)).await.map_err(unwritable)
             }
             Artifact::PlanJson => self.show(run, "-json").await,
+            Artifact::PlanDiff => self.plan_diff(run).await,
             Artifact::PlanText => self.plan_text(run).await.map(String::into_bytes),
             _ => self.plan_archive(run).await,
         }
@@ -339,6 +341,17 @@ impl Workbench {
     async fn show(&self, run: &Run, form: &str) -> Result<Vec<u8>, Failure> {
         let plan = self.directory.root().join(PLAN_FILE).display().to_string();
         self.engine.capture(run, Stage::Plan, &["show", form, &plan], MAX_PLAN_TEXT_BYTES).await
+    }
+
+    /// What it learns to mask is then masked in the plan's text too.
+    async fn plan_diff(&self, run: &Run) -> Result<Vec<u8>, Failure> {
+        let (plan, mut redactor) = (self.show(run, "-json").await?, self.engine.redactor().clone());
+        let mask = move || Some((diff::masked(&plan, &mut redactor).ok()?, redactor));
+        let masked = tokio::task::spawn_blocking(mask).await.ok().flatten();
+        let (diff, redactor) =
+            masked.ok_or(Failure::retryable(Stage::Plan, "the plan is not valid JSON"))?;
+        *self.engine.redactor() = redactor;
+        Ok(diff)
     }
 
     async fn plan_text(&self, run: &Run) -> Result<String, Failure> {

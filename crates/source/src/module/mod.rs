@@ -42,6 +42,8 @@ pub struct Module {
     /// Changes when a name, executable bit, link target or content under `reach` does; see also
     /// [`Scope::is_complete`].
     pub fingerprint: String,
+    /// The paths that count for the fingerprint.
+    pub counted: Vec<PathBuf>,
     /// Whether every provider and remote module has a fixed version.
     pub is_pinned: bool,
     /// Whether it runs a program, which may read anything.

@@ -70,10 +70,10 @@ pub(crate) async fn close(
     });
     let result = last.map_or(RunResult::Cancelled, |last| last.result);
     let record = concluded(run.status.clone().unwrap_or_default(), last);
-    let run = runs
-        .patch_status(&key.name, &patch(), &Patch::Merge(json!({ "status": record })))
-        .await
-        .map_err(failed())?;
+    let mut change = json!({ "status": record });
+    change["status"]["logTail"] = json!(null);
+    let run =
+        runs.patch_status(&key.name, &patch(), &Patch::Merge(change)).await.map_err(failed())?;
     let mut labels = json!({ RUN_RESULT: format!("{result:?}") });
     labels[CLAIMED_LABEL] = json!(record.approved_by.is_some().to_string());
     edit_metadata(
@@ -106,6 +106,7 @@ fn concluded(mut status: RunStatus, last: Option<&LastRun>) -> RunStatus {
         plan: last.and_then(|last| last.plan.clone()),
         changes: last.and_then(|last| last.changes),
         approved_by: last.and_then(|last| last.approved_by.clone()),
+        approver: last.and_then(|last| last.approver.clone()),
         result: Some(last.map_or(RunResult::Cancelled, |last| last.result)),
         reason: Some(last.map_or(reason::CANCELLED, |last| &last.reason).to_owned()),
         message: Some(

@@ -107,9 +107,10 @@ async fn act_on_run(
         Step::Attend { with_inputs } => {
             if let Some(run) = seen.run.clone() {
                 let material = material.filter(|_| *with_inputs);
-                context
-                    .attendants
-                    .attend(context, Assignment { object: object.clone(), run, material });
+                let guarding =
+                    seen.policy.as_ref().map(|it| it.guarding.clone()).unwrap_or_default();
+                let assignment = Assignment { object: object.clone(), run, material, guarding };
+                context.attendants.attend(context, assignment);
             }
         }
         Step::Claim { .. } => {
@@ -123,8 +124,11 @@ async fn act_on_run(
         Step::OpenGate { runner } => context.attendants.open_gate(&run, runner),
         Step::Cancel => context.attendants.cancel(&run),
         Step::Finish(Ending::Planned(id, gate)) => {
-            match store::plan(context, object, active, material.as_ref(), &id.text, gate).await {
-                Ok(saved) => effects.saved_plan = Some(saved),
+            match store::plan(context, seen, active, material.as_ref(), &id.text, gate).await {
+                Ok((saved, warning)) => {
+                    (effects.saved_plan, effects.warning) =
+                        (Some(saved), effects.warning.or(warning));
+                }
                 Err(problem) => effects.trouble = Some(problem),
             }
         }

@@ -11,30 +11,41 @@ use nigari_runner::{
 use serde_json::json;
 
 use crate::{
-    bundle::{Blobs, MAX_SOURCE_BYTES, blocking},
+    bundle::{Blobs, MAX_SOURCE_BYTES, blocking, text_of_plan},
     context::{Context, Key},
     decide::{changes, shape},
-    observe::{Material, SourceFiles},
+    observe::{Material, Observed, SourceFiles},
     problem::{Problem, reason::STORAGE_FAILED},
     report::state_identity,
+    views,
 };
 
-/// Fetches the plan from the runner at the gate, and stores it with its source.
+/// Fetches the plan from the runner at the gate, and stores it with its source and its view. A plan
+/// whose view fails is stored all the same, and the problem comes with it.
 pub(super) async fn plan(
     context: &Context,
-    object: &Terraform,
+    seen: &Observed,
     active: &ActiveRun,
     material: Option<&Material>,
     id: &str,
     gate: &Gate,
-) -> Result<SavedPlan, Problem> {
+) -> Result<(SavedPlan, Option<Problem>), Problem> {
+    let object = &seen.object;
     let blobs = Blobs::of(&context.client, object);
     let run = Key::of(object).sibling(&active.name);
+    // First, since the runner learns from it what to mask in the archive's text.
+    let diff = context.attendants.fetch(&run, Artifact::PlanDiff).await;
     let archive = context.attendants.fetch(&run, Artifact::Plan).await.map_err(|error| {
         let permanent = matches!(error, client::Error::TooLarge(_));
         Problem { permanent, ..Problem::of(STORAGE_FAILED, "store the plan")(error) }
     })?;
-    Ok(SavedPlan {
+    let digest = blobs.put(&archive).await?;
+    let view = async {
+        let diff = diff.map_err(Problem::of(STORAGE_FAILED, "fetch the plan's view"))?;
+        views::store(&context.client, object, id, diff, text_of_plan(archive).await?).await
+    };
+    let view = view.await;
+    let saved = SavedPlan {
         id: id.to_owned(),
         fingerprint: active.spec.fingerprint.clone(),
         revision: active.spec.revision.clone(),
@@ -42,12 +53,17 @@ pub(super) async fn plan(
             Some(material) => source(&blobs, &material.source).await?,
             None => None,
         },
-        digest: blobs.put(&archive).await?,
+        digest,
         engine: gate.engine.clone(),
         state: state_identity(&gate.state.clone().unwrap_or_default()),
         changes: changes(gate),
         shape: shape(gate),
-    })
+        guard: active.spec.guard.clone(),
+        findings: seen.progress.iter().flat_map(|it| it.verdict.findings.clone()).collect(),
+        for_deletion: seen.is_deleted().then_some(true),
+        view_digest: view.clone().ok(),
+    };
+    Ok((saved, view.err()))
 }
 
 /// Stores `material` for an object that destroys on deletion. `None` if nothing new is needed.

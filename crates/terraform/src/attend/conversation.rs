@@ -5,20 +5,21 @@ use std::{net::SocketAddr, sync::PoisonError, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::run::{Phase, Trigger};
+use nigari_operator::process::when;
 use nigari_runner::{
     PROTOCOL_VERSION,
     client::{self, Client},
     error_chain,
     protocol::{Artifact, Cause, Event, Stage, Wanted, event::Kind},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     End, health, job,
     task::{Task, failed, lost},
     webhooks,
 };
-use crate::context::Key;
+use crate::{context::Key, guards::Verdict};
 
 const MAX_SUPPLIES: usize = 64;
 const SUPPLY_TRIES: usize = 5;
@@ -128,6 +129,10 @@ impl Task<'_> {
 
             let event = tokio::select! {
                 _ = orders.changed() => continue,
+                () = when(self.tail_due, sleep_until) => {
+                    self.save_tail().await;
+                    continue;
+                }
                 event = events.message() => event,
             };
             self.last_contact = Instant::now();
@@ -141,18 +146,25 @@ impl Task<'_> {
         }
     }
 
-    /// A stored plan has passed them already, and so has a claimed one whose events come again.
-    async fn consult_webhooks(&self, client: &Client) -> Result<(), Break> {
+    /// Puts the plan before the webhooks and, if it has changes, before the guards. A stored plan
+    /// has passed them already, and so has a claimed one whose events come again.
+    async fn examine(&self, client: &Client, has_changes: bool) -> Result<Verdict, Break> {
+        let is_guarded = has_changes && self.guarding.digest.is_some();
         if self.run.spec.plan.is_some()
             || self.is_claimed()
-            || webhooks::enabled(&self.object).next().is_none()
+            || (!is_guarded && webhooks::enabled(&self.object).next().is_none())
         {
-            return Ok(());
+            return Ok(Verdict::default());
         }
         let plan = client.fetch(&self.run_id(), Artifact::PlanJson).await?;
-        let consulted =
-            webhooks::consult(&self.context.settings, &self.object, &plan, &self.redactor);
-        let verdict = self.unless_cancelled(consulted).await.map_err(Break::End)?;
+        let examined = async {
+            webhooks::consult(&self.context.settings, &self.object, &plan, &self.redactor).await?;
+            match is_guarded {
+                true => self.context.guards.judge(&self.guarding, &plan, &self.redactor).await,
+                false => Ok(Verdict::default()),
+            }
+        };
+        let verdict = self.unless_cancelled(examined).await.map_err(Break::End)?;
         verdict.map_err(|problem| Break::End(End::Failed(problem)))
     }
 
@@ -209,13 +221,14 @@ impl Task<'_> {
                 return Ok(None);
             }
             Some(Kind::Gate(gate)) => {
-                self.consult_webhooks(client).await?;
-                self.publish(|progress| progress.gate = Some(gate));
+                let verdict = self.examine(client, true).await?;
+                self.publish(|progress| (progress.gate, progress.verdict) = (Some(gate), verdict));
                 Phase::AtGate
             }
             Some(Kind::Log(line)) => {
                 tracing::debug!(run = %Key::of(&self.run), "{line}");
                 self.desk.log.lock().unwrap_or_else(PoisonError::into_inner).push(&line);
+                self.note_log_line();
                 if self.record.phase == Some(Phase::Applying) {
                     // Usually nobody listens.
                     let _ =
@@ -243,7 +256,7 @@ impl Task<'_> {
                     let is_exempt =
                         matches!(self.run.spec.trigger, Trigger::DriftCheck | Trigger::Deletion);
                     if !finished.applied && !is_exempt {
-                        self.consult_webhooks(client).await?;
+                        self.examine(client, false).await?;
                     }
                     self.check_health().await;
                 }

@@ -99,6 +99,8 @@ fn job(context: &Context, object: &Terraform, run: &Run, material: &Material) ->
     let lock_wait = Policy::of_spec(spec).map(|policy| policy.lock_wait).unwrap_or_default();
     // The run is to find out at once whether the lock is held, and by whom.
     let probes_lock = status.lock.as_ref().is_some_and(LockStatus::is_in_doubt);
+    // The state is another object's, which may change it in any way.
+    let is_guest = spec.pull_request_commit().is_some();
     let seconds = |wait: Duration| wait.as_secs().try_into().unwrap_or(u32::MAX);
     Job {
         run_id: run.uid().unwrap_or_default(),
@@ -122,8 +124,8 @@ fn job(context: &Context, object: &Terraform, run: &Run, material: &Material) ->
             _ => lock_wait,
         }),
         state_lease: state_lease(context, object),
-        plan_without_lock: !probes_lock
-            && spec.plan.as_ref().is_some_and(|plan| plan.lock == Some(false)),
+        plan_without_lock: is_guest
+            || (!probes_lock && spec.plan.as_ref().is_some_and(|plan| plan.lock == Some(false))),
         unlock: run.spec.unlock.clone().unwrap_or_default(),
         targets: recipe.targets.clone(),
         replace: run.spec.one_off.iter().flat_map(|request| request.replace.clone()).collect(),
@@ -165,7 +167,7 @@ fn job(context: &Context, object: &Terraform, run: &Run, material: &Material) ->
         read_inventory: spec.enable_inventory == Some(true),
         read_outputs: (spec.write_outputs_to_secret.is_some() || spec.health_checks.is_some())
             && !run.spec.destroy,
-        expected_state: Some(ExpectedState {
+        expected_state: (!is_guest).then(|| ExpectedState {
             last_seen: status.state.as_ref().map(on_wire),
             not_empty: status.last_applied_revision.is_some()
                 && status.plan.is_destroy_plan != Some(true),

@@ -7,7 +7,6 @@ mod conversation;
 mod egress;
 mod health;
 mod job;
-mod marked;
 mod queue;
 mod record;
 mod task;
@@ -32,6 +31,7 @@ use self::queue::Queue;
 use crate::{
     Settings,
     context::{Context, Key},
+    guards::{Guarding, Verdict},
     logs::Log,
     observe::Material,
     problem::Problem,
@@ -43,6 +43,8 @@ pub(crate) struct Progress {
     /// The runner process that holds the run.
     pub instance: Option<String>,
     pub gate: Option<Gate>,
+    /// On the plan that this run has made. It is set with `gate`.
+    pub verdict: Verdict,
     pub end: Option<End>,
     /// Whether a break-glass session is open.
     pub in_session: bool,
@@ -84,6 +86,7 @@ pub(crate) struct Assignment {
     pub run: Run,
     /// Absent if the run's inputs are no longer to be had.
     pub material: Option<Material>,
+    pub guarding: Guarding,
 }
 
 /// What an attendant shares with passes.

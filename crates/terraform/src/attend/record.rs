@@ -3,15 +3,18 @@
 //! Two managers may attend one run. Each write is checked by resourceVersion, so the runner that is
 //! recorded first stays the run's only one, and a closed `Run` stays as it is.
 
+use std::{sync::PoisonError, time::Duration};
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::Patch;
 use nigari_api::{
     Run,
-    run::{Phase, PhaseStart},
+    run::{Phase, PhaseStart, Trigger},
 };
 use nigari_operator::is_status;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::task::Task;
 use crate::{
@@ -20,6 +23,8 @@ use crate::{
 };
 
 const TRIES: usize = 5;
+/// A run that is over sooner than this writes no tail at all.
+const TAIL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Task<'_> {
     /// Returns whether the phase is new. Events come a second time when a manager reattaches.
@@ -30,6 +35,21 @@ impl Task<'_> {
             self.record.phases.push(PhaseStart { name: phase, started_at: MicroTime(at) });
         }
         is_new
+    }
+
+    /// Nobody watches a periodic check, until it has something to apply.
+    pub fn note_log_line(&mut self) {
+        let is_routine = matches!(self.run.spec.trigger, Trigger::DriftCheck | Trigger::Interval);
+        if !is_routine || self.record.phase == Some(Phase::Applying) {
+            self.tail_due.get_or_insert_with(|| Instant::now() + TAIL_INTERVAL);
+        }
+    }
+
+    pub async fn save_tail(&mut self) {
+        self.tail_due = None;
+        self.record.log_tail =
+            Some(self.desk.log.lock().unwrap_or_else(PoisonError::into_inner).tail());
+        self.save_or_log().await;
     }
 
     /// Takes over what another manager has recorded. The problem is permanent if the run is closed.

@@ -21,6 +21,7 @@ use tokio::{
 use super::{Assignment, Desk, End, Hindrance, Progress, job, queue::Ticket};
 use crate::{
     context::{Context, Key},
+    guards::Guarding,
     observe::Material,
     problem::{Problem, reason},
     runners::{Launch, Whereabouts},
@@ -39,12 +40,15 @@ pub(super) struct Task<'a> {
     pub run: Run,
     pub material: Option<Material>,
     pub redactor: Redactor,
+    pub guarding: Guarding,
     pub desk: &'a Desk,
     /// This task's copy of the `Run`'s status.
     pub record: RunStatus,
     /// The position of the next event.
     pub position: u64,
     pub last_contact: Instant,
+    /// When to copy the end of the log into the `Run`, if it has new lines.
+    pub tail_due: Option<Instant>,
     /// The latest that is known.
     pub trace: Option<Trace>,
     /// Answers to the runner that are on their way.
@@ -68,7 +72,7 @@ impl Drop for Counted<'_> {
 }
 
 pub(super) async fn attend(context: Arc<Context>, assignment: Assignment, desk: Arc<Desk>) {
-    let Assignment { object, run, material } = assignment;
+    let Assignment { object, run, material, guarding } = assignment;
     let record = run.status.clone().unwrap_or_default();
     let mut task = Task {
         context: &context,
@@ -76,6 +80,8 @@ pub(super) async fn attend(context: Arc<Context>, assignment: Assignment, desk: 
         object,
         run,
         material,
+        guarding,
+        tail_due: None,
         desk: &desk,
         record,
         position: 0,

@@ -3,8 +3,11 @@
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use kube::ResourceExt;
-use nigari_api::{Terraform, terraform::Webhook};
-use nigari_runner::Redactor;
+use nigari_api::{
+    Terraform,
+    terraform::{TerraformSpec, Webhook},
+};
+use nigari_runner::{MASK, Redactor, marked_values, marked_variables};
 use nigari_template::inline;
 use reqwest::{Certificate, Identity};
 use serde_json::{
@@ -14,10 +17,7 @@ use serde_json::{
 use tokio::time::timeout;
 use url::Url;
 
-use super::{
-    egress::{self, complaint},
-    marked,
-};
+use super::egress::{self, complaint};
 use crate::{
     Settings,
     bundle::blocking,
@@ -64,7 +64,7 @@ pub(super) async fn consult(
         };
         // An answer may quote the plan, which holds every value.
         let mut redactor = redactor.clone();
-        redactor.learn(marked::values(plan));
+        redactor.learn(marked_values(plan));
         return Err(Problem::passing(
             WEBHOOK_FAILED,
             nigari_operator::shorten(&redactor.redact(&message), MAX_MESSAGE_BYTES),
@@ -80,7 +80,7 @@ fn payload(object: &Terraform, hook: &Webhook, plan: &[u8]) -> serde_json::Resul
     }
     let mut shown = Terraform { status: None, ..object.clone() };
     shown.spec.cloud.iter_mut().for_each(|cloud| cloud.token = None);
-    marked::mask(&mut shown.spec, plan)?;
+    mask(&mut shown.spec, plan)?;
     shown.metadata.managed_fields = None;
     // It holds a copy of the spec, and so of the token.
     shown.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -92,6 +92,23 @@ fn payload(object: &Terraform, hook: &Webhook, plan: &[u8]) -> serde_json::Resul
         fields.insert("status".to_owned(), to_raw_value(&BTreeMap::from([("tfplan", plan)]))?);
     }
     serde_json::to_vec(&fields)
+}
+
+/// Masks what `spec` itself gives to sensitive variables.
+fn mask(spec: &mut TerraformSpec, plan: &[u8]) -> serde_json::Result<()> {
+    let marked = marked_variables(plan)?;
+    let is_marked = |name: &str| marked.iter().any(|it| it == name);
+    for variable in spec.vars.iter_mut().flatten().filter(|it| is_marked(&it.name)) {
+        variable.value.iter_mut().for_each(|value| *value = MASK.into());
+    }
+    spec.values.iter_mut().filter(|_| is_marked("values")).for_each(|values| *values = MASK.into());
+    let pods = spec.runner_pod_template.iter_mut().flat_map(|template| &mut template.spec);
+    for variable in pods.flat_map(|pod| pod.env.iter_mut().flatten()) {
+        if variable.name.strip_prefix("TF_VAR_").is_some_and(is_marked) {
+            variable.value.iter_mut().for_each(|value| *value = MASK.into());
+        }
+    }
+    Ok(())
 }
 
 async fn call(settings: &Settings, hook: &Webhook, body: Vec<u8>) -> Result<Value, String> {

@@ -1,9 +1,8 @@
 //! What to do about the run in progress.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use nigari_api::{
-    names::APPROVE_PLAN,
+    guard::Effect,
     run::{Changes, RunSpec, Trigger},
     terraform::{ActiveRun, Claim},
 };
@@ -11,17 +10,21 @@ use nigari_runner::protocol::{Cause, Finished, Gate};
 
 use super::{
     Ending, PlanId, Step, Waiting,
+    clearance::{Assent, Clearance},
     schedule::{is_lock_in_doubt, must_destroy, preconditions},
     session,
 };
 use crate::{
     attend::{End, Progress},
-    observe::{Approval, Observed},
+    guards::Verdict,
+    observe::{Approval, Observed, Policy},
     problem::{Problem, reason},
 };
 
 enum Wanted<'a> {
-    Yes(&'a Approval),
+    Yes(&'a Policy),
+    /// A break-glass session, which comes to no gate.
+    Session,
     No(&'static str),
     /// The inputs are on their way, or could not be read just now.
     Unknown,
@@ -30,7 +33,7 @@ enum Wanted<'a> {
 pub(super) fn advance(seen: &Observed, run: &ActiveRun, now: Timestamp) -> Step {
     match &run.claim {
         Some(claim) => see_through(seen, claim, seen.draining || seen.is_cancelled(&run.name)),
-        None => lead_to_gate(seen, &run.spec, wanted(seen, run, now)),
+        None => lead_to_gate(seen, &run.spec, wanted(seen, run, now), now),
     }
 }
 
@@ -59,14 +62,14 @@ fn see_through(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
     }
 }
 
-fn lead_to_gate(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>) -> Step {
+fn lead_to_gate(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timestamp) -> Step {
     let cancelled = |why: &str| Step::Finish(Ending::Cancelled(why.to_owned()));
     let Some(progress) = &seen.progress else {
         return match (wanted, &seen.run) {
             (Wanted::Unknown, _) => Step::Wait(Waiting::Run),
             (Wanted::No(why), None) => cancelled(why),
-            (Wanted::Yes(_), None) => Step::CreateRun,
-            (wanted, Some(_)) => Step::Attend { with_inputs: matches!(wanted, Wanted::Yes(_)) },
+            (Wanted::Yes(_) | Wanted::Session, None) => Step::CreateRun,
+            (wanted, Some(_)) => Step::Attend { with_inputs: !matches!(wanted, Wanted::No(_)) },
         };
     };
     match (&progress.end, wanted) {
@@ -86,10 +89,10 @@ fn lead_to_gate(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>) -> Step {
         }),
         (None, _) if progress.cancelling => Step::Wait(Waiting::Run),
         (None, Wanted::No(_)) => Step::Cancel,
-        (None, Wanted::Yes(approval)) => {
-            at_gate(seen, spec, progress, approval).unwrap_or(Step::Wait(Waiting::Run))
+        (None, Wanted::Yes(policy)) => {
+            at_gate(seen, spec, progress, policy, now).unwrap_or(Step::Wait(Waiting::Run))
         }
-        (None, Wanted::Unknown) => Step::Wait(Waiting::Run),
+        (None, Wanted::Unknown | Wanted::Session) => Step::Wait(Waiting::Run),
     }
 }
 
@@ -108,7 +111,7 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
         return Wanted::No("the object is being deleted");
     }
     if spec.trigger == Trigger::BreakGlass {
-        return session::over(seen, spec, now).map_or(Wanted::Yes(&Approval::PlanOnly), Wanted::No);
+        return session::over(seen, spec, now).map_or(Wanted::Session, Wanted::No);
     }
     match preconditions(seen) {
         Err(Waiting::Source { .. }) => Wanted::Unknown,
@@ -123,17 +126,27 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
         Ok((_, inputs)) if inputs.fingerprint != spec.fingerprint => {
             Wanted::No("its inputs have changed")
         }
-        Ok((policy, _)) => match &spec.plan {
-            Some(plan) if seen.status.plan.pending.as_ref() != Some(plan) => {
-                Wanted::No("its plan is no longer pending")
+        Ok((policy, _)) if policy.guarding.digest != spec.guard => {
+            Wanted::No("its guards have changed")
+        }
+        Ok((policy, _)) => {
+            let plan = &seen.status.plan;
+            let pending =
+                plan.saved.as_ref().filter(|saved| Some(&saved.id) == plan.pending.as_ref());
+            let clearance = pending.map(|saved| Clearance::of_stored(seen, policy, saved, now));
+            match (&spec.plan, clearance) {
+                (Some(_), _) if plan.pending != spec.plan => {
+                    Wanted::No("its plan is no longer pending")
+                }
+                (Some(_), Some(Clearance::Go(_))) => Wanted::Yes(policy),
+                (Some(_), Some(Clearance::Closed(_))) => Wanted::No("the change window has closed"),
+                (Some(_), _) => Wanted::No("the approval was withdrawn"),
+                (None, Some(Clearance::Go(_))) if !is_lock_in_doubt(&seen.status) => {
+                    Wanted::No("the pending plan was approved")
+                }
+                (None, _) => Wanted::Yes(policy),
             }
-            Some(plan) if !policy.approves(plan) => Wanted::No("the approval was withdrawn"),
-            None if is_lock_in_doubt(&seen.status) => Wanted::Yes(&policy.approval),
-            None if seen.status.plan.pending.as_ref().is_some_and(|plan| policy.approves(plan)) => {
-                Wanted::No("the pending plan was approved")
-            }
-            _ => Wanted::Yes(&policy.approval),
-        },
+        }
     }
 }
 
@@ -146,61 +159,52 @@ fn at_gate(
     seen: &Observed,
     spec: &RunSpec,
     progress: &Progress,
-    approval: &Approval,
+    policy: &Policy,
+    now: Timestamp,
 ) -> Option<Step> {
     let (gate, runner) = (progress.gate.clone()?, progress.instance.clone()?);
-    if let Some(plan) = &spec.plan {
-        let changes =
-            seen.status.plan.saved.as_ref().map(|saved| saved.changes).unwrap_or_default();
-        let claim =
-            Claim { plan: plan.clone(), runner, approved_by: approver(seen, approval), changes };
-        return Some(Step::Claim { claim, fresh: None });
+    let claim = |plan: &str, Assent { approved_by, approver }, changes| Claim {
+        plan: plan.to_owned(),
+        runner,
+        approved_by,
+        approver,
+        changes,
+    };
+    let saved = seen.status.plan.saved.as_ref();
+    if spec.plan.is_some() {
+        let Clearance::Go(assent) = Clearance::of_stored(seen, policy, saved?, now) else {
+            return None;
+        };
+        return Some(Step::Claim { claim: claim(&saved?.id, assent, saved?.changes), fresh: None });
+    }
+    if policy.approval == Approval::DriftOnly {
+        return Some(Step::Finish(Ending::Drifted(gate)));
+    }
+    let Verdict { guard, findings } = &progress.verdict;
+    if *guard != spec.guard {
+        return Some(Step::Cancel);
     }
     let serial = gate.state.as_ref().map(|state| state.serial);
-    if seen.status.plan.saved.as_ref().is_some_and(|saved| {
-        (&saved.shape, &saved.engine, Some(saved.state.serial))
-            == (&shape(&gate), &gate.engine, serial)
+    if saved.is_some_and(|saved| {
+        (&saved.shape, &saved.engine, Some(saved.state.serial), &saved.findings)
+            == (&shape(&gate), &gate.engine, serial, findings)
     }) {
         return Some(Step::Finish(Ending::StillPending));
     }
-    let approved = match approval {
+    let approved = match &policy.approval {
         Approval::Manual(id) => Some(id.as_str()),
         _ => seen.object.spec.approve_plan.as_deref(),
     };
-    let id = PlanId::next(&spec.revision, &seen.status, approved, &seen.nonce);
-    let approved_by = match approval {
-        _ if spec.trigger == Trigger::Deletion => "destroyResourcesOnDeletion".to_owned(),
-        Approval::Auto => approver(seen, approval),
-        Approval::DriftOnly => return Some(Step::Finish(Ending::Drifted(gate))),
-        Approval::Manual(_) | Approval::PlanOnly => {
-            return Some(Step::Finish(Ending::Planned(id, gate)));
+    let id = match findings.iter().any(|it| it.effect == Effect::Hold) {
+        true => PlanId::unguessable(&spec.revision, &seen.nonce),
+        false => PlanId::next(&spec.revision, &seen.status, approved, &seen.nonce),
+    };
+    Some(match Clearance::of(seen, policy, &id.text, findings, None, now) {
+        Clearance::Go(assent) => {
+            Step::Claim { claim: claim(&id.text, assent, changes(&gate)), fresh: Some((id, gate)) }
         }
-    };
-    let claim = Claim { plan: id.text.clone(), runner, approved_by, changes: changes(&gate) };
-    Some(Step::Claim { claim, fresh: Some((id, gate)) })
-}
-
-/// Kubernetes records which client wrote a field. Which user it was is only in the audit log.
-fn approver(seen: &Observed, approval: &Approval) -> String {
-    if *approval == Approval::Auto {
-        let is_forced = seen.object.spec.force == Some(true);
-        return if is_forced { "force" } else { "approvePlan: auto" }.to_owned();
-    }
-    let (field, parent) = match &seen.policy {
-        Ok(policy) if policy.is_held => (APPROVE_PLAN, "/f:metadata/f:annotations"),
-        _ => ("approvePlan", "/f:spec"),
-    };
-    let wrote_it = seen.object.managed_fields().iter().find(|entry| {
-        entry
-            .fields_v1
-            .as_ref()
-            .and_then(|fields| fields.0.pointer(parent)?.get(format!("f:{field}")))
-            .is_some()
-    });
-    format!(
-        "{field}, set by {}",
-        wrote_it.and_then(|entry| entry.manager.as_deref()).unwrap_or("an unknown client")
-    )
+        _ => Step::Finish(Ending::Planned(id, gate)),
+    })
 }
 
 pub(crate) fn shape(gate: &Gate) -> Option<String> {

@@ -1,11 +1,13 @@
 //! Choosing one step from what was observed. Nothing here does I/O or reads a clock.
 
 mod active;
+mod clearance;
 mod plan_id;
 mod schedule;
 mod session;
 
 pub(crate) use active::{changes, shape};
+pub(crate) use clearance::Clearance;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::{
@@ -59,7 +61,7 @@ pub(crate) enum Waiting {
     },
     Approval {
         plan: String,
-        /// The next drift check.
+        /// The next drift check, or the opening of a change window.
         until: Option<Timestamp>,
     },
     /// A request for a break-glass session keeps runs from starting.

@@ -30,7 +30,12 @@ impl PlanId {
         if has_ref && !seen_before && approve_plan != Some(&stem) {
             return Self { text: stem, bare: true };
         }
-        Self { text: format!("{stem}-{nonce}"), bare: false }
+        Self::unguessable(revision, nonce)
+    }
+
+    /// For a plan that must not be approved before it exists.
+    pub fn unguessable(revision: &str, nonce: &str) -> Self {
+        Self { text: format!("{}-{nonce}", stem(revision).0), bare: false }
     }
 }
 

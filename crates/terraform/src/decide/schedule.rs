@@ -8,7 +8,7 @@ use nigari_api::{
     terraform::{ActiveRun, ForceUnlock, LastRun, LockStatus, TerraformStatus},
 };
 
-use super::{Step, Waiting, session};
+use super::{Clearance, Step, Waiting, session};
 use crate::{
     observe::{Approval, Inputs, Observed, Policy, Unavailable},
     problem::{Problem, reason},
@@ -48,7 +48,8 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
         Some(&saved.id) == plan.pending.as_ref()
             && saved.fingerprint == inputs.fingerprint
             && policy.approval != Approval::DriftOnly
-            && !seen.is_deleted()
+            && saved.guard == policy.guarding.digest
+            && saved.for_deletion.is_some() == seen.is_deleted()
             && seen.annotation(REPLAN) != Some(&saved.id)
             && seen.object.spec.approve_plan != Some(format!("re{}", saved.id))
     });
@@ -73,10 +74,21 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
         }
         Err(waiting) => return Step::Wait(waiting),
     }
-    let wanted = RunSpec { unlock: lock_to_break(seen, status), ..wanted };
+    let wanted = RunSpec {
+        unlock: lock_to_break(seen, status),
+        guard: policy.guarding.digest.clone(),
+        ..wanted
+    };
     // A check clears a dead runner's lock away, on which an apply would waste its approval.
     let probes_lock = is_lock_in_doubt(status);
-    if let Some(saved) = pending.filter(|saved| !probes_lock && !policy.approves(&saved.id)) {
+    if let Some(saved) = pending.filter(|_| !probes_lock)
+        && let clearance = Clearance::of_stored(seen, policy, saved, now)
+        && !clearance.is_go()
+    {
+        let opening = match clearance {
+            Clearance::Closed(closure) => Some(closure.until),
+            _ => None,
+        };
         let interval = policy.interval.filter(|_| checks_drift(seen) && seen.hold.is_none());
         return match interval
             .zip(last)
@@ -85,7 +97,10 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
             Some(due) if due <= now => {
                 begin(seen, RunSpec { trigger: Trigger::DriftCheck, ..wanted })
             }
-            until => Step::Wait(Waiting::Approval { plan: saved.id.clone(), until }),
+            due => {
+                let until = due.into_iter().chain(opening).min();
+                Step::Wait(Waiting::Approval { plan: saved.id.clone(), until })
+            }
         };
     }
 
@@ -165,7 +180,8 @@ pub(super) fn is_lock_in_doubt(status: &TerraformStatus) -> bool {
 }
 
 fn checks_drift(seen: &Observed) -> bool {
-    seen.object.spec.disable_drift_detection != Some(true) && seen.object.spec.destroy != Some(true)
+    let spec = &seen.object.spec;
+    spec.disable_drift_detection != Some(true) && spec.destroy != Some(true) && !seen.is_deleted()
 }
 
 /// Whether `run` had the object's present spec, source and inputs.
@@ -235,6 +251,7 @@ fn wanted(seen: &Observed, inputs: &Inputs) -> RunSpec {
         generation: seen.object.metadata.generation.unwrap_or_default(),
         fingerprint: inputs.fingerprint.clone(),
         destroy: seen.is_deleted() || seen.object.spec.destroy == Some(true),
+        guard: None,
         plan: None,
         request: annotation(RECONCILE_REQUEST),
         accepted_state: annotation(ACCEPT_STATE),

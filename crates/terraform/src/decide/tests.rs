@@ -35,6 +35,7 @@ pub(super) fn observed(object: Terraform, revision: &str, fingerprint: &str) -> 
         run: None,
         progress: None,
         stray_run: None,
+        approver: None,
         links: Default::default(),
         hold: None,
         heartbeat_at: None,

@@ -4,10 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use nigari_api::{
     Terraform,
-    terraform::{DestroyBundle, Skip},
+    terraform::{DestroyBundle, Skip, TerraformSpec},
 };
 use nigari_runner::MAX_VARIABLES_BYTES;
-use nigari_source::{Scope, Snapshot};
+use nigari_source::{Module, Scope, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -110,23 +110,14 @@ async fn live(
     let backend = backend::render(spec, &Key::of(object), kubeconfig)?;
     let workspace = backend::workspace(spec.workspace.as_deref())?;
     let snapshot = source::latest(context, object, policy).await?;
-    let variable_files = spec.tf_vars_files.clone().unwrap_or_default();
-    let detection = spec.change_detection.clone().unwrap_or_default();
-    let skip = detection.skip.unwrap_or_default();
-    let scope = Scope {
-        files: variable_files.clone(),
-        globs: detection.include.unwrap_or_default(),
-        is_complete: skip == Skip::Always,
-    };
-    let module = snapshot.module_with(spec.path.as_deref().unwrap_or_default(), &scope, key).await;
-    let module = module.map_err(|error| Problem::of_source(&error))?;
+    let module = module_of(context, spec, &snapshot, false).await?;
     let mut secrets = Vec::from_iter(spec.cloud.iter().filter_map(|cloud| cloud.token.clone()));
     let recipe = Recipe {
         module: module.path.display().to_string(),
         backend,
         workspace,
         variables: variables::collect(context, object, &mut secrets).await?,
-        variable_files,
+        variable_files: spec.tf_vars_files.clone().unwrap_or_default(),
         targets: spec.targets.clone().unwrap_or_default(),
         files: files::collect(context, object, &mut secrets).await?,
         secrets,
@@ -161,7 +152,12 @@ async fn live(
     Ok(Material {
         is_pinned,
         inputs: Inputs {
-            is_conclusive: match skip {
+            is_conclusive: match spec
+                .change_detection
+                .as_ref()
+                .and_then(|it| it.skip)
+                .unwrap_or_default()
+            {
                 Skip::WhenSafe => is_pinned && !module.runs_programs,
                 Skip::Always => true,
                 Skip::Never => false,
@@ -173,6 +169,22 @@ async fn live(
         recipe,
         source: SourceFiles::Fetched { snapshot, reach: module.reach },
     })
+}
+
+pub(crate) async fn module_of(
+    context: &Context,
+    spec: &TerraformSpec,
+    snapshot: &Snapshot,
+    named_only: bool,
+) -> Result<Module, Problem> {
+    let detection = spec.change_detection.clone().unwrap_or_default();
+    let scope = Scope {
+        files: spec.tf_vars_files.clone().unwrap_or_default(),
+        globs: detection.include.unwrap_or_default(),
+        is_complete: named_only || detection.skip == Some(Skip::Always),
+    };
+    let (path, key) = (spec.path.as_deref().unwrap_or_default(), &context.trust.fingerprint_key);
+    snapshot.module_with(path, &scope, key).await.map_err(|error| Problem::of_source(&error))
 }
 
 /// Hashes of what reaches a run by other ways: through its pod, or a dependency's state.

@@ -17,7 +17,7 @@ pub(crate) use dependencies::{Links, finalizer_of};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{ResourceExt, api::PostParams};
-pub(crate) use material::{Material, SourceFiles};
+pub(crate) use material::{Material, SourceFiles, module_of};
 use nigari_api::{
     Run, Terraform,
     names::{BREAK_GLASS_HEARTBEAT, CANCEL, OWNER_UID, is_name},
@@ -26,12 +26,13 @@ use nigari_api::{
 };
 pub(crate) use policy::{Approval, Policy, is_inherited};
 pub use source::flux_resource;
-pub(crate) use source::{FLUX_KINDS, forget as forget_source};
+pub(crate) use source::{FLUX_KINDS, forget as forget_source, origin_of};
 pub(crate) use validate::duration;
 pub use validate::{check_spec, is_address};
 pub(crate) use variables::split_rename;
 
 use crate::{
+    approvals::{self, Approver},
     attend::Progress,
     context::{Context, Key, post},
     problem::{
@@ -58,6 +59,8 @@ pub(crate) struct Observed {
     /// A run that is unfinished or attended, and that status no longer names.
     pub stray_run: Option<String>,
     pub links: Links,
+    /// Present if the pending plan has an `Approval`.
+    pub approver: Option<Approver>,
     /// What keeps a run from starting: a dependency, or tofu-controller's runner.
     pub hold: Option<Problem>,
     /// When the heartbeat of the active break-glass session last changed.
@@ -129,6 +132,14 @@ pub(crate) async fn observe(
             let mut others = dependencies::keys_of(&object).into_iter();
             others.try_for_each(|other| context.permit(&key, "Terraform", &other)).map(|()| policy)
         });
+    let policy = match policy {
+        Ok(policy) => match context.guards.binding(&context.client, &object).await {
+            // A moment's trouble must not cancel a run, as a bad spec does.
+            Err(problem) if !problem.permanent => return Err(problem),
+            guarding => guarding.map(|guarding| policy.guarded_by(guarding)),
+        },
+        invalid => invalid,
+    };
     let upstream = match policy {
         Ok(_) => dependencies::read(context, &object).await?,
         Err(_) => Vec::new(),
@@ -168,6 +179,10 @@ pub(crate) async fn observe(
 
     let stray_run = context.unfinished_runs.find(is_stray).map(|run| run.name_any());
     let seen = Observed {
+        approver: match &status.plan.saved {
+            Some(plan) => approvals::find(&context.client, &object, plan).await?,
+            None => None,
+        },
         links,
         hold,
         heartbeat_at: session
@@ -188,7 +203,7 @@ pub(crate) async fn observe(
     Ok((seen, material.ok()))
 }
 
-/// The manager may not read namespaces, so it rehearses creating something in this one.
+/// Rehearses creating something in it, which is what a runner would need.
 async fn is_terminating(context: &Context, namespace: &str) -> bool {
     let mut probe = ConfigMap::default();
     probe.metadata.generate_name = Some("nigari-".to_owned());
@@ -252,5 +267,7 @@ fn inputs_of(object: &Terraform) -> Vec<Input> {
         .chain(files::cli_config_of(object).map(|secret| ("Secret", secret)))
         .chain(dependencies::keys_of(object).into_iter().map(|other| ("Terraform", other)));
     let flux = spec.source_ref.iter().map(|reference| source::flux_input(&key, reference));
-    secrets.chain(variables).chain(flux).collect()
+    // Its labels say which guards apply.
+    let namespace = ("Namespace", Key { namespace: String::new(), name: key.namespace.clone() });
+    secrets.chain(variables).chain(flux).chain([namespace]).collect()
 }

@@ -14,6 +14,7 @@ use nigari_api::{
 use super::validate::{self, duration, pod_only_fields, refuse_fields};
 use crate::{
     AdoptionHold, Settings,
+    guards::Guarding,
     problem::{Problem, reason},
 };
 
@@ -57,6 +58,7 @@ pub(crate) struct Policy {
     pub session_ttl: Option<Duration>,
     pub one_off: Option<OneOff>,
     pub lock_wait: Duration,
+    pub guarding: Guarding,
     /// From 0 to 1, and always the same for one object.
     spread: f64,
     manager_began: Timestamp,
@@ -127,6 +129,7 @@ impl Policy {
         let git_interval = spec.git.as_ref().and_then(|git| git.interval.clone());
         Ok(Self {
             approval: match spec.approve_plan.as_deref().unwrap_or_default() {
+                _ if spec.pull_request_commit().is_some() => Approval::PlanOnly,
                 "disable" => Approval::DriftOnly,
                 _ if spec.plan_only == Some(true) => Approval::PlanOnly,
                 _ if spec.force == Some(true) => Approval::Auto,
@@ -144,6 +147,7 @@ impl Policy {
                 .and_then(|limits| limits.retries)
                 .filter(|retries| *retries >= 0),
             resume_after: interval.filter(|_| resumes),
+            guarding: Guarding::default(),
             is_held: false,
             adoption_hold: AdoptionHold::None,
             session_ttl: None,
@@ -155,6 +159,11 @@ impl Policy {
         })
     }
 
+    pub fn guarded_by(self, guarding: Guarding) -> Self {
+        Self { guarding, ..self }
+    }
+
+    /// Whether the spec approves a plan that no guard holds.
     pub fn approves(&self, plan: &str) -> bool {
         match &self.approval {
             Approval::Auto => true,

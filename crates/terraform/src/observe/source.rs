@@ -41,6 +41,17 @@ pub(super) fn flux_input(reader: &Key, reference: &SourceRef) -> Input {
     (kind, reader.resolve(reference.namespace.as_ref(), &reference.name))
 }
 
+pub(crate) async fn origin_of(context: &Context, object: &Terraform) -> Result<Origin, Problem> {
+    let key = Key::of(object);
+    match (&object.spec.source_ref, &object.spec.git) {
+        (Some(reference), None) => flux_origin(context, &key, reference).await,
+        (None, Some(git)) => git_origin(context, &key, git, None).await,
+        _ => {
+            Err(Problem::permanent(INVALID_SPEC, "Set exactly one of spec.sourceRef and spec.git"))
+        }
+    }
+}
+
 /// The newest revision of the object's source. Fetching happens in the background, and wakes it.
 pub(super) async fn latest(
     context: &Context,
@@ -48,13 +59,7 @@ pub(super) async fn latest(
     policy: &Policy,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let key = Key::of(object);
-    let origin = match (&object.spec.source_ref, &object.spec.git) {
-        (Some(reference), None) => flux_origin(context, &key, reference).await,
-        (None, Some(git)) => git_origin(context, &key, git, None).await,
-        _ => {
-            Err(Problem::permanent(INVALID_SPEC, "Set exactly one of spec.sourceRef and spec.git"))
-        }
-    };
+    let origin = origin_of(context, object).await;
     // Credentials that were withdrawn must not go on being used.
     let origin = origin.inspect_err(|_| context.sources.forget(&key.to_string()))?;
     let snapshot = want(context, &key.to_string(), origin, policy);
@@ -66,7 +71,13 @@ pub(super) async fn latest(
     {
         context.sources.refresh(&key.to_string());
     }
-    snapshot
+    // Flux may serve a commit that nobody has vouched for.
+    match (snapshot?, object.spec.pull_request_commit()) {
+        (other, Some(commit)) if !other.is_at(commit) => {
+            Err(Unavailable::Fetching { revision: None })
+        }
+        (snapshot, _) => Ok(snapshot),
+    }
 }
 
 /// An earlier revision, where the source can still supply it.

@@ -51,6 +51,14 @@ pub(super) fn fields(spec: &TerraformSpec) -> Result<(), Problem> {
             )));
         }
     }
+    let writes = spec.write_outputs_to_secret.is_some()
+        || spec.destroy_resources_on_deletion == Some(true)
+        || spec.tfstate.is_some();
+    if writes && spec.pull_request_commit().is_some() {
+        let message = "spec.branchPlanner.commit marks a pull request's plan, which changes nothing. \
+                       Remove it, or writeOutputsToSecret, destroyResourcesOnDeletion and tfstate";
+        return Err(invalid(message.to_owned()));
+    }
     if spec.parallelism.is_some_and(|count| count < 0) {
         return Err(invalid("spec.parallelism is negative; use 0 for the default".to_owned()));
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use nigari_api::{
+    guard::{self, Effect},
     names::RECONCILE_REQUEST,
     run::{RunResult, RunSpec, Trigger},
     terraform::{ActiveRun, Claim, Inventory, InventoryEntry, LastRun, SavedPlan, StateIdentity},
@@ -11,7 +12,7 @@ use nigari_api::{
 use nigari_operator::conditions::{Conditions, whole_seconds};
 use nigari_runner::protocol::{self, Finished, Gate};
 
-use super::{Report, readiness::approval_message};
+use super::{Report, pending::Standing};
 use crate::{
     AdoptionHold,
     act::Effects,
@@ -50,7 +51,7 @@ pub(super) fn record(
         (Step::Claim { claim, fresh }, Some(run)) => book.claim(run, claim, fresh.as_ref()),
         (Step::Finish(ending), Some(run)) => book.finish(run, ending, effects),
         (Step::DropPlan, _) => {
-            book.drop_plan("it no longer fits the object's source, inputs or settings")
+            book.drop_plan("it no longer fits the object's source, inputs, guards or settings")
         }
         // Until its dependencies have reached the revision, their outputs may still change.
         (Step::Wait(Waiting::Interval { .. }), _) if seen.hold.is_none() => {
@@ -120,6 +121,7 @@ impl Book<'_> {
             plan: run.claim.as_ref().map(|claim| claim.plan.clone()).or(run.spec.plan.clone()),
             changes: run.claim.as_ref().map(|claim| claim.changes),
             approved_by: run.claim.as_ref().map(|claim| claim.approved_by.clone()),
+            approver: run.claim.as_ref().and_then(|claim| claim.approver.clone()),
             permanent: None,
             wrote_outputs: effects.wrote_outputs.then_some(true),
             finished_at: MicroTime(
@@ -297,7 +299,12 @@ impl Book<'_> {
         self.drop_plan("a drift check has found other changes");
         self.made_plan(&last.spec, id, gate);
         (last.plan, last.changes) = (Some(saved.id.clone()), Some(saved.changes));
-        self.report.notify(false, reason::PLAN_SUCCEEDED, approval_message(self.seen, &saved));
+        match Standing::of(self.seen, &saved, self.now) {
+            Standing { reason: reason::PLAN_DENIED, message, .. } => {
+                self.report.notify(true, reason::PLAN_DENIED, message)
+            }
+            Standing { message, .. } => self.report.notify(false, reason::PLAN_SUCCEEDED, message),
+        }
         conclude(
             last,
             RunResult::Planned,
@@ -377,6 +384,10 @@ impl Book<'_> {
         issued.extend(id.bare.then(|| id.text.clone()));
         issued.drain(..issued.len().saturating_sub(ISSUED_IDS));
         self.condition("Plan", Some(true), reason::PLANNED_WITH_CHANGES, &describe(gate));
+        let findings = self.seen.progress.as_ref().map_or(&[][..], |it| &it.verdict.findings);
+        if let Some(warnings) = guard::describe(findings, Effect::Warn) {
+            self.report.notify(true, reason::PLAN_WARNING, format!("{}: {warnings}", id.text));
+        }
         if spec.trigger == Trigger::DriftCheck {
             self.found_drift(gate);
         }

@@ -4,6 +4,7 @@ mod convergence;
 mod cut_off;
 mod facts;
 mod locks;
+mod pending;
 mod readiness;
 
 pub(crate) use facts::state_identity;

@@ -5,21 +5,19 @@
 
 use jiff::Timestamp;
 use nigari_api::{
-    names::{APPROVE_PLAN, BREAKING_GLASS},
+    names::BREAKING_GLASS,
     run::{RunResult, Trigger},
-    terraform::{ActiveRun, LastRun, SavedPlan, TerraformStatus},
+    terraform::{ActiveRun, LastRun, TerraformStatus},
 };
-use nigari_operator::conditions::{Conditions, find};
+use nigari_operator::conditions::{Conditions, find, whole_seconds};
 
+use super::pending::Standing;
 use crate::{
     attend::Hindrance,
     decide::{Step, Waiting, is_current, schedule},
-    observe::{Approval, Observed},
+    observe::Observed,
     problem::{Problem, reason},
 };
-
-/// tfctl compares this text.
-const PLAN_ONLY: &str = "Plan generated: This object is in the plan only mode.";
 
 struct Verdict {
     ready: Option<bool>,
@@ -36,9 +34,12 @@ enum Outlook {
 
 pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timestamp) {
     let verdict = match &status.active_run {
-        Some(run) => running(seen, status, run),
+        Some(run) => running(seen, status, run, now),
         None => at_rest(seen, status, now),
     };
+    let pending = status.plan.saved.as_ref();
+    status.plan.not_before =
+        pending.and_then(|saved| Standing::of(seen, saved, now).not_before).map(whole_seconds);
     if let Some(verdict) = verdict {
         verdict.write(status, seen.object.metadata.generation, now);
     }
@@ -55,7 +56,12 @@ pub(crate) fn obstructed(
 }
 
 /// `None` leaves the conditions as they are.
-fn running(seen: &Observed, status: &TerraformStatus, run: &ActiveRun) -> Option<Verdict> {
+fn running(
+    seen: &Observed,
+    status: &TerraformStatus,
+    run: &ActiveRun,
+    now: Timestamp,
+) -> Option<Verdict> {
     let hindrance = seen.progress.as_ref().and_then(|progress| progress.hindrance.as_ref());
     if let Some(Hindrance::Trouble(why)) = hindrance {
         let verdict = Verdict::of_problem(&Problem::passing(reason::RUNNER_NOT_READY, why));
@@ -71,7 +77,7 @@ fn running(seen: &Observed, status: &TerraformStatus, run: &ActiveRun) -> Option
         ));
     }
     if is_routine(run.spec.trigger) && is_current(seen, &run.spec) {
-        return standing(seen, status);
+        return standing(seen, status, now);
     }
     Some(Verdict::progressing(match (hindrance, &run.spec.plan) {
         (Some(Hindrance::Delay(why) | Hindrance::Quota(why)), _) => why.clone(),
@@ -90,7 +96,7 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
     let in_motion = find(&status.conditions, "Reconciling").is_some()
         || find(&status.conditions, "Ready").is_none();
     let waiting = match schedule(seen, status, now) {
-        Step::Begin(run) if is_routine(run.spec.trigger) => return standing(seen, status),
+        Step::Begin(run) if is_routine(run.spec.trigger) => return standing(seen, status, now),
         Step::Begin(run) => {
             return Some(Verdict::progressing(format!("Starting a run for {}", run.spec.revision)));
         }
@@ -99,12 +105,12 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
         _ => return Some(Verdict::progressing("The pending plan is out of date".to_owned())),
     };
     match waiting {
-        Waiting::Interval { .. } => standing(seen, status),
+        Waiting::Interval { .. } => standing(seen, status, now),
         Waiting::Retry { .. } => last.map(Verdict::of_run),
         Waiting::Change { .. } => last.map(|last| stalled(&last.reason, last)),
         Waiting::RetryLimit => last.map(|last| stalled(reason::RETRY_LIMIT, last)),
         Waiting::Blocked(problem) => Some(Verdict::of_problem(&problem)),
-        Waiting::Approval { .. } => standing(seen, status),
+        Waiting::Approval { .. } => standing(seen, status, now),
         Waiting::Glass(message) => Some(Verdict::waiting(reason::PROGRESSING, message.to_owned())),
         // A restart fetches every source again, which is no news about a settled object.
         Waiting::Source { .. } if last.is_some_and(|last| is_current(seen, &last.spec)) => None,
@@ -117,11 +123,14 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
 }
 
 /// The pending plan, or else the last run's result.
-fn standing(seen: &Observed, status: &TerraformStatus) -> Option<Verdict> {
+fn standing(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<Verdict> {
     match &status.plan.saved {
-        Some(saved) => {
-            Some(Verdict::waiting(reason::PLANNED_WITH_CHANGES, approval_message(seen, saved)))
-        }
+        Some(saved) => Some(match Standing::of(seen, saved, now) {
+            Standing { reason: reason::PLAN_DENIED, message, .. } => {
+                Verdict::of_problem(&Problem::permanent(reason::PLAN_DENIED, message))
+            }
+            Standing { reason, message, .. } => Verdict::waiting(reason, message),
+        }),
         None => status.last_run.as_ref().map(|last| {
             let skipped =
                 status.last_attempted_revision.as_ref().filter(|it| **it != last.spec.revision);
@@ -138,24 +147,6 @@ fn standing(seen: &Observed, status: &TerraformStatus) -> Option<Verdict> {
 /// A periodic check says nothing new until it has found something.
 fn is_routine(trigger: Trigger) -> bool {
     matches!(trigger, Trigger::DriftCheck | Trigger::Interval)
-}
-
-pub(super) fn approval_message(seen: &Observed, saved: &SavedPlan) -> String {
-    if seen.policy.as_ref().is_ok_and(|policy| policy.approval == Approval::PlanOnly) {
-        return PLAN_ONLY.to_owned();
-    }
-    let SavedPlan { id, changes, .. } = saved;
-    let mut message = format!("Plan {id} ({changes}) awaits approval");
-    message += &match &seen.policy {
-        Ok(policy) if policy.is_held => format!(
-            ", as the first change since tofu-controller. Run `nigari approve`, or set the annotation {APPROVE_PLAN} to \"{id}\"."
-        ),
-        _ => format!(". Set spec.approvePlan to \"{id}\"."),
-    };
-    if saved.source_digest.is_none() {
-        message += " Its source is too large to store, and will be fetched again for the apply.";
-    }
-    message
 }
 
 impl Verdict {

@@ -115,6 +115,10 @@ impl Simulation {
                     state: state_identity(gate.state.as_ref().unwrap()),
                     changes: changes(gate),
                     shape: shape(gate),
+                    guard: None,
+                    findings: Vec::new(),
+                    for_deletion: None,
+                    view_digest: None,
                 });
             }
             _ => {}

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use nigari_api::terraform::TerraformSpec;
-use nigari_runner::leaves;
 use serde::Deserialize;
 use serde_json::Value;
 
-const MASK: &str = "(sensitive)";
+use super::leaves;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,7 +32,8 @@ struct Variable {
     ephemeral: bool,
 }
 
-fn variables(plan: &[u8]) -> serde_json::Result<Vec<String>> {
+/// The names of the root module's sensitive and ephemeral variables.
+pub fn marked_variables(plan: &[u8]) -> serde_json::Result<Vec<String>> {
     let declared = serde_json::from_slice::<Plan>(plan)?.configuration.root_module.variables;
     Ok(declared
         .into_iter()
@@ -43,27 +42,12 @@ fn variables(plan: &[u8]) -> serde_json::Result<Vec<String>> {
         .collect())
 }
 
-/// Masks what `spec` itself gives to sensitive variables.
-pub(super) fn mask(spec: &mut TerraformSpec, plan: &[u8]) -> serde_json::Result<()> {
-    let marked = variables(plan)?;
-    let is_marked = |name: &str| marked.iter().any(|it| it == name);
-    for variable in spec.vars.iter_mut().flatten().filter(|it| is_marked(&it.name)) {
-        variable.value.iter_mut().for_each(|value| *value = MASK.into());
-    }
-    spec.values.iter_mut().filter(|_| is_marked("values")).for_each(|values| *values = MASK.into());
-    let pods = spec.runner_pod_template.iter_mut().flat_map(|template| &mut template.spec);
-    for variable in pods.flat_map(|pod| pod.env.iter_mut().flatten()) {
-        if variable.name.strip_prefix("TF_VAR_").is_some_and(is_marked) {
-            variable.value.iter_mut().for_each(|value| *value = MASK.into());
-        }
-    }
-    Ok(())
-}
-
 /// The sensitive values of variables, resources and outputs.
-pub(super) fn values(plan: &[u8]) -> Vec<String> {
-    let (names, plan): (_, Value) =
-        (variables(plan).unwrap_or_default(), serde_json::from_slice(plan).unwrap_or_default());
+pub fn marked_values(plan: &[u8]) -> Vec<String> {
+    let (names, plan): (_, Value) = (
+        marked_variables(plan).unwrap_or_default(),
+        serde_json::from_slice(plan).unwrap_or_default(),
+    );
     let resources =
         plan["resource_changes"].as_array().into_iter().flatten().map(|it| &it["change"]);
     let outputs = plan["output_changes"].as_object().into_iter().flat_map(|it| it.values());

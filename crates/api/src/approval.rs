@@ -1,0 +1,116 @@
+//! The `Approval` kind, and the admission policy that makes its approver true.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MatchResources, NamedRuleWithOperations, ValidatingAdmissionPolicy,
+    ValidatingAdmissionPolicyBinding, ValidatingAdmissionPolicyBindingSpec,
+    ValidatingAdmissionPolicySpec, Validation,
+};
+use kube::{CustomResource, Resource, ResourceExt, api::ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Terraform, names::dns_label, terraform::SavedPlan};
+
+/// The name of the admission policy, and of its binding.
+pub const APPROVER_POLICY: &str = "approver.nigari.dev";
+
+/// One person's approval of one stored plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[serde(rename_all = "camelCase")]
+#[kube(
+    group = "nigari.dev",
+    version = "v1alpha1",
+    kind = "Approval",
+    doc = "Approves one plan. Whoever may create these may approve, without editing the object.",
+    namespaced,
+    derive = "PartialEq",
+    selectable = ".spec.terraform",
+    selectable = ".spec.digest",
+    printcolumn = r#"{"name":"Terraform","type":"string","jsonPath":".spec.terraform"}"#,
+    printcolumn = r#"{"name":"Plan","type":"string","jsonPath":".spec.plan"}"#,
+    printcolumn = r#"{"name":"Approver","type":"string","jsonPath":".spec.approver"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self == oldSelf",
+    "message": "an Approval cannot be changed; delete it to withdraw it",
+}]))]
+pub struct ApprovalSpec {
+    /// The name of the `Terraform` object.
+    #[schemars(length(max = 253))]
+    pub terraform: String,
+    /// Its `status.plan.saved.id`.
+    #[schemars(length(max = 1024))]
+    pub plan: String,
+    /// Its `status.plan.saved.digest`, which no other plan has.
+    #[schemars(length(max = 64))]
+    pub digest: String,
+    /// Your user name, as `kubectl auth whoami` prints it. The API server refuses any other.
+    #[schemars(length(min = 1, max = 1024))]
+    pub approver: String,
+}
+
+impl Approval {
+    /// An approval of `plan`, which goes when `object` does.
+    pub fn of(object: &Terraform, plan: &SavedPlan, approver: &str) -> Self {
+        let name = object.name_any();
+        Self {
+            metadata: ObjectMeta {
+                // Several people may approve one plan.
+                generate_name: Some(dns_label(&name) + "-"),
+                namespace: object.namespace(),
+                owner_references: Some(object.owner_ref(&()).into_iter().collect()),
+                ..ObjectMeta::default()
+            },
+            spec: ApprovalSpec {
+                terraform: name,
+                plan: plan.id.clone(),
+                digest: plan.digest.clone(),
+                approver: approver.to_owned(),
+            },
+        }
+    }
+
+    /// Whether it is for exactly this plan.
+    pub fn is_for(&self, plan: &SavedPlan) -> bool {
+        self.spec.plan == plan.id && self.spec.digest == plan.digest
+    }
+}
+
+/// Makes the API server refuse an `Approval` in another person's name.
+pub fn approver_policy() -> (ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding) {
+    let metadata = ObjectMeta { name: Some(APPROVER_POLICY.to_owned()), ..ObjectMeta::default() };
+    let only = |word: &str| Some(vec![word.to_owned()]);
+    let creations = NamedRuleWithOperations {
+        api_groups: only("nigari.dev"),
+        api_versions: only("*"),
+        operations: only("CREATE"),
+        resources: only("approvals"),
+        ..NamedRuleWithOperations::default()
+    };
+    let policy = ValidatingAdmissionPolicySpec {
+        failure_policy: Some("Fail".to_owned()),
+        match_constraints: Some(MatchResources {
+            resource_rules: Some(vec![creations]),
+            ..MatchResources::default()
+        }),
+        validations: Some(vec![Validation {
+            expression: "object.spec.approver == request.userInfo.username".to_owned(),
+            message_expression: Some(
+                "'spec.approver must be your own name, ' + request.userInfo.username".to_owned(),
+            ),
+            reason: Some("Forbidden".to_owned()),
+            message: None,
+        }]),
+        ..ValidatingAdmissionPolicySpec::default()
+    };
+    let binding = ValidatingAdmissionPolicyBindingSpec {
+        policy_name: Some(APPROVER_POLICY.to_owned()),
+        validation_actions: only("Deny"),
+        ..ValidatingAdmissionPolicyBindingSpec::default()
+    };
+    (
+        ValidatingAdmissionPolicy { metadata: metadata.clone(), spec: Some(policy), status: None },
+        ValidatingAdmissionPolicyBinding { metadata, spec: Some(binding) },
+    )
+}

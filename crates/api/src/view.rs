@@ -1,0 +1,104 @@
+//! The `PlanView` kind: a pending plan for people who may not read Secrets.
+
+use k8s_openapi::ByteString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+/// The version of [`PlanViewSpec::data`].
+pub const VIEW_FORMAT: i64 = 1;
+
+/// The pending plan of the `Terraform` object of the same name, with sensitive values masked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[serde(rename_all = "camelCase")]
+#[kube(
+    group = "nigari.dev",
+    version = "v1alpha1",
+    kind = "PlanView",
+    doc = "A pending plan, with sensitive values masked. Only the manager writes it.",
+    namespaced,
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Plan","type":"string","jsonPath":".spec.plan"}"#
+)]
+pub struct PlanViewSpec {
+    /// The version of the data's format.
+    pub format: i64,
+    /// The plan's id.
+    pub plan: String,
+    /// Gzipped JSON, whose SHA-256 is the object's `status.plan.saved.viewDigest`.
+    #[schemars(with = "String", extend("format" = "byte"))]
+    pub data: ByteString,
+}
+
+/// What [`PlanViewSpec::data`] unpacks to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Diff {
+    /// The changed resources and outputs, with deletions and replacements first.
+    pub entries: Vec<Entry>,
+    /// How many more there are, which did not fit.
+    pub omitted: usize,
+    /// The plan as the engine prints it. Empty if that did not fit.
+    pub text: String,
+}
+
+/// One resource or output.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    /// Its address. An output's starts with `output.`.
+    pub address: String,
+    /// What happens to it.
+    pub change: Change,
+    /// Why, or from where, in words.
+    pub reason: Option<String>,
+    /// The attributes that change.
+    pub attributes: Vec<Attribute>,
+    /// How many more there are, which did not fit.
+    pub omitted: usize,
+}
+
+/// What happens to a resource, in the order in which people should look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "these are the engine's own words")]
+pub enum Change {
+    Delete,
+    Replace,
+    Forget,
+    Update,
+    Create,
+    Import,
+    Move,
+    Read,
+    Output,
+}
+
+/// One value that changes.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attribute {
+    /// Such as `tags.team` or `ingress[0].port`.
+    pub path: String,
+    /// Absent if it had none.
+    pub before: Option<Shown>,
+    /// Absent if it will have none.
+    pub after: Option<Shown>,
+    /// Whether this change forces the replacement.
+    pub forces_replacement: bool,
+}
+
+/// A value, as far as it may be shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Shown {
+    /// In JSON's notation.
+    Known(String),
+    /// Known only after the apply.
+    Unknown,
+    /// Never shown.
+    Sensitive,
+}

@@ -1,0 +1,140 @@
+//! The process in which rules are evaluated: both of its ends.
+//!
+//! Its input is a line with the layers, and then the plan if there is one. It answers with one line
+//! for each rule, so the first rule without a line is the one that has reached a limit.
+
+use std::{
+    io::{self, BufRead, Write},
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
+
+use nigari_api::guard::{Effect, Finding, Rule, origin};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use serde_json::json;
+use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore, time::timeout};
+
+use crate::{
+    Layer,
+    actions::{self, Outline},
+    rules::{Outcome, Subject},
+};
+
+/// The argument with which the program must call [`serve`].
+pub const SUBCOMMAND: &str = "judge";
+/// The largest JSON plan that can be judged.
+pub const MAX_PLAN_BYTES: usize = 64 << 20;
+const CPU_SECONDS: u64 = 10;
+const MEMORY_BYTES: u64 = 384 << 20;
+const WAIT_LIMIT: Duration = Duration::from_mins(2);
+const AT_ONCE: usize = 2;
+
+/// Why there is no verdict. Trying again may help.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The input is something else.
+    #[error("it is not a plan in JSON; make one with `tofu show -json PLANFILE`")]
+    NotAPlan,
+    /// The process could not be run.
+    #[error("failed to evaluate the rules")]
+    Process(#[source] io::Error),
+}
+
+/// Judges plans.
+pub struct Judge {
+    program: PathBuf,
+    turns: Semaphore,
+}
+
+impl Judge {
+    /// `program` is the `nigari` binary.
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, turns: Semaphore::new(AT_ONCE) }
+    }
+
+    /// What is wrong with the first rule that no plan could be asked, if there is one.
+    pub async fn objection(&self, layers: &[Layer]) -> Result<Option<String>, Error> {
+        let outcomes = self.ask(layers, &[]).await?;
+        Ok(rules(layers).zip(outcomes).find_map(|((layer, rule), outcome)| {
+            let (name, origin) = (&rule.name, origin(layer.policy.as_ref()));
+            Some(format!("The rule {name} of {origin} cannot be used: {}", outcome.err()?))
+        }))
+    }
+
+    /// The findings on `plan`, gravest first. A rule that gives no answer denies.
+    pub async fn judge(&self, layers: &[Layer], plan: &[u8]) -> Result<Vec<Finding>, Error> {
+        let outline: Outline = serde_json::from_slice(plan).map_err(|_| Error::NotAPlan)?;
+        let mut findings =
+            Vec::from_iter(layers.iter().filter_map(|it| actions::held(it, &outline)));
+        for ((layer, rule), outcome) in rules(layers).zip(self.ask(layers, plan).await?) {
+            findings.extend(outcome.unwrap_or_else(|why| {
+                let message = format!("it cannot be evaluated: {why}");
+                Some(layer.finding(&rule.name, Effect::Deny, &message, &[]))
+            }));
+        }
+        findings.sort_by_key(|it| std::cmp::Reverse((it.effect, it.policy.is_some())));
+        Ok(findings)
+    }
+
+    /// The outcomes end early only after an error.
+    async fn ask(&self, layers: &[Layer], plan: &[u8]) -> Result<Vec<Outcome>, Error> {
+        let expected = rules(layers).count();
+        if expected == 0 {
+            return Ok(Vec::new());
+        }
+        let _turn = self.turns.acquire().await;
+        let mut command = Command::new(&self.program);
+        command.arg(SUBCOMMAND).env_clear().kill_on_drop(true);
+        // A panic's message could quote the plan.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().map_err(Error::Process)?;
+        let input = child.stdin.take();
+        let feed = async {
+            if let Some(mut input) = input {
+                // If it has stopped reading, its missing answers say so.
+                let _ = input.write_all(format!("{}\n", json!(layers)).as_bytes()).await;
+                let _ = input.write_all(plan).await;
+            }
+        };
+        let both = timeout(WAIT_LIMIT, async { tokio::join!(feed, child.wait_with_output()).1 });
+        let output = both.await.map_err(io::Error::from).flatten().map_err(Error::Process)?;
+        let lines = output.stdout.lines().map_while(Result::ok);
+        let mut outcomes = Vec::from_iter(lines.map_while(|line| serde_json::from_str(&line).ok()));
+        if outcomes.len() < expected {
+            let mebibytes = MEMORY_BYTES >> 20;
+            outcomes.push(Err(format!(
+                "the rules need over {CPU_SECONDS}s of processor time or {mebibytes} MiB, or are nested too deeply"
+            )));
+        }
+        Ok(outcomes)
+    }
+}
+
+fn rules(layers: &[Layer]) -> impl Iterator<Item = (&Layer, &Rule)> {
+    layers
+        .iter()
+        .flat_map(|layer| layer.guard.rules.iter().flatten().map(move |rule| (layer, rule)))
+}
+
+/// Is that process. Call it before any thread is started, whose stack would count as memory.
+pub fn serve() -> io::Result<()> {
+    let limit =
+        |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    limit(Resource::Core, 0)?;
+    limit(Resource::Cpu, CPU_SECONDS)?;
+    // macOS refuses this one.
+    limit(Resource::Data, MEMORY_BYTES)
+        .or_else(|error| cfg!(target_os = "macos").then_some(()).ok_or(error))?;
+
+    let (mut input, mut line) = (io::stdin().lock(), String::new());
+    input.read_line(&mut line)?;
+    let layers: Vec<Layer> = serde_json::from_str(&line)?;
+    let plan = match input.fill_buf()? {
+        [] => None,
+        _ => Some(serde_json::from_reader(input)?),
+    };
+    let subject = Subject::new(plan).map_err(io::Error::other)?;
+    rules(&layers)
+        .try_for_each(|(layer, rule)| writeln!(io::stdout(), "{}", json!(subject.ask(layer, rule))))
+}

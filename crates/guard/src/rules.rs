@@ -1,0 +1,204 @@
+//! Evaluating CEL rules. No message quotes a value: a plan holds every secret in the clear.
+
+use std::{collections::HashSet, sync::Arc};
+
+use cel::{Context, Env, ExecutionError, Program, Value as Cel, extensions};
+use nigari_api::guard::{Finding, Rule};
+use serde_json::Value;
+
+use crate::{Layer, actions::word};
+
+const MAX_COMPLAINT_BYTES: usize = 300;
+
+/// What a rule has found, or why it gave no answer.
+pub(crate) type Outcome = Result<Option<Finding>, String>;
+
+/// A plan, ready to be asked about.
+pub(crate) struct Subject {
+    env: Arc<Env>,
+    scope: Context<'static, 'static>,
+    /// The resources that change, by address.
+    changed: Vec<(String, Cel)>,
+    addresses: HashSet<String>,
+    /// Without a plan, rules are only compiled.
+    has_plan: bool,
+}
+
+impl Subject {
+    pub fn new(plan: Option<Value>) -> Result<Self, String> {
+        let mut env = Env::stdlib();
+        let extended = env.add_extension(extensions::strings);
+        extended.and(env.add_extension(extensions::lists)).map_err(|error| error.to_string())?;
+        let env = Arc::new(env);
+        let mut subject = Self {
+            scope: Context::with_env(env.clone()),
+            env,
+            changed: Vec::new(),
+            addresses: HashSet::new(),
+            has_plan: plan.is_some(),
+        };
+        let Some(Value::Object(mut plan)) = plan else { return Ok(subject) };
+        let resources = plan.entry("resource_changes").or_insert(Value::Array(Vec::new()));
+        for resource in resources.as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
+            let actions = resource["change"]["actions"].as_array().into_iter().flatten();
+            let action = word(&Vec::from_iter(actions.filter_map(Value::as_str))).to_owned();
+            let address = resource["address"].as_str().unwrap_or_default().to_owned();
+            let changes = !matches!(action.as_str(), "no-op" | "read");
+            resource["action"] = action.into();
+            subject.changed.extend(changes.then(|| (address.clone(), convert(resource))));
+            subject.addresses.insert(address);
+        }
+        subject.scope.add_variable_from_value("plan", convert(&Value::Object(plan)));
+        Ok(subject)
+    }
+
+    pub fn ask(&self, layer: &Layer, rule: &Rule) -> Outcome {
+        let ((Some(source), None) | (None, Some(source))) = (&rule.resource, &rule.plan) else {
+            return Err("set exactly one of resource and plan".to_owned());
+        };
+        let program = self.env.compile(source).map_err(|errors| {
+            let text = errors.to_string();
+            let first =
+                text.lines().next().unwrap_or_default().trim_start_matches("ERROR: <input>:");
+            format!(
+                "its CEL is not valid, at {}",
+                &first[..first.floor_char_boundary(MAX_COMPLAINT_BYTES)]
+            )
+        })?;
+        if !self.has_plan {
+            return Ok(None);
+        }
+        let named = match rule.resource {
+            Some(_) => self.matching(&program, source)?,
+            None => self.listed(&program, source)?,
+        };
+        let message = rule.message.as_deref().unwrap_or_default();
+        Ok(named.map(|named| layer.finding(&rule.name, rule.effect, message, &named)))
+    }
+
+    fn matching(&self, program: &Program, source: &str) -> Result<Option<Vec<&str>>, String> {
+        let mut named = Vec::new();
+        for (address, resource) in &self.changed {
+            let mut scope = self.scope.new_inner_scope();
+            scope.add_variable_from_value("resource", resource.clone());
+            match program.execute(&scope) {
+                Ok(Cel::Bool(is_met)) => named.extend(is_met.then_some(address.as_str())),
+                Ok(_) => return Err("it must give true or false".to_owned()),
+                Err(error) => return Err(format!("for {address}, {}", explain(&error, source))),
+            }
+        }
+        Ok(Some(named).filter(|named| !named.is_empty()))
+    }
+
+    fn listed(&self, program: &Program, source: &str) -> Result<Option<Vec<&str>>, String> {
+        let address = |item: &Cel| match item {
+            Cel::String(text) => self.addresses.get(text.as_str()).map(String::as_str),
+            _ => None,
+        };
+        let wrong = "it must give true, false, or a list of the plan's addresses";
+        match program.execute(&self.scope).map_err(|error| explain(&error, source))? {
+            Cel::Bool(is_met) => Ok(is_met.then(Vec::new)),
+            Cel::List(items) if items.is_empty() => Ok(None),
+            Cel::List(items) => {
+                Ok(Some(Option::from_iter(items.iter().map(address)).ok_or(wrong)?))
+            }
+            _ => Err(wrong.to_owned()),
+        }
+    }
+}
+
+/// The library's own conversion makes whole numbers unsigned, which `size - 1` then refuses.
+fn convert(value: &Value) -> Cel {
+    match value {
+        Value::Null => Cel::Null,
+        Value::Bool(flag) => Cel::Bool(*flag),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or_else(|| Cel::Float(number.as_f64().unwrap_or(f64::NAN)), Cel::Int),
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => Cel::List(Arc::new(items.iter().map(convert).collect())),
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(name, field)| (name.clone(), convert(field)));
+            std::collections::HashMap::<String, Cel>::from_iter(fields).into()
+        }
+    }
+}
+
+fn explain(error: &ExecutionError, source: &str) -> String {
+    match error {
+        // A key that was computed may be a secret.
+        ExecutionError::NoSuchKey(key) if source.contains(key.as_str()) => {
+            format!(
+                "there is no key {key:?}. Test for it with has(); a value that is known only after the apply is absent"
+            )
+        }
+        ExecutionError::NoSuchKey(_) => "a key is missing".to_owned(),
+        ExecutionError::NoSuchOverload(_) | ExecutionError::UndeclaredReference(_) => {
+            error.to_string()
+        }
+        ExecutionError::IndexOutOfBounds(_) => "an index is out of bounds".to_owned(),
+        ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
+            "it divides by zero".to_owned()
+        }
+        ExecutionError::FunctionError { function, .. } => format!("{function}() has failed"),
+        _ => "a value has another type than it expects, such as null".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn ask(field: &str, source: &str) -> Result<Option<Vec<String>>, String> {
+        let change = |address, actions, after| json!({ "address": address, "type": "db", "change": { "actions": actions, "after": after } });
+        let plan = json!({ "resource_changes": [
+            change("db.small", json!(["update"]), json!({ "size": 1, "password": "hunter2" })),
+            change("db.large", json!(["delete", "create"]), json!({ "size": 9, "password": "x" })),
+            change("db.same", json!(["no-op"]), json!({ "size": 9, "password": "x" })),
+        ] });
+        let rule = serde_json::from_value(json!({ "name": "r", "effect": "warn", field: source }))
+            .unwrap();
+        let layer = Layer { policy: None, guard: Default::default() };
+        Ok(Subject::new(Some(plan)).unwrap().ask(&layer, &rule)?.map(|it| it.resources))
+    }
+
+    #[test]
+    fn a_rule_names_the_changed_resources_that_meet_it() {
+        let large = Ok(Some(vec!["db.large".to_owned()]));
+        assert_eq!(ask("resource", "resource.change.after.size - 1 > 4"), large);
+        assert_eq!(ask("resource", "resource.action == 'replace'"), large);
+        assert_eq!(
+            ask("plan", "plan.resource_changes.filter(r, r.action == 'replace').map(r, r.address)"),
+            large
+        );
+        assert_eq!(ask("plan", "size(plan.resource_changes) > 2"), Ok(Some(Vec::new())));
+        assert_eq!(ask("resource", "resource.type.upperAscii() == 'VM'"), Ok(None));
+        assert_eq!(ask("plan", "[]"), Ok(None));
+    }
+
+    #[test]
+    fn a_rule_that_gives_no_answer_says_why_and_shows_no_value() {
+        let secret = "plan.resource_changes[0].change.after.password";
+        for (field, source, complaint) in [
+            (
+                "resource",
+                "resource.change.after.tier == 'a'".to_owned(),
+                "for db.small, there is no key \"tier\"",
+            ),
+            ("resource", "resource.address".to_owned(), "true or false"),
+            ("resource", "resource.type ==".to_owned(), "not valid, at 1:"),
+            ("plan", "resource.type == 'db'".to_owned(), "'resource'"),
+            ("plan", format!("[{secret}]"), "list of the plan's addresses"),
+            ("plan", format!("plan[{secret}]"), "a key is missing"),
+            ("plan", format!("int({secret}) > 1"), ""),
+            ("plan", format!("{secret} - 1 > 1"), ""),
+            ("plan", format!("'a'.matches({secret} + '(')"), "matches()"),
+            ("message", String::new(), "exactly one of"),
+        ] {
+            let said = ask(field, &source).unwrap_err();
+            assert!(said.contains(complaint) && !said.contains("hunter2"), "{source}: {said}");
+        }
+    }
+}

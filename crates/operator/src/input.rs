@@ -1,0 +1,88 @@
+//! Reading files as people save them, and naming what they have misspelt.
+
+use serde_json::Value;
+
+const SIMILAR: f64 = 0.75;
+
+/// UTF-8 without a byte-order mark, or the UTF-16 that `>` makes in Windows PowerShell.
+pub fn decode(bytes: Vec<u8>) -> Option<String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).ok()
+    };
+    match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.into()).ok(),
+        _ => String::from_utf8(bytes).ok(),
+    }
+}
+
+/// "; did you mean ...?" with the nearest of `known`, or nothing if none is near.
+pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+    let near = known.into_iter().filter(|name| likeness(name) >= SIMILAR);
+    let nearest = near.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+}
+
+/// A complaint about the first field of `given` that the JSON Schema `root` does not have.
+pub fn unknown_field(given: &Value, root: &Value) -> Option<String> {
+    search(given, root, root, "")
+}
+
+fn search(given: &Value, schema: &Value, root: &Value, path: &str) -> Option<String> {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return search(given, root.pointer(reference.trim_start_matches('#'))?, root, path);
+    }
+    // The second choice of an optional field is null.
+    if let Some(choice) = schema["anyOf"].get(0) {
+        return search(given, choice, root, path);
+    }
+    if let Value::Array(items) = given {
+        let mut items = items.iter().enumerate();
+        return items
+            .find_map(|(at, item)| search(item, &schema["items"], root, &format!("{path}[{at}]")));
+    }
+    let known = schema["properties"].as_object()?;
+    given.as_object()?.iter().find_map(|(name, value)| {
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        match known.get(name) {
+            Some(schema) => search(value, schema, root, &path),
+            None => Some(format!(
+                "{path} is no field{}",
+                suggestion(name, known.keys().map(String::as_str))
+            )),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_usual_encoding_gives_the_same_text() {
+        let wide = Vec::from_iter("\u{feff}é: 1".encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in ["é: 1".into(), "\u{feff}é: 1".into(), wide] {
+            assert_eq!(decode(bytes).unwrap(), "é: 1");
+        }
+        assert_eq!(decode(vec![0xe9]), None);
+    }
+
+    #[test]
+    fn a_misspelt_field_is_named_with_the_nearest() {
+        let schema = json!({
+            "properties": { "rules": { "items": { "$ref": "#/$defs/Rule" } }, "labels": {} },
+            "$defs": { "Rule": { "properties": { "effect": {}, "name": {} } } },
+        });
+        let said = |given| unknown_field(&given, &schema);
+        assert_eq!(
+            said(json!({ "rules": [{ "efect": 1 }] })).unwrap(),
+            "rules[0].efect is no field; did you mean effect?"
+        );
+        assert_eq!(said(json!({ "xyz": 1 })).unwrap(), "xyz is no field");
+        assert_eq!(said(json!({ "labels": { "any": 1 } })), None);
+    }
+}

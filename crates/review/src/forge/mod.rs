@@ -1,0 +1,152 @@
+//! The little of each forge's API that the planner needs.
+
+mod auth;
+mod azure;
+mod bitbucket;
+mod github;
+mod gitlab;
+mod http;
+mod server;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use auth::{Credentials, SecretRef};
+pub use http::Connection;
+use serde_json::Value;
+pub use server::{Kind, Repository, Server};
+
+use crate::{Error, Result};
+
+/// An open pull request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PullRequest {
+    /// Its number.
+    pub number: u64,
+    /// Who has opened it.
+    pub author: User,
+    /// The whole hash of its newest commit.
+    pub commit: String,
+    /// The branch that it would be merged into.
+    pub base: String,
+    /// Where that commit is.
+    pub head: Head,
+    /// Changes with each new comment, on a forge that says so reliably.
+    pub activity: Option<String>,
+}
+
+/// Where a pull request's commits are.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Head {
+    /// On this branch of the repository itself.
+    Branch(String),
+    /// In a fork, and under this ref of the repository.
+    ForkRef(String),
+    /// Only in a fork.
+    Fork {
+        /// The fork's owner and name.
+        path: String,
+        /// The branch there.
+        branch: String,
+    },
+}
+
+/// An account on a forge.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct User {
+    /// What the API knows it by.
+    pub id: String,
+    /// A name that no other account has.
+    pub name: String,
+}
+
+/// A comment on a pull request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comment {
+    /// What the API knows it by.
+    pub id: String,
+    /// Who has written it.
+    pub author: User,
+    /// Its Markdown.
+    pub body: String,
+}
+
+/// A commit's status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    /// Tells it from other tools' statuses.
+    pub name: String,
+    /// Its colour.
+    pub state: State,
+    /// A few words.
+    pub description: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(missing_docs, reason = "every forge has these")]
+pub enum State {
+    Pending,
+    Success,
+    Failure,
+}
+
+/// One repository on a forge.
+#[async_trait]
+pub trait Forge: Send + Sync {
+    /// Every open pull request.
+    async fn pull_requests(&self) -> Result<Vec<PullRequest>>;
+    /// The old and new paths of what it changes. `None` if the forge does not list them all.
+    async fn changed_files(&self, pull: &PullRequest) -> Result<Option<Vec<String>>>;
+    /// Its comments, oldest first.
+    async fn comments(&self, pull: &PullRequest) -> Result<Vec<Comment>>;
+    /// Whether `user` may push to the repository.
+    async fn may_write(&self, user: &User) -> Result<bool>;
+    /// Returns the new comment's id.
+    async fn add_comment(&self, pull: &PullRequest, body: &str) -> Result<String>;
+    /// Replaces a comment's text.
+    async fn edit_comment(&self, pull: &PullRequest, id: &str, body: &str) -> Result<()>;
+    /// Sets the status of its newest commit.
+    async fn set_status(&self, pull: &PullRequest, status: &Status) -> Result<()>;
+}
+
+/// The client for `repository`, which is on the connection's server.
+pub fn open(http: Arc<Connection>, repository: &Repository) -> Box<dyn Forge> {
+    match http.server().kind {
+        Kind::Github | Kind::Gitea => Box::new(github::Github::new(http, repository)),
+        Kind::Gitlab => Box::new(gitlab::Gitlab::new(http, repository)),
+        Kind::Bitbucket => Box::new(bitbucket::Bitbucket::new(http, repository)),
+        Kind::Azure => Box::new(azure::Azure::new(http, repository)),
+    }
+}
+
+/// A string or a number, as text.
+fn text(value: &Value) -> String {
+    value
+        .as_str()
+        .map(str::to_owned)
+        .or(value.as_u64().map(|it| it.to_string()))
+        .unwrap_or_default()
+}
+
+fn id_of(created: &Value) -> Result<String> {
+    Some(text(&created["id"]))
+        .filter(|id| !id.is_empty())
+        .ok_or(Error::new("The forge gave the comment no id"))
+}
+
+/// `None` for anything but a whole hash, which goes into requests, specs and comments.
+fn commit(value: &Value) -> Option<String> {
+    let is_hash = |it: &&str| {
+        [40, 64].contains(&it.len()) && it.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    value.as_str().filter(is_hash).map(str::to_ascii_lowercase)
+}
+
+/// The paths at these JSON pointers of each entry, unless there are so many that some may be missing.
+fn paths(entries: &[Value], pointers: [&str; 2], most: usize) -> Option<Vec<String>> {
+    let found =
+        entries.iter().flat_map(|entry| pointers.map(|pointer| entry.pointer(pointer)?.as_str()));
+    let found = found.flatten().filter(|path| !path.is_empty());
+    (entries.len() < most)
+        .then(|| found.map(|path| path.trim_start_matches('/').to_owned()).collect())
+}

@@ -1,0 +1,89 @@
+//! Which objects a pull request may affect.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nigari_source::Snapshot;
+
+use crate::{Context, Result, forge::PullRequest, primaries::Primary};
+
+/// What an object runs now.
+pub struct Base {
+    /// The branch that it follows. With a tag or a commit, any pull request may come to matter.
+    branch: Option<String>,
+    /// The paths that count for its fingerprint.
+    paths: Vec<PathBuf>,
+    /// Absent if its module is not there yet, or its source cannot be read.
+    pub fingerprint: Option<String>,
+}
+
+/// Sources by [`Primary::source_key`], so that each is looked up once in a pass.
+pub type Snapshots = HashMap<String, Result<Arc<Snapshot>>>;
+
+pub fn counts_named_paths_only(primary: &Primary) -> bool {
+    primary.object.spec.branch_planner.as_ref().is_some_and(|it| it.enable_path_scope == Some(true))
+}
+
+/// One for each primary. Fails if none can read the repository: a tenant's URL alone is no reason
+/// to speak there with the planner's credentials.
+pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>> {
+    let (mut snapshots, mut bases) = (Snapshots::new(), Vec::new());
+    for primary in primaries {
+        let (object, key) = (&primary.object, primary.source_key());
+        if !snapshots.contains_key(&key) {
+            snapshots
+                .insert(key.clone(), context.controller.snapshot(object).await.map_err(Into::into));
+        }
+        let snapshot = snapshots.get(&key).and_then(|found| found.as_ref().ok());
+        let module = match snapshot {
+            Some(snapshot) => context
+                .controller
+                .module(object, snapshot, counts_named_paths_only(primary))
+                .await
+                .ok(),
+            None => None,
+        };
+        let path = object.spec.path.as_deref().unwrap_or_default().trim_start_matches(['.', '/']);
+        let (paths, fingerprint) =
+            module.map_or((vec![path.into()], None), |it| (it.counted, Some(it.fingerprint)));
+        let branch = snapshot
+            .filter(|_| follows_a_branch(primary))
+            .and_then(|it| it.revision().rsplit_once('@'));
+        let branch = branch.map(|(name, _)| name.trim_start_matches("refs/heads/").to_owned());
+        bases.push(Base { branch, paths, fingerprint });
+    }
+    match snapshots.values().all(Result::is_err) {
+        true => snapshots.into_values().try_for_each(|failed| failed.map(drop)).map(|()| bases),
+        false => Ok(bases),
+    }
+}
+
+fn follows_a_branch(primary: &Primary) -> bool {
+    match (&primary.flux, &primary.object.spec.git) {
+        (Some(source), _) => {
+            let followed = &source.data["spec"]["ref"];
+            ["tag", "semver", "commit"].iter().all(|field| followed[field].is_null())
+                && followed["name"].as_str().is_none_or(|name| name.starts_with("refs/heads/"))
+        }
+        (None, git) => git
+            .iter()
+            .flat_map(|git| &git.reference)
+            .all(|it| it.tag.is_none() && it.commit.is_none()),
+    }
+}
+
+impl Base {
+    /// The fingerprint alone would also blame a pull request for what its base has gained since.
+    pub fn is_touched(&self, pull: &PullRequest, files: Option<&[String]>) -> bool {
+        let counts = |file: &String| {
+            self.paths
+                .iter()
+                .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
+        };
+        self.branch.iter().all(|branch| *branch == pull.base)
+            && files.is_none_or(|files| files.iter().any(counts))
+    }
+}

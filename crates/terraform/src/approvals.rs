@@ -1,0 +1,162 @@
+//! `Approval` objects: giving one, finding one that counts, and clearing them away.
+
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingAdmissionPolicyBinding,
+    authentication::v1::SelfSubjectReview,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+};
+use nigari_api::{
+    Approval, Terraform,
+    approval::APPROVER_POLICY,
+    guard::{Effect, describe},
+    names::APPROVE_PLAN,
+    terraform::SavedPlan,
+};
+use nigari_operator::{api_message, is_status};
+use serde_json::json;
+
+use crate::{
+    context::Key,
+    problem::{Problem, reason::APPROVAL_FAILED},
+};
+
+const FIELD_MANAGER: &str = "nigari";
+
+/// Who has approved the pending plan, or why their `Approval` does not count.
+pub(crate) type Approver = Result<String, String>;
+
+/// How a plan was approved.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Route {
+    /// By an `Approval` in this user's name.
+    Approval(String),
+    /// By an edit of the object, which names nobody.
+    Edit,
+}
+
+fn approvals(client: &Client, object: &Terraform) -> Api<Approval> {
+    Api::namespaced(client.clone(), &Key::of(object).namespace)
+}
+
+fn of_plan(plan: &SavedPlan) -> ListParams {
+    ListParams::default().fields(&format!("spec.digest={}", plan.digest))
+}
+
+/// Rehearses a forgery. Only the API server's refusal proves that names are checked.
+async fn require_checked_names(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> Result<(), String> {
+    let rehearsal = PostParams { dry_run: true, field_manager: None };
+    let forged = Approval::of(object, plan, "nigari:nobody");
+    match approvals(client, object).create(&rehearsal, &forged).await {
+        Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(()),
+        Err(error) => Err(api_message(&error)),
+        Ok(_) => Err(format!(
+            "the admission policy {APPROVER_POLICY} is not in force; run `nigari crds --apply`"
+        )),
+    }
+}
+
+pub(crate) async fn find(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> Result<Option<Approver>, Problem> {
+    let listed = approvals(client, object).list(&of_plan(plan)).await;
+    let mut given = listed.map_err(Problem::api(APPROVAL_FAILED, "list Approvals"))?.items;
+    given.retain(|it| it.is_for(plan) && it.spec.terraform == object.name_any());
+    let Some(approval) = given.into_iter().max_by_key(ResourceExt::creation_timestamp) else {
+        return Ok(None);
+    };
+    if let Err(why) = require_checked_names(client, object, plan).await {
+        return Ok(Some(Err(why)));
+    }
+    let binding = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
+        .get_metadata(APPROVER_POLICY)
+        .await;
+    let binding = binding
+        .map_err(Problem::api(APPROVAL_FAILED, format!("read the binding of {APPROVER_POLICY}")))?;
+    Ok(Some(match binding.creation_timestamp() <= approval.creation_timestamp() {
+        true => Ok(approval.spec.approver),
+        false => Err(format!(
+            "{} was made before names were checked; delete it, and approve again",
+            approval.name_any()
+        )),
+    }))
+}
+
+/// Deletes those of a plan that is no longer pending.
+pub(crate) async fn remove(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> kube::Result<()> {
+    approvals(client, object)
+        .delete_collection(&DeleteParams::default(), &of_plan(plan))
+        .await
+        .map(drop)
+}
+
+/// Approves the plan `id` as the client's user, if `object` still has it pending.
+///
+/// A user who may not create Approvals edits the object, where that is enough.
+pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Route, Problem> {
+    let refuse = |why: String| Problem::permanent(APPROVAL_FAILED, why);
+    let (name, spec) = (object.name_any(), &object.spec);
+    let plan = match object.status.as_ref().and_then(|status| status.plan.saved.as_ref()) {
+        Some(plan) if plan.id == id => plan,
+        Some(other) => {
+            return Err(refuse(format!(
+                "{id} has been superseded by {}; read that first",
+                other.id
+            )));
+        }
+        None => return Err(refuse(format!("{id} is no longer pending"))),
+    };
+    if spec.plan_only == Some(true) || spec.pull_request_commit().is_some() {
+        return Err(refuse(format!("{name} only plans, so no approval applies its plan")));
+    }
+    if let Some(rules) = describe(&plan.findings, Effect::Deny) {
+        return Err(refuse(format!("{id} is denied, and cannot be approved: {rules}")));
+    }
+    let obstacle = match require_checked_names(client, object, plan).await {
+        Ok(()) => return give(client, object, plan).await.map(Route::Approval),
+        Err(why) => why,
+    };
+    if plan.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) {
+        return Err(refuse(format!(
+            "A GuardPolicy holds {id}, so it needs an Approval: {obstacle}"
+        )));
+    }
+    // There the field stays as it is, or every later plan would wait too.
+    let change = match spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true) {
+        true => json!({ "metadata": { "annotations": { APPROVE_PLAN: id } } }),
+        false => json!({ "spec": { "approvePlan": id } }),
+    };
+    let params =
+        PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
+    match objects.patch(&name, &params, &Patch::Merge(change)).await {
+        Err(error) if is_status(&error, 403) => {
+            Err(refuse(format!("You may not approve {name}: {obstacle}")))
+        }
+        edited => edited
+            .map(|_| Route::Edit)
+            .map_err(Problem::api(APPROVAL_FAILED, format!("update {name}"))),
+    }
+}
+
+async fn give(client: &Client, object: &Terraform, plan: &SavedPlan) -> Result<String, Problem> {
+    let (reviews, params) = (Api::<SelfSubjectReview>::all(client.clone()), PostParams::default());
+    let review = reviews.create(&params, &SelfSubjectReview::default()).await;
+    let review = review.map_err(Problem::api(APPROVAL_FAILED, "ask who you are"))?;
+    let user = review.status.and_then(|it| it.user_info?.username).unwrap_or_default();
+    let approval = Approval::of(object, plan, &user);
+    let created = approvals(client, object).create(&params, &approval).await;
+    created.map(|_| user).map_err(Problem::api(APPROVAL_FAILED, "create the Approval"))
+}

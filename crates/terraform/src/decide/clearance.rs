@@ -1,0 +1,92 @@
+//! Whether a plan may be applied now, and on whose word. Every apply passes here.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nigari_api::{
+    guard::{Effect, Finding},
+    names::APPROVE_PLAN,
+    terraform::SavedPlan,
+};
+use nigari_guard::Closure;
+
+use crate::observe::{Approval, Observed, Policy};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Clearance {
+    Go(Assent),
+    Denied,
+    Unapproved,
+    /// It is approved, and waits for a change window.
+    Closed(Closure),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Assent {
+    pub approved_by: String,
+    /// The user, if the API server has vouched for one.
+    pub approver: Option<String>,
+}
+
+impl Clearance {
+    pub fn of_stored(seen: &Observed, policy: &Policy, plan: &SavedPlan, now: Timestamp) -> Self {
+        // An Approval was looked up for the plan that was pending then, and for no newer one.
+        let was_looked_up = seen.status.plan.saved.as_ref().is_some_and(|it| it.id == plan.id);
+        let approver = seen.approver.clone().and_then(Result::ok).filter(|_| was_looked_up);
+        Self::of(seen, policy, &plan.id, &plan.findings, approver, now)
+    }
+
+    pub fn of(
+        seen: &Observed,
+        policy: &Policy,
+        plan: &str,
+        findings: &[Finding],
+        approver: Option<String>,
+        now: Timestamp,
+    ) -> Self {
+        if findings.iter().any(|it| it.effect == Effect::Deny) {
+            return Self::Denied;
+        }
+        let holds = Vec::from_iter(findings.iter().filter(|it| it.effect == Effect::Hold));
+        let approved_by = match &approver {
+            _ if matches!(policy.approval, Approval::PlanOnly | Approval::DriftOnly) => None,
+            Some(user) => Some(user.clone()),
+            None if holds.iter().any(|it| it.policy.is_some()) => None,
+            None if holds.is_empty() => standing_order(seen, policy, plan),
+            None => named_in_object(seen, plan),
+        };
+        match (approved_by, policy.guarding.calendar.closure(now)) {
+            (None, _) => Self::Unapproved,
+            (_, Some(closure)) => Self::Closed(closure),
+            (Some(approved_by), None) => Self::Go(Assent { approved_by, approver }),
+        }
+    }
+
+    pub fn is_go(&self) -> bool {
+        matches!(self, Self::Go(_))
+    }
+}
+
+fn standing_order(seen: &Observed, policy: &Policy, plan: &str) -> Option<String> {
+    let order = match policy.approval {
+        _ if seen.is_deleted() => "destroyResourcesOnDeletion",
+        Approval::Auto if seen.object.spec.force == Some(true) => "force",
+        Approval::Auto => "approvePlan: auto",
+        _ => return named_in_object(seen, plan).filter(|_| policy.approves(plan)),
+    };
+    Some(order.to_owned())
+}
+
+/// Kubernetes records which client wrote a field. Which user it was is only in the audit log.
+fn named_in_object(seen: &Observed, plan: &str) -> Option<String> {
+    let (field, parent) = match () {
+        () if seen.object.spec.approve_plan.as_deref() == Some(plan) => ("approvePlan", "/f:spec"),
+        () if seen.annotation(APPROVE_PLAN)? == plan => (APPROVE_PLAN, "/f:metadata/f:annotations"),
+        () => return None,
+    };
+    let wrote_it = seen.object.managed_fields().iter().find(|entry| {
+        let fields = entry.fields_v1.as_ref();
+        fields.and_then(|fields| fields.0.pointer(parent)?.get(format!("f:{field}"))).is_some()
+    });
+    let client = wrote_it.and_then(|entry| entry.manager.as_deref()).unwrap_or("an unknown client");
+    Some(format!("{field}, set by {client}"))
+}

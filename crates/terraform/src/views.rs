@@ -1,0 +1,126 @@
+//! Storing and reading the `PlanView` of a pending plan.
+
+use std::io::{self, Read};
+
+use flate2::read::GzDecoder;
+use k8s_openapi::ByteString;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, Patch},
+};
+use nigari_api::{
+    PlanView, Terraform,
+    view::{Diff, PlanViewSpec, VIEW_FORMAT},
+};
+
+use crate::{
+    bundle::{blocking, sha256},
+    context::{Key, child_metadata, patch},
+    logs::gzip,
+    problem::{Problem, reason::STORAGE_FAILED},
+};
+
+/// In base64, this still fits an object.
+const MAX_PACKED_BYTES: usize = 700 << 10;
+const MAX_BYTES: usize = 16 << 20;
+
+fn views(client: &Client, object: &Terraform) -> Api<PlanView> {
+    Api::namespaced(client.clone(), &Key::of(object).namespace)
+}
+
+/// What does not fit goes: first the text, then the least grave changes.
+fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
+    loop {
+        let json = serde_json::to_vec(&diff)?;
+        let packed = (json.len() <= MAX_BYTES).then(|| gzip(&json)).transpose()?;
+        if let Some(packed) = packed.filter(|packed| packed.len() <= MAX_PACKED_BYTES) {
+            return Ok(packed);
+        }
+        if std::mem::take(&mut diff.text).is_empty() {
+            diff.omitted += diff.entries.drain(diff.entries.len() / 2..).count();
+        }
+    }
+}
+
+/// `diff` is the runner's. Returns the digest for status.
+pub(crate) async fn store(
+    client: &Client,
+    object: &Terraform,
+    plan: &str,
+    diff: Vec<u8>,
+    text: String,
+) -> Result<String, Problem> {
+    // The parser's own message could quote a value.
+    let read =
+        move || serde_json::from_slice(&diff).map_err(|_| io::Error::other("it is not valid"));
+    let packed = blocking(move || pack(Diff { text, ..read()? })).await;
+    let packed = packed.map_err(Problem::of(STORAGE_FAILED, "pack the plan's view"))?;
+    let digest = sha256(&packed);
+    let view = PlanView {
+        metadata: child_metadata(object, object.name_any(), true),
+        spec: PlanViewSpec { format: VIEW_FORMAT, plan: plan.to_owned(), data: ByteString(packed) },
+    };
+    let stored = views(client, object)
+        .patch(&object.name_any(), &patch().force(), &Patch::Apply(view))
+        .await;
+    stored.map(|_| digest).map_err(Problem::api(STORAGE_FAILED, "store the PlanView"))
+}
+
+pub(crate) async fn remove(client: &Client, object: &Terraform) -> kube::Result<()> {
+    views(client, object).delete_opt(&object.name_any(), &DeleteParams::default()).await.map(drop)
+}
+
+/// The masked changes of the plan that `object` has pending. `None` if that plan has no view.
+pub async fn plan_view(client: &Client, object: &Terraform) -> Result<Option<Diff>, Problem> {
+    let saved = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    let Some(digest) = saved.and_then(|saved| saved.view_digest.as_ref()) else { return Ok(None) };
+    let name = object.name_any();
+    let found = views(client, object).get_opt(&name).await;
+    let found = found.map_err(Problem::api(STORAGE_FAILED, format!("read PlanView {name}")))?;
+    let Some(PlanView { spec, .. }) = found.filter(|view| sha256(&view.spec.data.0) == *digest)
+    else {
+        let message = format!(
+            "PlanView {name} is not that of the pending plan. Look again, or run `nigari replan {name}`"
+        );
+        return Err(Problem::passing(STORAGE_FAILED, message));
+    };
+    if spec.format != VIEW_FORMAT {
+        let message =
+            format!("PlanView {name} has a format that this release cannot read; upgrade");
+        return Err(Problem::permanent(STORAGE_FAILED, message));
+    }
+    let unpack = move || {
+        let json = io::BufReader::new(GzDecoder::new(&spec.data.0[..]).take(MAX_BYTES as u64));
+        Ok(serde_json::from_reader(json)?)
+    };
+    blocking(unpack)
+        .await
+        .map(Some)
+        .map_err(Problem::of(STORAGE_FAILED, format!("unpack PlanView {name}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use nigari_api::view::{Change, Entry};
+
+    use super::*;
+
+    #[test]
+    fn a_view_that_is_too_large_keeps_its_first_changes_and_counts_the_rest() {
+        let noise =
+            |bytes| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes));
+        let entry = |_| Entry {
+            address: noise(300_000),
+            change: Change::Delete,
+            reason: None,
+            attributes: Vec::new(),
+            omitted: 0,
+        };
+        let whole = Diff { entries: (0..4).map(entry).collect(), omitted: 0, text: "text".into() };
+        let packed = pack(whole.clone()).unwrap();
+        let kept: Diff = serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap();
+        assert!(
+            kept == Diff { entries: whole.entries[..2].into(), omitted: 2, text: String::new() }
+        );
+    }
+}
