@@ -86,6 +86,20 @@ runnerDnsFallback: true
 caCertValidityDuration: 168h
 certRotationCheckFrequency: 30m
 
+# The web console, behind a Service that speaks plain HTTP. Put TLS in front. See docs/console.md.
+console:
+  enabled: false
+  replicaCount: 1
+  # Where people reach it, such as https://nigari.example.com. OIDC needs it.
+  url: ""
+  # An identity provider whose ID tokens the API server accepts. Without one, people paste a token.
+  oidc:
+    issuer: ""
+    clientID: ""
+    # A Secret with the key clientSecret. Empty for a public client.
+    secretName: ""
+    scopes: [email, profile]
+
 # With false, only terminals are installed.
 terraform:
   enabled: true

@@ -10,6 +10,7 @@ use crate::workspace::{cargo, files, root, test_binaries};
 
 const HCL: [&str; 4] = ["*.tf", "*.tofu", "*.tfvars", "*.tftest.hcl"];
 const SHELL: [&str; 2] = ["*.sh", ".ci/run"];
+const WEB: &str = "crates/console/web";
 const CHARTS: [&str; 1] = ["charts/*/Chart.yaml"];
 
 pub async fn run() -> Result<()> {
@@ -21,6 +22,11 @@ pub async fn run() -> Result<()> {
     check(&tools, "shellcheck", &[], files(&SHELL).await?).await?;
     let charts = files(&CHARTS).await?.into_iter().map(|file| file.replace("/Chart.yaml", ""));
     check(&tools, "helm", &["lint", "--strict"], charts.collect()).await?;
+
+    progress("Biome and tsc");
+    for step in [&["ci", "--prefer-offline"][..], &["run", "lint"]] {
+        show(command("npm").current_dir(root().join(WEB)).args(step), STEP_LIMIT).await?;
+    }
 
     progress("clippy");
     clippy("--all-targets").await?;

@@ -88,9 +88,12 @@ metadata:
 {{- if .Values.terminals.installCRD }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [terminals.dashboard.gardener.cloud]
+  resourceNames: [terminals.dashboard.gardener.cloud, recordings.nigari.dev, recordingparts.nigari.dev]
   verbs: [get, list, watch, create, patch]
 {{- end }}
+- apiGroups: [nigari.dev]
+  resources: [recordings, recordingparts]
+  verbs: [get, list, create, patch, delete]
 - apiGroups: [core.gardener.cloud]
   resources: [projects]
   verbs: [get, list, patch]
@@ -128,7 +131,7 @@ metadata:
   resources: [pods/attach, pods/exec, serviceaccounts/token]
   verbs: [get, create]
 - apiGroups: [""]
-  resources: [services]
+  resources: [services, pods/log]
   verbs: [get]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterrolebindings, rolebindings, roles]

@@ -1,6 +1,6 @@
 {{- /* Makes nothing. Helm renders templates in reverse order of name, so this one speaks first. */ -}}
 {{- $v := .Values -}}
-{{- range $key := list "trustNamespace" "pushWebhook" -}}
+{{- range $key := list "trustNamespace" "pushWebhook" "console" -}}
   {{- if not (hasKey $v $key) -}}
     {{- fail (printf "%s has no value. If you passed --reuse-values, which keeps the previous chart's defaults, pass --reset-then-reuse-values in its place." $key) -}}
   {{- end -}}
@@ -22,6 +22,10 @@
   {{- if and $v.branchPlanner.enabled (get $v.branchPlanner $key) -}}
     {{- $problems = append $problems (printf "branchPlanner.%s: the planner runs inside the manager, with the manager's settings. Remove the value." $key) -}}
   {{- end -}}
+{{- end -}}
+{{- $oidc := $v.console.oidc -}}
+{{- if and (or $oidc.issuer $oidc.clientID $oidc.secretName) (not (and $oidc.issuer $oidc.clientID $v.console.url)) -}}
+  {{- $problems = append $problems "console.oidc needs its issuer and its clientID, and console.url." -}}
 {{- end -}}
 {{- if and $v.kubeAPIBurst (not $v.kubeAPIQPS) -}}
   {{- $problems = append $problems "kubeAPIBurst needs kubeAPIQPS, without which the manager does not pace itself." -}}

@@ -6,6 +6,7 @@ pub mod approval;
 pub mod crds;
 pub mod guard;
 pub mod names;
+pub mod recording;
 pub mod run;
 pub mod terminal;
 pub mod terraform;

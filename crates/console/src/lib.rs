@@ -1,1 +1,116 @@
 //! The web console.
+//!
+//! It stores nothing, and has no rights of its own: each request reaches the API server as the
+//! person who has made it. `identity` says who that is. The front end is in `../web`.
+
+mod actions;
+mod failure;
+mod fleet;
+mod identity;
+mod login;
+mod object;
+mod page;
+mod shells;
+mod socket;
+mod summary;
+mod terminals;
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    middleware,
+    routing::{delete, get, post},
+};
+pub use login::Oidc;
+use nigari_shell::Connected;
+pub use page::OBSTACLE;
+use tokio::net::TcpListener;
+use url::Url;
+
+use self::identity::Gate;
+
+const MAX_BODY_BYTES: usize = 32 << 10;
+
+/// Whom the console serves.
+#[expect(clippy::large_enum_variant, reason = "there is only one")]
+pub enum Audience {
+    /// Whoever has its token, as the user of this connection. It listens only on loopback.
+    One(Connected),
+    /// Everyone who logs in to this cluster, whose own credentials are never used.
+    Many {
+        /// The cluster.
+        cluster: Connected,
+        /// Where people reach the console, if that is known.
+        url: Option<Url>,
+        /// How they log in, besides pasting a token.
+        oidc: Option<Oidc>,
+    },
+}
+
+/// A console that is ready to serve.
+pub struct Console {
+    listener: TcpListener,
+    gate: Arc<Gate>,
+    /// Where to point a browser. For [`Audience::One`], it has the token.
+    pub url: String,
+}
+
+impl Console {
+    /// Listens at `address`.
+    pub async fn bind(address: SocketAddr, audience: Audience) -> Result<Self> {
+        ensure!(
+            OBSTACLE.is_empty(),
+            "this nigari was built without its console, because {OBSTACLE}, and build it again"
+        );
+        ensure!(
+            address.ip().is_loopback() || matches!(audience, Audience::Many { .. }),
+            "{address} is not on loopback, and the console would act there with your credentials; add --shared to have people log in"
+        );
+        let listener = nigari_operator::probes::listen(address)
+            .await
+            .with_context(|| format!("failed to listen on {address}"))?;
+        let gate = Gate::new(audience)?;
+        Ok(Self { url: gate.entrance(listener.local_addr()?), listener, gate: Arc::new(gate) })
+    }
+
+    /// Serves until it is dropped.
+    pub async fn serve(self) -> io::Result<()> {
+        let object = Router::new()
+            .route("/watch", get(object::watch))
+            .route("/plan", get(object::plan))
+            .route("/outputs", get(object::outputs))
+            .route("/approve", post(actions::approve))
+            .route("/reconcile", post(actions::reconcile))
+            .route("/suspend", post(actions::suspend))
+            .route("/resume", post(actions::resume))
+            .route("/cancel", post(actions::cancel))
+            .route("/shell", get(shells::break_glass));
+        let api = Router::new()
+            .route("/session", get(login::session).post(login::with_token).delete(login::log_out))
+            .route("/fleet", get(fleet::watch))
+            .nest("/objects/{namespace}/{name}", object)
+            .route("/runs/{namespace}/{name}/log", get(object::log))
+            .route("/terminals/{namespace}", get(terminals::list).post(terminals::open))
+            .route("/terminals/{namespace}/{name}", delete(terminals::close))
+            .route("/terminals/{namespace}/{name}/shell", get(shells::terminal))
+            .route("/recordings/{namespace}", get(terminals::recordings))
+            .route("/recordings/{namespace}/{name}", get(terminals::recording))
+            .fallback(async || failure::Failure::new(404, "There is no such route"));
+        let routes = Router::new()
+            .nest("/api", api)
+            .route("/auth/login", get(login::begin))
+            .route("/auth/callback", get(login::finish))
+            .route("/assets/{name}", get(page::asset))
+            .route("/healthz", get(async || "ok\n"))
+            .fallback(get(page::index))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .layer(middleware::from_fn_with_state(self.gate.clone(), page::guard));
+        let listener = axum::serve::ListenerExt::tap_io(self.listener, |stream| {
+            drop(stream.set_nodelay(true))
+        });
+        axum::serve(listener, routes.with_state(self.gate)).await
+    }
+}

@@ -3,15 +3,13 @@
 use std::{env, fmt::Debug, process::ExitCode};
 
 use anyhow::{Result, anyhow};
-use k8s_openapi::{
-    NamespaceResourceScope, api::authentication::v1::SelfSubjectReview, serde::de::DeserializeOwned,
-};
+use k8s_openapi::{NamespaceResourceScope, serde::de::DeserializeOwned};
 use kube::{
     Api, Resource,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams},
 };
 use nigari_api::{Terraform, names::is_name};
-use nigari_operator::api_message;
+use nigari_operator::{api_message, cluster::user_name};
 use nigari_shell::{Connected, Connection, table::say};
 use serde_json::Value;
 
@@ -120,14 +118,7 @@ impl Place {
 
     /// The user's name, as the API server sees it.
     pub async fn user(&self) -> Option<String> {
-        let reviews = Api::<SelfSubjectReview>::all(self.cluster.client.clone());
-        reviews
-            .create(&PostParams::default(), &SelfSubjectReview::default())
-            .await
-            .ok()?
-            .status?
-            .user_info?
-            .username
+        user_name(&self.cluster.client).await.ok()
     }
 }
 

@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail};
 
 use crate::project::Name;
 
+pub const KUBECONFIG: &str = "kubeconfig";
+pub const CONSOLE_URL: &str = "console-url";
 const FORMAT: &str = "1";
 /// Holds the format's version, and is locked while `dev` runs.
 const MARKER: &str = "nigari-dev";
@@ -33,7 +35,7 @@ impl Directory {
         let root = root.canonicalize().with_context(unusable)?;
 
         let marker = root.join(MARKER);
-        if !marker.exists() && root.join("kubeconfig").exists() {
+        if !marker.exists() && root.join(KUBECONFIG).exists() {
             bail!(
                 "{} holds a kubeconfig that `nigari dev` would replace; choose another --dir",
                 root.display()
@@ -56,7 +58,7 @@ impl Directory {
             ),
         }
         let directory = Self { root, _lock: lock };
-        directory.withdraw_kubeconfig();
+        directory.withdraw();
         Ok(directory)
     }
 
@@ -76,20 +78,22 @@ impl Directory {
         self.root.join("captures").join(name.unique())
     }
 
-    /// Scripts wait for this file, so it appears whole, and only while all is ready.
-    pub fn publish_kubeconfig(&self, from: &Path) -> Result<PathBuf> {
-        let path = self.root.join("kubeconfig");
+    /// Scripts wait for these files, so each appears whole, and only while all is ready.
+    pub fn publish(&self, name: &str, content: &[u8]) -> Result<PathBuf> {
+        let path = self.root.join(name);
         let publish = || -> std::io::Result<File> {
             let mut draft = tempfile::NamedTempFile::new_in(&self.root)?;
-            draft.write_all(&fs::read(from)?)?;
+            draft.write_all(content)?;
             Ok(draft.persist(&path)?)
         };
         publish().with_context(|| format!("failed to write {}", path.display()))?;
         Ok(path)
     }
 
-    pub fn withdraw_kubeconfig(&self) {
-        // It is not there after a clean stop.
-        let _ = fs::remove_file(self.root.join("kubeconfig"));
+    pub fn withdraw(&self) {
+        for name in [KUBECONFIG, CONSOLE_URL] {
+            // It is not there after a clean stop.
+            let _ = fs::remove_file(self.root.join(name));
+        }
     }
 }

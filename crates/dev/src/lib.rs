@@ -9,6 +9,7 @@ mod directory;
 mod follow;
 mod project;
 mod terminals;
+mod web;
 
 use std::{future::pending, path::PathBuf, pin::pin, time::Duration};
 
@@ -17,7 +18,7 @@ use nigari_devenv::{
     control_plane::ControlPlane,
     tools::{Set, Tools},
 };
-use nigari_operator::{cluster::connect, probes::Readiness, shutdown::Shutdown};
+use nigari_operator::{cluster::connect, probes::Readiness, process::when, shutdown::Shutdown};
 use nigari_terraform::{Controller, ProcessSettings, Settings};
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
@@ -80,7 +81,7 @@ pub async fn run(options: Options, console: &dyn Console, shutdown: &Shutdown) -
     };
     let (directory, project, tools, mut plane) = started?;
     let served = serve(&options, project, &directory, &tools, &mut plane, console, shutdown).await;
-    directory.withdraw_kubeconfig();
+    directory.withdraw();
     let stopped = plane.stop().await;
     served.and(stopped.map_err(Into::into))
 }
@@ -132,7 +133,9 @@ async fn serve(
         }
         None => None,
     };
-    let kubeconfig = directory.publish_kubeconfig(plane.kubeconfig())?;
+    let web = web::start(options, directory, plane.kubeconfig(), console).await?;
+    let kubeconfig = std::fs::read(plane.kubeconfig()).context("failed to read the kubeconfig")?;
+    let kubeconfig = directory.publish(directory::KUBECONFIG, &kubeconfig)?;
     console.say(&format!("Ready. For kubectl: export KUBECONFIG='{}'", kubeconfig.display()));
 
     let mut manager = pin!(async {
@@ -152,6 +155,7 @@ async fn serve(
         () = shutdown.requested.cancelled() => interrupted(options),
         () = &mut manager => bail!("the manager stopped by itself"),
         error = terminals::run(terminals) => Err(error),
+        served = when(web, nigari_console::Console::serve) => served.context("the console has failed"),
         error = plane.exited() => return Err(error.into()),
     };
 

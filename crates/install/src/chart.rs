@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = embed![
     "templates/_helpers.tpl",
     "templates/_rbac.tpl",
     "templates/_terminals.tpl",
+    "templates/console.yaml",
     "templates/crd-job.yaml",
     "templates/inherited.yaml",
     "templates/manager-rbac.yaml",

@@ -1,7 +1,7 @@
 //! `nigari crds`.
 
 use anyhow::Result;
-use nigari_api::{crds, terminal};
+use nigari_api::{crds, recording, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +17,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let crds = if args.terminals { vec![terminal::crd()] } else { crds::all() };
+    let crds = if args.terminals {
+        [terminal::crd()].into_iter().chain(recording::crds()).collect()
+    } else {
+        crds::all()
+    };
     if !args.apply {
         let policy = args.with_policy.then(nigari_install::approver_policy_yaml).transpose()?;
         return crate::print(&(policy.unwrap_or_default() + &nigari_install::yaml_of(crds)?));

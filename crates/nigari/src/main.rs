@@ -1,5 +1,6 @@
 //! The `nigari` binary: arguments and output.
 
+mod console;
 mod crds;
 mod dev;
 mod flags;
@@ -14,9 +15,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 use nigari_devenv::tools::{OPENTOFU_VERSION, Set, Tools};
 use nigari_shell::table::{print, say};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const WITHOUT_CONSOLE: &str = concat!(env!("CARGO_PKG_VERSION"), " (without the console)");
+
 /// Runs OpenTofu from Git on Kubernetes.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, long_version = if nigari_console::OBSTACLE.is_empty() { VERSION } else { WITHOUT_CONSOLE })]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,6 +30,8 @@ struct Cli {
 enum Command {
     /// Run a control plane and the manager on this machine, and follow a module
     Dev(dev::Args),
+    /// Serve the web console
+    Console(Box<console::Args>),
     /// Run the controllers
     Manager(Box<manager::Args>),
     /// Run the Terminal controllers alone, with terminal-controller-manager's flags and defaults
@@ -91,6 +97,7 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Dev(args) => dev::run(args).await?,
+        Command::Console(args) => console::run(*args).await?,
         Command::Manager(args) => manager::run(*args).await?,
         Command::TerminalManager(args) => manager::terminal::run(*args).await?,
         Command::Runner(args) => runner::run(args).await?,

@@ -7,8 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
-    Client, Config,
+    Api, Client, Config,
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
@@ -56,6 +57,13 @@ pub fn client(mut config: Config) -> Result<Client, Error> {
     }
     config.read_timeout.get_or_insert(READ_LIMIT);
     Client::try_from(config).map_err(Error::Client)
+}
+
+/// The client's user, as the API server has authenticated them.
+pub async fn user_name(client: &Client) -> kube::Result<String> {
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    let review = reviews.create(&Default::default(), &SelfSubjectReview::default()).await?;
+    Ok(review.status.and_then(|status| status.user_info?.username).unwrap_or_default())
 }
 
 /// A client that sends one request for each `gap`, and up to `burst` at once after a pause.

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod conditions;
 pub mod events;
+pub mod https;
 pub mod input;
 pub mod lease;
 pub mod logs;

@@ -1,9 +1,10 @@
 //! Attaching a person's terminal to a pod, and the terminal commands.
 
 mod connection;
+pub mod glass;
 pub mod session;
 pub mod table;
-mod terminals;
+pub mod terminals;
 
 pub use self::{
     connection::{Connected, Connection, duration},

@@ -24,5 +24,5 @@ pub use cache::{Availability, Settings, Sources};
 pub use credentials::Credentials;
 pub use error::Error;
 pub use module::{FingerprintKey, Module, Scope, Sensitive, TEMPLATE, with_approval};
-pub use origin::{GitRef, Origin, location_of};
+pub use origin::{GitRef, Origin, location_of, redact_url};
 pub use snapshot::Snapshot;

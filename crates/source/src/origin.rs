@@ -76,7 +76,7 @@ pub fn location_of(url: &str) -> Result<String, crate::Error> {
 }
 
 /// Drops the user, password and query from text that need not be a valid URL.
-pub(crate) fn redact_url(url: &str) -> String {
+pub fn redact_url(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + "://".len()));
     let rest = rest.rsplit_once('@').map_or(rest, |(_, after)| after);
     let rest = rest.split_once('?').map_or(rest, |(before, _)| before);

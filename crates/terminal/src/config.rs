@@ -25,6 +25,7 @@ pub struct Config {
     pub(crate) webhooks: Webhooks,
     pub(crate) leader_election: LeaderElection,
     pub(crate) policy: Policy,
+    pub(crate) recording: RecordingPolicy,
     honour_service_account_ref_host_cluster: bool,
     honour_service_account_ref_target_cluster: bool,
     honour_kubeconfig_secret_ref_host_cluster: bool,
@@ -122,6 +123,16 @@ pub(crate) struct Policy {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub(crate) struct RecordingPolicy {
+    pub enabled: bool,
+    #[serde(rename = "maxMiB")]
+    pub max_mib: u8,
+    pub end_terminal_when_full: bool,
+    pub retention: Span,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct AllowedService {
     pub name: String,
     #[serde(default)]
@@ -197,6 +208,7 @@ fn defaults() -> Value {
             "runAsNonRoot": false,
             "deniedNamespaces": ["nigari-trust"],
         },
+        "recording": { "enabled": false, "maxMiB": 8, "endTerminalWhenFull": false, "retention": "720h" },
     })
 }
 
@@ -271,6 +283,10 @@ impl Config {
             terminal.token_request_expiration_seconds.is_none_or(|it| it >= SHORTEST_TOKEN_SECONDS),
             "controllers.terminal.tokenRequestExpirationSeconds must be at least \
              {SHORTEST_TOKEN_SECONDS}"
+        );
+        ensure!(
+            (1..=64).contains(&self.recording.max_mib),
+            "recording.maxMiB must be from 1 to 64"
         );
         let (election, timing) = (&self.leader_election, self.leader_election.timing());
         ensure!(election.resource_lock == "leases", "leaderElection.resourceLock must be leases");

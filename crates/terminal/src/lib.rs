@@ -9,6 +9,7 @@
 //! lifecycle --> credentials --> children      the leader: one task for each Terminal
 //!     |              ^
 //!     '--> ledger --> sweep                   what a Terminal has left behind
+//! recording                                   what its shell prints
 //! accounts                                    Project members that no Terminal needs
 //! ```
 
@@ -24,6 +25,7 @@ mod ledger;
 mod lifecycle;
 mod manager;
 mod metrics;
+pub mod recording;
 mod serving;
 mod sweep;
 

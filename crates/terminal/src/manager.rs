@@ -28,6 +28,7 @@ use crate::{
     ledger::Ledger,
     lifecycle,
     metrics::Metrics,
+    recording,
     serving::{self, Certificates, Registration, WebhookAddress},
     sweep,
 };
@@ -128,7 +129,10 @@ impl Manager {
             registration.ensure().await?;
         }
         if settings.apply_crd {
-            nigari_install::apply_these(client, vec![nigari_api::terminal::crd()]).await?;
+            let recordings = config.recording.enabled.then(nigari_api::recording::crds);
+            let crds =
+                [nigari_api::terminal::crd()].into_iter().chain(recordings.into_iter().flatten());
+            nigari_install::apply_these(client, crds.collect()).await?;
         }
         let ledger = Ledger::new(client, home);
         let context =
@@ -173,6 +177,7 @@ impl Manager {
             tokio::select! {
                 () = lifecycle::run(&context, sender) => {}
                 () = accounts::run(&context, ended) => {}
+                () = recording::expire(&context) => {}
                 () = sweep::run(&context, &wake) => {}
                 () = when(registration.as_ref(), Registration::keep) => {}
             }

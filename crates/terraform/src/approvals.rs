@@ -1,9 +1,6 @@
 //! `Approval` objects: giving one, finding one that counts, and clearing them away.
 
-use k8s_openapi::api::{
-    admissionregistration::v1::ValidatingAdmissionPolicyBinding,
-    authentication::v1::SelfSubjectReview,
-};
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
@@ -15,12 +12,15 @@ use nigari_api::{
     names::APPROVE_PLAN,
     terraform::SavedPlan,
 };
-use nigari_operator::{api_message, is_status};
+use nigari_operator::{api_message, cluster::user_name, is_status};
 use serde_json::json;
 
 use crate::{
     context::Key,
-    problem::{Problem, reason::APPROVAL_FAILED},
+    problem::{
+        Problem,
+        reason::{ACCESS_DENIED, APPROVAL_FAILED},
+    },
 };
 
 const FIELD_MANAGER: &str = "nigari";
@@ -129,9 +129,10 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         Err(why) => why,
     };
     if plan.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) {
-        return Err(refuse(format!(
-            "A GuardPolicy holds {id}, so it needs an Approval: {obstacle}"
-        )));
+        return Err(Problem::permanent(
+            ACCESS_DENIED,
+            format!("A GuardPolicy holds {id}, so it needs an Approval: {obstacle}"),
+        ));
     }
     // There the field stays as it is, or every later plan would wait too.
     let change = match spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true) {
@@ -142,9 +143,10 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
     match objects.patch(&name, &params, &Patch::Merge(change)).await {
-        Err(error) if is_status(&error, 403) => {
-            Err(refuse(format!("You may not approve {name}: {obstacle}")))
-        }
+        Err(error) if is_status(&error, 403) => Err(Problem::permanent(
+            ACCESS_DENIED,
+            format!("You may not approve {name}: {obstacle}"),
+        )),
         edited => edited
             .map(|_| Route::Edit)
             .map_err(Problem::api(APPROVAL_FAILED, format!("update {name}"))),
@@ -152,11 +154,8 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
 }
 
 async fn give(client: &Client, object: &Terraform, plan: &SavedPlan) -> Result<String, Problem> {
-    let (reviews, params) = (Api::<SelfSubjectReview>::all(client.clone()), PostParams::default());
-    let review = reviews.create(&params, &SelfSubjectReview::default()).await;
-    let review = review.map_err(Problem::api(APPROVAL_FAILED, "ask who you are"))?;
-    let user = review.status.and_then(|it| it.user_info?.username).unwrap_or_default();
+    let user = user_name(client).await.map_err(Problem::api(APPROVAL_FAILED, "ask who you are"))?;
     let approval = Approval::of(object, plan, &user);
-    let created = approvals(client, object).create(&params, &approval).await;
+    let created = approvals(client, object).create(&PostParams::default(), &approval).await;
     created.map(|_| user).map_err(Problem::api(APPROVAL_FAILED, "create the Approval"))
 }

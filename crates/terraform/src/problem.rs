@@ -107,6 +107,15 @@ impl Problem {
         move |error| Self::passing(reason, format!("Failed to {action}: {}", error_chain(&error)))
     }
 
+    /// How to report it over HTTP: a refusal, or trouble further on.
+    pub fn http_status(&self) -> u16 {
+        match self.reason {
+            reason::ACCESS_DENIED => 403,
+            _ if self.permanent => 409,
+            _ => 502,
+        }
+    }
+
     pub(crate) fn of_source(error: &nigari_source::Error) -> Self {
         let message = format!("Cannot use the source: {}", error_chain(error));
         Self { reason: reason::ARTIFACT_FAILED, message, permanent: !error.retry_can_help() }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use crate::cache;
-use crate::process::{LONG_LIMIT, cargo, read};
+use crate::process::{LONG_LIMIT, cargo, command, quiet, read};
 
 /// The Dockerfile's targets, and what each adds to the repository's name.
 pub const TARGETS: [(&str, &str); 3] =
@@ -53,6 +53,11 @@ impl BuildContext {
             is_static(&context.binary())?,
             "{} is not a static Linux binary; if another cargo has just replaced it, try again",
             built.display()
+        );
+        let version = quiet(command(context.binary()).arg("--version")).await?;
+        ensure!(
+            !version.contains("without the console"),
+            "the console could not be built; see cargo's warning"
         );
         Ok(context)
     }

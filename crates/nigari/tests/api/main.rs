@@ -17,6 +17,7 @@ mod bad_input;
 mod chaos;
 mod checks;
 mod commands;
+mod console;
 mod deletion;
 mod dependencies;
 mod dev;

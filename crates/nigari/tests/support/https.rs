@@ -4,6 +4,6 @@ use axum::Router;
 use tokio::net::TcpListener;
 
 pub async fn serve(listener: TcpListener, certificate: String, key: String, routes: Router) {
-    let tls = nigari_pki::https_config(&certificate, &key).unwrap();
-    nigari_runner::server::serve_https(listener, tls, routes).await.unwrap();
+    let tls = std::sync::Arc::new(nigari_pki::https_config(&certificate, &key).unwrap());
+    nigari_operator::https::serve(listener, move || tls.clone(), routes).await.unwrap();
 }

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each tier uses its own part")]
 
+pub mod browser;
 pub mod flux;
 pub mod https;
 pub mod origin;

@@ -1,6 +1,5 @@
 //! The gRPC server inside a runner pod or process.
 
-mod https;
 mod listener;
 mod run;
 mod service;
@@ -8,7 +7,6 @@ mod upload;
 
 use std::{fs::File, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-pub use https::serve_https;
 pub use listener::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE};
 pub(crate) use run::{Run, unix_micros};
 use tokio::{net::TcpListener, time::timeout};

@@ -21,11 +21,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
-use crate::{
-    CHUNK_BYTES,
-    protocol::Job,
-    server::{Run, serve_https},
-};
+use crate::{CHUNK_BYTES, protocol::Job, server::Run};
 
 const VALIDITY: Duration = Duration::from_hours(25);
 /// Where Go looks unless `SSL_CERT_DIR` is set.
@@ -108,7 +104,12 @@ impl Mirror {
             ));
             Ok::<_, StatusCode>(([(CONTENT_TYPE, kind)], body))
         };
-        let server = serve_https(listener, tls, Router::new().fallback(relay));
+        let tls = Arc::new(tls);
+        let server = nigari_operator::https::serve(
+            listener,
+            move || tls.clone(),
+            Router::new().fallback(relay),
+        );
         Ok(Some(Self {
             environment: [
                 ("TF_CLI_CONFIG_FILE", config_file.display().to_string()),

@@ -68,6 +68,26 @@ pub enum Pulse {
     Gone(String),
 }
 
+/// Tells a person what they are waiting for, and each thing once.
+pub struct Progress<'a> {
+    tell: &'a (dyn Fn(&str) + Sync),
+    pub(crate) last: String,
+}
+
+impl<'a> Progress<'a> {
+    /// Has said nothing yet.
+    pub fn to(tell: &'a (dyn Fn(&str) + Sync)) -> Self {
+        Self { tell, last: String::new() }
+    }
+
+    pub(crate) fn show(&mut self, message: &str) {
+        if self.last != message {
+            (self.tell)(message);
+            message.clone_into(&mut self.last);
+        }
+    }
+}
+
 /// How a session ended, if not with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -242,7 +262,7 @@ impl Session<'_> {
 }
 
 /// A refused upgrade to a WebSocket carries its code in another way than other answers do.
-fn is_refusal(error: &kube::Error, code: u16) -> bool {
+pub fn is_refusal(error: &kube::Error, code: u16) -> bool {
     use kube::client::UpgradeConnectionError::ProtocolSwitch;
     is_status(error, code)
         || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(status)) if *status == code)

@@ -1,27 +1,29 @@
 //! `nigari terminal`.
 
+pub mod entry;
 mod list;
+mod replay;
 mod request;
 mod visit;
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, PostParams},
     runtime::wait::{await_condition, conditions::is_deleted},
 };
 use nigari_api::terminal::{CREATED_BY, Terminal};
-use nigari_operator::{api_message, is_status, shutdown::Shutdown};
+use nigari_operator::{api_message, cluster::user_name, is_status, shutdown::Shutdown};
 use tokio::time::timeout;
 
+pub use self::request::Description;
 use self::{request::Request, visit::Visit};
 use crate::{Connected, Connection, table::say};
 
 /// Where the chart prepares an account for shells.
-const USUAL_NAMESPACE: &str = "terminals";
+pub const USUAL_NAMESPACE: &str = "terminals";
 const CLOSE_LIMIT: Duration = Duration::from_secs(40);
 
 #[allow(missing_docs, reason = "clap would show a doc comment in place of the command's own")]
@@ -57,6 +59,10 @@ enum Command {
     /// Show Terminals
     #[command(alias = "ls")]
     List(list::Args),
+    /// List the recordings of shells
+    Recordings,
+    /// Play a recording, or print it as asciicast
+    Replay(replay::Args),
     /// Delete Terminals, and wait until their access has ended
     Close {
         /// The Terminals
@@ -83,13 +89,10 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
             return visit.run(&garden, &find(&api, &name).await?, &stop).await;
         }
         Command::List(args) => list::run(&garden, api, &args).await?,
+        Command::Recordings => replay::list(&garden.client, namespace).await?,
+        Command::Replay(args) => replay::run(&garden.client, namespace, &args).await?,
         Command::Close { mine: true, .. } => {
-            let reviews = Api::<SelfSubjectReview>::all(garden.client.clone());
-            let review = reviews.create(&PostParams::default(), &Default::default()).await;
-            let me = review
-                .map_err(failed("ask who you are"))?
-                .status
-                .and_then(|it| it.user_info?.username);
+            let me = Some(user_name(&garden.client).await.map_err(failed("ask who you are"))?);
             let all = api.list(&ListParams::default()).await.map_err(failed("list Terminals"))?;
             for terminal in all.iter().filter(|it| it.annotations().get(CREATED_BY) == me.as_ref())
             {
@@ -116,10 +119,7 @@ async fn open(
     // From here on, a signal leaves time to clean up.
     let signals = Shutdown::on_signals()?;
     let api = Api::<Terminal>::namespaced(garden.client.clone(), &namespace);
-    let create = kube::core::Request::new(api.resource_url())
-        .create(&PostParams::default(), manifest.to_string().into_bytes())?;
-    let terminal: Terminal =
-        garden.client.request(create).await.map_err(failed("create the Terminal"))?;
+    let terminal = create(&api, &manifest).await?;
     let name = terminal.name_any();
     say(&format!("Created Terminal {namespace}/{name}"));
     let outcome = visit.run(garden, &terminal, &signals.requested).await;
@@ -131,6 +131,13 @@ async fn open(
         say(&format!("warning: {error:#}. Without heartbeats, it will expire"));
     }
     outcome
+}
+
+/// Sends `manifest` as it is, so that the API server names what is wrong with it.
+pub async fn create(api: &Api<Terminal>, manifest: &serde_json::Value) -> Result<Terminal> {
+    let request = kube::core::Request::new(api.resource_url())
+        .create(&PostParams::default(), manifest.to_string().into_bytes())?;
+    api.clone().into_client().request(request).await.map_err(failed("create the Terminal"))
 }
 
 async fn find(api: &Api<Terminal>, name: &str) -> Result<Terminal> {

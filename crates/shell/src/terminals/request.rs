@@ -29,8 +29,11 @@ pub struct Request {
     description: Description,
 }
 
-#[derive(clap::Args)]
-struct Description {
+/// A Terminal in a few words.
+#[derive(Default, clap::Args, serde::Deserialize)]
+#[command(about = None, long_about = None)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Description {
     /// The namespace that the shell works in [default: the context's]
     #[arg(short = 't', long, value_name = "NAME", value_parser = namespace)]
     target_namespace: Option<String>,
@@ -102,7 +105,8 @@ fn parse(text: &str) -> Result<Value> {
 }
 
 impl Description {
-    async fn manifest(&self, garden: &Connected, home: &str) -> Result<Value> {
+    /// The Terminal, for the namespace `home`.
+    pub async fn manifest(&self, garden: &Connected, home: &str) -> Result<Value> {
         let host = credential(self.host.as_deref().unwrap_or(USUAL_ACCOUNT), home)?;
         let target =
             self.target.as_ref().map_or(Ok(host.clone()), |text| credential(text, home))?;

@@ -28,11 +28,13 @@ use kube::{
 };
 use nigari_api::terminal::Terminal;
 use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use self::workers::Workers;
 use crate::{
     context::Context,
     failure::{Failure, call, unless_gone},
+    recording,
 };
 
 /// The latest version of one Terminal. It closes when the Terminal is gone.
@@ -84,9 +86,11 @@ pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) 
 }
 
 async fn live(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -> Arc<Terminal> {
+    let recorded = CancellationToken::new();
     tokio::join!(
+        recording::run(&context, latest.clone(), recorded.clone()),
         expiry::run(&context, &workers, latest.clone()),
-        tend::run(&context, &workers, latest.clone()),
+        tend::run(&context, &workers, latest.clone(), &recorded),
     );
     latest.borrow().clone()
 }

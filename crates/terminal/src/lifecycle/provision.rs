@@ -19,6 +19,7 @@ use crate::{
     credentials::Cluster,
     failure::{Failure, call, unless_gone},
     gardener::Member,
+    recording,
 };
 
 pub struct Provisioned {
@@ -90,6 +91,9 @@ pub async fn provision(
         token_life = Some(token.life);
     }
 
+    if context.config.recording.enabled {
+        recording::prepare(context, terminal, &host.client).await?;
+    }
     let child = children::pod(terminal, &context.config.policy);
     let pod: Pod = ensure(&host, terminal, &child).await?.try_parse().unwrap_or_default();
     if has_ended(&pod) {

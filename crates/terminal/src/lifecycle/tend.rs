@@ -10,7 +10,11 @@ use kube::{
 };
 use nigari_api::terminal::{FINALIZER, Readiness, Terminal, reason};
 use serde_json::json;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Latest, Workers,
@@ -31,6 +35,8 @@ use crate::{
 };
 
 const STATUS_RETRY: Duration = Duration::from_secs(2);
+/// Ending the access matters more than the end of its recording.
+const RECORDING_WAIT: Duration = Duration::from_secs(10);
 const FINALIZER_ATTEMPTS: u32 = 5;
 /// A pod that the kubelet refuses ends at once, again and again.
 const POD_REPLACEMENT_PAUSE: Duration = Duration::from_secs(2);
@@ -46,7 +52,13 @@ struct Task<'a> {
     lookout: BoxFuture<'a, ()>,
 }
 
-pub async fn run(context: &Context, workers: &Workers, mut latest: Latest) {
+/// `recorded` fires once the pod's log is no longer needed.
+pub async fn run(
+    context: &Context,
+    workers: &Workers,
+    mut latest: Latest,
+    recorded: &CancellationToken,
+) {
     let (sight, mut seen) = watch::channel(Sight::Lost);
     let status = Status::of(&latest.borrow());
     let mut task = Task {
@@ -62,6 +74,9 @@ pub async fn run(context: &Context, workers: &Workers, mut latest: Latest) {
         let terminal = latest.borrow_and_update().clone();
         let step = decide(&terminal, task.progress, Timestamp::now());
         let Step::Rest(mut pause) = step else {
+            if step == Step::Remove {
+                let _ = timeout(RECORDING_WAIT, recorded.cancelled()).await;
+            }
             let namespace = terminal.namespace().unwrap_or_default();
             let _turn = workers.turn(&namespace).await;
             context.metrics.reconciles.inc();

@@ -17,7 +17,10 @@ pub struct Relay {
 impl Relay {
     /// Listens on `ip`, and leads to the cluster's API server.
     pub async fn to(cluster: &Plane, ip: IpAddr) -> Self {
-        let server = cluster.config.cluster_url.authority().unwrap().to_string();
+        Self::start(cluster.config.cluster_url.authority().unwrap().to_string(), ip).await
+    }
+
+    pub async fn start(server: String, ip: IpAddr) -> Self {
         let listener = TcpListener::bind((ip, 0)).await.unwrap();
         let relay = Self { address: listener.local_addr().unwrap(), cuts: watch::Sender::new(()) };
         let cuts = relay.cuts.clone();

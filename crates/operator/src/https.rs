@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{Router, serve::Listener};
+use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
@@ -10,27 +11,26 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::Certificates;
-
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Handshakes run side by side, so that a silent client holds nobody up.
 const HANDSHAKES_AT_ONCE: usize = 256;
 
-struct Https {
+struct Https<F> {
     listener: TcpListener,
-    certificates: Certificates,
+    tls: F,
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
+/// Serves `routes` until it is dropped. `tls` is asked for each connection.
 pub async fn serve(
     listener: TcpListener,
-    certificates: Certificates,
+    tls: impl FnMut() -> Arc<ServerConfig> + Send + 'static,
     routes: Router,
 ) -> io::Result<()> {
-    axum::serve(Https { listener, certificates, handshakes: JoinSet::new() }, routes).await
+    axum::serve(Https { listener, tls, handshakes: JoinSet::new() }, routes).await
 }
 
-impl Listener for Https {
+impl<F: FnMut() -> Arc<ServerConfig> + Send + 'static> Listener for Https<F> {
     type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 
@@ -45,7 +45,7 @@ impl Listener for Https {
                 }
                 (stream, peer) = Listener::accept(&mut self.listener), if has_room => {
                     let _ = stream.set_nodelay(true);
-                    let acceptor = TlsAcceptor::from(Arc::clone(self.certificates.current()));
+                    let acceptor = TlsAcceptor::from((self.tls)());
                     self.handshakes.spawn(async move {
                         let stream = timeout(HANDSHAKE_LIMIT, acceptor.accept(stream)).await;
                         Some((stream.ok()?.ok()?, peer))

@@ -1,0 +1,64 @@
+{{- /* It acts only with each person's own token, so its account has no role. */}}
+{{- $c := .Values.console }}
+{{- if $c.enabled }}
+{{- $name := print (include "nigari.fullname" .) "-console" }}
+{{- $selector := print (include "nigari.identity" .) "\napp.kubernetes.io/component: console" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nigari.labels" . | nindent 4 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nigari.labels" . | nindent 4 }}
+spec:
+  selector: {{- $selector | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http, protocol: TCP}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nigari.labels" . | nindent 4 }}
+spec:
+  replicas: {{ int $c.replicaCount }}
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "nigari.mergeLabels" (list $selector .Values.podLabels) | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      {{- include "nigari.podSettings" . | nindent 6 }}
+      containers:
+        - name: console
+          {{- include "nigari.containerSettings" . | nindent 10 }}
+          command: [/usr/local/bin/nigari, console, --shared, --listen=:8080]
+          args:
+            {{- with $c.url }}
+            - {{ print "--url=" . | quote }}
+            {{- end }}
+            {{- with $c.oidc.issuer }}
+            - {{ print "--oidc-issuer=" . | quote }}
+            - {{ print "--oidc-client-id=" (include "nigari.text" $c.oidc.clientID) | quote }}
+            - {{ print "--oidc-scopes=" (join "," $c.oidc.scopes) | quote }}
+            {{- end }}
+          {{- with $c.oidc.secretName }}
+          env:
+            - name: NIGARI_OIDC_CLIENT_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: clientSecret}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8080, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+{{- end }}

@@ -1,0 +1,61 @@
+//! What a person can do to an object.
+
+use axum::{Json, http::StatusCode};
+use kube::api::{Patch, PatchParams};
+use nigari_api::{
+    Terraform,
+    names::{CANCEL, ONE_OFF, RECONCILE_REQUEST},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    failure::{Failure, Result},
+    identity::{At, User},
+};
+
+/// The plan or the run that the person was looking at.
+#[derive(Deserialize)]
+pub struct Seen {
+    id: String,
+}
+
+pub async fn approve(user: User, at: At, Json(seen): Json<Seen>) -> Result<StatusCode> {
+    let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    nigari_terraform::approve(&user.0.client, &object, &seen.id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn reconcile(user: User, at: At) -> Result<StatusCode> {
+    merge(
+        &user,
+        &at,
+        json!({ "metadata": { "annotations": { RECONCILE_REQUEST: jiff::Timestamp::now() } } }),
+    )
+    .await
+}
+
+pub async fn suspend(user: User, at: At) -> Result<StatusCode> {
+    merge(&user, &at, json!({ "spec": { "suspend": true } })).await
+}
+
+pub async fn resume(user: User, at: At) -> Result<StatusCode> {
+    merge(&user, &at, json!({ "spec": { "suspend": false } })).await
+}
+
+pub async fn cancel(user: User, at: At, Json(seen): Json<Seen>) -> Result<StatusCode> {
+    let status =
+        user.api::<Terraform>(&at.namespace).get(&at.name).await?.status.unwrap_or_default();
+    if status.active_run.is_none_or(|run| run.name != seen.id) {
+        return Err(Failure::new(409, "That run has ended already"));
+    }
+    merge(&user, &at, json!({ "metadata": { "annotations": { CANCEL: seen.id, ONE_OFF: null } } }))
+        .await
+}
+
+async fn merge(user: &User, at: &At, change: Value) -> Result<StatusCode> {
+    let params =
+        PatchParams { field_manager: Some("nigari-console".to_owned()), ..PatchParams::default() };
+    user.api::<Terraform>(&at.namespace).patch(&at.name, &params, &Patch::Merge(change)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,155 @@
+//! The live list of objects.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use axum::{
+    extract::{Query, WebSocketUpgrade},
+    response::Response,
+};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, ResourceExt,
+    api::ListParams,
+    core::DeserializeGuard,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+use nigari_api::{Terraform, names::is_name};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::{
+    failure::{Failure, Result},
+    identity::User,
+    socket::{self, Outbox},
+    summary::{Summary, id},
+};
+
+/// Changes within this time travel, and are drawn, together.
+const BATCH: Duration = Duration::from_millis(150);
+const MAX_NAMESPACES: usize = 200;
+
+type Objects = Api<DeserializeGuard<Terraform>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    /// Where else to look, joined by commas, for someone who may not list the whole cluster.
+    namespaces: String,
+}
+
+pub async fn watch(user: User, Query(scope): Query<Scope>, upgrade: WebSocketUpgrade) -> Response {
+    socket::serve(upgrade, async move |outbox, _| {
+        let places = places(&user, &scope).await?;
+        let namespaces = Option::<Vec<_>>::from_iter(places.iter().map(Api::namespace));
+        outbox.send(json!({ "namespaces": namespaces })).await;
+        follow(places, &outbox).await
+    })
+}
+
+/// The whole cluster, or else each namespace that is known and may be listed.
+async fn places(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
+    let probe = async |api: Objects| match api
+        .list_metadata(&ListParams::default().limit(1))
+        .await
+        .map_err(Failure::from)
+    {
+        Err(failure) if failure.status == 403 => Ok(None),
+        Err(failure) if failure.status == 404 => {
+            Err(Failure::new(404, "This cluster has no Terraform kind. `nigari install` adds it"))
+        }
+        listed => listed.map(|_| Some(api)),
+    };
+    let mut names = BTreeSet::from_iter(user.0.namespace.clone());
+    if names.is_empty() {
+        if let Some(all) = probe(Api::all(user.0.client.clone())).await? {
+            return Ok(vec![all]);
+        }
+        names.extend(
+            scope
+                .namespaces
+                .split(',')
+                .filter(|it| is_name(it))
+                .map(str::to_owned)
+                .take(MAX_NAMESPACES),
+        );
+        let namespaces = Api::<Namespace>::all(user.0.client.clone());
+        let listed =
+            namespaces.list_metadata(&ListParams::default().limit(MAX_NAMESPACES as u32)).await;
+        names.extend(listed.into_iter().flatten().map(|namespace| namespace.name_any()));
+    }
+    let found =
+        futures::future::try_join_all(names.iter().map(|name| probe(user.api(name)))).await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// One watch's objects. When it starts over, those that it does not name again have gone.
+#[derive(Default)]
+struct Shelf {
+    known: BTreeSet<String>,
+    unconfirmed: BTreeSet<String>,
+    has_listed: bool,
+}
+
+async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
+    let mut shelves = Vec::from_iter(places.iter().map(|_| Shelf::default()));
+    let watches = places.into_iter().enumerate().map(|(index, api)| {
+        watcher::watcher(api, watcher::Config::default())
+            .default_backoff()
+            .map(move |event| (index, event))
+            .boxed()
+    });
+    let (mut events, mut batches) = (stream::select_all(watches), interval(BATCH));
+    batches.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut news, mut troubles) = (HashMap::<String, Option<Summary>>::new(), BTreeMap::new());
+    let mut said = None;
+    loop {
+        let (index, event) = tokio::select! {
+            Some(next) = events.next() => next,
+            _ = batches.tick() => {
+                let standing = (shelves.iter().all(|it| it.has_listed), troubles.values().next().cloned());
+                if !news.is_empty() || said.as_ref() != Some(&standing) {
+                    outbox.send(json!({ "objects": std::mem::take(&mut news), "complete": standing.0, "trouble": standing.1 })).await;
+                    said = Some(standing);
+                }
+                continue;
+            }
+        };
+        troubles.remove(&index);
+        let shelf = &mut shelves[index];
+        match event.map_err(Failure::from) {
+            Ok(Event::Init) => shelf.unconfirmed.append(&mut shelf.known),
+            Ok(Event::InitDone) => {
+                shelf.has_listed = true;
+                news.extend(
+                    std::mem::take(&mut shelf.unconfirmed).into_iter().map(|id| (id, None)),
+                );
+            }
+            Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                let id = id(&object);
+                shelf.unconfirmed.remove(&id);
+                shelf.known.insert(id.clone());
+                let summary = object.0.map_or_else(
+                    |bad| Summary::of_unreadable(id.clone(), &bad.error),
+                    |it| Summary::of(&it),
+                );
+                news.insert(id, Some(summary));
+            }
+            Ok(Event::Delete(object)) => {
+                shelf.known.remove(&id(&object));
+                news.insert(id(&object), None);
+            }
+            Err(failure) if failure.is_final() => return Err(failure),
+            // The watch has expired, and starts over by itself.
+            Err(failure) if failure.status == 410 => {}
+            Err(failure) => drop(troubles.insert(index, failure.message)),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Who a request is from, and which object it is about.
+//!
+//! On a cluster, a person's token is in cookies that scripts cannot read. Locally it is sent as a
+//! header, because every port of a host gets that host's cookies.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use axum::{
+    extract::{FromRequestParts, Path},
+    http::{HeaderMap, header, request::Parts},
+};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Resource, config::AuthInfo};
+use nigari_api::names::is_name;
+use nigari_shell::Connected;
+use nigari_terraform::sha256;
+use serde::Deserialize;
+use url::Url;
+
+use crate::{
+    Audience,
+    failure::{Failure, Result},
+};
+
+pub const TOKEN_COOKIE: &str = "nigari-token-";
+/// A cookie holds 4 KiB, and a token with many groups is longer.
+pub const COOKIE_BYTES: usize = 3800;
+pub const MAX_COOKIES: usize = 4;
+/// The start of the WebSocket protocol that carries a token, since a browser can set no header there.
+const TOKEN_PROTOCOL: &str = "token.";
+const MAX_CLIENTS: usize = 256;
+
+pub struct Gate {
+    pub audience: Audience,
+    /// For [`Audience::One`].
+    token: String,
+    /// By the hash of a token, to keep their connections.
+    clients: Mutex<HashMap<String, Connected>>,
+}
+
+/// A connection with the rights of whoever has made the request.
+pub struct User(pub Connected);
+
+/// The names in a route.
+#[derive(Clone, Deserialize)]
+pub struct At {
+    pub namespace: String,
+    #[serde(default)]
+    pub name: String,
+}
+
+pub fn random_secret() -> Result<String> {
+    nigari_runner::random_hex(32).map_err(|_| Failure::new(500, "The system has no randomness"))
+}
+
+pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let pairs = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .filter_map(|it| it.to_str().ok())
+        .flat_map(|it| it.split(';'));
+    pairs
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(key, _)| *key == name)
+        .map(|(_, value)| value)
+}
+
+fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+impl Gate {
+    pub fn new(audience: Audience) -> anyhow::Result<Self> {
+        Ok(Self { audience, token: nigari_runner::random_hex(32)?, clients: Mutex::default() })
+    }
+
+    pub fn url(&self) -> Option<&Url> {
+        match &self.audience {
+            Audience::Many { url, .. } => url.as_ref(),
+            Audience::One(_) => None,
+        }
+    }
+
+    pub fn entrance(&self, address: SocketAddr) -> String {
+        match &self.audience {
+            Audience::One(_) => format!("http://{address}/?token={}", self.token),
+            Audience::Many { .. } => {
+                self.url().map_or(format!("http://{address}/"), Url::to_string)
+            }
+        }
+    }
+
+    /// Only a program sends no origin, and it must then bring its own token.
+    pub fn is_own_origin(&self, headers: &HeaderMap) -> bool {
+        match (text(headers, header::ORIGIN), self.url()) {
+            (None, _) => {
+                text(headers, header::AUTHORIZATION).is_some_and(|it| it.starts_with("Bearer "))
+            }
+            (Some(origin), Some(url)) => origin == url.origin().ascii_serialization(),
+            (Some(origin), None) => origin
+                .split_once("://")
+                .is_some_and(|(_, host)| Some(host) == text(headers, header::HOST)),
+        }
+    }
+
+    /// Whether the token is valid is for the API server to say.
+    pub fn admit(&self, token: &str) -> Result<Connected> {
+        let key = sha256(token.as_bytes());
+        let is_plausible = (1..=COOKIE_BYTES * MAX_COOKIES).contains(&token.len())
+            && token.bytes().all(|byte| byte.is_ascii_graphic() && !b";,\"\\".contains(&byte));
+        let cluster = match &self.audience {
+            // By their hashes, so that the time taken says nothing.
+            Audience::One(user) if key == sha256(self.token.as_bytes()) => return Ok(user.clone()),
+            Audience::Many { cluster, .. } if is_plausible => cluster,
+            _ => return Err(Failure::new(401, "The token is missing or not valid")),
+        };
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = clients.get(&key) {
+            return Ok(known.clone());
+        }
+        if clients.len() >= MAX_CLIENTS {
+            clients.clear();
+        }
+        let mut config = cluster.config.clone();
+        config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
+        let client =
+            nigari_operator::cluster::client(config.clone()).map_err(anyhow::Error::from)?;
+        let user = Connected {
+            client,
+            config,
+            namespace: None,
+            context_namespace: None,
+            cluster_name: cluster.cluster_name.clone(),
+        };
+        Ok(clients.entry(key).or_insert(user).clone())
+    }
+}
+
+impl FromRequestParts<Arc<Gate>> for User {
+    type Rejection = Failure;
+
+    async fn from_request_parts(
+        Parts { headers, .. }: &mut Parts,
+        gate: &Arc<Gate>,
+    ) -> Result<Self> {
+        let bearer = text(headers, header::AUTHORIZATION).and_then(|it| it.strip_prefix("Bearer "));
+        let offered = text(headers, header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default();
+        let offered = offered.split(',').find_map(|it| it.trim().strip_prefix(TOKEN_PROTOCOL));
+        let pieces =
+            (0..MAX_COOKIES).map_while(|index| cookie(headers, &format!("{TOKEN_COOKIE}{index}")));
+        let stored = if matches!(gate.audience, Audience::Many { .. }) {
+            String::from_iter(pieces)
+        } else {
+            String::new()
+        };
+        // A proxy in front may add a header of its own.
+        gate.admit(
+            Some(stored.as_str())
+                .filter(|it| !it.is_empty())
+                .or(bearer)
+                .or(offered)
+                .unwrap_or_default(),
+        )
+        .map(Self)
+    }
+}
+
+impl User {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+        namespace: &str,
+    ) -> Api<K> {
+        Api::namespaced(self.0.client.clone(), namespace)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for At {
+    type Rejection = Failure;
+
+    /// They go into the paths of requests.
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let found = Path::<Self>::from_request_parts(parts, state).await.ok().map(|path| path.0);
+        let valid =
+            found.filter(|at| is_name(&at.namespace) && (at.name.is_empty() || is_name(&at.name)));
+        valid.ok_or(Failure::new(400, "A name has only lower-case letters, digits, '-' and '.'"))
+    }
+}

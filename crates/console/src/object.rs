@@ -1,0 +1,159 @@
+//! One object: its status and runs as they change, its plan, its outputs and its logs.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, extract::WebSocketUpgrade, response::Response};
+use futures::StreamExt;
+use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, core::v1::Secret};
+use kube::{
+    Api, ResourceExt,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watch_object},
+    },
+};
+use nigari_api::{
+    Run, Terraform,
+    names::{SENSITIVE_OUTPUTS, is_name},
+};
+use nigari_operator::shorten;
+use nigari_terraform::{plan_view, run_log};
+use serde_json::{Value, json};
+
+use crate::{
+    failure::{Failure, Result},
+    identity::{At, User},
+    socket::{self, Outbox},
+    summary::Summary,
+};
+
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
+
+pub async fn watch(user: User, at: At, upgrade: WebSocketUpgrade) -> Response {
+    socket::serve(upgrade, async move |outbox, _| {
+        let (approve, edit, enter) = tokio::try_join!(
+            may(&user, &at.namespace, ["create", "nigari.dev", "approvals", "", ""]),
+            may(
+                &user,
+                &at.namespace,
+                ["patch", "infra.contrib.fluxcd.io", "terraforms", "", &at.name]
+            ),
+            may(&user, &at.namespace, ["create", "", "pods", "exec", ""]),
+        )?;
+        outbox
+            .send(json!({ "rights": { "approve": approve, "edit": edit, "enter": enter && edit } }))
+            .await;
+        tokio::try_join!(follow_object(&user, &at, &outbox), follow_runs(&user, &at, &outbox))
+            .map(drop)
+    })
+}
+
+/// Only for showing the right buttons. The API server decides again when one is pressed.
+async fn may(
+    user: &User,
+    namespace: &str,
+    [verb, group, resource, subresource, name]: [&str; 5],
+) -> Result<bool> {
+    let attributes = json!({ "namespace": namespace, "verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name });
+    let question = serde_json::from_value(json!({ "spec": { "resourceAttributes": attributes } }))
+        .unwrap_or_default();
+    let answer = Api::<SelfSubjectAccessReview>::all(user.0.client.clone())
+        .create(&Default::default(), &question)
+        .await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
+}
+
+async fn follow_object(user: &User, at: &At, outbox: &Outbox) -> Result<()> {
+    let mut updates =
+        watch_object(user.api::<Terraform>(&at.namespace), &at.name).default_backoff().boxed();
+    while let Some(update) = updates.next().await {
+        match update.map_err(Failure::from) {
+            Ok(object) => outbox.send(json!({ "object": object.as_ref().map(details) })).await,
+            Err(failure) if failure.status == 410 => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(())
+}
+
+/// Without the rest of the spec, whose variables and tokens do not belong on a shared screen.
+fn details(object: &Terraform) -> Value {
+    let spec = &object.spec;
+    let flux = spec
+        .source_ref
+        .as_ref()
+        .map(|it| format!("{} {}", json!(it.kind).as_str().unwrap_or_default(), it.name));
+    json!({
+        "summary": Summary::of(object),
+        "status": object.status.clone().unwrap_or_default(),
+        "source": spec.git.as_ref().map(|git| nigari_source::redact_url(&git.url)).or(flux),
+        "path": spec.path,
+        "workspace": spec.workspace,
+        "interval": spec.interval,
+        "approvePlan": if spec.force == Some(true) { Some("auto") } else { spec.approve_plan.as_deref() },
+        "planOnly": spec.plan_only == Some(true),
+        "suspended": spec.suspend == Some(true),
+        "deleted": object.metadata.deletion_timestamp.is_some(),
+    })
+}
+
+async fn follow_runs(user: &User, at: &At, outbox: &Outbox) -> Result<()> {
+    let own = watcher::Config::default().fields(&format!("spec.terraform={}", at.name));
+    let mut events =
+        watcher::watcher(user.api::<Run>(&at.namespace), own).default_backoff().boxed();
+    let mut runs = BTreeMap::new();
+    while let Some(event) = events.next().await {
+        let is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)) | Err(_));
+        match event.map_err(Failure::from) {
+            Ok(Event::Init) => runs.clear(),
+            Ok(Event::InitApply(run) | Event::Apply(run)) => {
+                let (name, created) = (run.name_any(), run.creation_timestamp());
+                runs.insert(name.clone(), json!({ "name": name, "createdAt": created, "spec": run.spec, "status": run.status.unwrap_or_default() }));
+            }
+            Ok(Event::Delete(run)) => drop(runs.remove(&run.name_any())),
+            Err(failure) if failure.is_final() => {
+                outbox.send(json!({ "runsRefused": failure.message })).await;
+                break;
+            }
+            Ok(Event::InitDone) | Err(_) => {}
+        }
+        if !is_listing {
+            outbox.send(json!({ "runs": Vec::from_iter(runs.values()) })).await;
+        }
+    }
+    Ok(())
+}
+
+pub async fn plan(user: User, at: At) -> Result<Json<Value>> {
+    let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    let saved = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    let saved = saved.ok_or(Failure::new(404, "No plan is pending"))?;
+    Ok(Json(json!({ "saved": saved, "diff": plan_view(&user.0.client, &object).await? })))
+}
+
+/// Each key's value, or null for a sensitive one.
+pub async fn outputs(user: User, at: At) -> Result<Json<BTreeMap<String, Option<String>>>> {
+    let target =
+        user.api::<Terraform>(&at.namespace).get(&at.name).await?.spec.write_outputs_to_secret;
+    let target = target.filter(|it| is_name(&it.name));
+    let target = target
+        .ok_or(Failure::new(404, "Their values are kept only with spec.writeOutputsToSecret"))?;
+    let secret = user.api::<Secret>(&at.namespace).get(&target.name).await?;
+    // Without the annotation, nothing says which ones are harmless.
+    let sensitive = secret.annotations().get(SENSITIVE_OUTPUTS);
+    let values = secret.data.iter().flatten().filter(|(key, _)| !key.ends_with("__type")).map(
+        |(key, value)| {
+            let is_plain = sensitive.is_some_and(|keys| keys.split(',').all(|it| it != key));
+            (
+                key.clone(),
+                is_plain.then(|| shorten(&String::from_utf8_lossy(&value.0), MAX_OUTPUT_BYTES)),
+            )
+        },
+    );
+    Ok(Json(values.collect()))
+}
+
+pub async fn log(user: User, at: At) -> Result<Json<Option<String>>> {
+    let run = user.api::<Run>(&at.namespace).get(&at.name).await?;
+    Ok(Json(run_log(&user.0.client, &run).await?))
+}

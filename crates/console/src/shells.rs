@@ -1,0 +1,187 @@
+//! Joining a browser to a shell. Heartbeats are sent for as long as the browser is there.
+//!
+//! Binary messages are keys and output. If the socket closes without `ended` or a failure, the
+//! browser connects again.
+
+use std::time::Duration;
+
+use axum::{
+    extract::{Query, WebSocketUpgrade, ws::Message},
+    response::Response,
+};
+use futures::SinkExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{AttachParams, AttachedProcess, TerminalSize},
+};
+use nigari_api::terminal::{CONTAINER, Side, Terminal};
+use nigari_shell::{
+    glass::{self, Glass},
+    session::{Progress, Pulse, is_refusal},
+    terminals::entry::{heartbeat, host, until_running},
+};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{sleep, timeout},
+};
+
+use crate::{
+    failure::{Failure, Result},
+    identity::{At, User},
+    socket::{self, Inbox, Outbox},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const START_LIMIT: Duration = Duration::from_mins(10);
+const DIAL_LIMIT: Duration = Duration::from_secs(30);
+const BUFFER: usize = 32 << 10;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Resize(u16, u16),
+    Leave,
+}
+
+#[derive(Deserialize)]
+pub struct Session {
+    /// The browser's name for it, so that it can come back to it.
+    request: jiff::Timestamp,
+}
+
+pub async fn terminal(user: User, at: At, upgrade: WebSocketUpgrade) -> Response {
+    socket::serve(upgrade, async move |outbox, inbox| {
+        let (garden, terminal) =
+            (&user.0, &user.api::<Terminal>(&at.namespace).get(&at.name).await?);
+        let visit = async {
+            let tell = |message: &str| outbox.offer(json!({ "progress": message }));
+            until_running(garden, terminal, START_LIMIT, Progress::to(&tell)).await?;
+            let pods = Api::<Pod>::namespaced(
+                host(garden, terminal).await?.client,
+                terminal.spec.namespace(Side::Host),
+            );
+            relay(
+                dial(pods.attach(&terminal.spec.name(""), &params(CONTAINER))).await?,
+                &outbox,
+                inbox,
+            )
+            .await
+        };
+        let has_ended = while_alive(visit, || heartbeat(garden, terminal)).await?;
+        outbox.send(json!({ "ended": has_ended })).await;
+        Ok(())
+    })
+}
+
+pub async fn break_glass(
+    user: User,
+    at: At,
+    Query(session): Query<Session>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    socket::serve(upgrade, async move |outbox, inbox| {
+        let glass =
+            Glass::ask(&user.0.client, &at.namespace, &at.name, session.request.to_string())
+                .await?;
+        let visit = async {
+            let tell = |message: &str| outbox.offer(json!({ "progress": message }));
+            let pod = timeout(START_LIMIT, glass.until_open(Progress::to(&tell))).await;
+            let pod = pod.map_err(|_| Failure::new(408, "The session did not open in time"))??;
+            let pods = user.api::<Pod>(&at.namespace);
+            relay(
+                dial(pods.exec(&pod, glass::command(&[]), &params(glass::CONTAINER))).await?,
+                &outbox,
+                inbox,
+            )
+            .await
+        };
+        let outcome = while_alive(visit, || glass.heartbeat()).await;
+        let may_return =
+            outcome.as_ref().map_or_else(|failure| failure.status >= 500, |has_ended| !has_ended);
+        if !may_return {
+            glass.end().await?;
+        }
+        outbox.send(json!({ "ended": outcome? })).await;
+        Ok(())
+    })
+}
+
+async fn while_alive<F: Future<Output = anyhow::Result<Pulse>>>(
+    visit: impl Future<Output = Result<bool>>,
+    heartbeat: impl Fn() -> F,
+) -> Result<bool> {
+    let beat = async {
+        loop {
+            if let Ok(Pulse::Gone(why)) = heartbeat().await {
+                return Failure::new(410, why);
+            }
+            sleep(HEARTBEAT).await;
+        }
+    };
+    tokio::select! {
+        has_ended = visit => has_ended,
+        failure = beat => Err(failure),
+    }
+}
+
+fn params(container: &str) -> AttachParams {
+    AttachParams::interactive_tty()
+        .container(container)
+        .max_stdin_buf_size(BUFFER)
+        .max_stdout_buf_size(BUFFER)
+}
+
+async fn dial(
+    call: impl Future<Output = kube::Result<AttachedProcess>>,
+) -> Result<AttachedProcess> {
+    match timeout(DIAL_LIMIT, call)
+        .await
+        .map_err(|_| Failure::new(504, "The pod did not answer"))?
+    {
+        Err(error) if is_refusal(&error, 403) => {
+            Err(Failure::new(403, "A shell needs get and create on pods/attach or pods/exec"))
+        }
+        dialled => Ok(dialled?),
+    }
+}
+
+/// Returns true if the shell has exited or the person has left, and false for a drop.
+async fn relay(mut remote: AttachedProcess, outbox: &Outbox, mut inbox: Inbox) -> Result<bool> {
+    let ends =
+        remote.stdin().zip(remote.stdout()).zip(remote.terminal_size()).zip(remote.take_status());
+    let (((mut keys, mut output), mut sizes), status) =
+        ends.ok_or(Failure::new(502, "The pod has no terminal"))?;
+    outbox.send(json!({ "attached": true })).await;
+    let send = async {
+        while let Some(message) = inbox.recv().await {
+            // If the connection has gone, the output says so.
+            match message {
+                Message::Binary(typed) => drop(keys.write_all(&typed).await),
+                other => match serde_json::from_slice(&other.into_data()) {
+                    Ok(Order::Resize(width, height)) => {
+                        drop(sizes.send(TerminalSize { width, height }).await)
+                    }
+                    Ok(Order::Leave) => return true,
+                    Err(_) => {}
+                },
+            }
+        }
+        false
+    };
+    let receive = async {
+        loop {
+            let mut bytes = Vec::with_capacity(BUFFER);
+            if output.read_buf(&mut bytes).await.unwrap_or_default() == 0 {
+                return status.await.is_some();
+            }
+            outbox.send_bytes(bytes).await;
+        }
+    };
+    Ok(tokio::select! {
+        has_left = send => has_left,
+        has_exited = receive => has_exited,
+    })
+}

@@ -1,0 +1,101 @@
+//! An object in one line.
+
+use kube::ResourceExt;
+use nigari_api::{Terraform, names::PULL_REQUEST, run::Changes};
+use nigari_operator::{conditions::find, shorten};
+use serde::Serialize;
+
+const MAX_MESSAGE_BYTES: usize = 240;
+
+/// What needs a person comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Approval,
+    Locked,
+    Failed,
+    Drifted,
+    Running,
+    Waiting,
+    /// A plan that is never applied.
+    Planned,
+    Suspended,
+    Ready,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// `NAMESPACE/NAME`.
+    pub id: String,
+    pub state: State,
+    pub message: String,
+    revision: Option<String>,
+    /// Those of the pending plan.
+    changes: Option<Changes>,
+    since: Option<jiff::Timestamp>,
+    depends_on: Vec<String>,
+    pull_request: Option<String>,
+}
+
+pub fn id(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
+}
+
+impl Summary {
+    pub fn of(object: &Terraform) -> Self {
+        let status = object.status.as_ref();
+        let condition = |kind| find(&status?.conditions, kind);
+        let ready = condition("Ready");
+        let (verdict, reason) =
+            ready.map_or(("", ""), |it| (it.status.as_str(), it.reason.as_str()));
+        let state = match (verdict, reason) {
+            _ if object.spec.suspend == Some(true) && condition("Reconciling").is_none() => {
+                State::Suspended
+            }
+            _ if condition("StateLocked").is_some_and(|it| it.status == "True") => State::Locked,
+            (_, "DriftDetected") => State::Drifted,
+            (_, "DependencyNotReady" | "OutsideWindow") => State::Waiting,
+            ("False", _) => State::Failed,
+            ("True", _) if condition("NotConverging").is_some() => State::Drifted,
+            ("True", _) => State::Ready,
+            (_, "TerraformPlannedWithChanges") if object.spec.plan_only == Some(true) => {
+                State::Planned
+            }
+            (_, "TerraformPlannedWithChanges") => State::Approval,
+            ("", _) => State::Waiting,
+            _ => State::Running,
+        };
+        let dependencies = nigari_terraform::dependencies_of(object).into_iter();
+        let last_run = status.and_then(|it| it.last_run.as_ref()).map(|it| it.finished_at.0);
+        Self {
+            id: id(object),
+            state,
+            message: shorten(
+                ready.map_or("No manager has looked at it yet", |it| &it.message),
+                MAX_MESSAGE_BYTES,
+            ),
+            revision: status.and_then(|it| it.last_attempted_revision.clone()),
+            changes: status.and_then(|it| Some(it.plan.saved.as_ref()?.changes)),
+            since: last_run.max(ready.map(|it| it.last_transition_time.0)),
+            depends_on: dependencies
+                .map(|(namespace, name)| format!("{namespace}/{name}"))
+                .collect(),
+            pull_request: object.labels().get(PULL_REQUEST).cloned(),
+        }
+    }
+
+    pub fn of_unreadable(id: String, why: &str) -> Self {
+        let message = shorten(&format!("It cannot be read: {why}"), MAX_MESSAGE_BYTES);
+        Self {
+            id,
+            state: State::Failed,
+            message,
+            revision: None,
+            changes: None,
+            since: None,
+            depends_on: Vec::new(),
+            pull_request: None,
+        }
+    }
+}

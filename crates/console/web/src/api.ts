@@ -1,0 +1,134 @@
+// Requests and sockets to the console's server.
+
+import { useEffect, useRef, useState } from "preact/hooks";
+
+export interface Failure {
+  status: number;
+  message: string;
+}
+
+/** The local console's token. On a cluster, the token is in cookies that no script can read. */
+export const TOKEN = "nigari.token";
+export const LOGGED_OUT = "nigari:logged-out";
+const LONGEST_RETRY_MS = 8000;
+
+function noted(failure: Failure): Failure {
+  if (failure.status === 401) dispatchEvent(new Event(LOGGED_OUT));
+  return failure;
+}
+
+/** Rejects with a `Failure`. */
+export async function call<T>(method: string, path: string, body?: object): Promise<T> {
+  const token = localStorage.getItem(TOKEN);
+  const headers: Record<string, string> = { "content-type": "application/json" };
+  if (token) headers.authorization = `Bearer ${token}`;
+  const response = await fetch(`/api/${path}`, { method, headers, body: body && JSON.stringify(body) }).catch(
+    () => {
+      throw { status: 0, message: "The console's server does not answer" } satisfies Failure;
+    },
+  );
+  const text = await response.text();
+  const isJson = response.headers.get("content-type")?.includes("json");
+  if (response.ok) return (isJson ? JSON.parse(text) : undefined) as T;
+  throw noted(isJson ? JSON.parse(text) : { status: response.status, message: text || response.statusText });
+}
+
+export interface Loaded<T> {
+  value?: T;
+  failure?: Failure;
+}
+
+/** Reads `path`, and again whenever `version` changes. What was read stays meanwhile. */
+export function useGet<T>(path: string | null, version?: unknown): Loaded<T> {
+  const [loaded, setLoaded] = useState<Loaded<T> & { path?: string }>({});
+  useEffect(() => {
+    if (path === null) return;
+    let isWanted = true;
+    call<T>("GET", path).then(
+      (value) => isWanted && setLoaded({ path, value }),
+      (failure: Failure) => isWanted && setLoaded({ path, failure }),
+    );
+    return () => {
+      isWanted = false;
+    };
+  }, [path, version]);
+  return loaded.path === path ? loaded : {};
+}
+
+export interface Listener<T> {
+  message(message: T): void;
+  bytes?(bytes: Uint8Array): void;
+  /** The socket has closed. It is opened again unless `isFinal`. */
+  lost(failure: Failure, isFinal: boolean): void;
+}
+
+export interface Line {
+  send(data: string | Uint8Array<ArrayBuffer>): void;
+  close(): void;
+}
+
+/** A socket that comes back by itself after a drop. */
+export function connect<T>(path: string, listener: Listener<T>): Line {
+  let socket: WebSocket;
+  let timer = 0;
+  let pause = 0;
+  const open = () => {
+    const token = localStorage.getItem(TOKEN);
+    socket = new WebSocket(
+      `${location.origin.replace(/^http/, "ws")}/api/${path}`,
+      token ? ["nigari", `token.${token}`] : ["nigari"],
+    );
+    socket.binaryType = "arraybuffer";
+    let failure: Failure = { status: 0, message: "The connection has dropped" };
+    let hasOpened = false;
+    socket.onopen = () => {
+      hasOpened = true;
+    };
+    socket.onmessage = ({ data }: MessageEvent<string | ArrayBuffer>) => {
+      if (typeof data !== "string") return listener.bytes?.(new Uint8Array(data));
+      const message: T & { failure?: Failure } = JSON.parse(data);
+      if (message.failure) failure = noted(message.failure);
+      else listener.message(message);
+    };
+    const began = Date.now();
+    socket.onclose = () => {
+      const isFinal = failure.status >= 400 && failure.status < 500 && failure.status !== 429;
+      // A refused upgrade gives no status, so the session is asked for instead.
+      if (!hasOpened) dispatchEvent(new Event(LOGGED_OUT));
+      pause = Date.now() - began > LONGEST_RETRY_MS ? 250 : Math.min(pause * 2 + 250, LONGEST_RETRY_MS);
+      if (!isFinal) timer = setTimeout(open, pause);
+      listener.lost(failure, isFinal);
+    };
+  };
+  open();
+  return {
+    send: (data) => socket.readyState === WebSocket.OPEN && socket.send(data),
+    close() {
+      clearTimeout(timer);
+      socket.onclose = null;
+      socket.onmessage = null;
+      socket.close();
+    },
+  };
+}
+
+/** Passes each message to `take`, and returns why there is no connection, if there is none. */
+export function useLive<T>(
+  path: string,
+  take: (message: T) => void,
+): (Failure & { isFinal: boolean }) | undefined {
+  const [loss, setLoss] = useState<Failure & { isFinal: boolean }>();
+  const latest = useRef(take);
+  latest.current = take;
+  useEffect(() => {
+    const line = connect<T>(path, {
+      message(message) {
+        setLoss(undefined);
+        latest.current(message);
+      },
+      lost: (failure, isFinal) => setLoss({ ...failure, isFinal }),
+    });
+    return line.close;
+  }, [path]);
+  return loss;
+}

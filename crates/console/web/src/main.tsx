@@ -1,0 +1,121 @@
+// The frame: who is logged in, and which page the address names.
+
+import "@xterm/xterm/css/xterm.css";
+import "./styles/base.css";
+import "./styles/fleet.css";
+import "./styles/object.css";
+import { type JSX, render } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import { call, type Failure, LOGGED_OUT, TOKEN } from "./api";
+import { GraphPage } from "./fleet/graph";
+import { FleetPage } from "./fleet/list";
+import { useFleet } from "./fleet/store";
+import { Shortcuts } from "./keys";
+import { Login } from "./login";
+import { ObjectPage } from "./object/page";
+import { setParameter, useAddress } from "./router";
+import { TerminalsPage } from "./terminals/list";
+import { ReplayPage } from "./terminals/replay";
+import { TerminalPage } from "./terminals/shell";
+import type { Session } from "./types";
+import { Empty, Refusal } from "./ui";
+
+const THEME = "nigari.theme";
+
+function toggleTheme(): void {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem(THEME, dataset.theme);
+}
+
+function Console({
+  session,
+  user,
+  address,
+}: {
+  session: Session;
+  user: NonNullable<Session["user"]>;
+  address: URL;
+}): JSX.Element {
+  const fleet = useFleet(user.namespace);
+  const [section = "", namespace = "", name = "", tab = "", detail = ""] = address.pathname
+    .split("/")
+    .slice(1);
+  const id = `${namespace}/${name}`;
+  const page = () => {
+    if (section === "") return <FleetPage fleet={fleet} query={address.searchParams} />;
+    if (section === "graph") return <GraphPage fleet={fleet} query={address.searchParams} />;
+    if (section === "objects" && name) return <ObjectPage key={id} id={id} tab={tab} run={detail} />;
+    if (section === "terminals" && name) return <TerminalPage key={id} id={id} />;
+    if (section === "terminals") return <TerminalsPage namespace={namespace || "terminals"} />;
+    if (section === "recordings" && name) return <ReplayPage key={id} id={id} />;
+    return (
+      <Empty title="There is no such page">
+        <a href="/">Go to the fleet</a>
+      </Empty>
+    );
+  };
+  const link = (to: string, text: string, sections: string[]) => (
+    <a href={to} aria-current={sections.includes(section) ? "page" : undefined}>
+      {text}
+    </a>
+  );
+  return (
+    <>
+      <header class="bar">
+        <a class="brand" href="/">
+          <img src="/assets/icon.svg" alt="" />
+          Nigari
+        </a>
+        <nav class="pages" aria-label="Main">
+          {link("/", "Fleet", ["", "objects"])}
+          {link("/graph", "Dependencies", ["graph"])}
+          {link("/terminals", "Terminals", ["terminals", "recordings"])}
+        </nav>
+        <span class="who" title={user.name}>
+          {user.name} · {user.cluster}
+        </span>
+        <Shortcuts />
+        <button type="button" class="quiet" onClick={toggleTheme}>
+          Theme
+        </button>
+        {session.login !== "local" && (
+          <button
+            type="button"
+            class="quiet"
+            onClick={() => call("DELETE", "session").then(() => location.reload())}
+          >
+            Log out
+          </button>
+        )}
+      </header>
+      <main>{page()}</main>
+    </>
+  );
+}
+
+function App(): JSX.Element | null {
+  const address = useAddress();
+  const [session, setSession] = useState<Session>();
+  const [failure, setFailure] = useState<Failure>();
+  useEffect(() => {
+    const ask = () => void call<Session>("GET", "session").then(setSession, setFailure);
+    ask();
+    addEventListener(LOGGED_OUT, ask);
+    return () => removeEventListener(LOGGED_OUT, ask);
+  }, []);
+  if (session?.user)
+    return <Console key={session.user.name} session={session} user={session.user} address={address} />;
+  if (session) return <Login session={session} address={address} />;
+  return failure ? <Refusal failure={failure} /> : null;
+}
+
+const token = new URL(location.href).searchParams.get("token");
+if (token && /^[0-9a-f]+$/.test(token)) localStorage.setItem(TOKEN, token);
+// So that a link which is copied from the address bar gives nobody the token.
+if (token) setParameter("token", "");
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+render(<App />, document.body);

@@ -1,0 +1,143 @@
+// What the server sends.
+
+export type State =
+  "approval" | "locked" | "failed" | "drifted" | "running" | "waiting" | "planned" | "suspended" | "ready";
+
+export interface Session {
+  user: { name: string; cluster: string; namespace: string | null; only: string | null } | null;
+  login: "local" | "token" | "oidc";
+}
+
+export interface Changes {
+  add: number;
+  change: number;
+  destroy: number;
+  import: number;
+}
+
+export interface Summary {
+  id: string;
+  state: State;
+  message: string;
+  revision: string | null;
+  changes: Changes | null;
+  since: string | null;
+  dependsOn: string[];
+  pullRequest: string | null;
+}
+
+export interface Finding {
+  policy?: string;
+  rule: string;
+  effect: "warn" | "hold" | "deny";
+  message: string;
+  resources?: string[];
+  more?: number;
+}
+
+export interface SavedPlan {
+  id: string;
+  revision: string;
+  engine: string;
+  changes: Changes;
+  findings?: Finding[];
+}
+
+export interface Condition {
+  type: string;
+  status: string;
+  reason: string;
+  message: string;
+}
+
+export interface RunSpec {
+  trigger: string;
+  revision: string;
+  requestedBy?: string;
+  plan?: string;
+}
+
+export interface Details {
+  summary: Summary;
+  status: {
+    conditions?: Condition[];
+    plan?: { saved?: SavedPlan; lastApplied?: string };
+    activeRun?: { name: string; spec: RunSpec };
+    lastRun?: { name: string };
+    lastAttemptedRevision?: string;
+    lastAppliedRevision?: string;
+    availableOutputs?: string[];
+    inventory?: { entries: { n: string; t: string; id: string }[] };
+    state?: { backend: string; serial: number; resources: number };
+  };
+  source: string | null;
+  path: string | null;
+  workspace: string | null;
+  interval: string;
+  approvePlan: string | null;
+  planOnly: boolean;
+  suspended: boolean;
+  deleted: boolean;
+}
+
+export interface Rights {
+  approve: boolean;
+  edit: boolean;
+  enter: boolean;
+}
+
+export interface Run {
+  name: string;
+  createdAt: string;
+  spec: RunSpec;
+  status: {
+    phase?: string;
+    phases?: { name: string; startedAt: string }[];
+    plan?: string;
+    changes?: Changes;
+    approvedBy?: string;
+    result?: string;
+    message?: string;
+    logTail?: { skipped: number; text: string };
+  };
+}
+
+export type Shown = { known: string } | "unknown" | "sensitive";
+
+export interface Attribute {
+  path: string;
+  before?: Shown;
+  after?: Shown;
+  forcesReplacement: boolean;
+}
+
+export interface Entry {
+  address: string;
+  change: "delete" | "replace" | "forget" | "update" | "create" | "import" | "move" | "read" | "output";
+  reason?: string;
+  attributes: Attribute[];
+  omitted: number;
+}
+
+export interface Plan {
+  saved: SavedPlan;
+  diff: { entries: Entry[]; omitted: number; text: string } | null;
+}
+
+export interface TerminalRow {
+  name: string;
+  user: string;
+  target: string;
+  createdAt: string;
+  ready: boolean;
+  message: string | null;
+}
+
+export interface RecordingSpec {
+  terminal: string;
+  user: string;
+  targetNamespace: string;
+  startedAt: string;
+  expiresAt: string;
+  truncated?: boolean;
+}

@@ -1,0 +1,46 @@
+//! The web console.
+
+use std::{net::Ipv4Addr, path::Path};
+
+use anyhow::Result;
+use nigari_console::{Audience, Console, OBSTACLE};
+use nigari_operator::cluster::{client, configure};
+use nigari_shell::Connected;
+
+use crate::{
+    Options,
+    directory::{CONSOLE_URL, Directory},
+};
+
+/// `None` in a build without one.
+pub async fn start(
+    options: &Options,
+    directory: &Directory,
+    kubeconfig: &Path,
+    user: &dyn crate::Console,
+) -> Result<Option<Console>> {
+    if !OBSTACLE.is_empty() {
+        user.say(&format!("This nigari was built without its console, because {OBSTACLE}."));
+        return Ok(None);
+    }
+    let config = configure(Some(kubeconfig)).await?;
+    let cluster = Connected {
+        client: client(config.clone())?,
+        namespace: None,
+        context_namespace: None,
+        cluster_name: "nigari dev".to_owned(),
+        config,
+    };
+    let console = Console::bind((Ipv4Addr::LOCALHOST, 0).into(), Audience::One(cluster)).await?;
+    let file = directory.publish(CONSOLE_URL, format!("{}\n", console.url).as_bytes())?;
+    if !options.source.as_ref().is_some_and(|source| source.once) {
+        // The token must not end up in a log.
+        let is_watched = std::io::IsTerminal::is_terminal(&std::io::stderr());
+        user.say(&if is_watched {
+            format!("The console: {}", console.url)
+        } else {
+            format!("The console's address is in {}", file.display())
+        });
+    }
+    Ok(Some(console))
+}

@@ -1,0 +1,87 @@
+//! `nigari console`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+use nigari_console::{Audience, Console, Oidc};
+use nigari_operator::shutdown::Shutdown;
+use nigari_shell::Connection;
+use url::{Host, Url};
+
+use crate::flags::{Endpoint, endpoint};
+
+const SECRET_VARIABLE: &str = "NIGARI_OIDC_CLIENT_SECRET";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen [default: a free port on 127.0.0.1]
+    #[arg(long, value_name = "[IP]:PORT", value_parser = endpoint)]
+    listen: Option<Endpoint>,
+    /// Have each person log in, and never use the kubeconfig's own credentials
+    #[arg(long, conflicts_with = "namespace")]
+    shared: bool,
+    /// Where people reach a shared console. Only requests from there may act
+    #[arg(long, requires = "shared", value_parser = origin)]
+    url: Option<Url>,
+    /// An identity provider whose ID tokens the API server accepts
+    #[arg(long, value_name = "URL", requires_all = ["url", "oidc_client_id"], value_parser = issuer)]
+    oidc_issuer: Option<Url>,
+    /// Its client. The client's secret, if it has one, is read from NIGARI_OIDC_CLIENT_SECRET
+    #[arg(long, value_name = "ID", requires = "oidc_issuer")]
+    oidc_client_id: Option<String>,
+    /// The scopes to ask for, besides openid
+    #[arg(
+        long,
+        value_name = "SCOPE",
+        value_delimiter = ',',
+        default_value = "email,profile",
+        requires = "oidc_issuer"
+    )]
+    oidc_scopes: Vec<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let address =
+        args.listen.map_or(Some(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))), |given| given.0);
+    let address = address.context("--listen needs a port; 127.0.0.1:0 takes a free one")?;
+    let (cluster, stop) = (args.connection.connect().await?, Shutdown::on_signals()?.requested);
+    let oidc = args.oidc_issuer.zip(args.oidc_client_id).map(|(issuer, client_id)| {
+        let client_secret = std::env::var(SECRET_VARIABLE).ok().map(|it| it.trim().to_owned());
+        Oidc {
+            issuer,
+            client_id,
+            client_secret: client_secret.filter(|it| !it.is_empty()),
+            scopes: args.oidc_scopes,
+        }
+    });
+    let audience = if args.shared {
+        Audience::Many { cluster, url: args.url, oidc }
+    } else {
+        Audience::One(cluster)
+    };
+    let console = Console::bind(address, audience).await?;
+    crate::say("The console is ready. Ctrl-C stops it.");
+    crate::print(&format!("{}\n", console.url))?;
+    stop.run_until_cancelled(console.serve()).await.transpose().map(drop).context("failed to serve")
+}
+
+fn origin(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
+    ensure!(
+        matches!(url.scheme(), "http" | "https") && url.path() == "/",
+        "write it like https://nigari.example.com, without a path"
+    );
+    Ok(url)
+}
+
+fn issuer(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
+    let is_local = matches!(url.host(), Some(Host::Ipv4(address)) if address.is_loopback());
+    ensure!(
+        url.scheme() == "https" || (is_local && url.scheme() == "http"),
+        "an issuer's URL starts with https://"
+    );
+    Ok(url)
+}
