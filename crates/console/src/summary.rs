@@ -1,7 +1,7 @@
 //! An object in one line.
 
 use kube::ResourceExt;
-use nigari_api::{Terraform, names::PULL_REQUEST, run::Changes};
+use nigari_api::{Terraform, guard::{Effect, describe}, names::PULL_REQUEST, run::Changes};
 use nigari_operator::{conditions::find, shorten};
 use serde::Serialize;
 
@@ -66,17 +66,22 @@ impl Summary {
             ("", _) => State::Waiting,
             _ => State::Running,
         };
+        let plan = status.and_then(|it| it.plan.saved.as_ref());
+        // The condition's own message is about the command line, unless an Approval has gone wrong.
+        let message = match (ready, plan) {
+            (Some(ready), Some(plan)) if state == State::Approval && !ready.message.contains("does not count") => {
+                describe(&plan.findings, Effect::Hold).map_or(format!("{} awaits approval", plan.id), |holds| format!("Held by {holds}"))
+            }
+            (ready, _) => ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned(),
+        };
         let dependencies = nigari_terraform::dependencies_of(object).into_iter();
         let last_run = status.and_then(|it| it.last_run.as_ref()).map(|it| it.finished_at.0);
         Self {
             id: id(object),
             state,
-            message: shorten(
-                ready.map_or("No manager has looked at it yet", |it| &it.message),
-                MAX_MESSAGE_BYTES,
-            ),
+            message: shorten(&message, MAX_MESSAGE_BYTES),
             revision: status.and_then(|it| it.last_attempted_revision.clone()),
-            changes: status.and_then(|it| Some(it.plan.saved.as_ref()?.changes)),
+            changes: plan.map(|it| it.changes),
             since: last_run.max(ready.map(|it| it.last_transition_time.0)),
             depends_on: dependencies
                 .map(|(namespace, name)| format!("{namespace}/{name}"))

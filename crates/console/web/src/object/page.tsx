@@ -59,15 +59,21 @@ export function ObjectPage({ id, tab, run }: { id: string; tab: string; run: str
         {rights.edit && <Actions id={id} object={object} />}
       </div>
       {loss && <Notice tone="waiting">{loss.message}. What you see may be out of date.</Notice>}
-      {!(tab === "plan" && summary.state === "approval") && (
-        <Notice tone={summary.state}>{shorten(message)}</Notice>
-      )}
       <nav class="tabs" aria-label="This object">
         {link("", "Overview")}
         {link("plan", "Plan", status.plan?.saved !== undefined)}
         {link("runs", "Runs", status.activeRun !== undefined)}
         {rights.enter && link("shell", "Break glass")}
       </nav>
+      {summary.state === "approval"
+        ? tab !== "plan" && (
+            <Notice tone="approval">
+              {summary.message}. <a href={`/objects/${id}/plan`}>Read the plan</a>
+            </Notice>
+          )
+        : (tab === "" || summary.state !== "ready") && (
+            <Notice tone={summary.state}>{shorten(message)}</Notice>
+          )}
       {tab === "" && <Overview id={id} object={object} />}
       {tab === "plan" && <PlanTab id={id} object={object} rights={rights} />}
       {tab === "runs" && <RunsTab id={id} runs={runs} chosen={run} refusal={runsRefused} />}
