@@ -4,19 +4,29 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use nigari_devenv::tools::{Set, Tools};
-use nigari_testbed::process::{LONG_LIMIT, command, quiet, read};
+use nigari_testbed::process::{LONG_LIMIT, command, quiet, show};
 use nigari_testbed::progress;
 
-use crate::workspace::{cargo, root};
+use crate::reference;
+use crate::workspace::{cargo, metadata, root};
 
 const CRDS: &str = "charts/nigari/files/crds.yaml";
+const FIELDS: &str = "docs/reference/fields.md";
+const COMMANDS: &str = "docs/reference/commands.md";
 /// Each is a template of the chart, and a base of the kustomize overlays.
 const TERMINAL_PARTS: [&str; 4] = ["account", "garden", "runtime", "shells"];
 
 /// Each file's path, and what it should hold.
 async fn files() -> Result<Vec<(String, String)>> {
-    let crds = read(cargo().args(["run", "--package=nigari", "--", "crds"]), LONG_LIMIT).await?;
-    let mut files = vec![(CRDS.to_owned(), crds)];
+    show(cargo().args(["build", "--package=nigari"]), LONG_LIMIT).await?;
+    let binary = metadata().await?.target_directory.join("debug/nigari");
+    let crds = quiet(command(&binary).arg("crds")).await?;
+    let terminal_crds = quiet(command(&binary).args(["crds", "--terminals"])).await?;
+    let mut files = vec![
+        (FIELDS.to_owned(), reference::fields(&format!("{crds}{terminal_crds}"))?),
+        (COMMANDS.to_owned(), reference::commands(&binary).await?),
+        (CRDS.to_owned(), crds),
+    ];
     let helm = Tools::ensure(Set::Lint, &progress).await?.path("helm")?;
     for part in TERMINAL_PARTS {
         let mut template = command(&helm);

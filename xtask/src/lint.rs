@@ -5,12 +5,12 @@ use nigari_devenv::tools::{Set, Tools};
 use nigari_testbed::process::{LONG_LIMIT, STEP_LIMIT, command, show};
 use nigari_testbed::progress;
 
-use crate::generate;
-use crate::workspace::{cargo, files, root, test_binaries};
+use crate::workspace::{WEB, cargo, files, root, test_binaries};
+use crate::{generate, licences};
 
 const HCL: [&str; 4] = ["*.tf", "*.tofu", "*.tfvars", "*.tftest.hcl"];
 const SHELL: [&str; 2] = ["*.sh", ".ci/run"];
-const WEB: &str = "crates/console/web";
+const WORKFLOWS: [&str; 1] = [".github/workflows/*.yml"];
 const CHARTS: [&str; 1] = ["charts/*/Chart.yaml"];
 
 pub async fn run() -> Result<()> {
@@ -22,6 +22,11 @@ pub async fn run() -> Result<()> {
     check(&tools, "shellcheck", &[], files(&SHELL).await?).await?;
     let charts = files(&CHARTS).await?.into_iter().map(|file| file.replace("/Chart.yaml", ""));
     check(&tools, "helm", &["lint", "--strict"], charts.collect()).await?;
+
+    let shellcheck = format!("-shellcheck={}", tools.path("shellcheck")?.display());
+    check(&tools, "actionlint", &[&shellcheck], files(&WORKFLOWS).await?).await?;
+    check(&tools, "cargo-machete", &[], vec!["crates".to_owned(), "xtask".to_owned()]).await?;
+    licences::check(&tools).await?;
 
     progress("Biome and tsc");
     for step in [&["ci", "--prefer-offline"][..], &["run", "lint"]] {

@@ -1,9 +1,12 @@
 //! Development tasks. `docs/contributing.md` is their manual.
 
 mod bench;
+mod dist;
 mod generate;
 mod image;
+mod licences;
 mod lint;
+mod reference;
 mod seeded;
 mod tiers;
 mod workspace;
@@ -32,6 +35,8 @@ enum Task {
     Generate,
     /// Build the manager, runner and shell images from a static release binary
     Image(image::Args),
+    /// Make a release's files in target/dist
+    Dist(dist::Args),
     /// Use the cluster tier's kind cluster by hand
     #[command(subcommand)]
     Testbed(Testbed),
@@ -66,6 +71,7 @@ async fn run(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::run().await?,
         Task::Generate => generate::write().await?,
         Task::Image(args) => image::build(&args).await?,
+        Task::Dist(args) => dist::build(&args).await?,
         Task::Testbed(Testbed::Up) => nigari_testbed::up().await?,
         Task::Testbed(Testbed::Run { program, args }) => {
             let status = nigari_testbed::run(workspace::root(), "dev", &program, &args).await?;

@@ -1,11 +1,14 @@
 //! What is in the checkout.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nigari_testbed::process::{self, command, quiet};
 use serde::Deserialize;
 use tokio::process::Command;
+
+/// The console's front end, from the root.
+pub const WEB: &str = "crates/console/web";
 
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -37,19 +40,32 @@ pub struct Target {
     pub runs_by_default: bool,
 }
 
+#[derive(Deserialize)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub license: Option<String>,
+    pub manifest_path: PathBuf,
+    /// Absent for the workspace's own.
+    pub source: Option<String>,
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+pub struct Metadata {
+    pub packages: Vec<Package>,
+    pub target_directory: PathBuf,
+}
+
+/// The workspace, and what it needs on this platform.
+pub async fn metadata() -> Result<Metadata> {
+    let arguments = ["metadata", "--format-version=1", "--filter-platform=host-tuple"];
+    let json = quiet(cargo().args(arguments)).await?;
+    serde_json::from_str(&json).context("failed to read the metadata")
+}
+
 /// The integration test binaries of every package.
 pub async fn test_binaries() -> Result<Vec<Target>> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        packages: Vec<Package>,
-    }
-    #[derive(Deserialize)]
-    struct Package {
-        targets: Vec<Target>,
-    }
-
-    let json = quiet(cargo().args(["metadata", "--no-deps", "--format-version=1"])).await?;
-    let metadata: Metadata = serde_json::from_str(&json).context("failed to read the metadata")?;
-    let targets = metadata.packages.into_iter().flat_map(|package| package.targets);
-    Ok(targets.filter(|target| target.kind == ["test"]).collect())
+    let own = metadata().await?.packages.into_iter().filter(|package| package.source.is_none());
+    Ok(own.flat_map(|package| package.targets).filter(|target| target.kind == ["test"]).collect())
 }

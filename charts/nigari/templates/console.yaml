@@ -27,6 +27,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "nigari.labels" . | nindent 4 }}
+    app.kubernetes.io/component: console
 spec:
   replicas: {{ int $c.replicaCount }}
   selector:

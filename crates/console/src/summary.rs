@@ -1,7 +1,12 @@
 //! An object in one line.
 
 use kube::ResourceExt;
-use nigari_api::{Terraform, guard::{Effect, describe}, names::PULL_REQUEST, run::Changes};
+use nigari_api::{
+    Terraform,
+    guard::{Effect, describe},
+    names::PULL_REQUEST,
+    run::Changes,
+};
 use nigari_operator::{conditions::find, shorten};
 use serde::Serialize;
 
@@ -69,10 +74,17 @@ impl Summary {
         let plan = status.and_then(|it| it.plan.saved.as_ref());
         // The condition's own message is about the command line, unless an Approval has gone wrong.
         let message = match (ready, plan) {
-            (Some(ready), Some(plan)) if state == State::Approval && !ready.message.contains("does not count") => {
-                describe(&plan.findings, Effect::Hold).map_or(format!("{} awaits approval", plan.id), |holds| format!("Held by {holds}"))
+            (Some(ready), Some(plan))
+                if state == State::Approval && !ready.message.contains("does not count") =>
+            {
+                describe(&plan.findings, Effect::Hold)
+                    .map_or(format!("{} awaits approval", plan.id), |holds| {
+                        format!("Held by {holds}")
+                    })
             }
-            (ready, _) => ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned(),
+            (ready, _) => {
+                ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned()
+            }
         };
         let dependencies = nigari_terraform::dependencies_of(object).into_iter();
         let last_run = status.and_then(|it| it.last_run.as_ref()).map(|it| it.finished_at.0);

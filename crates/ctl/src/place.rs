@@ -9,6 +9,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams},
 };
 use nigari_api::{Terraform, names::is_name};
+use nigari_operator::paging;
 use nigari_operator::{api_message, cluster::user_name};
 use nigari_shell::{Connected, Connection, table::say};
 use serde_json::Value;
@@ -138,15 +139,8 @@ pub async fn list<K: Clone + Debug + DeserializeOwned>(
     what: &str,
     params: ListParams,
 ) -> Result<Vec<K>> {
-    let (mut page, mut all) = (params.limit(500), Vec::new());
-    loop {
-        let listed = api.list(&page).await.map_err(failed(format!("list {what}")))?;
-        all.extend(listed.items);
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(all),
-        }
-    }
+    let listed = paging::collect(params, |page| async move { api.list(&page).await }, Some);
+    listed.await.map_err(failed(format!("list {what}")))
 }
 
 /// Leaves out, with a warning, any object that cannot be decoded.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nigari_api::guard::{Effect, Finding, GuardPolicySpec};
 use nigari_guard::{Calendar, Closure, Judge, Layer, MAX_PLAN_BYTES};
-use nigari_operator::input::{decode, unknown_field};
+use nigari_operator::input::{read_text, suggestion, unknown_field};
 use nigari_runner::{Redactor, marked_values};
 use nigari_shell::table::say;
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ use crate::{
     paint::{Colour, print_lines},
 };
 
-const MAX_MANIFEST_BYTES: usize = 8 << 20;
+const MAX_MANIFEST_MIB: u64 = 8;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,11 +44,12 @@ pub async fn run(Command::Test { plan: plan_file, filename, at }: Command) -> Re
     let unusable = |path: &Path| format!("cannot use {}", path.display());
     let mut layers = Vec::new();
     for path in &filename {
-        let found = read(path, MAX_MANIFEST_BYTES).and_then(|text| layers_in(&text));
+        let found = read(path, MAX_MANIFEST_MIB).and_then(|text| layers_in(&text));
         layers.extend(found.with_context(|| unusable(path))?);
     }
     let calendar = Calendar::of(&layers).map_err(|why| anyhow!(why))?;
-    let plan = read(&plan_file, MAX_PLAN_BYTES).with_context(|| unusable(&plan_file))?;
+    let plan =
+        read(&plan_file, MAX_PLAN_BYTES as u64 >> 20).with_context(|| unusable(&plan_file))?;
     let judge = Judge::new(std::env::current_exe().context("failed to find this program")?);
     let mut findings =
         judge.judge(&layers, plan.as_bytes()).await.with_context(|| unusable(&plan_file))?;
@@ -81,15 +82,17 @@ pub fn print_findings(findings: &[Finding]) -> Result<()> {
     })
 }
 
-fn read(path: &Path, limit: usize) -> Result<String> {
+fn read(path: &Path, max_mib: u64) -> Result<String> {
     let from: Box<dyn Read> = match path == Path::new("-") {
         true => Box::new(std::io::stdin()),
         false => Box::new(File::open(path)?),
     };
-    let mut bytes = Vec::new();
-    from.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= limit, "it is larger than {} MiB", limit >> 20);
-    decode(bytes).context("it is not text. For a plan, use what `tofu show -json PLANFILE` prints")
+    match read_text(from, max_mib) {
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            bail!("{error}. For a plan, use what `tofu show -json PLANFILE` prints")
+        }
+        text => Ok(text?),
+    }
 }
 
 fn layers_in(text: &str) -> Result<Vec<Layer>> {
@@ -103,6 +106,12 @@ fn layers_in(text: &str) -> Result<Vec<Layer>> {
             }
             Some("Terraform") if !document["spec"]["guard"].is_null() => {
                 layers.push(Layer { policy: None, guard: parse(&document["spec"]["guard"])? });
+            }
+            Some(kind) if !document["spec"]["guard"].is_null() => {
+                bail!(
+                    "{kind} is no kind with a guard{}",
+                    suggestion(kind, ["GuardPolicy", "Terraform"])
+                )
             }
             Some(_) => {}
             None => layers.push(Layer { policy: None, guard: parse(document)? }),

@@ -275,6 +275,16 @@ impl<'a> Follower<'a> {
     }
 
     async fn approve(&mut self, plan: &str) -> Result<()> {
+        let object = self.objects.get(&self.project.name.short).await?;
+        let mut findings =
+            object.status.iter().flat_map(|it| &it.plan.saved).flat_map(|it| &it.findings);
+        // The field does not release what a GuardPolicy holds.
+        if findings.any(|finding| finding.policy.is_some()) {
+            if let Err(problem) = nigari_terraform::approve(&self.client, &object, plan).await {
+                self.report_trouble(problem.to_string())?;
+            }
+            return Ok(());
+        }
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
         let approval = Patch::Merge(json!({ "spec": { "approvePlan": plan } }));

@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use nigari_operator::input::suggestion;
+use serde_json::Value;
+
 use crate::Error;
 
 macro_rules! embed {
@@ -37,6 +40,25 @@ const FILES: &[(&str, &str)] = embed![
     "values.schema.json",
     "values.yaml",
 ];
+
+/// A line of Helm's, with the nearest value if it names an unknown one.
+pub fn with_suggestion(line: &str) -> String {
+    let nearest = || {
+        let (_, rest) = line.split_once("at '")?;
+        let (pointer, rest) = rest.split_once("': additional properties '")?;
+        let (_, schema) = FILES.iter().find(|(name, _)| *name == "values.schema.json")?;
+        let root: Value = serde_json::from_str(schema).ok()?;
+        let parent = pointer.split('/').skip(1).try_fold(&root, |parent, key| {
+            let child = &parent["properties"][key];
+            child["$ref"]
+                .as_str()
+                .map_or(Some(child), |to| root.pointer(to.trim_start_matches('#')))
+        })?;
+        let known = parent["properties"].as_object()?.keys().map(String::as_str);
+        Some(suggestion(rest.split_once('\'')?.0, known))
+    };
+    format!("{line}{}", nearest().unwrap_or_default())
+}
 
 /// Writes the chart to `dir`.
 pub fn unpack(dir: &Path) -> Result<(), Error> {

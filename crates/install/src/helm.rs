@@ -124,6 +124,7 @@ impl<'a> Helm<'a> {
         for (copy, name) in inputs.iter().flat_map(|inputs| &inputs.copies) {
             message = message.replace(&*copy.to_string_lossy(), &name.to_string_lossy());
         }
+        message = Vec::from_iter(message.lines().map(chart::with_suggestion)).join("\n");
         if message.is_empty() {
             message = output.status.to_string();
         }

@@ -57,7 +57,11 @@ pub async fn install(
         let text =
             |pointer| deployment.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let component = text("/metadata/labels/app.kubernetes.io~1component");
-        let title = if component == "manager" { "manager" } else { "Terminal manager" };
+        let title = if ["manager", "console"].contains(&component) {
+            component
+        } else {
+            "Terminal manager"
+        };
         progress(&format!("Waiting for the {title}"));
         rollout::wait(&client, text("/metadata/namespace"), component, target.timeout, progress)
             .await?;

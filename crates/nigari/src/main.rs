@@ -59,19 +59,17 @@ enum Command {
     /// Copy this binary. A runner pod's init container does this, in an image that may have no `cp`
     #[command(hide = true)]
     CopySelf { destination: PathBuf },
-    /// Evaluate a guard's rules, within limits
-    #[command(hide = true, name = nigari_guard::SUBCOMMAND)]
-    Judge,
     /// Serve the kind provider to OpenTofu
     #[command(hide = true)]
     Provider,
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse_from(names::arguments(&Cli::command())).command;
-    if matches!(command, Command::Judge) {
+    // The manager starts itself for this, under whichever name it has. It needs no runtime.
+    if std::env::args_os().nth(1).is_some_and(|word| word == nigari_guard::SUBCOMMAND) {
         return nigari_guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    let command = Cli::parse_from(names::arguments(&Cli::command())).command;
     // This fails only if one is installed already.
     let _ = std::sync::Arc::unwrap_or_clone(nigari_pki::provider()).install_default();
     let outcome = tokio::runtime::Runtime::new().context("failed to start").and_then(|runtime| {
@@ -123,7 +121,6 @@ async fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Terminal(args) => return nigari_shell::run(*args).await,
         Command::Cluster(args) => nigari_cluster::run(args).await?,
-        Command::Judge => nigari_guard::serve()?,
         Command::Provider => nigari_cluster::serve_provider().await?,
         Command::CopySelf { destination } => {
             let copied = std::env::current_exe().and_then(|this| std::fs::copy(this, &destination));

@@ -13,8 +13,6 @@ pub fn own() -> String {
 pub fn arguments(cli: &clap::Command) -> Vec<OsString> {
     let mut arguments: Vec<OsString> = env::args_os().collect();
     match own().as_str() {
-        // The manager starts itself for this, under whichever name it has.
-        _ if arguments.get(1).is_some_and(|word| word == nigari_guard::SUBCOMMAND) => {}
         // terminal-controller-manager's entrypoint.
         "manager" => {
             arguments.iter_mut().skip(1).for_each(double_the_dash);

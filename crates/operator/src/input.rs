@@ -1,5 +1,7 @@
 //! Reading files as people save them, and naming what they have misspelt.
 
+use std::io::{self, Read};
+
 use serde_json::Value;
 
 const SIMILAR: f64 = 0.75;
@@ -15,6 +17,15 @@ pub fn decode(bytes: Vec<u8>) -> Option<String> {
         [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.into()).ok(),
         _ => String::from_utf8(bytes).ok(),
     }
+}
+
+/// The [decoded](decode) text of a file of up to `max_mib`.
+pub fn read_text(file: impl Read, max_mib: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if file.take((max_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > max_mib << 20 {
+        return Err(io::Error::other(format!("it is larger than {max_mib} MiB")));
+    }
+    decode(bytes).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
 }
 
 /// "; did you mean ...?" with the nearest of `known`, or nothing if none is near.

@@ -7,6 +7,7 @@ pub mod https;
 pub mod input;
 pub mod lease;
 pub mod logs;
+pub mod paging;
 pub mod probes;
 pub mod process;
 pub mod shutdown;

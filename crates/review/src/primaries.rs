@@ -13,6 +13,7 @@ use nigari_api::{
     terraform::SourceKind,
 };
 use nigari_operator::is_status;
+use nigari_operator::paging;
 use nigari_terraform::{dependencies_of, flux_resource};
 use serde_json::json;
 
@@ -108,24 +109,16 @@ pub async fn discover(context: &Context, config: &Config) -> Result<Vec<Primary>
 async fn list(context: &Context, namespace: &str) -> Result<Vec<Terraform>> {
     let api = Api::<DeserializeGuard<Terraform>>::namespaced(context.client.clone(), namespace);
     let shard = context.settings.label_selector.iter().map(|selector| format!(",{selector}"));
-    let (mut page, mut all) = (
-        ListParams::default().labels(&format!("!{PLANNER}{}", String::from_iter(shard))).limit(500),
-        Vec::new(),
-    );
-    loop {
-        let listed = api
-            .list(&page)
-            .await
-            .map_err(Error::api(format!("list the objects in {namespace}")))?;
-        all.extend(listed.items.into_iter().filter_map(|it| it.0.ok()).map(|mut object| {
-            object.metadata.managed_fields = None;
-            object
-        }));
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(all),
-        }
-    }
+    let selection =
+        ListParams::default().labels(&format!("!{PLANNER}{}", String::from_iter(shard)));
+    let keep = |guarded: DeserializeGuard<Terraform>| {
+        let mut object = guarded.0.ok()?;
+        object.metadata.managed_fields = None;
+        Some(object)
+    };
+    let api = &api;
+    let listed = paging::collect(selection, |page| async move { api.list(&page).await }, keep);
+    listed.await.map_err(Error::api(format!("list the objects in {namespace}")))
 }
 
 /// The namespace and name of the object's GitRepository, if it may read one.

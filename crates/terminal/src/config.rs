@@ -3,15 +3,18 @@
 //! Unknown keys are ignored, as installers rely on, but each is reported: a misspelt policy would
 //! otherwise look enforced.
 
-use std::{fs::File, io::Read, path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nigari_api::{names::is_name, terminal::Side};
-use nigari_operator::lease::Timing;
+use nigari_operator::{
+    input::{read_text, suggestion},
+    lease::Timing,
+};
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, json};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_MIB: u64 = 1;
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365 * 10);
 /// The API server refuses a shorter life.
 const SHORTEST_TOKEN_SECONDS: i64 = 600;
@@ -234,22 +237,17 @@ impl Config {
             base["policy"]["deniedNamespaces"] = json!([trust_namespace]);
         }
         let Some(file) = file else { return Ok(Self::parse("", base)?.0) };
-        let read = || {
-            let mut text = String::new();
-            File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-            Self::parse(&text, base)
-        };
+        let read = || Self::parse(&read_text(File::open(file)?, MAX_FILE_MIB)?, base);
         let (config, unknown) = read()
             .with_context(|| format!("failed to use the configuration {}", file.display()))?;
         for key in unknown {
-            tracing::warn!("ignoring the unknown key {key} in {}", file.display());
+            tracing::warn!("{}: ignoring the unknown key {key}", file.display());
         }
         Ok(config)
     }
 
     fn parse(text: &str, mut merged: Value) -> Result<(Self, Vec<String>)> {
-        let given: Option<Value> = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))?;
+        let given: Option<Value> = serde_saphyr::from_str(text)?;
         let (mut leaves, mut unknown) = (Vec::new(), Vec::new());
         gather(&merged, given.unwrap_or_default(), "", &mut leaves, &mut unknown)?;
         let mut config = Self::deserialize(&merged)?;
@@ -365,7 +363,10 @@ fn gather(
                     Some((name, known)) => {
                         gather(known, value, &format!("{pointer}/{name}"), leaves, unknown)?;
                     }
-                    None => unknown.push(key(&format!("{pointer}/{name}"))),
+                    None => {
+                        let nearest = suggestion(&name, known.keys().map(String::as_str));
+                        unknown.push(key(&format!("{pointer}/{name}")) + &nearest);
+                    }
                 }
             }
         }
@@ -391,14 +392,14 @@ mod tests {
 
     #[test]
     fn a_file_changes_only_the_keys_that_it_has_and_unknown_ones_are_named() {
-        let text = "\u{feff}kind: Any\r\ncontrollers:\r\n  terminalHeartbeat: {timeToLive: 1m30s}\r\n\
+        let text = "kind: Any\r\ncontrollers:\r\n  terminalHeartbeat: {timeToLive: 1m30s}\r\n\
                     policy: {maxAgee: 1h, allowedImages: []}\r\nserver:\r\nlogger: {development: true}\r\n";
         let (config, unknown) = Config::parse(text, defaults()).unwrap();
         assert_eq!(config.controllers.terminal_heartbeat.time_to_live.0.as_secs(), 90);
         assert_eq!(config.controllers.terminal_heartbeat.max_concurrent_reconciles, 1);
         assert_eq!(config.policy.allowed_images, Some(vec![]));
         assert_eq!(config.server.health_probes.port, 8081);
-        assert_eq!(unknown, ["logger", "policy.maxAgee"]);
+        assert_eq!(unknown, ["logger", "policy.maxAgee; did you mean maxAge?"]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ use nigari_api::{
     Run, Terraform,
     names::{OWNER_NAME, OWNER_UID, is_name, label_value},
 };
+use nigari_operator::paging;
 use nigari_source::Sources;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
@@ -153,16 +154,11 @@ pub(crate) async fn list_secrets(
     secrets: &Api<Secret>,
     selection: ListParams,
 ) -> Result<Vec<PartialObjectMeta<Secret>>, kube::Error> {
-    let (mut page, mut all) = (selection.limit(500), Vec::new());
-    loop {
-        let mut listed = secrets.list_metadata(&page).await?;
-        listed.items.iter_mut().for_each(|secret| secret.metadata.managed_fields = None);
-        all.append(&mut listed.items);
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(all),
-        }
-    }
+    let keep = |mut secret: PartialObjectMeta<Secret>| {
+        secret.metadata.managed_fields = None;
+        Some(secret)
+    };
+    paging::collect(selection, |page| async move { secrets.list_metadata(&page).await }, keep).await
 }
 
 pub(crate) fn post() -> PostParams {

@@ -10,7 +10,7 @@ use nigari_api::{
     names::{is_name, label_value},
     terraform::{StateIdentity, TerraformSpec},
 };
-use nigari_runner::MAX_STATE_BYTES;
+use nigari_runner::{MAX_STATE_BYTES, kubernetes_backend};
 use serde::Deserialize;
 
 use crate::problem::{Problem, reason::STORAGE_FAILED};
@@ -92,9 +92,8 @@ impl StateSecret {
         }
         let (workspace, suffix) = match seen.filter(|seen| !seen.backend.contains("(sensitive)")) {
             Some(seen) => {
-                let rest =
-                    seen.backend.strip_prefix(&format!("backend kubernetes ({namespace}/"))?;
-                let (suffix, workspace) = rest.split_once("), workspace ")?;
+                let [_, suffix, workspace] =
+                    kubernetes_backend(&seen.backend).filter(|[home, ..]| *home == namespace)?;
                 (workspace, suffix.to_owned())
             }
             None if is_in_cluster(spec) => (

@@ -17,7 +17,7 @@ pub enum Set {
     Helm,
     /// kubectl alone.
     Kubectl,
-    /// OpenTofu, Helm and ShellCheck.
+    /// OpenTofu, Helm and the linters that do not come with Rust.
     Lint,
     /// All of the above, the parts of a kind node, Flux's CLI, Terraform and some providers.
     Test,
@@ -50,6 +50,9 @@ const PINS: &[Pin] = &[
     pin("kubernetes-client", KUBERNETES_VERSION, &["kubectl"], &[Dev, Kubectl]),
     pin("kubernetes-helm", "4.2.0", &["helm"], &[Helm, Lint]),
     pin("shellcheck", "0.11.0", &["shellcheck"], &[Lint]),
+    pin("actionlint", "1.7.12", &["actionlint"], &[Lint]),
+    pin("cargo-deny", "0.19.0", &["cargo-deny"], &[Lint]),
+    pin("cargo-machete", "0.9.1", &["cargo-machete"], &[Lint]),
     pin("kubernetes-node", KUBERNETES_VERSION, &["kubelet", "kubeadm", "kube-proxy"], &[Test]),
     pin("kubernetes-kind", "0.31.0", &["kind"], &[Cluster]),
     pin("coredns", "1.8.4", &["coredns"], &[Test]),

@@ -121,6 +121,15 @@ async fn a_directory_is_followed_and_each_plan_is_asked_about() {
 
     let kubeconfig = scratch.path("dir/kubeconfig");
     assert_eq!(kubeconfig.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let (console, entrance) = (scratch.path("dir/console-url"), scratch.read("dir/console-url"));
+    assert_eq!(console.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let (origin, token) = entrance.trim().split_once("/?token=").unwrap();
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    for (token, status) in [(token, 200), ("guess", 401)] {
+        let answer =
+            client.get(format!("{origin}/api/terminals/default")).bearer_auth(token).send();
+        assert_eq!(answer.await.unwrap().status(), status);
+    }
     assert_has(&kubectl(&kubeconfig, "get tf my-module", "").await.unwrap(), "True");
     assert_has(
         &attempt(&mut dev_command(&scratch, ""), "").await.unwrap_err(),
@@ -135,7 +144,7 @@ async fn a_directory_is_followed_and_each_plan_is_asked_about() {
     .unwrap();
     assert!(dev.stop(Signal::INT).await);
     assert_eq!(children(&scratch), [""; 0]);
-    assert!(!kubeconfig.exists());
+    assert!(!kubeconfig.exists() && !console.exists());
     assert_has(
         &attempt(&mut dev_command(&scratch, "module --once"), "").await.unwrap_err(),
         "has spec.suspend",

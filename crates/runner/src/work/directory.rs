@@ -17,6 +17,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    backend,
     engine::Engine,
     extras::Extras,
     kept::{self, Shelf},
@@ -45,19 +46,6 @@ const ERRORED_STATE: &str = "errored.tfstate";
 
 /// What `init` notes of the backend and the workspace. Neither is taken from a source or a plan.
 const INIT_NOTES: [&str; 2] = [".terraform/terraform.tfstate", ".terraform/environment"];
-/// Backend settings that say where state is, and are no credentials.
-const LOCATING_SETTINGS: [&str; 10] = [
-    "organization",
-    "storage_account_name",
-    "container_name",
-    "bucket",
-    "schema_name",
-    "namespace",
-    "secret_suffix",
-    "prefix",
-    "key",
-    "path",
-];
 
 const LOCK_LIMIT: Duration = Duration::from_mins(2);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
@@ -155,7 +143,7 @@ impl Directory {
             self.unpack(&upload.plan())?;
         }
         if !job.backend.is_empty() {
-            replace(&self.module.join(BACKEND_FILE), job.backend.as_bytes()).map_err(unwritable)?;
+            self.generate(BACKEND_FILE, &job.backend)?;
         }
         replace(&self.module.join(VARIABLES_FILE), &self.with_own_variables(&upload.variables)?)
             .map_err(unwritable)?;
@@ -191,7 +179,17 @@ impl Directory {
         let rendered = rendered.map_err(|error| {
             Failure::new(Stage::Template, Cause::Invalid, redactor.redact(&error.to_string()))
         })?;
-        replace(&self.module.join("main.tf"), rendered.as_bytes()).map_err(unwritable)
+        self.generate("main.tf", &rendered)
+    }
+
+    /// OpenTofu ignores a `.tf` file that has a `.tofu` twin, so the twin is replaced too.
+    fn generate(&self, name: &str, text: &str) -> Result<(), Failure> {
+        let path = self.module.join(name);
+        let twin = Some(path.with_extension("tofu")).filter(|twin| twin.symlink_metadata().is_ok());
+        twin.iter()
+            .chain([&path])
+            .try_for_each(|it| replace(it, text.as_bytes()))
+            .map_err(unwritable)
     }
 
     /// A module may have a file of the name that variables are passed in. Its values lose, but
@@ -245,22 +243,7 @@ impl Directory {
     /// Describes the backend that `init` chose, and refuses one that would go with this directory.
     pub fn backend(&self, workspace: &str) -> Result<String, Failure> {
         let note = fs::read(self.module.join(INIT_NOTES[0])).unwrap_or_default();
-        let note: Value = serde_json::from_slice(&note).unwrap_or_default();
-        let (kind, settings) =
-            (note["backend"]["type"].as_str().unwrap_or("local"), &note["backend"]["config"]);
-        let local = settings[if workspace == "default" { "path" } else { "workspace_dir" }]
-            .as_str()
-            .map(Path::new);
-        if kind == "local"
-            && !local.is_some_and(|path| path.is_absolute() && !path.starts_with(&self.root))
-        {
-            let message = "the module keeps its state in its own directory, which is removed after each run; \
-                           declare a remote backend, or an absolute path for the local one";
-            return Err(Failure::new(Stage::Init, Cause::Invalid, message));
-        }
-        let place: Vec<&str> =
-            LOCATING_SETTINGS.iter().filter_map(|name| settings[name].as_str()).collect();
-        Ok(format!("backend {kind} ({}), workspace {workspace}", place.join("/")))
+        backend::chosen(&note, &self.root, workspace)
     }
 
     /// Packs every file that is new or changed. Providers are left out: the lock file pins them.
@@ -327,7 +310,7 @@ impl Directory {
 
 /// Waits until no earlier runner, or engine that it left behind, uses `root`.
 async fn lock(root: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(root.parent().unwrap_or(root))?;
+    super::private_dir(root.parent().unwrap_or(root))?;
     let path =
         root.with_file_name(format!(".{}.lock", root.file_name().unwrap_or_default().display()));
     let file = OpenOptions::new().read(true).append(true).create(true).open(path)?;

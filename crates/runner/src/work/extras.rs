@@ -2,14 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    env,
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
+    env, fs, io,
     path::{Component, Path, PathBuf},
 };
 
-use super::directory::{RUN_DIR, remove, replace, unwritable};
+use nigari_operator::input::decode;
+
+use super::{
+    directory::{RUN_DIR, remove, replace, unwritable},
+    private_dir,
+};
 use crate::protocol::{Cause, Failure, File, Job, Stage};
 
 /// The names that ssh tries by itself.
@@ -74,7 +76,7 @@ impl Extras {
         let mut path = if file.in_home { self.home.clone() } else { module.to_owned() };
         let parts = confined(&file.path).ok_or(io::Error::other("it leaves its directory"))?;
         for part in &parts {
-            DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+            private_dir(&path)?;
             path.push(part);
             if path.is_symlink() {
                 return Err(io::Error::other("a link is in its way"));
@@ -115,9 +117,14 @@ fn copy_variables(root: &Path, module: &Path, index: usize, name: &str) -> Resul
             format!("cannot read {name} of spec.tfVarsFiles, from the source's root: {error}");
         Failure::new(Stage::Plan, Cause::Invalid, message)
     })?;
+    // The engine reads neither UTF-16 nor JSON with a byte-order mark, and would name the copy.
+    let content = decode(content).ok_or_else(|| {
+        let message = format!("{name} of spec.tfVarsFiles is not text; save it as UTF-8");
+        Failure::new(Stage::Plan, Cause::Invalid, message)
+    })?;
     let base = name.rsplit('/').next().unwrap_or(name);
     let syntax = if name.ends_with(".json") { ".json" } else { "" };
-    replace(&module.join(format!("~{index:03}-{base}.auto.tfvars{syntax}")), &content)
+    replace(&module.join(format!("~{index:03}-{base}.auto.tfvars{syntax}")), content.as_bytes())
         .map_err(unwritable)
 }
 

@@ -1,6 +1,7 @@
 //! What stays beside the working directory for the object's next run: its engine, and what `init`
 //! made.
 
+use super::private_dir;
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Read},
@@ -147,8 +148,4 @@ fn unzip(archive: File, program: &Path) -> io::Result<()> {
         return Err(io::Error::other(format!("it is past {} MiB", MAX_DOWNLOAD_BYTES >> 20)));
     }
     fs::rename(draft, program)
-}
-
-fn private_dir(dir: &Path) -> io::Result<()> {
-    std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(dir)
 }

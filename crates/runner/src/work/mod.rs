@@ -1,5 +1,6 @@
 //! Carrying out one run: unpack, init, check the state, plan, wait at the gate, apply.
 
+mod backend;
 mod diff;
 mod directory;
 mod engine;
@@ -9,19 +10,22 @@ mod kept;
 mod marked;
 mod mirror;
 mod redact;
+mod remedies;
 mod report;
 mod state;
 mod tracer;
 mod workbench;
 
 use std::{
+    fs::DirBuilder,
     io,
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+pub use backend::{describe_backend, kubernetes_backend};
 pub use directory::READABLE_PLAN;
 pub use kept::kept_directory;
 pub use marked::{marked_values, marked_variables};
@@ -62,6 +66,11 @@ impl Job {
     }
 }
 
+/// Creates `dir` and its parents, for this user alone.
+pub fn private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
 /// A directory that only this user can enter, and that goes when the value does.
 pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new()
@@ -73,7 +82,9 @@ pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {
 /// Runs `job` to its end, which is always recorded as a `Finished` event.
 pub(crate) async fn execute(run: Arc<Run>, job: Job, upload: Upload, engine: Option<PathBuf>) {
     let mut finished = Finished::default();
+    let warning = remedies::stray_line_breaks(&job, &upload.variables);
     run.record(Kind::Entered(Stage::Unpack.into()));
+    warning.iter().for_each(|line| run.record(Kind::Log(format!("warning: {line}"))));
     let outcome = match Workbench::set_up(&run, job, upload, engine).await {
         Ok(workbench) => stages(&run, run.workbench.get_or_init(|| workbench), &mut finished).await,
         Err(failure) => Err(failure),
@@ -82,6 +93,7 @@ pub(crate) async fn execute(run: Arc<Run>, job: Job, upload: Upload, engine: Opt
         in_cluster.tidy().await;
     }
     finished.failure = outcome.err().map(|mut failure| {
+        remedies::add(&mut failure, warning.as_deref());
         failure.message.truncate(failure.message.floor_char_boundary(MAX_MESSAGE_BYTES));
         failure
     });

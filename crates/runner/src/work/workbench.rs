@@ -61,7 +61,8 @@ impl Workbench {
         let (directory, first_redactor) = (Arc::new(directory), redactor.clone());
         let engine = Engine::new(directory.clone(), job.environment.clone(), redactor);
         let in_cluster = job.state_lease.clone().map(InCluster::new);
-        Ok(Self { job, in_cluster, directory, engine, first_redactor, version: OnceLock::new() })
+        let version = directory.warm_engine.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self { job, in_cluster, directory, engine, first_redactor, version })
     }
 
     pub(super) fn job(&self) -> &Job {
@@ -70,10 +71,7 @@ impl Workbench {
 
     /// The engine's version, if an earlier run has left the directory initialised.
     pub(super) fn warm_engine(&self) -> Option<&String> {
-        self.directory
-            .warm_engine
-            .as_ref()
-            .inspect(|engine| drop(self.version.set((*engine).clone())))
+        self.directory.warm_engine.as_ref()
     }
 
     /// Returns the program's name and version, such as `tofu 1.11.5`.

@@ -1,6 +1,6 @@
 //! From `open`'s flags, or a file, to a Terminal.
 
-use std::{fs::File, io::Read, path::PathBuf};
+use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -10,6 +10,7 @@ use nigari_api::{
     names::is_name,
     terminal::{CLUSTER_NAME, RBAC_GROUP},
 };
+use nigari_operator::input::{read_text, unknown_field};
 use serde_json::{Value, json};
 
 use super::USUAL_NAMESPACE;
@@ -18,7 +19,7 @@ use crate::Connected;
 const USUAL_ACCOUNT: &str = "terminal";
 /// In the Terminals' namespace. The chart puts the shell image's name in it.
 const DEFAULTS: &str = "terminal-defaults";
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_MIB: u64 = 1;
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -71,12 +72,7 @@ impl Request {
             let home = garden.namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
             return Ok((home.to_owned(), self.description.manifest(garden, home).await?));
         };
-        let read = || {
-            let mut text = String::new();
-            File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-            parse(&text)
-        };
+        let read = || parse(&read_text(File::open(path)?, MAX_FILE_MIB)?);
         let mut manifest = read().with_context(|| format!("failed to use {}", path.display()))?;
         let home = match (manifest["metadata"]["namespace"].as_str(), garden.namespace.as_deref()) {
             (Some(own), Some(flag)) if own != flag => {
@@ -96,10 +92,15 @@ impl Request {
 }
 
 fn parse(text: &str) -> Result<Value> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}'))?;
+    let documents: Vec<Value> = serde_saphyr::from_multiple(text)?;
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
     match (documents.next(), documents.next()) {
-        (Some(only), None) if only["kind"] == "Terminal" => Ok(only),
+        (Some(only), None) if only["kind"] == "Terminal" => {
+            // The API server would drop it, and the shell would silently lack what it asks for.
+            let schema = &json!(nigari_api::terminal::crd())["spec"]["versions"][0]["schema"];
+            let spec = json!({ "spec": only["spec"] });
+            unknown_field(&spec, &schema["openAPIV3Schema"]).map_or(Ok(only), |why| bail!(why))
+        }
         _ => bail!("it must hold one Terminal and nothing else; apply other objects with kubectl"),
     }
 }

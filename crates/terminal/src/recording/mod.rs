@@ -21,6 +21,7 @@ use nigari_api::{
     recording::{RECORDING_FORMAT, Recording, RecordingSpec},
     terminal::{CREATED_BY, Side, Terminal},
 };
+use nigari_operator::paging;
 use serde_json::json;
 
 pub(crate) use self::follow::run;
@@ -99,27 +100,18 @@ pub(crate) async fn expire(context: &Context) {
 }
 
 async fn delete_expired(context: &Context) -> Result<(), Failure> {
-    let (all, mut page) =
-        (Api::<Recording>::all(context.garden.client.clone()), ListParams::default().limit(500));
-    loop {
-        let listed = call("list Recordings", all.list(&page)).await?;
-        for old in listed.iter().filter(|it| it.spec.expires_at.0 <= Timestamp::now()) {
-            let terminals = Api::<Terminal>::namespaced(
-                context.garden.client.clone(),
-                &old.namespace().unwrap_or_default(),
-            );
-            let terminal =
-                call("read a Terminal", terminals.get_metadata_opt(&old.spec.terminal)).await?;
-            if terminal.is_none_or(|it| it.metadata.uid.as_ref() != Some(&old.spec.terminal_uid)) {
-                let (api, params) = (recordings(context, old.namespace()), DeleteParams::default());
-                unless_gone(
-                    call("delete a Recording", api.delete(&old.name_any(), &params)).await,
-                )?;
-            }
-        }
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(()),
+    let all = &Api::<Recording>::all(context.garden.client.clone());
+    let list = |page| async move { call("list Recordings", all.list(&page)).await };
+    let expired = |it: Recording| (it.spec.expires_at.0 <= Timestamp::now()).then_some(it);
+    for old in paging::collect(ListParams::default(), list, expired).await? {
+        let namespace = old.namespace().unwrap_or_default();
+        let terminals = Api::<Terminal>::namespaced(context.garden.client.clone(), &namespace);
+        let terminal =
+            call("read a Terminal", terminals.get_metadata_opt(&old.spec.terminal)).await?;
+        if terminal.is_none_or(|it| it.metadata.uid.as_ref() != Some(&old.spec.terminal_uid)) {
+            let (api, params) = (recordings(context, old.namespace()), DeleteParams::default());
+            unless_gone(call("delete a Recording", api.delete(&old.name_any(), &params)).await)?;
         }
     }
+    Ok(())
 }

@@ -184,7 +184,7 @@ fn state_lease(context: &Context, object: &Terraform) -> Option<StateLease> {
     // Only the manager's own settings are known to lead to this cluster.
     let is_plain = is_in_cluster(&object.spec) && object.spec.backend_configs_from.is_none();
     let StateSecret { namespace, suffix, workspace } = &secret;
-    let backend = format!("backend kubernetes ({namespace}/{suffix}), workspace {workspace}");
+    let backend = nigari_runner::describe_backend("kubernetes", &[namespace, suffix], workspace);
     let backend = if is_plain { backend } else { String::new() };
     let kubeconfig = context.settings.process().and_then(|process| process.kubeconfig.as_ref());
     let kubeconfig = kubeconfig.map(|path| path.display().to_string()).unwrap_or_default();

@@ -9,6 +9,7 @@ use nigari_api::{
     terraform::DataKind,
 };
 use nigari_operator::conditions::find;
+use nigari_operator::paging;
 
 use super::{
     data::{self, Data},
@@ -197,21 +198,14 @@ async fn dependants(context: &Context, object: &Terraform) -> Result<Vec<Key>, P
         true => context.watched::<DeserializeGuard<Terraform>>(),
         false => context.api(&key.namespace),
     };
-    let (mut page, mut found) = (ListParams::default().limit(500), Vec::new());
-    loop {
-        let listed = api
-            .list(&page)
-            .await
-            .map_err(Problem::api(reason::RECONCILIATION_FAILED, "list dependants"))?;
-        let others = listed.items.into_iter().filter_map(|guarded| guarded.0.ok());
-        found.extend(
-            others.filter(|other| keys_of(other).contains(&key)).map(|other| Key::of(&other)),
-        );
-        match listed.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => break,
-        }
-    }
+    let keep = |guarded: DeserializeGuard<Terraform>| {
+        guarded.0.ok().filter(|other| keys_of(other).contains(&key)).map(|other| Key::of(&other))
+    };
+    let api = &api;
+    let list = |page| async move { api.list(&page).await };
+    let found = paging::collect(ListParams::default(), list, keep).await;
+    let mut found =
+        found.map_err(Problem::api(reason::RECONCILIATION_FAILED, "list dependants"))?;
     // The second name is the one that tofu-controller used across namespaces too.
     let names = |other: &Key| [finalizer_of(other, &key), finalizer_of(other, other)];
     found.retain(|other| {

@@ -37,6 +37,9 @@ const STRUCTURED: [&str; 13] = [
     "shared_credentials_files",
     "state_tags",
 ];
+/// Backend settings in which a line break could be part of an existing state's name.
+const NAMING: [&str; 7] =
+    ["key", "name", "path", "prefix", "schema_name", "workspace_dir", "workspace_key_prefix"];
 /// The parser recurses.
 const MAX_BRACKETS: usize = 16;
 
@@ -140,9 +143,15 @@ fn setting(key: &str, text: &str) -> Option<Attribute> {
     let value = match STRUCTURED.contains(&key) {
         true if text.matches(['[', '{', '(']).count() > MAX_BRACKETS => return None,
         true => text.trim().parse::<hcl::edit::expr::Expression>().ok()?.into(),
-        false => Expression::String(text.to_owned()),
+        false if NAMING.contains(&key) => Expression::String(text.to_owned()),
+        false => Expression::String(without_stray_line_break(text).to_owned()),
     };
     Some(Attribute::new(Identifier::new(key).ok()?, value))
+}
+
+/// `echo` and editors end a password with one. A text of several lines keeps its last.
+fn without_stray_line_break(text: &str) -> &str {
+    Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.contains('\n')).unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -160,6 +169,8 @@ mod tests {
             written("endpoints", "{ s3 = \"x\" }\n").unwrap(),
             "endpoints = {\n  s3 = \"x\"\n}\n"
         );
+        assert_eq!(written("password", "a\r\n").unwrap(), "password = \"a\"\n");
+        assert_eq!(written("key", "a\n").unwrap(), "key = \"a\\n\"\n");
         assert_eq!([written("endpoints", "{}\nkey = 1"), written("a.b", "")], [None, None]);
     }
 }

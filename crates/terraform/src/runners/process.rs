@@ -4,10 +4,9 @@
 //! before it starts, so the lock is held for exactly as long as the process lives.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, Write},
     net::SocketAddr,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
@@ -16,6 +15,7 @@ use std::{
 
 use kube::ResourceExt;
 use nigari_api::{Run, names::label_value, run::RunnerRecord};
+use nigari_runner::private_dir;
 use nigari_runner::protocol::Trace;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -186,10 +186,6 @@ impl Processes {
 
 fn is_alive(home: &Path) -> bool {
     File::open(home.join(LOG_FILE)).is_ok_and(|log| log.try_lock_shared().is_err())
-}
-
-fn private_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 fn remove(dir: &Path) -> io::Result<()> {

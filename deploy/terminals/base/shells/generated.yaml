@@ -50,7 +50,7 @@ rules:
     resources: [pods/attach, pods/exec, serviceaccounts/token]
     verbs: [get, create]
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, pods/log]
     verbs: [get]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings, rolebindings, roles]

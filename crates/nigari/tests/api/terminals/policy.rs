@@ -61,6 +61,11 @@ async fn the_configuration_decides() {
     restart(&mut manager, &garden, brief).await;
     terminals_expire(&project).await;
 
+    let recorded =
+        "recording: {enabled: true, retention: 1s}\ncontrollers: {terminal: {resyncPeriod: 1s}}";
+    restart(&mut manager, &garden, recorded).await;
+    no_shell_goes_unrecorded_and_a_recording_expires(&project).await;
+
     let last = project.open(json!({})).await;
     manager.stop();
     garden.delete(&last.path).await;
@@ -69,6 +74,27 @@ async fn the_configuration_decides() {
     // The next manager finds what it left.
     let _manager = Manager::start("policy", &garden, "nigari-terminals", "", "").await;
     garden.until_nothing_made_for(&last.id).await;
+}
+
+async fn no_shell_goes_unrecorded_and_a_recording_expires(project: &Project) {
+    let here = &project.name;
+    project.kubectl(&format!("create serviceaccount blind -n {here}")).await;
+    let resources = "pods,pods/attach,secrets,serviceaccounts,roles,rolebindings";
+    project.kubectl(&format!("create role blind -n {here} --verb=* --resource={resources}")).await;
+    let bind = format!("create rolebinding -n {here} --serviceaccount={here}:blind");
+    project.kubectl(&format!("{bind} blind --role=blind")).await;
+    let manifest = project.manifest(json!({ "host": { "credentials": project.account("blind") } }));
+    let shell = project.submit(project, manifest).await;
+    let says_why = |it: &Value| it["status"]["lastError"].to_string().contains("get on pods/log");
+    project.until(&shell.path, "it is refused", says_why).await;
+    assert_eq!(project.get(&shell.on_host("pods/term-")).await, Value::Null);
+
+    project.kubectl(&format!("{bind} sighted --clusterrole=cluster-admin")).await;
+    shell.until_state("Succeeded").await;
+    let recordings = format!("/apis/nigari.dev/v1alpha1/namespaces/{here}/recordings");
+    assert_eq!(project.get(&recordings).await["items"].as_array().unwrap().len(), 1);
+    shell.close().await;
+    project.until(&recordings, "it has expired", |list| list["items"] == json!([])).await;
 }
 
 async fn policy_is_enforced(project: &Project) -> Shell {
