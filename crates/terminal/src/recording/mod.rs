@@ -61,7 +61,13 @@ pub(crate) async fn prepare(
             "shells are recorded, so the host's credential needs get on pods/log".into(),
         ));
     }
-    begin(context, terminal).await.map(drop)
+    match begin(context, terminal).await {
+        Err(failure) if failure.is(&[404]) => Err(Failure::Other(
+            "shells are recorded, but that CRD is missing; run `nigari crds --terminals --apply`"
+                .into(),
+        )),
+        begun => begun.map(drop),
+    }
 }
 
 /// The Terminal's `Recording`, which is made if it is missing.

@@ -90,6 +90,11 @@ async fn no_shell_goes_unrecorded_and_a_recording_expires(project: &Project) {
     assert_eq!(project.get(&shell.on_host("pods/term-")).await, Value::Null);
 
     project.kubectl(&format!("{bind} sighted --clusterrole=cluster-admin")).await;
+    let says_how = |it: &Value| it["status"]["lastError"].to_string().contains("nigari crds");
+    project.until(&shell.path, "it lacks the CRD", says_how).await;
+    let mut crds = command(NIGARI);
+    crds.args(["crds", "--terminals", "--apply"]).env("KUBECONFIG", &project.kubeconfig);
+    attempt(&mut crds, "").await.unwrap();
     shell.until_state("Succeeded").await;
     let recordings = format!("/apis/nigari.dev/v1alpha1/namespaces/{here}/recordings");
     assert_eq!(project.get(&recordings).await["items"].as_array().unwrap().len(), 1);
