@@ -59,7 +59,7 @@ where
                 (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
             let outbox = Outbox(to_browser);
             let work = async move {
-                if let Err(failure) = work(outbox.clone(), inbox).await {
+                if let Err(failure) = Box::pin(work(outbox.clone(), inbox)).await {
                     outbox.send(json!({ "failure": failure })).await;
                 }
             };

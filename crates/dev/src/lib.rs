@@ -140,7 +140,7 @@ async fn serve(
 
     let mut manager = pin!(async {
         match controller {
-            Some(controller) => controller.run().await,
+            Some(controller) => Box::pin(controller.run()).await,
             None => pending().await,
         }
     });

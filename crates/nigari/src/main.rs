@@ -94,10 +94,10 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Dev(args) => dev::run(args).await?,
+        Command::Dev(args) => Box::pin(dev::run(args)).await?,
         Command::Console(args) => console::run(*args).await?,
-        Command::Manager(args) => manager::run(*args).await?,
-        Command::TerminalManager(args) => manager::terminal::run(*args).await?,
+        Command::Manager(args) => Box::pin(manager::run(*args)).await?,
+        Command::TerminalManager(args) => Box::pin(manager::terminal::run(*args)).await?,
         Command::Runner(args) => runner::run(args).await?,
         Command::Tools => {
             print(&format!("{}\n", Tools::ensure(Set::Dev, &say).await?.dir().display()))?
@@ -112,14 +112,14 @@ async fn run(command: Command) -> Result<ExitCode> {
                 is_tfctl: names::own() == "tfctl",
                 engine_version: OPENTOFU_VERSION,
             };
-            return nigari_ctl::run(*command, &program).await;
+            return Box::pin(nigari_ctl::run(*command, &program)).await;
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), names::own(), &mut script);
             print(&String::from_utf8_lossy(&script))?;
         }
-        Command::Terminal(args) => return nigari_shell::run(*args).await,
+        Command::Terminal(args) => return Box::pin(nigari_shell::run(*args)).await,
         Command::Cluster(args) => nigari_cluster::run(args).await?,
         Command::Provider => nigari_cluster::serve_provider().await?,
         Command::CopySelf { destination } => {

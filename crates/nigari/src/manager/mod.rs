@@ -149,23 +149,24 @@ pub async fn run(args: Args) -> Result<()> {
         registry,
         readiness,
     };
+    // The large futures are boxed: unoptimised, each level that held one would copy it on the stack.
     // Terminals have an election of their own, shared with terminal-controller-manager.
     let terminals = async {
         match terminals {
-            Some(terminals) => terminals.run(&stop).await,
+            Some(terminals) => Box::pin(terminals.run(&stop)).await,
             None => Ok(()),
         }
     };
     let lead = when(terraform, async |(controller, client, review)| {
         let handle = controller.handle();
         tokio::select! {
-            () = controller.run() => {}
-            () = args.review.lead(client, review, handle) => {}
+            () = Box::pin(controller.run()) => {}
+            () = Box::pin(args.review.lead(client, review, handle)) => {}
         }
     });
     let terraform = async {
         tokio::select! {
-            led = process.run(lead, &stop) => Ok(led?),
+            led = Box::pin(process.run(lead, &stop)) => Ok(led?),
             served = pushes => served.context("failed to take webhooks"),
         }
     };
