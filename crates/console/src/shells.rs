@@ -71,6 +71,10 @@ pub async fn terminal(user: User, at: At, upgrade: WebSocketUpgrade) -> Response
             .await
         };
         let has_ended = while_alive(visit, || heartbeat(garden, terminal)).await?;
+        // Deleting the Terminal ends its shell too, often before the next heartbeat.
+        if let Ok(Pulse::Gone(why)) = heartbeat(garden, terminal).await {
+            return Err(Failure::new(410, why));
+        }
         outbox.send(json!({ "ended": has_ended })).await;
         Ok(())
     })
