@@ -105,7 +105,7 @@ annotations: {{- . | nindent 2 }}
   resources: [namespaces]
   verbs: [get, list, watch]
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicybindings]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
   resourceNames: [approver.nigari.dev]
   verbs: [get]
 - apiGroups: [apiextensions.k8s.io]

@@ -62,11 +62,7 @@ pub async fn run(Command::Test { plan: plan_file, filename, at }: Command) -> Re
         (Some(Effect::Deny), _) => (1, "is denied".to_owned()),
         (Some(Effect::Hold), _) => (NEEDS_A_PERSON, "would wait for approval".to_owned()),
         (_, Some(Closure { by, until, opens })) => {
-            let until = if opens {
-                format!("until {until}")
-            } else {
-                "with no opening in sight".to_owned()
-            };
+            let until = format!("{} {until}", if opens { "until" } else { "beyond" });
             (NEEDS_A_PERSON, format!("would wait {until}, because of the windows of {by}"))
         }
         _ => (0, "passes".to_owned()),

@@ -5,13 +5,14 @@
 
 use std::{
     io::{self, BufRead, Write},
+    os::unix::process::ExitStatusExt,
     path::PathBuf,
     process::Stdio,
     time::Duration,
 };
 
 use nigari_api::guard::{Effect, Finding, Rule, origin};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore, time::timeout};
 
@@ -99,6 +100,12 @@ impl Judge {
         };
         let both = timeout(WAIT_LIMIT, async { tokio::join!(feed, child.wait_with_output()).1 });
         let output = both.await.map_err(io::Error::from).flatten().map_err(Error::Process)?;
+        // No limit of its own ends it in these ways, so they say nothing about the rules.
+        let from_outside = [Signal::KILL, Signal::TERM, Signal::INT].map(Signal::as_raw);
+        if output.status.signal().is_some_and(|signal| from_outside.contains(&signal)) {
+            let why = format!("their process was stopped ({})", output.status);
+            return Err(Error::Process(io::Error::other(why)));
+        }
         let lines = output.stdout.lines().map_while(Result::ok);
         let mut outcomes = Vec::from_iter(lines.map_while(|line| serde_json::from_str(&line).ok()));
         if outcomes.len() < expected {
@@ -122,7 +129,11 @@ pub fn serve() -> io::Result<()> {
     let limit =
         |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
     limit(Resource::Core, 0)?;
-    limit(Resource::Cpu, CPU_SECONDS)?;
+    // The first of these sends SIGXCPU, and the second SIGKILL.
+    setrlimit(
+        Resource::Cpu,
+        Rlimit { current: Some(CPU_SECONDS), maximum: Some(CPU_SECONDS + 1) },
+    )?;
     // macOS refuses this one.
     limit(Resource::Data, MEMORY_BYTES)
         .or_else(|error| cfg!(target_os = "macos").then_some(()).ok_or(error))?;
@@ -137,4 +148,27 @@ pub fn serve() -> io::Result<()> {
     let subject = Subject::new(plan).map_err(io::Error::other)?;
     rules(&layers)
         .try_for_each(|(layer, rule)| writeln!(io::stdout(), "{}", json!(subject.ask(layer, rule))))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::PermissionsExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_process_that_reached_its_limit_speaks_against_a_rule() {
+        let rules = json!({ "rules": [{ "name": "ours", "effect": "warn", "plan": "true", "message": "" }] });
+        let layers = [Layer { policy: None, guard: serde_json::from_value(rules).unwrap() }];
+        let dir = tempfile::tempdir().unwrap();
+        let ended_by = async |signal: &str| {
+            let program = dir.path().join(signal);
+            fs::write(&program, format!("#!/bin/sh\nulimit -c 0\nkill -{signal} $$\n")).unwrap();
+            fs::set_permissions(&program, fs::Permissions::from_mode(0o700)).unwrap();
+            Judge::new(program).objection(&layers).await
+        };
+        assert!(ended_by("XCPU").await.unwrap().unwrap().contains("the rules need over 10s"));
+        let Err(Error::Process(why)) = ended_by("KILL").await else { panic!("it has answered") };
+        assert!(why.to_string().contains("SIGKILL"), "{why}");
+    }
 }

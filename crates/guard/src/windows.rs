@@ -6,15 +6,20 @@ use croner::{
     Cron,
     parser::{CronParser, Seconds, Year},
 };
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    civil::DateTime,
+    tz::{AmbiguousOffset, TimeZone},
+};
 use nigari_api::guard::{Window, WindowKind, origin};
 
 use crate::Layer;
 
 const SHORTEST: Duration = Duration::from_mins(1);
 const LONGEST: Duration = Duration::from_hours(24 * 366);
-/// A search for the next opening steps over no more windows than this.
-const MAX_STEPS: usize = 2000;
+/// The next opening is looked for within this time, and past no more occurrences than this.
+const HORIZON: Duration = Duration::from_hours(24 * 366 * 10);
+const MAX_SEARCHES: usize = 20_000;
 
 /// The windows of every guard. An apply may begin only when each guard's are open.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +40,8 @@ pub struct Closure {
 struct Recurrence {
     kind: WindowKind,
     starts: Cron,
+    /// It starts in every hour, so also in both that have the same number.
+    is_hourly: bool,
     duration: Duration,
     zone: TimeZone,
 }
@@ -56,31 +63,49 @@ impl Calendar {
 
     /// `None` if an apply may begin at `now`.
     pub fn closure(&self, now: Timestamp) -> Option<Closure> {
-        let closed =
-            |at| self.0.iter().find_map(|(by, windows)| Some((by, closed_until(windows, at)?)));
-        let (by, mut until) = closed(now)?;
-        for _ in 0..MAX_STEPS {
-            match closed(until) {
+        let mut searches = 0;
+        let mut guards = Vec::from_iter(self.0.iter().map(|(by, windows)| {
+            (by, Vec::from_iter(windows.iter().map(|window| Occurrence::of(window, now))))
+        }));
+        let (by, mut until) =
+            guards.iter().find_map(|(by, windows)| Some((*by, closed_until(windows, now)?)))?;
+        let horizon = now.checked_add(HORIZON).unwrap_or(now);
+        while until < horizon && searches < MAX_SEARCHES {
+            for next in guards.iter_mut().flat_map(|(_, windows)| windows) {
+                if next.end <= until {
+                    *next = Occurrence::of(next.window, until);
+                    searches += 1;
+                }
+            }
+            match guards.iter().find_map(|(_, windows)| closed_until(windows, until)) {
                 None => return Some(Closure { by: by.clone(), until, opens: true }),
-                Some((_, later)) if later > until => until = later,
-                Some(_) => break,
+                Some(later) => until = later,
             }
         }
-        Some(Closure { by: by.clone(), until, opens: false })
+        Some(Closure { by: by.clone(), until: until.min(horizon), opens: false })
     }
 }
 
-/// The next moment at which these could be open, unless they are open `at`.
-fn closed_until(windows: &[Recurrence], at: Timestamp) -> Option<Timestamp> {
-    let of_kind = |kind| windows.iter().filter(move |window| window.kind == kind);
-    let denied = of_kind(WindowKind::Deny).filter_map(|window| window.end(at)).max();
-    denied.or_else(|| {
-        let mut allowed = of_kind(WindowKind::Allow);
-        match allowed.clone().any(|window| window.end(at).is_some()) {
-            true => None,
-            false => allowed.by_ref().map(|window| window.start_after(at).unwrap_or(at)).min(),
-        }
-    })
+/// The first time that a window is in force, of those that have not ended yet.
+struct Occurrence<'a> {
+    window: &'a Recurrence,
+    start: Timestamp,
+    end: Timestamp,
+}
+
+impl<'a> Occurrence<'a> {
+    fn of(window: &'a Recurrence, at: Timestamp) -> Self {
+        let start = at.checked_sub(window.duration).ok().and_then(|it| window.start_after(it));
+        let start = start.unwrap_or(Timestamp::MAX);
+        Self { window, start, end: start.checked_add(window.duration).unwrap_or(Timestamp::MAX) }
+    }
+}
+
+/// The next moment at which one guard's windows could be open, unless they are open `at`.
+fn closed_until(windows: &[Occurrence<'_>], at: Timestamp) -> Option<Timestamp> {
+    let of_kind = |kind| windows.iter().filter(move |it| it.window.kind == kind);
+    let denied = of_kind(WindowKind::Deny).filter(|it| it.start <= at).map(|it| it.end).max();
+    denied.or_else(|| of_kind(WindowKind::Allow).map(|it| it.start).min().filter(|it| *it > at))
 }
 
 impl Recurrence {
@@ -97,6 +122,7 @@ impl Recurrence {
         let name = time_zone.as_deref().unwrap_or("UTC");
         let parsed = Self {
             kind: *kind,
+            is_hourly: (0..24).all(|hour| starts.pattern.hour_match(hour).unwrap_or(false)),
             starts,
             duration: length.ok_or_else(|| {
                 format!("duration is {duration:?}; write from 1m to 8784h, such as 1h30m")
@@ -112,14 +138,23 @@ impl Recurrence {
     }
 
     fn start_after(&self, moment: Timestamp) -> Option<Timestamp> {
-        let moment = Timestamp::from_second(moment.as_second()).ok()?.to_zoned(self.zone.clone());
-        Some(self.starts.find_next_occurrence(&moment, false).ok()?.timestamp())
+        let local = Timestamp::from_second(moment.as_second()).ok()?.to_zoned(self.zone.clone());
+        if self.is_hourly {
+            return Some(self.starts.find_next_occurrence(&local, false).ok()?.timestamp());
+        }
+        // In a zone, croner drops a skipped start unless its schedule names one time of day.
+        let mut starts = self.starts.iter_after(local.datetime());
+        starts.find_map(|start| self.first_time_past(start).filter(|it| *it > moment))
     }
 
-    /// The end of an occurrence that `at` lies in.
-    fn end(&self, at: Timestamp) -> Option<Timestamp> {
-        let start = self.start_after(at.checked_sub(self.duration).ok()?)?;
-        (start <= at).then(|| start.checked_add(self.duration).ok()).flatten()
+    /// When the zone's clocks first show `time`, or jump over it.
+    fn first_time_past(&self, time: DateTime) -> Option<Timestamp> {
+        let reading = self.zone.to_ambiguous_timestamp(time);
+        let earlier = reading.earlier().ok()?;
+        match reading.offset() {
+            AmbiguousOffset::Gap { .. } => Some(self.zone.following(earlier).next()?.timestamp()),
+            _ => Some(earlier),
+        }
     }
 }
 
@@ -165,6 +200,25 @@ mod tests {
         assert_eq!(opens(&[&night], "2027-03-28T01:10:00Z"), "now");
         assert_eq!(opens(&[&night], "2027-10-31T00:40:00Z"), "now");
         assert_eq!(opens(&[&night], "2027-10-31T01:40:00Z"), "2027-11-01T01:30:00Z");
+    }
+
+    #[test]
+    fn a_schedule_with_several_times_of_day_treats_those_hours_alike() {
+        let twice = [window("deny", "0 2,14 * * *", "4h")];
+        assert_eq!(opens(&[&twice], "2027-03-28T02:00:00Z"), "2027-03-28T05:00:00Z");
+        let twice = [window("allow", "0 2,14 * * *", "20m")];
+        assert_eq!(opens(&[&twice], "2027-10-31T01:10:00Z"), "2027-10-31T13:00:00Z");
+        let always_skipped = [window("allow", "* 2 * 3 0#L", "1m")];
+        assert_eq!(opens(&[&always_skipped], "2027-01-01T00:00:00Z"), "2027-03-28T01:00:00Z");
+    }
+
+    #[test]
+    fn a_window_that_starts_each_minute_has_no_gap_and_its_end_is_found() {
+        let weekend = [window("deny", "* * * * SAT,SUN", "1m")];
+        assert_eq!(opens(&[&weekend], "2027-10-29T22:00:00Z"), "2027-10-31T23:00:00Z");
+        assert_eq!(opens(&[&weekend], "2027-03-26T23:00:00Z"), "2027-03-28T22:00:00Z");
+        let always = [window("deny", "* * * * *", "1m"), window("deny", "* 2 * 3 0#L", "1m")];
+        assert_eq!(opens(&[&always], "2027-01-01T00:00:00Z"), "never");
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! `Approval` objects: giving one, finding one that counts, and clearing them away.
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
@@ -76,12 +78,15 @@ pub(crate) async fn find(
     if let Err(why) = require_checked_names(client, object, plan).await {
         return Ok(Some(Err(why)));
     }
-    let binding = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
-        .get_metadata(APPROVER_POLICY)
-        .await;
-    let binding = binding
-        .map_err(Problem::api(APPROVAL_FAILED, format!("read the binding of {APPROVER_POLICY}")))?;
-    Ok(Some(match binding.creation_timestamp() <= approval.creation_timestamp() {
+    let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+    let (policy, binding) = tokio::try_join!(
+        policies.get_metadata(APPROVER_POLICY),
+        bindings.get_metadata(APPROVER_POLICY)
+    )
+    .map_err(Problem::api(APPROVAL_FAILED, format!("read the policy {APPROVER_POLICY}")))?;
+    let checked_since = policy.creation_timestamp().max(binding.creation_timestamp());
+    Ok(Some(match checked_since <= approval.creation_timestamp() {
         true => Ok(approval.spec.approver),
         false => Err(format!(
             "{} was made before names were checked; delete it, and approve again",

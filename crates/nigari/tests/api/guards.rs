@@ -110,6 +110,23 @@ async fn a_denied_plan_is_never_applied_and_neither_is_one_whose_rule_fails() {
 }
 
 #[tokio::test]
+async fn a_finding_masks_what_came_from_a_secret() {
+    let world = World::start().await;
+    let module = "resource \"terraform_data\" \"it\" { for_each = toset([file(\"tenant\")]) }";
+    world.scratch.commit(&[("main.tf", module)]).await;
+    world.put_secret("tenant", json!({ "name": "hunter2" })).await;
+    let mapping = json!({ "secretRef": { "name": "tenant", "key": "name" }, "location": "workspace", "path": "tenant" });
+    let app = world
+        .automatic("app", json!({ "fileMappings": [mapping], "guard": rule("deny", "true") }))
+        .await;
+    assert_has(
+        &app.until_stalled("PlanDenied").await,
+        "Ask first: terraform_data.it[\"(sensitive)\"]",
+    );
+    assert!(!json!(app.get().await.status).to_string().contains("hunter2"));
+}
+
+#[tokio::test]
 async fn a_bad_rule_or_schedule_is_named_and_stops_only_its_own_object() {
     let world = World::start().await;
     let doubling = format!("size(['aaaaaaaa']{}[0]) > 0", ".map(s, s + s + s + s)".repeat(20));
@@ -195,6 +212,9 @@ async fn without_the_admission_policy_no_approval_counts() {
     let plane = ControlPlane::start(dir.path(), &tools().await, &|_| ()).await.unwrap();
     let mut world = World::without_manager(plane.kubeconfig()).await;
     nigari_install::apply_crds(&world.client).await.unwrap();
+    // Only the binding is there, and so it is older than the forgery.
+    let binding = nigari_api::approval::approver_policy().1;
+    Api::all(world.client.clone()).create(&Default::default(), &binding).await.unwrap();
     world.start_manager("").await;
     let app = world.app(json!({})).await;
     app.until_pending(None).await;

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     End, health, job,
+    masking::secret_environment,
     task::{Task, failed, lost},
     webhooks,
 };
@@ -157,10 +158,13 @@ impl Task<'_> {
             return Ok(Verdict::default());
         }
         let plan = client.fetch(&self.run_id(), Artifact::PlanJson).await?;
+        let environment = secret_environment(self.context, &self.object).await;
+        let mut redactor = self.redactor.clone();
+        redactor.learn(environment.map_err(|it| Break::Retry(it.message))?.into_values());
         let examined = async {
-            webhooks::consult(&self.context.settings, &self.object, &plan, &self.redactor).await?;
+            webhooks::consult(&self.context.settings, &self.object, &plan, &redactor).await?;
             match is_guarded {
-                true => self.context.guards.judge(&self.guarding, &plan, &self.redactor).await,
+                true => self.context.guards.judge(&self.guarding, &plan, &redactor).await,
                 false => Ok(Verdict::default()),
             }
         };

@@ -2,28 +2,26 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{EnvVar, Secret};
 use kube::ResourceExt;
 use nigari_api::{
     Run, Terraform,
-    names::{BREAK_GLASS_MARKER, is_name},
+    names::BREAK_GLASS_MARKER,
     run::Trigger,
     terraform::{LockStatus, StateIdentity},
 };
 use nigari_runner::{
-    Redactor,
     client::{Client, Files},
     protocol::{self, EngineRelease, ExpectedState, Job, SavedPlan, StateLease},
 };
 use serde_json::json;
 
-use super::{End, conversation::Break, task::failed};
+use super::{End, conversation::Break, masking::secret_environment, task::failed};
 use crate::{
     StateSecret,
     bundle::{Blobs, sha256},
     context::{Context, Key},
     observe::{Material, Policy, SourceFiles, imports},
-    problem::{Problem, reason},
+    problem::Problem,
     state_secret::is_in_cluster,
 };
 
@@ -77,7 +75,9 @@ pub(super) async fn start(
         }),
         secret_environment: secret_environment(context, object)
             .await
-            .map_err(|problem| Break::Retry(problem.message))?,
+            .map_err(|problem| Break::Retry(problem.message))?
+            .into_keys()
+            .collect(),
         ..job(context, object, run, material)
     };
     let variables = json!(material.recipe.variables.values).to_string();
@@ -195,43 +195,6 @@ fn state_lease(context: &Context, object: &Terraform) -> Option<StateLease> {
         remove,
         backend,
     })
-}
-
-/// Masks what the run was given from Secrets, in text that did not pass through its runner.
-pub(super) fn redactor(material: &Material) -> Redactor {
-    let variables = &material.recipe.variables;
-    let values = variables.secret.iter().filter_map(|name| variables.values.get(name));
-    Redactor::new(values.flat_map(nigari_runner::leaves).chain(material.recipe.secrets.clone()))
-}
-
-/// The names of the pod's environment variables that come from Secrets.
-async fn secret_environment(context: &Context, object: &Terraform) -> Result<Vec<String>, Problem> {
-    let pod = object
-        .spec
-        .runner_pod_template
-        .clone()
-        .and_then(|template| template.spec)
-        .unwrap_or_default();
-    let is_secret = |variable: &EnvVar| {
-        variable.value_from.as_ref().is_some_and(|from| from.secret_key_ref.is_some())
-    };
-    let mut names: Vec<String> =
-        pod.env.into_iter().flatten().filter(is_secret).map(|variable| variable.name).collect();
-    for from in pod.env_from.into_iter().flatten() {
-        let Some(name) = from.secret_ref.map(|secret| secret.name).filter(|name| is_name(name))
-        else {
-            continue;
-        };
-        let secret = context.api::<Secret>(&Key::of(object).namespace).get_opt(&name).await;
-        let secret =
-            secret.map_err(Problem::api(reason::RUNNER_FAILED, format!("read Secret {name}")))?;
-        let (keys, prefix) = (
-            secret.and_then(|secret| secret.data).unwrap_or_default().into_keys(),
-            from.prefix.unwrap_or_default(),
-        );
-        names.extend(keys.map(|key| format!("{prefix}{key}")));
-    }
-    Ok(names)
 }
 
 fn on_wire(state: &StateIdentity) -> protocol::StateIdentity {

@@ -7,6 +7,7 @@ mod conversation;
 mod egress;
 mod health;
 mod job;
+mod masking;
 mod queue;
 mod record;
 mod task;

@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Assignment, Desk, End, Hindrance, Progress, job, queue::Ticket};
+use super::{Assignment, Desk, End, Hindrance, Progress, masking, queue::Ticket};
 use crate::{
     context::{Context, Key},
     guards::Guarding,
@@ -76,7 +76,7 @@ pub(super) async fn attend(context: Arc<Context>, assignment: Assignment, desk: 
     let record = run.status.clone().unwrap_or_default();
     let mut task = Task {
         context: &context,
-        redactor: material.as_ref().map(job::redactor).unwrap_or_default(),
+        redactor: material.as_ref().map(masking::redactor).unwrap_or_default(),
         object,
         run,
         material,

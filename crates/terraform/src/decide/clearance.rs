@@ -54,10 +54,10 @@ impl Clearance {
             None if holds.is_empty() => standing_order(seen, policy, plan),
             None => named_in_object(seen, plan),
         };
-        match (approved_by, policy.guarding.calendar.closure(now)) {
-            (None, _) => Self::Unapproved,
-            (_, Some(closure)) => Self::Closed(closure),
-            (Some(approved_by), None) => Self::Go(Assent { approved_by, approver }),
+        let Some(approved_by) = approved_by else { return Self::Unapproved };
+        match policy.guarding.calendar.closure(now) {
+            Some(closure) => Self::Closed(closure),
+            None => Self::Go(Assent { approved_by, approver }),
         }
     }
 

@@ -44,9 +44,9 @@ impl Standing {
                     format!("{plan} waits until {until}, because of the windows of {by}."),
                 )
             },
-            Some(Clearance::Closed(Closure { by, .. })) => standing(
+            Some(Clearance::Closed(Closure { by, until, .. })) => standing(
                 reason::OUTSIDE_WINDOW,
-                format!("{plan} waits, because of the windows of {by}. No opening is in sight."),
+                format!("{plan} waits beyond {until}, because of the windows of {by}."),
             ),
             _ if policy.is_some_and(|policy| policy.approval == Approval::PlanOnly) => {
                 standing(reason::PLANNED_WITH_CHANGES, PLAN_ONLY.to_owned())
