@@ -16,11 +16,12 @@ use serde_json::{Value, json};
 use crate::{
     Error, Result, Settings,
     forge::{Kind, Server},
+    short_hash,
 };
 
-const KEYS: [&str; 6] =
-    ["secretName", "secretNamespace", "resources", "forges", "trustedUsers", "statusName"];
+const KEYS: [&str; 5] = ["secretName", "secretNamespace", "resources", "forges", "statusName"];
 const USUAL_SECRET: &str = "branch-planner-token";
+const SHARD_KEY: &str = "sharding.fluxcd.io/key";
 /// Bitbucket allows no longer key.
 const MAX_STATUS_NAME: usize = 40;
 
@@ -28,10 +29,10 @@ const MAX_STATUS_NAME: usize = 40;
 pub struct Config {
     pub secret_namespace: String,
     pub resources: Vec<Selection>,
-    /// Credentials go to these alone, whatever URL a tenant writes.
+    /// See [`Self::served_forges`] for those that may be called.
     pub forges: Vec<Forge>,
-    /// These count as having write access.
-    pub trusted_users: Vec<String>,
+    /// Otherwise they are the public ones, of which the credentials can suit only one.
+    forges_are_listed: bool,
     pub status_name: String,
 }
 
@@ -47,15 +48,19 @@ pub struct Selection {
 pub struct Forge {
     pub server: Server,
     pub secret_name: String,
+    /// These count as having write access. On another forge, a stranger may have the same name.
+    pub trusted_users: Vec<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ListedForge {
     host: String,
     kind: Option<Kind>,
     url: Option<String>,
     secret_name: Option<String>,
+    #[serde(default)]
+    trusted_users: Vec<String>,
 }
 
 impl Config {
@@ -74,11 +79,25 @@ impl Config {
             ),
         };
         let whole_home = || [("resources".to_owned(), "[{}]".to_owned())].into();
-        Self::parse(&data.unwrap_or_else(whole_home), home)
+        Self::parse(&data.unwrap_or_else(whole_home), home, settings.label_selector.as_deref())
             .map_err(|why| Error::new(format!("In ConfigMap {namespace}/{name}, {why}")))
     }
 
-    fn parse(data: &BTreeMap<String, String>, home: &str) -> Result<Self, String> {
+    /// Credentials go to these alone, whatever URL a tenant writes. `urls` are those of the served
+    /// objects, oldest first.
+    pub fn served_forges<'a>(&self, mut urls: impl Iterator<Item = &'a str>) -> Vec<&Forge> {
+        let of = |url| self.forges.iter().find(|forge| forge.server.repository(url).is_some());
+        match self.forges_are_listed {
+            true => self.forges.iter().collect(),
+            false => Vec::from_iter(urls.find_map(of)),
+        }
+    }
+
+    fn parse(
+        data: &BTreeMap<String, String>,
+        home: &str,
+        shard: Option<&str>,
+    ) -> Result<Self, String> {
         for key in data.keys().filter(|key| !KEYS.contains(&key.as_str())) {
             tracing::warn!(
                 "the planner's ConfigMap has the unknown key {key}{}",
@@ -99,26 +118,27 @@ impl Config {
             .filter(|it| it.namespace.is_empty())
             .for_each(|it| it.namespace = home.to_owned());
         let mut listed: Vec<ListedForge> = list(data, "forges")?;
-        if listed.is_empty() {
+        let forges_are_listed = !listed.is_empty();
+        if !forges_are_listed {
             let public = |(host, _): (&str, _)| ListedForge {
                 host: host.to_owned(),
-                kind: None,
-                url: None,
-                secret_name: None,
+                ..ListedForge::default()
             };
             listed = Server::PUBLIC.map(public).into();
         }
         let forge = |it: ListedForge| {
             let server = Server::new(&it.host, it.kind, it.url.as_deref())
                 .map_err(|why| format!("forges: {why}"))?;
-            Ok(Forge { server, secret_name: it.secret_name.unwrap_or(secret_name.clone()) })
+            let secret_name = it.secret_name.unwrap_or(secret_name.clone());
+            Ok(Forge { server, secret_name, trusted_users: it.trusted_users })
         };
         let config = Self {
             secret_namespace: text("secretNamespace", home),
             resources,
             forges: listed.into_iter().map(forge).collect::<Result<_, String>>()?,
-            trusted_users: list(data, "trustedUsers")?,
-            status_name: text("statusName", "nigari/plan"),
+            forges_are_listed,
+            status_name: text("statusName", "nigari/plan")
+                + &shard.map(shard_suffix).unwrap_or_default(),
         };
         let secrets =
             config.forges.iter().map(|it| &it.secret_name).chain([&config.secret_namespace]);
@@ -133,10 +153,19 @@ impl Config {
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/-_.".contains(letter);
         if config.status_name.len() > MAX_STATUS_NAME || !config.status_name.chars().all(is_plain) {
             return Err(format!(
-                "statusName must be up to {MAX_STATUS_NAME} letters, digits and /-_."
+                "statusName must be up to {MAX_STATUS_NAME} letters, digits and /-_., with the shard's name"
             ));
         }
         Ok(config)
+    }
+}
+
+/// Each shard has a status of its own, or one without affected objects would report success for all.
+fn shard_suffix(selector: &str) -> String {
+    match selector.split_once('=') {
+        _ if selector == format!("!{SHARD_KEY}") => String::new(),
+        Some((SHARD_KEY, name)) if is_name(name) => format!("-{name}"),
+        _ => format!("-{}", &short_hash(selector)[..8]),
     }
 }
 
@@ -165,7 +194,7 @@ mod tests {
     use super::*;
 
     fn parse(key: &str, text: &str) -> Result<Config, String> {
-        Config::parse(&[(key.to_owned(), text.to_owned())].into(), "home")
+        Config::parse(&[(key.to_owned(), text.to_owned())].into(), "home", None)
     }
 
     #[test]
@@ -179,6 +208,30 @@ mod tests {
             (&*config.secret_namespace, &*config.forges[0].secret_name),
             ("home", USUAL_SECRET)
         );
+    }
+
+    #[test]
+    fn credentials_go_to_the_listed_forges_or_else_to_one_public_forge() {
+        let urls = ["https://git.example/a/b", "git@gitlab.com:a/b", "https://github.com/a/b"];
+        let served = |forges: &str| {
+            let config = parse("forges", forges).unwrap();
+            let forges = config.served_forges(urls.into_iter()).into_iter();
+            Vec::from_iter(forges.map(|it| format!("{} {:?}", it.server.host, it.trusted_users)))
+        };
+        assert_eq!(served(""), ["gitlab.com []"]);
+        assert_eq!(
+            served("[{host: github.com}, {host: codeberg.org, trustedUsers: [bot]}]"),
+            ["github.com []", "codeberg.org [\"bot\"]"]
+        );
+    }
+
+    #[test]
+    fn no_two_shards_share_a_status() {
+        let name =
+            |shard| Config::parse(&BTreeMap::new(), "home", Some(shard)).unwrap().status_name;
+        assert_eq!(name("!sharding.fluxcd.io/key"), "nigari/plan");
+        assert_eq!(name("sharding.fluxcd.io/key=east"), "nigari/plan-east");
+        assert_ne!(name("team in (a, b)"), name("team in (c)"));
     }
 
     #[test]

@@ -99,14 +99,17 @@ pub async fn run(
 impl Planner {
     async fn poll(&mut self, push: Option<&Push>) -> Result<()> {
         let context = self.context.clone();
-        let config = Arc::new(Config::read(&context.client, &context.settings).await?);
+        let config = Config::read(&context.client, &context.settings).await?;
         let mut groups = BTreeMap::<String, (&config::Forge, Repository, Vec<Primary>)>::new();
         let mut complaints = HashMap::new();
-        for primary in discover(&context, &config).await? {
-            match config
-                .forges
+        let primaries = discover(&context, &config).await?;
+        let mut by_age = Vec::from_iter(&primaries);
+        by_age.sort_by_key(|it| it.object.creation_timestamp());
+        let forges = config.served_forges(by_age.iter().map(|it| it.url.as_str()));
+        for primary in primaries {
+            match forges
                 .iter()
-                .find_map(|forge| Some((forge, forge.server.repository(&primary.url)?)))
+                .find_map(|forge| Some((*forge, forge.server.repository(&primary.url)?)))
             {
                 Some((forge, repository)) => {
                     let id = short_hash(
@@ -140,7 +143,12 @@ impl Planner {
                 Ok(connection) => self.assign(
                     id,
                     repository,
-                    Assignment { connection, config: config.clone(), primaries },
+                    Assignment {
+                        connection,
+                        trusted_users: forge.trusted_users.clone(),
+                        status_name: config.status_name.clone(),
+                        primaries,
+                    },
                 ),
                 Err(error) => {
                     // Credentials that were withdrawn must not go on being used.

@@ -6,9 +6,10 @@ use std::{
     sync::Arc,
 };
 
+use kube::{ResourceExt, api::DynamicObject};
 use nigari_source::Snapshot;
 
-use crate::{Context, Result, forge::PullRequest, primaries::Primary};
+use crate::{Context, Error, Result, forge::PullRequest, primaries::Primary};
 
 /// What an object runs now.
 pub struct Base {
@@ -18,6 +19,10 @@ pub struct Base {
     paths: Vec<PathBuf>,
     /// Absent if its module is not there yet, or its source cannot be read.
     pub fingerprint: Option<String>,
+    /// If so it gets no copy, which would show its namespace the pull requests of others.
+    pub unreadable: Option<Error>,
+    /// It cannot read the repository and has never been planned, so it has no say there.
+    is_stranger: bool,
 }
 
 /// Sources by [`Primary::source_key`], so that each is looked up once in a pass.
@@ -34,8 +39,7 @@ pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>
     for primary in primaries {
         let (object, key) = (&primary.object, primary.source_key());
         if !snapshots.contains_key(&key) {
-            snapshots
-                .insert(key.clone(), context.controller.snapshot(object).await.map_err(Into::into));
+            snapshots.insert(key.clone(), read(context, primary).await);
         }
         let snapshot = snapshots.get(&key).and_then(|found| found.as_ref().ok());
         let module = match snapshot {
@@ -53,12 +57,32 @@ pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>
             .filter(|_| follows_a_branch(primary))
             .and_then(|it| it.revision().rsplit_once('@'));
         let branch = branch.map(|(name, _)| name.trim_start_matches("refs/heads/").to_owned());
-        bases.push(Base { branch, paths, fingerprint });
+        let unreadable = snapshot.is_none().then(|| Error::new("Its own source cannot be read"));
+        let has_run = object.status.as_ref().is_some_and(|it| it.last_planned_revision.is_some());
+        let is_stranger = snapshot.is_none() && !has_run;
+        bases.push(Base { branch, paths, fingerprint, unreadable, is_stranger });
     }
     match snapshots.values().all(Result::is_err) {
         true => snapshots.into_values().try_for_each(|failed| failed.map(drop)).map(|()| bases),
         false => Ok(bases),
     }
+}
+
+async fn read(context: &Context, primary: &Primary) -> Result<Arc<Snapshot>> {
+    // Flux keeps the artifact of an earlier URL for as long as it cannot fetch the present one.
+    if let Some(source) = primary.flux.as_ref().filter(|it| !has_fetched_its_spec(it)) {
+        let name = source.name_any();
+        return Err(Error::new(format!("GitRepository {name} has not been fetched as it is now")));
+    }
+    Ok(context.controller.snapshot(&primary.object).await?)
+}
+
+/// Flux counts a generation as observed once it has succeeded or stalled.
+fn has_fetched_its_spec(source: &DynamicObject) -> bool {
+    let status = &source.data["status"];
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    status["observedGeneration"].as_i64() == source.metadata.generation
+        && !conditions.any(|it| it["type"] == "Stalled" && it["status"] == "True")
 }
 
 fn follows_a_branch(primary: &Primary) -> bool {
@@ -83,7 +107,8 @@ impl Base {
                 .iter()
                 .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
         };
-        self.branch.iter().all(|branch| *branch == pull.base)
+        !self.is_stranger
+            && self.branch.iter().all(|branch| *branch == pull.base)
             && files.is_none_or(|files| files.iter().any(counts))
     }
 }

@@ -121,7 +121,8 @@ impl Flux {
         let path = format!("/{kind}/{}/{name}/{}.tar.gz", space.name, &artifact.digest[7..]);
         self.archives.lock().unwrap().insert(path.clone(), (artifact.bytes.clone(), 0));
         let api = Self::api(space, kind);
-        let status = json!({ "status": { "artifact": {
+        let generation = api.get(name).await.unwrap().metadata.generation;
+        let status = json!({ "status": { "observedGeneration": generation, "artifact": {
             "url": format!("http://{}{path}", self.address),
             "path": path,
             "digest": artifact.digest,

@@ -44,6 +44,13 @@ impl Azure {
         let listed = self.http.get(url).await?;
         listed["value"].as_array().cloned().ok_or(Error::new(format!("{url} gave no list")))
     }
+
+    /// The latest push that has brought the pull request to its commit.
+    async fn iteration(&self, pull: &PullRequest) -> Result<Option<u64>> {
+        let all = self.values(&self.of(pull, "iterations")).await?;
+        let at_commit = all.iter().filter(|it| it["sourceRefCommit"]["commitId"] == pull.commit);
+        Ok(at_commit.filter_map(|it| it["id"].as_u64()).max())
+    }
 }
 
 fn user(account: &Value) -> User {
@@ -81,10 +88,7 @@ impl Forge for Azure {
     }
 
     async fn changed_files(&self, pull: &PullRequest) -> Result<Option<Vec<String>>> {
-        let iterations = self.values(&self.of(pull, "iterations")).await?;
-        let Some(latest) = iterations.iter().filter_map(|it| it["id"].as_u64()).max() else {
-            return Ok(None);
-        };
+        let Some(latest) = self.iteration(pull).await? else { return Ok(None) };
         let url = self.of(pull, &format!("iterations/{latest}/changes"));
         let changes = self.http.get(&format!("{url}&$top={MAX_FILES}")).await?;
         let entries =
@@ -161,7 +165,9 @@ impl Forge for Azure {
             State::Failure => "failed",
         };
         let (genre, name) = status.name.rsplit_once('/').unwrap_or(("", &status.name));
-        let body = json!({ "state": state, "description": status.description, "context": { "genre": genre, "name": name } });
+        // A policy that resets the status at each push refuses one without an iteration.
+        let iteration = self.iteration(pull).await?;
+        let body = json!({ "iterationId": iteration, "state": state, "description": status.description, "context": { "genre": genre, "name": name } });
         // Branch policies read the pull request's statuses, and not the commit's.
         self.http.send(Method::POST, &self.of(pull, "statuses"), body).await.map(drop)
     }

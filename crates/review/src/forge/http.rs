@@ -179,7 +179,7 @@ impl Connection {
             return Ok(known);
         }
         let got = got.successful()?;
-        if body.is_none() && got.header("etag").is_some() {
+        if body.is_none() && got.header("etag").is_some() && !got.may_gain_a_page(url) {
             memory.bytes += got.bytes;
             if memory.bytes > MAX_REMEMBERED_BYTES {
                 (memory.answers, memory.bytes) = (HashMap::new(), got.bytes);
@@ -264,6 +264,16 @@ impl Answer {
     fn link_to_next(&self) -> Option<&str> {
         let link = self.header("link")?.split('<').find(|link| link.contains("rel=\"next\""))?;
         Some(link.split_once('>')?.0)
+    }
+
+    /// An ETag covers no header, so a full page stays "not modified" when another follows it.
+    fn may_gain_a_page(&self, url: &str) -> bool {
+        let query = url.split_once('?').unwrap_or_default().1.as_bytes();
+        let size = url::form_urlencoded::parse(query)
+            .find(|(name, _)| name == "per_page" || name == "limit");
+        let size = size.and_then(|(_, size)| size.parse::<usize>().ok());
+        self.link_to_next().is_none()
+            && self.body.as_array().zip(size).is_some_and(|(items, size)| items.len() >= size)
     }
 
     /// How long the forge wants to hear nothing. Azure asks for that even with a success.

@@ -27,9 +27,9 @@ use tokio::{
 use self::pull::{Pull, Visit};
 use crate::{
     Context, Error, Result,
-    config::Config,
+    comment::{self, Row},
     copies::{self, REPOSITORY},
-    forge::{self, Connection, Forge, Repository},
+    forge::{self, Connection, Forge, Repository, State},
     primaries::{Primary, sources},
     scope::{self, Base},
 };
@@ -41,7 +41,8 @@ const PASS_LIMIT: Duration = Duration::from_mins(30);
 /// What a task works from. Each new one asks for a poll.
 pub struct Assignment {
     pub connection: Arc<Connection>,
-    pub config: Arc<Config>,
+    pub trusted_users: Vec<String>,
+    pub status_name: String,
     pub primaries: Vec<Primary>,
 }
 
@@ -136,14 +137,15 @@ impl Tender {
             is_poll,
         };
         let (mut wanted, mut unknown, mut first_error) = (Wanted::default(), HashSet::new(), None);
+        let mut by_commit = BTreeMap::<String, Vec<&mut Pull>>::new();
+        for pull in self.pulls.values_mut() {
+            by_commit.entry(pull.request.commit.clone()).or_default().push(pull);
+        }
         // One at a time, as GitHub asks of its clients.
-        for (number, pull) in &mut self.pulls {
-            if let Err(error) = pull.tend(&visit, &mut wanted).await {
-                unknown.insert(number.to_string());
-                first_error.get_or_insert(Error {
-                    message: format!("Pull request {number}: {error}"),
-                    ..error
-                });
+        for mut pulls in by_commit.into_values() {
+            if let Err(error) = tend_commit(&mut pulls, &visit, &mut wanted).await {
+                unknown.extend(pulls.iter().map(|pull| pull.request.number.to_string()));
+                first_error.get_or_insert(error);
             }
         }
         self.remove_others(assignment, &wanted, &unknown, is_poll).await?;
@@ -208,6 +210,31 @@ impl Tender {
             announce(&self.context, primaries, &error).await;
         }
     }
+}
+
+/// A status belongs to its commit, so the pull requests that share one all get the worst of theirs.
+async fn tend_commit(
+    pulls: &mut [&mut Pull],
+    visit: &Visit<'_>,
+    wanted: &mut Wanted,
+) -> Result<()> {
+    let of = |number: u64| {
+        move |error: Error| Error { message: format!("Pull request {number}: {error}"), ..error }
+    };
+    let mut reports = Vec::new();
+    for pull in &mut *pulls {
+        reports.push(pull.tend(visit, wanted).await.map_err(of(pull.request.number))?);
+    }
+    let gravity = |rows: &&Vec<Row>| match comment::status(rows).0 {
+        State::Success => usize::from(!rows.is_empty()),
+        State::Pending => 2,
+        State::Failure => 3,
+    };
+    let worst = reports.iter().max_by_key(gravity).map_or(&[][..], Vec::as_slice);
+    for pull in pulls {
+        pull.set_status(visit, worst).await.map_err(of(pull.request.number))?;
+    }
+    Ok(())
 }
 
 /// Puts an Event on the first few of `primaries`.

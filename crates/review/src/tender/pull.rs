@@ -21,6 +21,8 @@ use crate::{
 };
 
 const PERMISSION_LIFE: Duration = Duration::from_mins(5);
+/// A forge works the changed files out some time after a push, so the list must hold for this long.
+const FILES_SETTLE: Duration = Duration::from_mins(1);
 
 /// What one pass has to work with.
 pub struct Visit<'a> {
@@ -36,9 +38,8 @@ pub struct Visit<'a> {
 
 /// What is remembered of a pull request, for as long as its commit and base stay the same.
 pub struct Pull {
-    request: PullRequest,
-    /// Read until two polls agree, since a forge works the list out some time after a push.
-    files: Option<(Option<Vec<String>>, bool)>,
+    pub request: PullRequest,
+    files: Option<Files>,
     /// With the request's activity when they were read.
     comments: Option<(Option<String>, Vec<Comment>)>,
     writers: HashMap<User, (Instant, bool)>,
@@ -48,6 +49,13 @@ pub struct Pull {
     report: Option<(String, String)>,
     status: Option<Status>,
     pub awaits_flux: bool,
+}
+
+struct Files {
+    /// `None` if the forge cannot list them all.
+    paths: Option<Vec<String>>,
+    first_read: Instant,
+    last_read: Instant,
 }
 
 impl Pull {
@@ -72,13 +80,16 @@ impl Pull {
         }
     }
 
-    pub async fn tend(&mut self, visit: &Visit<'_>, wanted: &mut Wanted) -> Result<()> {
-        if self.files.as_ref().is_none_or(|(_, is_settled)| visit.is_poll && !is_settled) {
-            let files = visit.forge.changed_files(&self.request).await?;
-            let is_settled = self.files.as_ref().is_some_and(|(earlier, _)| *earlier == files);
-            self.files = Some((files, is_settled));
+    /// Returns what its comment now reports.
+    pub async fn tend(&mut self, visit: &Visit<'_>, wanted: &mut Wanted) -> Result<Vec<Row>> {
+        let may_change = |files: &Files| files.last_read - files.first_read < FILES_SETTLE;
+        if self.files.as_ref().is_none_or(|files| visit.is_poll && may_change(files)) {
+            let (paths, now) = (visit.forge.changed_files(&self.request).await?, Instant::now());
+            let same = self.files.take().filter(|earlier| earlier.paths == paths);
+            let first_read = same.map_or(now, |earlier| earlier.first_read);
+            self.files = Some(Files { paths, first_read, last_read: now });
         }
-        let files = self.files.as_ref().and_then(|(files, _)| files.as_deref());
+        let files = self.files.as_ref().and_then(|files| files.paths.as_deref());
         let all = visit.assignment.primaries.iter().zip(visit.bases);
         let touched = Vec::from_iter(all.filter(|(_, base)| base.is_touched(&self.request, files)));
         let may_have_news = |(activity, _): &(Option<String>, _)| {
@@ -121,7 +132,8 @@ impl Pull {
         } else {
             rows.extend(touched.into_iter().map(|(primary, _)| row(primary, Outcome::Untrusted)));
         }
-        self.publish(visit, &rows).await
+        self.write_comment(visit, &rows).await?;
+        Ok(rows)
     }
 
     /// Anyone can copy a marker, so ours is signed together with its comment's id.
@@ -177,13 +189,7 @@ impl Pull {
     }
 
     async fn may_write(&mut self, visit: &Visit<'_>, user: &User) -> Result<bool> {
-        if visit
-            .assignment
-            .config
-            .trusted_users
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(&user.name))
-        {
+        if visit.assignment.trusted_users.iter().any(|name| name.eq_ignore_ascii_case(&user.name)) {
             return Ok(true);
         }
         if let Some((_, answer)) =
@@ -205,6 +211,9 @@ impl Pull {
         snapshots: &mut Snapshots,
         wanted: &mut Wanted,
     ) -> Result<Option<Outcome>> {
+        if let Some(why) = &base.unreadable {
+            return Err(why.clone());
+        }
         let (context, copy) = (copier.context, copier.object(primary));
         let copy_key = key(&copy);
         wanted.objects.insert(copy_key.clone());
@@ -257,11 +266,11 @@ impl Pull {
         Ok(Some(outcome))
     }
 
-    async fn publish(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
-        let (forge, name) = (visit.forge, visit.assignment.config.status_name.clone());
+    async fn write_comment(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
+        let forge = visit.forge;
         let text = comment::body(
             visit.assignment.connection.server().kind,
-            &name,
+            &visit.assignment.status_name,
             &self.request.commit,
             rows,
         );
@@ -280,10 +289,14 @@ impl Pull {
             edited.inspect_err(|_| self.comments = None)?;
             self.report = Some((id, text));
         }
+        Ok(())
+    }
+
+    pub async fn set_status(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
         let (state, description) = comment::status(rows);
-        let status = Status { name, state, description };
+        let status = Status { name: visit.assignment.status_name.clone(), state, description };
         if self.status.as_ref() != Some(&status) {
-            forge.set_status(&self.request, &status).await?;
+            visit.forge.set_status(&self.request, &status).await?;
             self.status = Some(status);
         }
         Ok(())
@@ -302,10 +315,9 @@ fn has_fetched(source: &DynamicObject, commit: &str) -> Result<bool> {
             && it["observedGeneration"].as_i64() == source.metadata.generation
     });
     failure.map_or(Ok(false), |it| {
-        Err(Error::new(format!(
-            "Flux cannot fetch it: {}",
-            it["message"].as_str().unwrap_or_default()
-        )))
+        // Its message may quote the URL with a password, and the comment may be public.
+        let (reason, name) = (it["reason"].as_str().unwrap_or_default(), source.name_any());
+        Err(Error::new(format!("Flux cannot fetch it ({reason}). See the GitRepository {name}")))
     })
 }
 

@@ -81,6 +81,12 @@ async fn each_client_passes_the_suite_and_respects_its_forges_limits() {
 
         let forge = client(&world, kind, &url, Some(json!({ "token": "first\r\n" }))).await;
         suite(&*forge, stand_in::PULLS, &stand_in::hash(1)).await;
+        let own = forge.pull_requests().await.unwrap().remove(0);
+        // Some of these fill a page, which the next leaves as it is.
+        for count in 99..=101 {
+            model.lock().unwrap().comments.resize(count, "more".into());
+            assert_eq!(forge.comments(&own).await.unwrap().len(), count, "{kind:?}");
+        }
         let before = {
             let mut model = model.lock().unwrap();
             model.statuses.dedup();

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Secret};
 use kube::{
     ResourceExt,
     api::{ListParams, Patch, PatchParams},
@@ -138,6 +138,29 @@ async fn only_affected_objects_are_planned_against_their_state_in_one_comment() 
     let (same, text) = report(&gitea, 1).await;
     assert!(same == id && text.contains("main.tf line 1"), "{text}");
 
+    // The same commit, for a branch that nothing follows.
+    gitea
+        .call("acme", "POST repos/acme/infra/branches", json!({ "new_branch_name": "other" }))
+        .await;
+    let history = format!("GET repos/acme/infra/commits/{commit}/statuses");
+    let times = async |state: &str| {
+        let posted = gitea.call("acme", &history, Value::Null).await;
+        posted.as_array().unwrap().iter().filter(|it| it["status"] == state).count()
+    };
+    let (failures, successes) = (times("failure").await, times("success").await);
+    gitea
+        .call(
+            "writer",
+            "POST repos/acme/infra/pulls",
+            json!({ "head": "topic", "base": "other", "title": "Again" }),
+        )
+        .await;
+    eventually("the second has the first one's status", async || {
+        (times("failure").await > failures).then_some(())
+    })
+    .await;
+    assert_eq!(times("success").await, successes);
+
     gitea.call("writer", "PATCH repos/acme/infra/pulls/1", json!({ "state": "closed" })).await;
     world.until_none::<Terraform>(PLANNER).await;
 }
@@ -206,10 +229,19 @@ async fn a_flux_source_is_copied_and_only_the_named_commit_runs() {
         )
         .await;
     assert_has(&world.until_event("PullRequestsNotPlanned").await, "on no known forge");
+    let absent = json!({ "url": gitea.git_url(), "secretRef": { "name": "absent" } });
+    world.stack("stranger", json!({ "git": absent }), json!({})).await;
 
     world.scratch.commit(&[("main.tf", &changed("two"))]).await;
     let commit = gitea.push(&world.scratch, "acme", "topic").await;
     gitea.open("writer", "topic").await;
+    eventually("the earlier URL's artifact is not believed", async || {
+        let events = world.list::<Event>("").await;
+        events.iter().any(|it| json!(it).to_string().contains("has not been fetched")).then_some(())
+    })
+    .await;
+    assert_eq!(sources.list(&ListParams::default().labels(PLANNER)).await.unwrap().items.len(), 0);
+    flux.announce(&world, "GitRepository", "infra", &Artifact::of(&[("main.tf", LEDGER)])).await;
     gitea.until_status(&commit, "pending: Planning").await;
     let made = ListParams::default().labels(&format!("{PLANNER}=true,infra.weave.works/pr-id=1"));
     let source = sources.list(&made).await.unwrap().items.remove(0);

@@ -37,7 +37,7 @@ pub struct Model {
     pub requests: usize,
     pub not_modified: usize,
     pub statuses: Vec<String>,
-    comments: Vec<String>,
+    pub comments: Vec<String>,
     url: String,
 }
 
@@ -355,7 +355,7 @@ impl Model {
                 "pullRequestId": n, "createdBy": { "id": author(n) }, "lastMergeSourceCommit": { "commitId": hash(n) },
                 "sourceRefName": "refs/heads/topic", "targetRefName": "refs/heads/main", "forkSource": (n > 1).then(|| json!({})),
             })).collect()),
-            "GET /pullRequests/1/iterations" => list(vec![json!({ "id": 1 }), json!({ "id": 2 })]),
+            "GET /pullRequests/1/iterations" => list([(1, 0), (2, 1), (3, 2)].map(|(id, n)| json!({ "id": id, "sourceRefCommit": { "commitId": hash(n) } })).into()),
             "GET /pullRequests/1/iterations/2/changes" => whole(json!({ "changeEntries": [{ "item": { "path": "/new.tf" }, "originalPath": "/main.tf" }] })),
             "GET /pullRequests/1/threads" => list(self.numbered().map(|(id, text)| json!({ "id": id, "comments": [{ "id": 1, "content": text }, { "id": 2, "commentType": "system" }] })).collect()),
             "POST /pullRequests/1/threads" => whole(json!({ "id": self.comment(None, &call.body["comments"][0]["content"])?, "comments": [{ "id": 1 }] })),
@@ -364,7 +364,7 @@ impl Model {
                 let who = &call.query["descriptors"];
                 list(vec![json!({ "acesDictionary": { who: { "extendedInfo": { "effectiveAllow": if who == "Claims;writer" { 6 } else { 2 } } } } })])
             }
-            "POST /pullRequests/1/statuses" => {
+            "POST /pullRequests/1/statuses" if call.body["iterationId"] == 2 => {
                 let [genre, name] = ["genre", "name"].map(|part| call.body["context"][part].as_str().unwrap());
                 self.status(call, &json!(format!("{genre}/{name}")), ["pending", "succeeded", "failed"])
             }
