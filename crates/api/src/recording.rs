@@ -71,6 +71,8 @@ pub struct RecordingPartSpec {
     pub offset: i64,
     /// The container runtime's time for its last line, in RFC 3339.
     pub until: String,
+    /// How many lines have that time, in this part and before it.
+    pub lines_at_until: i64,
     /// Gzipped event lines of asciicast v2.
     #[schemars(with = "String", extend("format" = "byte"))]
     pub events: ByteString,

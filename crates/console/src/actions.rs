@@ -14,14 +14,25 @@ use crate::{
     identity::{At, User},
 };
 
-/// The plan or the run that the person was looking at.
+/// The plan that the person was looking at. An object that is made anew can repeat an id.
 #[derive(Deserialize)]
-pub struct Seen {
+pub struct SeenPlan {
+    id: String,
+    digest: String,
+}
+
+/// The run that the person was looking at.
+#[derive(Deserialize)]
+pub struct SeenRun {
     id: String,
 }
 
-pub async fn approve(user: User, at: At, Json(seen): Json<Seen>) -> Result<StatusCode> {
+pub async fn approve(user: User, at: At, Json(seen): Json<SeenPlan>) -> Result<StatusCode> {
     let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    let pending = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    if pending.is_some_and(|plan| plan.id == seen.id && plan.digest != seen.digest) {
+        return Err(Failure::new(409, "Another plan has that id now; read it first"));
+    }
     nigari_terraform::approve(&user.0.client, &object, &seen.id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -43,7 +54,7 @@ pub async fn resume(user: User, at: At) -> Result<StatusCode> {
     merge(&user, &at, json!({ "spec": { "suspend": false } })).await
 }
 
-pub async fn cancel(user: User, at: At, Json(seen): Json<Seen>) -> Result<StatusCode> {
+pub async fn cancel(user: User, at: At, Json(seen): Json<SeenRun>) -> Result<StatusCode> {
     let status =
         user.api::<Terraform>(&at.namespace).get(&at.name).await?.status.unwrap_or_default();
     if status.active_run.is_none_or(|run| run.name != seen.id) {

@@ -5,6 +5,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use nigari_shell::session::CallFailed;
 use serde::Serialize;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -54,7 +55,24 @@ impl From<nigari_terraform::Problem> for Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self::new(422, nigari_runner::error_chain(&*error))
+        let failure = Self::new(422, nigari_runner::error_chain(&*error));
+        match (error.downcast_ref::<CallFailed>().map(|it| it.status), error.downcast()) {
+            (Some(status), _) => Self { status: status.unwrap_or(502), ..failure },
+            (_, Ok::<nigari_terminal::Failure, _>(cause)) => Self::from(cause),
+            _ => failure,
+        }
+    }
+}
+
+impl From<nigari_terminal::Failure> for Failure {
+    fn from(failure: nigari_terminal::Failure) -> Self {
+        use nigari_terminal::Failure::{CredentialGone, Hibernated, Other, Refused};
+        let status = match &failure {
+            Refused { status, .. } => status.code,
+            CredentialGone(_) | Hibernated(_) => 422,
+            Other(_) => 502,
+        };
+        Self::new(status, failure.to_string())
     }
 }
 
@@ -62,5 +80,19 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         (StatusCode::from_u16(self.status).unwrap_or(StatusCode::BAD_GATEWAY), Json(self))
             .into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_keeps_the_browser_from_trying_again() {
+        let call = |status| anyhow::Error::from(CallFailed { status, message: String::new() });
+        let outage = nigari_terminal::Failure::Other("connection refused".into()).into();
+        let statuses =
+            [call(None), call(Some(503)), outage, call(Some(401)), anyhow::anyhow!("no")];
+        assert_eq!(statuses.map(|it| Failure::from(it).status), [502, 503, 502, 401, 422]);
     }
 }

@@ -1,7 +1,7 @@
 //! The live list of objects.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -108,21 +108,20 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
     });
     let (mut events, mut batches) = (stream::select_all(watches), interval(BATCH));
     batches.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut news, mut troubles) = (HashMap::<String, Option<Summary>>::new(), BTreeMap::new());
+    let mut news = HashMap::<String, Option<Summary>>::new();
     let mut said = None;
     loop {
         let (index, event) = tokio::select! {
             Some(next) = events.next() => next,
             _ = batches.tick() => {
-                let standing = (shelves.iter().all(|it| it.has_listed), troubles.values().next().cloned());
-                if !news.is_empty() || said.as_ref() != Some(&standing) {
-                    outbox.send(json!({ "objects": std::mem::take(&mut news), "complete": standing.0, "trouble": standing.1 })).await;
-                    said = Some(standing);
+                let is_complete = shelves.iter().all(|it| it.has_listed);
+                if !news.is_empty() || said != Some(is_complete) {
+                    outbox.send(json!({ "objects": std::mem::take(&mut news), "complete": is_complete })).await;
+                    said = Some(is_complete);
                 }
                 continue;
             }
         };
-        troubles.remove(&index);
         let shelf = &mut shelves[index];
         match event.map_err(Failure::from) {
             Ok(Event::Init) => shelf.unconfirmed.append(&mut shelf.known),
@@ -149,7 +148,8 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
             Err(failure) if failure.is_final() => return Err(failure),
             // The watch has expired, and starts over by itself.
             Err(failure) if failure.status == 410 => {}
-            Err(failure) => drop(troubles.insert(index, failure.message)),
+            // A watch resumes without a word, so the browser could not tell when all is well again.
+            Err(failure) => return Err(Failure::new(502, failure.message)),
         }
     }
 }

@@ -119,10 +119,14 @@ async fn while_alive<F: Future<Output = anyhow::Result<Pulse>>>(
 ) -> Result<bool> {
     let beat = async {
         loop {
-            if let Ok(Pulse::Gone(why)) = heartbeat().await {
-                return Failure::new(410, why);
+            match heartbeat().await.map_err(Failure::from) {
+                Ok(Pulse::Gone(why)) => return Failure::new(410, why),
+                // The shell would look alive, and end without a word for lack of heartbeats.
+                Err(failure) if failure.status == 401 => {
+                    return Failure::new(401, "Your login has expired");
+                }
+                _ => sleep(HEARTBEAT).await,
             }
-            sleep(HEARTBEAT).await;
         }
     };
     tokio::select! {

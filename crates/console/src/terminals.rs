@@ -54,8 +54,8 @@ pub async fn close(user: User, at: At) -> Result<StatusCode> {
 }
 
 pub async fn recordings(user: User, at: At) -> Result<Json<Vec<Value>>> {
-    match user.api::<Recording>(&at.namespace).list(&ListParams::default()).await {
-        Err(error) if is_status(&error, 404) => Ok(Json(Vec::new())),
+    match nigari_terminal::recording::list(&user.0.client, Some(&at.namespace)).await {
+        Err(failure) if failure.is(&[404]) => Ok(Json(Vec::new())),
         found => Ok(Json(
             found?.iter().map(|it| json!({ "name": it.name_any(), "spec": it.spec })).collect(),
         )),
@@ -64,8 +64,6 @@ pub async fn recordings(user: User, at: At) -> Result<Json<Vec<Value>>> {
 
 pub async fn recording(user: User, at: At) -> Result<Json<Value>> {
     let recording = user.api::<Recording>(&at.namespace).get(&at.name).await?;
-    let file = nigari_terminal::recording::asciicast(&user.0.client, &recording)
-        .await
-        .map_err(anyhow::Error::from)?;
+    let file = nigari_terminal::recording::asciicast(&user.0.client, &recording).await?;
     Ok(Json(json!({ "spec": recording.spec, "asciicast": file })))
 }

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::{
@@ -18,10 +18,10 @@ use nigari_api::{
     },
     terraform::LastRun,
 };
-use nigari_operator::{api_message, cluster::user_name, conditions::find};
+use nigari_operator::{cluster::user_name, conditions::find};
 use serde_json::{Value, json};
 
-use crate::session::{Progress, Pulse};
+use crate::session::{CallFailed, Progress, Pulse};
 
 /// The runner pod's container.
 pub const CONTAINER: &str = "tf-runner";
@@ -136,6 +136,6 @@ impl Glass {
     }
 
     fn failed(&self, action: &str) -> impl FnOnce(kube::Error) -> anyhow::Error {
-        move |error| anyhow!("failed to {action} {}: {}", self.name, api_message(&error))
+        move |error| CallFailed::of(&format!("{action} {}", self.name), &error).into()
     }
 }

@@ -33,7 +33,7 @@ pub enum Failure {
 
 impl Failure {
     /// Whether an API server answered with one of these HTTP codes.
-    pub(crate) fn is(&self, codes: &[u16]) -> bool {
+    pub fn is(&self, codes: &[u16]) -> bool {
         matches!(self, Self::Refused { status, .. } if codes.contains(&status.code))
     }
 }

@@ -37,6 +37,7 @@ export interface Finding {
 
 export interface SavedPlan {
   id: string;
+  digest: string;
   revision: string;
   engine: string;
   changes: Changes;

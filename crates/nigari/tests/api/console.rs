@@ -121,8 +121,9 @@ async fn a_viewer_cannot_approve_or_see_another_namespace_and_a_stale_approval_i
     let first = app.until_pending(None).await;
     let (_console, url) = console(&world.kubeconfig, "--shared").await;
     let page = format!("{url}objects/{}/app/plan", world.name);
-    let approve = async |id: &str| {
-        let options = json!({ "method": "POST", "headers": { "content-type": "application/json" }, "body": json!({ "id": id }).to_string() });
+    let digest = app.get().await.status.unwrap().plan.saved.unwrap().digest;
+    let approve = async |digest: &str| {
+        let options = json!({ "method": "POST", "headers": { "content-type": "application/json" }, "body": json!({ "id": first, "digest": digest }).to_string() });
         browser
             .evaluate(&format!(
                 "fetch('/api/objects/{}/app/approve', {options}).then(it => it.status)",
@@ -132,14 +133,14 @@ async fn a_viewer_cannot_approve_or_see_another_namespace_and_a_stale_approval_i
     };
 
     browser.visit(&page).await;
-    assert_eq!(approve(&first).await, 401);
+    assert_eq!(approve(&digest).await, 401);
     browser.fill("token", &format!("wrong{ENTER}")).await;
     browser.until("does not accept this token").await;
     browser.visit(&page).await;
     browser.fill("token", &(world.account("viewer", &[VIEW]).await + ENTER)).await;
     assert_has(&browser.until("terraform_data.entry").await, "do not let you approve");
     assert_eq!(
-        (approve(&first).await, browser.evaluate("document.cookie").await),
+        (approve(&digest).await, browser.evaluate("document.cookie").await),
         (json!(403), json!(""))
     );
     browser.press("gf").await;
@@ -153,6 +154,7 @@ async fn a_viewer_cannot_approve_or_see_another_namespace_and_a_stale_approval_i
         .fill("token", &(world.account("approver", &[VIEW, "create approvals"]).await + ENTER))
         .await;
     browser.until("approver").await;
+    assert_eq!(approve("that of an earlier object's plan").await, 409);
     browser.visit(&page).await;
     browser.click("Approve this plan").await;
     app.edit(json!({ "vars": text("two") })).await;

@@ -68,6 +68,26 @@ pub enum Pulse {
     Gone(String),
 }
 
+/// A failed request to the API server, for a caller that decides whether to try again.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CallFailed {
+    /// `None` if there was no answer.
+    pub status: Option<u16>,
+    /// For a person.
+    pub message: String,
+}
+
+impl CallFailed {
+    pub(crate) fn of(action: &str, error: &kube::Error) -> Self {
+        let status = if let kube::Error::Api(status) = error { Some(status.code) } else { None };
+        Self {
+            status,
+            message: format!("failed to {action}: {}", nigari_operator::api_message(error)),
+        }
+    }
+}
+
 /// Tells a person what they are waiting for, and each thing once.
 pub struct Progress<'a> {
     tell: &'a (dyn Fn(&str) + Sync),

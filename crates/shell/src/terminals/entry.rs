@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Connected,
-    session::{Progress, Pulse},
+    session::{CallFailed, Progress, Pulse},
 };
 
 const WATCH_RETRY: Duration = Duration::from_secs(1);
@@ -65,7 +65,9 @@ pub async fn heartbeat(garden: &Connected, terminal: &Terminal) -> Result<Pulse>
         Err(error) if is_status(&error, 403) => {
             Ok(Pulse::Gone(format!("the heartbeat was refused: {}", api_message(&error))))
         }
-        Err(error) if !is_status(&error, 404) => bail!(api_message(&error)),
+        Err(error) if !is_status(&error, 404) => {
+            bail!(CallFailed::of("update the Terminal", &error))
+        }
         _ => Ok(Pulse::Gone(ended(terminal))),
     }
 }

@@ -6,12 +6,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Client, ResourceExt};
 use nigari_api::recording::Recording;
-use nigari_terminal::recording::asciicast;
+use nigari_terminal::recording::{self, asciicast};
 use tokio::time::sleep;
 
-use super::{failed, name};
+use super::name;
 use crate::table::{age, print, say, table};
 
 const LONGEST_PAUSE: f64 = 2.0;
@@ -31,15 +31,10 @@ pub struct Args {
 
 /// Oldest first.
 async fn recordings(client: &Client, namespace: &str) -> Result<Vec<Recording>> {
-    let mut all = match Api::<Recording>::namespaced(client.clone(), namespace)
-        .list(&ListParams::default())
-        .await
-    {
-        Err(error) if nigari_operator::is_status(&error, 404) => Vec::new(),
-        listed => listed.map_err(failed("list Recordings"))?.items,
-    };
-    all.sort_by_key(|it| it.spec.started_at.clone());
-    Ok(all)
+    match recording::list(client, Some(namespace)).await {
+        Err(failure) if failure.is(&[404]) => Ok(Vec::new()),
+        listed => Ok(listed?),
+    }
 }
 
 pub async fn list(client: &Client, namespace: &str) -> Result<()> {

@@ -63,11 +63,13 @@ pub async fn run(
     // The second read gets what is printed until the pod has really gone.
     for follow in [false, true] {
         let read = timeout(LAST_READ_LIMIT, recorder.read(follow)).await.unwrap_or(Ok(()));
-        if let Err(failure) = recorder.store().await.and(read) {
-            tracing::warn!(
+        match recorder.after(read).await {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(failure) => tracing::warn!(
                 name = recorder.terminal.name_any(),
                 "a recording may lack its end: {failure}"
-            );
+            ),
         }
         caught_up.cancel();
     }
@@ -78,12 +80,8 @@ impl Recorder<'_> {
     async fn keep_following(&mut self) {
         let mut failures = 0;
         loop {
-            let outcome = async {
-                let read = self.read(true).await;
-                self.store().await.and(read)?;
-                self.close_if_full().await
-            };
-            match outcome.await {
+            let read = self.read(true).await;
+            match self.after(read).await {
                 Ok(true) => return,
                 Ok(false) => failures = 0,
                 Err(failure) => {
@@ -99,11 +97,13 @@ impl Recorder<'_> {
         }
     }
 
-    async fn store(&mut self) -> Result<(), Failure> {
-        match &mut self.open {
-            Some((recording, tape)) => tape.store(&self.context.garden.client, recording).await,
-            None => Ok(()),
+    /// Stores what a read has brought, even one that failed. Returns whether the recording is full.
+    async fn after(&mut self, read: Result<(), Failure>) -> Result<bool, Failure> {
+        if let Some((recording, tape)) = &mut self.open {
+            tape.store(&self.context.garden.client, recording).await?;
         }
+        read?;
+        self.close_if_full().await
     }
 
     async fn close_if_full(&self) -> Result<bool, Failure> {
@@ -177,7 +177,7 @@ impl Recorder<'_> {
                 (length > 0).then_some((piece, log))
             }));
             let mut ticks = interval(STORE_INTERVAL);
-            tape.expect_a_line();
+            tape.expect_repeats();
             while !tape.is_full {
                 let is_due = tokio::select! {
                     piece = pieces.next() => {

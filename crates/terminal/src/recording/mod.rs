@@ -14,18 +14,17 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams},
+    api::{DeleteParams, PostParams},
 };
 use nigari_api::{
     names::pod_name,
     recording::{RECORDING_FORMAT, Recording, RecordingSpec},
     terminal::{CREATED_BY, Side, Terminal},
 };
-use nigari_operator::paging;
 use serde_json::json;
 
 pub(crate) use self::follow::run;
-pub use self::playback::asciicast;
+pub use self::playback::{asciicast, list};
 use crate::{
     context::Context,
     failure::{Failure, call, unless_gone},
@@ -105,19 +104,24 @@ pub(crate) async fn expire(context: &Context) {
     }
 }
 
+/// One that cannot be deleted holds up no other.
 async fn delete_expired(context: &Context) -> Result<(), Failure> {
-    let all = &Api::<Recording>::all(context.garden.client.clone());
-    let list = |page| async move { call("list Recordings", all.list(&page)).await };
-    let expired = |it: Recording| (it.spec.expires_at.0 <= Timestamp::now()).then_some(it);
-    for old in paging::collect(ListParams::default(), list, expired).await? {
-        let namespace = old.namespace().unwrap_or_default();
-        let terminals = Api::<Terminal>::namespaced(context.garden.client.clone(), &namespace);
-        let terminal =
-            call("read a Terminal", terminals.get_metadata_opt(&old.spec.terminal)).await?;
-        if terminal.is_none_or(|it| it.metadata.uid.as_ref() != Some(&old.spec.terminal_uid)) {
-            let (api, params) = (recordings(context, old.namespace()), DeleteParams::default());
-            unless_gone(call("delete a Recording", api.delete(&old.name_any(), &params)).await)?;
-        }
+    let mut all = list(&context.garden.client, None).await?;
+    all.retain(|it| it.spec.expires_at.0 <= Timestamp::now());
+    let mut outcome = Ok(());
+    for old in all {
+        outcome = outcome.and(delete_unless_in_use(context, &old).await);
     }
-    Ok(())
+    outcome
+}
+
+async fn delete_unless_in_use(context: &Context, old: &Recording) -> Result<(), Failure> {
+    let namespace = old.namespace().unwrap_or_default();
+    let terminals = Api::<Terminal>::namespaced(context.garden.client.clone(), &namespace);
+    let terminal = call("read a Terminal", terminals.get_metadata_opt(&old.spec.terminal)).await?;
+    if terminal.is_some_and(|it| it.metadata.uid.as_ref() == Some(&old.spec.terminal_uid)) {
+        return Ok(());
+    }
+    let (api, params) = (recordings(context, old.namespace()), DeleteParams::default());
+    unless_gone(call("delete a Recording", api.delete(&old.name_any(), &params)).await)
 }

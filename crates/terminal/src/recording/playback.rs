@@ -3,8 +3,9 @@
 use std::io::Read;
 
 use flate2::read::GzDecoder;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::recording::{MAX_PART_BYTES, RECORDING_FORMAT, Recording, RecordingPart};
+use nigari_operator::paging;
 use serde_json::json;
 
 use crate::failure::{Failure, call};
@@ -15,6 +16,25 @@ const MAX_PARTS: u32 = 1024;
 
 pub(super) fn api(client: &Client, recording: &Recording) -> Api<RecordingPart> {
     Api::namespaced(client.clone(), &recording.namespace().unwrap_or_default())
+}
+
+/// Those in `namespace` or in all, oldest first. One that an edit has made unreadable is left out.
+pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Recording>, Failure> {
+    let api: &Api<DeserializeGuard<Recording>> = &match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    };
+    let readable = |it: DeserializeGuard<Recording>| {
+        let (namespace, name) = (it.namespace(), it.name_any());
+        it.0.inspect_err(|bad| {
+            tracing::warn!(namespace, name, "a Recording cannot be read: {}", bad.error)
+        })
+        .ok()
+    };
+    let page = |page| async move { call("list Recordings", api.list(&page)).await };
+    let mut all = paging::collect(ListParams::default(), page, readable).await?;
+    all.sort_by_key(|it| it.spec.started_at.clone());
+    Ok(all)
 }
 
 /// In order.

@@ -1,6 +1,6 @@
 //! Turning a container's log into asciicast events, and storing them in parts.
 
-use std::io::Read;
+use std::{cmp::Ordering, io::Read};
 
 use flate2::{Compression, read::GzEncoder};
 use jiff::Timestamp;
@@ -31,6 +31,10 @@ pub struct Tape {
     events: String,
     /// The time of the latest line. What a log repeats up to there is left out.
     pub until: Option<Timestamp>,
+    /// Some runtimes give one time to all the lines that they have read at once.
+    lines_at_until: i64,
+    /// How many of those are still to come again, until a log has reached what is new.
+    repeats_ahead: Option<i64>,
     /// Set inside a line that has come in pieces: whether it is new.
     line_goes_on: Option<bool>,
     is_dirty: bool,
@@ -52,13 +56,31 @@ impl Tape {
             offset,
             events: playback::events(&last)?,
             until: last.spec.until.parse().ok(),
+            lines_at_until: last.spec.lines_at_until,
             ..empty
         })
     }
 
     /// For a log that is read anew.
-    pub fn expect_a_line(&mut self) {
-        self.line_goes_on = None;
+    pub fn expect_repeats(&mut self) {
+        (self.line_goes_on, self.repeats_ahead) = (None, Some(self.lines_at_until));
+    }
+
+    /// Counts a line in, unless it is here already.
+    fn accepts(&mut self, time: Timestamp) -> bool {
+        match (Some(time).cmp(&self.until), &mut self.repeats_ahead) {
+            (Ordering::Less, Some(_)) => return false,
+            (Ordering::Equal, Some(ahead @ 1..)) => {
+                *ahead -= 1;
+                return false;
+            }
+            // The node's clock was set back.
+            (Ordering::Less, None) => {}
+            (Ordering::Equal, _) => self.lines_at_until += 1,
+            (Ordering::Greater, _) => (self.until, self.lines_at_until) = (Some(time), 1),
+        }
+        self.repeats_ahead = None;
+        true
     }
 
     /// `piece` is a line with its time in front, or a part of one that is too long.
@@ -71,9 +93,7 @@ impl Tape {
                 let timed =
                     piece.split_once(' ').and_then(|(time, text)| Some((time.parse().ok()?, text)));
                 let Some((time, text)) = timed else { return };
-                let is_new = self.until.is_none_or(|until| time > until);
-                self.until = self.until.max(Some(time));
-                (is_new, text)
+                (self.accepts(time), text)
             }
         };
         // Some runtimes drop the carriage return.
@@ -117,6 +137,7 @@ impl Tape {
                     index: self.index,
                     offset: self.offset as i64,
                     until: self.until.unwrap_or_default().to_string(),
+                    lines_at_until: self.lines_at_until,
                     events: ByteString(packed),
                 },
             );
@@ -139,6 +160,24 @@ impl Tape {
 mod tests {
     use super::*;
 
+    fn read(tape: &mut Tape, pieces: &[&str]) {
+        tape.expect_repeats();
+        pieces.iter().for_each(|piece| tape.add(piece.as_bytes()));
+    }
+
+    #[test]
+    fn lines_with_the_same_time_or_an_earlier_one_are_each_kept_once() {
+        let log = [(2, "a"), (2, "b"), (2, "c"), (1, "d"), (3, "e")]
+            .map(|(second, text)| format!("1970-01-01T00:00:0{second}Z {text}\n"));
+        let (log, mut tape) =
+            (log.each_ref().map(String::as_str), Tape { limit: 1000, ..Tape::default() });
+        for pieces in [&log[..2], &log[..2], &log, &log] {
+            read(&mut tape, pieces);
+        }
+        let texts = tape.events.lines().map(|event| &event[10..11]);
+        assert_eq!(String::from_iter(texts), "abcde");
+    }
+
     #[test]
     fn a_log_that_is_read_again_adds_only_what_is_new() {
         let log = [
@@ -148,8 +187,8 @@ mod tests {
             "no such container\n",
         ];
         let mut tape = Tape { limit: 1000, ..Tape::default() };
-        for piece in [&log[..1], &log, &log].concat() {
-            tape.add(piece.as_bytes());
+        for pieces in [&log[..1], &log, &log] {
+            read(&mut tape, pieces);
         }
         let events =
             [r#"[1.5,"o","$ ls\r\n"]"#, r#"[2.0,"o","lo"]"#, r#"[2.0,"o","ng \u001b[1m\r\n"]"#];

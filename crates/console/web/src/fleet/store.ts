@@ -16,7 +16,13 @@ interface Message {
   namespaces?: string[] | null;
   objects?: Record<string, Summary | null>;
   complete?: boolean;
-  trouble?: string | null;
+}
+
+interface Standing {
+  byId: Map<string, Summary>;
+  namespaces?: string[] | null;
+  complete?: boolean;
+  isOld?: boolean;
 }
 
 export interface Fleet {
@@ -32,7 +38,7 @@ export interface Fleet {
 
 export function useFleet(home: string | null): Fleet {
   const [added, setAdded] = useState(localStorage.getItem(NAMESPACES) ?? "");
-  const [standing, setStanding] = useState<Message & { byId: Map<string, Summary> }>({ byId: new Map() });
+  const [standing, setStanding] = useState<Standing>({ byId: new Map() });
   // After a drop, the old list stays on the screen until the new one is whole.
   const arriving = useRef<{ byId: Map<string, Summary>; namespaces: string[] | null }>({
     byId: new Map(),
@@ -47,8 +53,10 @@ export function useFleet(home: string | null): Fleet {
         if (summary) arriving.current.byId.set(id, summary);
         else arriving.current.byId.delete(id);
       }
-      const { complete, trouble } = message;
-      setStanding((old) => (complete || !old.complete ? { ...arriving.current, complete, trouble } : old));
+      const { complete } = message;
+      setStanding((old) =>
+        complete || !old.complete ? { ...arriving.current, complete } : { ...old, isOld: true },
+      );
     },
   );
   const objects = useMemo(
@@ -59,7 +67,7 @@ export function useFleet(home: string | null): Fleet {
     objects,
     isComplete: standing.complete === true,
     namespaces: standing.namespaces ?? null,
-    trouble: loss?.message ?? standing.trouble ?? undefined,
+    trouble: loss?.message ?? (standing.isOld ? "The list is being read again" : undefined),
     refusal: loss?.isFinal ? loss : undefined,
     addNamespace(name) {
       const all = [...new Set([...added.split(","), name])].filter(Boolean).join(",");

@@ -23,7 +23,7 @@ interface Props {
 }
 
 export function PlanTab(props: Props): JSX.Element {
-  const pending = props.object.status.plan?.saved?.id;
+  const pending = props.object.status.plan?.saved?.digest;
   const [pinned, setPinned] = useState(pending);
   if (pending && !pinned) setPinned(pending);
   if (pinned)
@@ -63,7 +63,7 @@ function PinnedPlan({
 
   const { saved, diff } = value;
   const findings = saved.findings ?? [];
-  const isCurrent = saved.id === pending;
+  const isCurrent = saved.digest === pending;
   const obstacle = () => {
     if (object.planOnly) return "This object only plans.";
     if (findings.some(({ effect }) => effect === "deny")) return "A denied plan cannot be approved.";
@@ -156,8 +156,9 @@ function PinnedPlan({
 
 function Confirm({ id, saved, onClose }: { id: string; saved: SavedPlan; onClose(): void }): JSX.Element {
   const { isBusy, failure, act } = useAction();
+  const seen = { id: saved.id, digest: saved.digest };
   const approve = () =>
-    act(() => call("POST", `objects/${id}/approve`, { id: saved.id }).then(() => go(`/objects/${id}/runs`)));
+    act(() => call("POST", `objects/${id}/approve`, seen).then(() => go(`/objects/${id}/runs`)));
   const { add, change, destroy } = saved.changes;
   return (
     <Dialog

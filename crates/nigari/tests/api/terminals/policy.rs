@@ -97,9 +97,13 @@ async fn no_shell_goes_unrecorded_and_a_recording_expires(project: &Project) {
     attempt(&mut crds, "").await.unwrap();
     shell.until_state("Succeeded").await;
     let recordings = format!("/apis/nigari.dev/v1alpha1/namespaces/{here}/recordings");
-    assert_eq!(project.get(&recordings).await["items"].as_array().unwrap().len(), 1);
+    let listed = project.get(&recordings).await;
+    let [mut unreadable] = serde_json::from_value::<[Value; 1]>(listed["items"].clone()).unwrap();
+    unreadable["metadata"] = json!({ "name": "for-ever" });
+    unreadable["spec"]["expiresAt"] = json!("9999-12-31T23:59:59Z");
+    let left = json!([project.post(&recordings, unreadable).await]);
     shell.close().await;
-    project.until(&recordings, "it has expired", |list| list["items"] == json!([])).await;
+    project.until(&recordings, "it has expired", |list| list["items"] == left).await;
 }
 
 async fn policy_is_enforced(project: &Project) -> Shell {
