@@ -28,6 +28,7 @@ const FLAGS: &str = "--log-level=info";
 const DIRECTORIES: usize = 500;
 /// With one worker, tofu-controller takes longer than this to look at every object.
 const PEER_SAMPLED_AFTER: Duration = Duration::from_mins(6);
+const PASSES: &str = "gotk_reconcile_duration_seconds_count";
 const QUIET: Duration = Duration::from_secs(3);
 
 /// `round` changes only the first directory.
@@ -130,9 +131,13 @@ async fn until_quiet(process: &Child) -> f64 {
 async fn restart(world: &mut World) -> (f64, f64) {
     let (before, manager) = (versions(world).await, world.managers.len());
     world.start_manager(FLAGS).await;
-    let time = until_quiet(&world.managers[manager]).await;
+    // It is quiet too while the API server prepares its first list.
+    let begun = eventually("it has looked at an object", async || {
+        world.http(manager, "/metrics").await.1.contains(PASSES).then_some(())
+    });
+    let time = seconds(begun).await + until_quiet(&world.managers[manager]).await;
     let metrics = world.http(manager, "/metrics").await.1;
-    assert_eq!(metrics.matches("gotk_reconcile_duration_seconds_count").count(), before.len());
+    assert_eq!(metrics.matches(PASSES).count(), before.len());
     let resident = memory(&world.managers[manager], "VmRSS");
     println!(
         "  of its memory, {:.1} MiB are pages of the binary",
