@@ -2,6 +2,7 @@
 
 mod connection;
 pub mod glass;
+mod pod;
 pub mod session;
 pub mod table;
 pub mod terminals;

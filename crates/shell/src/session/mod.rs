@@ -3,10 +3,10 @@
 mod relay;
 mod tty;
 
-use std::{io::Write, pin::pin, process::ExitCode, time::Duration};
+use std::{io::Write, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, bail};
-use futures::{StreamExt, future::BoxFuture};
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::BoxFuture;
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, Pod},
     apimachinery::pkg::apis::meta::v1::Status,
@@ -14,7 +14,6 @@ use k8s_openapi::{
 use kube::{
     Api, Config,
     api::{AttachParams, AttachedProcess},
-    runtime::{WatchStreamExt, watcher::watch_object},
 };
 use nigari_operator::{api_message, is_status};
 use tokio::{
@@ -25,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::relay::{BUFFER, Input, Over, relay};
 pub use self::tty::is_interactive;
+use crate::pod;
 
 /// kube pings once a minute, so a live connection is never silent for this long.
 const SILENCE_LIMIT: Duration = Duration::from_secs(90);
@@ -237,17 +237,13 @@ impl Session<'_> {
     }
 
     async fn until_exited(&self, pods: &Api<Pod>, id: Option<&str>) -> Result<Ending> {
-        let mut changes = pin!(watch_object(pods.clone(), self.pod).default_backoff());
-        while let Some(change) = changes.next().await {
-            let Ok(pod) = change else { continue };
-            let Some(pod) = pod.filter(|pod| pod.metadata.deletion_timestamp.is_none()) else {
-                break;
-            };
-            if let Some(code) = self.exit(&pod, id) {
-                return Ok(Ending::Exited(code));
+        let ended = pod::until(pods, self.pod, |seen| match seen.ok()? {
+            pod if pod.metadata.deletion_timestamp.is_some() => {
+                Some(Err(anyhow!("pod {} has been deleted", self.pod)))
             }
-        }
-        bail!("pod {} has been deleted", self.pod)
+            pod => self.exit(&pod, id).map(|code| Ok(Ending::Exited(code))),
+        });
+        ended.await
     }
 
     fn status<'a>(&self, pod: &'a Pod) -> Option<&'a ContainerStatus> {
@@ -268,13 +264,13 @@ impl Session<'_> {
         let Self { namespace, pod, .. } = self;
         let door = if let Program::Attach = self.program { "attach" } else { "exec" };
         if is_refusal(&error, 403) {
-            anyhow::anyhow!(
+            anyhow!(
                 "{}. A session needs get and watch on pods, and get and create on pods/{door}, in \
                  namespace {namespace}",
                 api_message(&error)
             )
         } else if is_refusal(&error, 404) {
-            anyhow::anyhow!("namespace {namespace} has no pod {pod}")
+            anyhow!("namespace {namespace} has no pod {pod}")
         } else {
             anyhow::Error::new(error).context(format!("failed to connect to pod {pod}"))
         }

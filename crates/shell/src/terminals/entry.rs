@@ -7,21 +7,19 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams, WatchEvent, WatchParams},
+    api::{Patch, PatchParams},
     runtime::{WatchStreamExt, watcher::watch_object},
 };
 use nigari_api::terminal::{KEEPALIVE, OPERATION, READY, Readiness, Side, Terminal};
 use nigari_operator::{api_message, conditions::find, is_status};
 use nigari_terminal::credentials::Cluster;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::{
-    Connected,
+    Connected, pod,
     session::{CallFailed, Progress, Pulse},
 };
-
-const WATCH_RETRY: Duration = Duration::from_secs(1);
 
 fn beside(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
     Api::namespaced(garden.client.clone(), &terminal.namespace().unwrap_or_default())
@@ -46,7 +44,8 @@ pub async fn until_running(
             host(garden, terminal).await?.client,
             terminal.spec.namespace(Side::Host),
         );
-        until_ready(&pods, &terminal.spec.name(""), &mut progress).await
+        until_ready(&pods, &terminal.spec.name(""), &mut progress).await;
+        Ok(())
     };
     let started = timeout(limit, started).await;
     started
@@ -105,26 +104,17 @@ async fn until_made(
     Ok(())
 }
 
-/// A bare watch by name is all that the host's credential is sure to be allowed.
-async fn until_ready(pods: &Api<Pod>, name: &str, progress: &mut Progress<'_>) -> Result<()> {
-    let params = WatchParams::default().fields(&format!("metadata.name={name}"));
-    loop {
-        match pods.watch(&params, "").await {
-            Ok(events) => {
-                let mut events = pin!(events);
-                while let Some(Ok(event)) = events.next().await {
-                    let (WatchEvent::Added(pod) | WatchEvent::Modified(pod)) = event else {
-                        continue;
-                    };
-                    let readiness = Readiness::of(&pod);
-                    progress.show(&readiness.message);
-                    if readiness.is_ready() {
-                        return Ok(());
-                    }
-                }
-            }
-            Err(error) => progress.show(&format!("Cannot watch the pod: {}", api_message(&error))),
+async fn until_ready(pods: &Api<Pod>, name: &str, progress: &mut Progress<'_>) {
+    pod::until(pods, name, |seen| match seen {
+        Ok(pod) => {
+            let readiness = Readiness::of(&pod);
+            progress.show(&readiness.message);
+            readiness.is_ready().then_some(())
         }
-        sleep(WATCH_RETRY).await;
-    }
+        Err(error) => {
+            progress.show(&format!("Cannot watch the pod: {}", api_message(&error)));
+            None
+        }
+    })
+    .await;
 }

@@ -1,5 +1,6 @@
 //! `nigari terminal`.
 
+mod creation;
 pub mod entry;
 mod list;
 mod replay;
@@ -11,16 +12,16 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams},
+    api::{DeleteParams, ListParams},
     runtime::wait::{await_condition, conditions::is_deleted},
 };
 use nigari_api::terminal::{CREATED_BY, Terminal};
 use nigari_operator::{api_message, cluster::user_name, is_status, shutdown::Shutdown};
 use tokio::time::timeout;
 
-pub use self::request::Description;
-use self::{request::Request, visit::Visit};
-use crate::{Connected, Connection, table::say};
+pub use self::{creation::create, request::Description};
+use self::{creation::create_patiently, request::Request, visit::Visit};
+use crate::{Connected, Connection, session::Ending, table::say};
 
 /// Where the chart prepares an account for shells.
 pub const USUAL_NAMESPACE: &str = "terminals";
@@ -119,7 +120,8 @@ async fn open(
     // From here on, a signal leaves time to clean up.
     let signals = Shutdown::on_signals()?;
     let api = Api::<Terminal>::namespaced(garden.client.clone(), &namespace);
-    let terminal = create(&api, &manifest).await?;
+    let created = create_patiently(&api, &manifest, visit.timeout, &signals.requested).await?;
+    let Some(terminal) = created else { return Ok(Ending::Stopped.into()) };
     let name = terminal.name_any();
     say(&format!("Created Terminal {namespace}/{name}"));
     let outcome = visit.run(garden, &terminal, &signals.requested).await;
@@ -131,13 +133,6 @@ async fn open(
         say(&format!("warning: {error:#}. Without heartbeats, it will expire"));
     }
     outcome
-}
-
-/// Sends `manifest` as it is, so that the API server names what is wrong with it.
-pub async fn create(api: &Api<Terminal>, manifest: &serde_json::Value) -> Result<Terminal> {
-    let request = kube::core::Request::new(api.resource_url())
-        .create(&PostParams::default(), manifest.to_string().into_bytes())?;
-    api.clone().into_client().request(request).await.map_err(failed("create the Terminal"))
 }
 
 async fn find(api: &Api<Terminal>, name: &str) -> Result<Terminal> {

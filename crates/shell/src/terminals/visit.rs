@@ -19,7 +19,7 @@ use crate::{
 pub struct Visit {
     /// How long to wait for the shell to start
     #[arg(long, default_value = "3m", value_name = "DURATION", value_parser = duration)]
-    timeout: Duration,
+    pub timeout: Duration,
     /// The time between heartbeats. Keep it well below the manager's time to live
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     heartbeat: Duration,

@@ -3,11 +3,15 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    time::timeout,
+};
 
 use super::garden::{
     HEARTBEAT, Manager, Project, Shell, assert_denied, control_plane, home, terminals,
 };
-use crate::support::{NIGARI, assert_has, attempt, command, eventually, plane::Plane};
+use crate::support::{LIMIT, NIGARI, assert_has, attempt, command, eventually, plane::Plane};
 
 const STRICT: &str = "
 honourServiceAccountRefHostCluster: true
@@ -72,8 +76,27 @@ async fn the_configuration_decides() {
     garden.patch(&last.path, json!({ "metadata": { "finalizers": null } })).await;
     last.until_gone().await;
     // The next manager finds what it left.
-    let _manager = Manager::start("policy", &garden, "nigari-terminals", "", "").await;
+    let _manager = the_command_line_waits_for_a_manager(&project).await;
     garden.until_nothing_made_for(&last.id).await;
+}
+
+async fn the_command_line_waits_for_a_manager(project: &Project) -> Manager {
+    let open = |flags: &str| {
+        let mut nigari = command(NIGARI);
+        nigari.env("KUBECONFIG", &project.kubeconfig).args(["terminal", "-n", &project.name]);
+        nigari.args(format!("open --host host {flags} -- true").split(' '));
+        nigari
+    };
+    let late = attempt(&mut open("--timeout 1s"), "").await.unwrap_err();
+    assert_has(&late, "check that the Terminal manager is running");
+
+    let mut waiting = open("--timeout 3m").spawn().unwrap();
+    let mut lines = BufReader::new(waiting.stderr.take().unwrap()).lines();
+    let mut next = async || timeout(LIMIT, lines.next_line()).await.unwrap().unwrap().unwrap();
+    assert_has(&next().await, "Waiting for the admission webhooks");
+    let manager = Manager::start("policy", project, "nigari-terminals", "", "").await;
+    assert_has(&next().await, "Created Terminal");
+    manager
 }
 
 async fn no_shell_goes_unrecorded_and_a_recording_expires(project: &Project) {

@@ -11,7 +11,10 @@ use rustix::{
     pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt},
     termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize},
 };
-use tokio::{process::Child, time::timeout};
+use tokio::{
+    process::{Child, Command},
+    time::timeout,
+};
 
 use crate::support::{LIMIT, NIGARI, command, eventually};
 
@@ -26,6 +29,13 @@ pub struct Screen {
 
 impl Screen {
     pub fn run(line: &str) -> Self {
+        let mut nigari = command("setsid");
+        nigari.args(["--ctty", NIGARI, "terminal"]).args(line.split_whitespace());
+        Self::of(nigari)
+    }
+
+    /// For a command that makes the terminal its own, as with `setsid --ctty`.
+    pub fn of(mut nigari: Command) -> Self {
         let master =
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
@@ -34,8 +44,6 @@ impl Screen {
         let name = ptsname(&master, Vec::new()).unwrap();
         let device = File::from(rustix::fs::open(name, flags, rustix::fs::Mode::empty()).unwrap());
         let copy = || device.try_clone().unwrap();
-        let mut nigari = command("setsid");
-        nigari.args(["--ctty", NIGARI, "terminal"]).args(line.split_whitespace());
         let process = nigari.stdin(copy()).stdout(copy()).stderr(copy()).spawn().unwrap();
 
         let (keyboard, shown) = (File::from(master), Arc::<Mutex<Vec<u8>>>::default());
@@ -49,7 +57,7 @@ impl Screen {
         Self { process, keyboard, device, shown, seen: 0 }
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.shown.lock().unwrap()).into_owned()
     }
 

@@ -90,6 +90,7 @@ async fn a_shell_has_exactly_its_rights_and_lasts_as_long_as_its_heartbeats() {
             None => screen.press("exit 7\r"),
         }
         assert_eq!((screen.exit_code().await, screen.is_raw()), (Some(code), false));
+        assert!(!screen.text().contains("The connection dropped"));
         assert_eq!(cluster.get(TERMINALS).await["items"], serde_json::json!([]));
     }
 
