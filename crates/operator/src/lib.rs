@@ -10,6 +10,7 @@ pub mod logs;
 pub mod paging;
 pub mod probes;
 pub mod process;
+pub mod shares;
 pub mod shutdown;
 pub mod state_lock;
 

@@ -2,7 +2,10 @@
 
 use kube::{Api, Resource, ResourceExt};
 use nigari_api::terminal::{COMPONENT, Side, Terminal, TerminalSpec};
-use nigari_operator::events::{Notice, publish};
+use nigari_operator::{
+    events::{Notice, publish},
+    shares::Shares,
+};
 
 use crate::{
     config::Config, credentials::Cluster, failure::Failure, ledger::Ledger, metrics::Metrics,
@@ -12,6 +15,8 @@ pub struct Context {
     pub garden: Cluster,
     pub config: Config,
     pub ledger: Ledger,
+    /// By UID. Only one of a Terminal's task and the sweep works on its objects at a time.
+    pub claims: Shares,
     pub metrics: Metrics,
 }
 

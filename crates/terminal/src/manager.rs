@@ -14,6 +14,7 @@ use nigari_operator::{
     lease::Candidate,
     probes::{Readiness, metrics_route},
     process::{Process, when},
+    shares::Shares,
 };
 use nigari_pki::Authority;
 use prometheus_client::registry::Registry;
@@ -135,8 +136,13 @@ impl Manager {
             nigari_install::apply_these(client, crds.collect()).await?;
         }
         let ledger = Ledger::new(client, home);
-        let context =
-            Context { ledger, garden, config: settings.config, metrics: Metrics::default() };
+        let context = Context {
+            ledger,
+            claims: Shares::new(1),
+            garden,
+            config: settings.config,
+            metrics: Metrics::default(),
+        };
         Ok(Self {
             context: Arc::new(context),
             webhooks: (listener, certificates),

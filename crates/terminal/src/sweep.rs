@@ -58,6 +58,8 @@ async fn sweep(context: &Context) -> Result<usize, Failure> {
 
 /// Returns whether the record is done with.
 async fn settle(context: &Context, before: Record) -> Result<bool, Failure> {
+    // A Terminal can vanish in the middle of a pass, whose later objects need the record too.
+    let Ok(_claim) = context.claims.of(&before.uid).try_acquire_owned() else { return Ok(false) };
     let mut record = before.clone();
     removal::remove(context, &mut record).await;
     let Record { namespace, name, uid, obstacle, since, .. } = &record;

@@ -59,6 +59,8 @@ pub async fn run(
     mut latest: Latest,
     recorded: &CancellationToken,
 ) {
+    let uid = latest.borrow().uid().unwrap_or_default();
+    let _claim = context.claims.of(&uid).acquire_owned().await;
     let (sight, mut seen) = watch::channel(Sight::Lost);
     let status = Status::of(&latest.borrow());
     let mut task = Task {

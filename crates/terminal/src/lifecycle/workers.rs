@@ -1,18 +1,13 @@
 //! The limits on how much is done at once.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
-
+use nigari_operator::shares::Shares;
 use tokio::sync::Semaphore;
 
 use crate::config::Config;
 
 pub struct Workers {
     all: Semaphore,
-    per_namespace: usize,
-    namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
+    namespaces: Shares,
     pub expiries: Semaphore,
 }
 
@@ -22,8 +17,7 @@ impl Workers {
             (&config.controllers.terminal, &config.controllers.terminal_heartbeat);
         Self {
             all: Semaphore::new(terminal.max_concurrent_reconciles.into()),
-            per_namespace: terminal.max_concurrent_reconciles_per_namespace.into(),
-            namespaces: Mutex::default(),
+            namespaces: Shares::new(terminal.max_concurrent_reconciles_per_namespace.into()),
             expiries: Semaphore::new(heartbeat.max_concurrent_reconciles.into()),
         }
     }
@@ -31,16 +25,7 @@ impl Workers {
     /// Waits for a turn, which lasts until the result is dropped. A namespace that has used up its
     /// own share holds none of the others'.
     pub async fn turn(&self, namespace: &str) -> impl Sized {
-        let share = {
-            let mut shares = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
-            shares.retain(|_, share| share.strong_count() > 0);
-            shares.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let share = Arc::new(Semaphore::new(self.per_namespace));
-                shares.insert(namespace.to_owned(), Arc::downgrade(&share));
-                share
-            })
-        };
-        (share.acquire_owned().await, self.all.acquire().await)
+        (self.namespaces.of(namespace).acquire_owned().await, self.all.acquire().await)
     }
 }
 

@@ -1,14 +1,14 @@
 //! Downloaded files on disk, within a budget. Those that were used longest ago go first.
 
 use std::{
-    collections::HashMap,
     fs::{self, File, FileTimes},
     io::{self, Read, Seek},
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+    sync::OnceLock,
     time::{Duration, SystemTime},
 };
 
+use nigari_operator::shares::Shares;
 use nigari_runner::{MAX_DOWNLOAD_BYTES, error_chain};
 use reqwest::{Client, StatusCode};
 use ring::digest::{Context, SHA256};
@@ -35,7 +35,7 @@ pub(super) struct Store {
     /// Whether an administrator has named a server without TLS.
     allows_http: bool,
     client: OnceLock<Client>,
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Shares,
 }
 
 pub(super) struct Document {
@@ -51,7 +51,7 @@ enum Trouble {
 
 impl Store {
     pub fn new(dir: PathBuf, budget: u64, allows_http: bool) -> Self {
-        Self { dir, budget, allows_http, client: OnceLock::new(), turns: Mutex::default() }
+        Self { dir, budget, allows_http, client: OnceLock::new(), turns: Shares::new(1) }
     }
 
     /// The stored copy of what is at `url`, however old.
@@ -71,9 +71,9 @@ impl Store {
             age.is_some_and(|age| age < fresh_for)
         };
         let stored = self.open(&name);
-        let turn = self.turn(&name);
+        let turn = self.turns.of(&name);
         // With an old copy at hand, nobody queues for a server that may be down.
-        let _turn = if stored.is_none() { Some(turn.lock().await) } else { None };
+        let _turn = if stored.is_none() { Some(turn.acquire().await) } else { None };
         let (file, is_stale) = match stored.or_else(|| self.open(&name)) {
             Some(file) if is_fresh(&file) => (file, false),
             old => {
@@ -94,8 +94,8 @@ impl Store {
             return Err("its checksum is no SHA-256".to_owned());
         }
         let name = sum.to_ascii_lowercase();
-        let turn = self.turn(&name);
-        let _turn = turn.lock().await;
+        let turn = self.turns.of(&name);
+        let _turn = turn.acquire().await;
         match self.open(&name) {
             Some(file) => Ok(file),
             None => self
@@ -103,14 +103,6 @@ impl Store {
                 .await
                 .map_err(|it| it.about(url)),
         }
-    }
-
-    fn turn(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(name.to_owned(), Arc::downgrade(&turn));
-        turn
     }
 
     fn open(&self, name: &str) -> Option<File> {

@@ -116,6 +116,12 @@ async fn nothing_is_left(rig: &Rig, people: &People) {
             lease.metadata
         );
     }
+    // A Terminal that went before it had its finalizer is the sweep's to finish.
+    eventually("no Terminal's record is left", async || {
+        let records = "get configmaps -A -o name -l nigari.dev/terminal-record";
+        people.project.kubectl(records).await.is_empty().then_some(())
+    })
+    .await;
     let kinds = "clusterrolebindings,rolebindings,roles,serviceaccounts,secrets,pods";
     let listing = format!("get {kinds} -A -o name -l terminal.dashboard.gardener.cloud/identifier");
     assert_eq!(people.project.kubectl(&listing).await, "", "a Terminal's objects have leaked");

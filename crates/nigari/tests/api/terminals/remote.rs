@@ -2,12 +2,17 @@
 
 use nigari_devenv::control_plane::ControlPlane;
 use serde_json::{Value, json};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
 
 use super::{
-    garden::{Project, binding, control_plane, decoded, home, shared_shoot},
+    garden::{Project, Shell, binding, control_plane, decoded, home, shared_shoot},
     gardener::STORE,
 };
-use crate::support::{assert_has, eventually, plane::Plane, tools};
+use crate::support::{LIMIT, assert_has, eventually, plane::Plane, tools};
 
 async fn hibernate(project: &Project, shoot: &str, sleeps: bool) {
     let path = format!("{STORE}/namespaces/{}/shoots/{shoot}", project.name);
@@ -20,6 +25,16 @@ async fn add_secret(project: &Project, kubeconfig: &str) -> Value {
     let name = project.post(&project.core("secrets"), secret).await["metadata"]["name"].take();
     let reference = json!({ "name": name, "namespace": project.name, "key": "value" });
     json!({ "serviceAccountRef": null, "kubeconfigSecretRef": reference })
+}
+
+async fn pass_on(mut near: TcpStream, server: String) {
+    let mut far = TcpStream::connect(server).await.unwrap();
+    let _ = copy_bidirectional(&mut near, &mut far).await;
+}
+
+async fn remove_by_force(shell: &Shell) {
+    shell.user.patch(&shell.path, json!({ "metadata": { "finalizers": null } })).await;
+    shell.close().await;
 }
 
 #[tokio::test]
@@ -72,6 +87,48 @@ async fn objects_land_on_their_side_and_access_is_revoked_although_the_host_is_d
     project.patch(&secret, json!({ "stringData": { "value": std::fs::read_to_string(plane.kubeconfig()).unwrap() } })).await;
     Plane::at(plane.kubeconfig()).await.until_nothing_made_for(&shell.id).await;
     project.until_gone(&shell.record).await;
+}
+
+#[tokio::test]
+async fn a_terminal_that_vanishes_while_its_objects_are_made_leaves_none() {
+    let (project, other, target) =
+        tokio::join!(Project::shared(), Project::shared(), shared_shoot());
+    let witnesses = [other.open(json!({})).await, other.open(json!({})).await];
+    let server = target.config.cluster_url.authority().unwrap().to_string();
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let direct = std::fs::read_to_string(&target.kubeconfig).unwrap();
+    let relayed = direct.replace(&server, &relay.local_addr().unwrap().to_string());
+    let change = json!({ "target": {
+        "credentials": add_secret(&project, &relayed).await,
+        "namespace": "default",
+        "authorization": { "roleBindings": [binding("ClusterRoleBinding", "cluster-admin")] },
+    } });
+    let shell = project.submit(&project, project.manifest(change)).await;
+
+    // The pass stands still at its first request to the target. Every later one goes through.
+    let (held, _) = timeout(LIMIT, relay.accept()).await.unwrap().unwrap();
+    let behind = server.clone();
+    tokio::spawn(async move {
+        while let Ok((near, _)) = relay.accept().await {
+            tokio::spawn(pass_on(near, behind.clone()));
+        }
+    });
+    remove_by_force(&shell).await;
+    // The sweep that takes the second of these begins when the one before it has ended.
+    for witness in &witnesses {
+        remove_by_force(witness).await;
+        other.until_gone(&witness.record).await;
+    }
+    tokio::spawn(pass_on(held, server));
+
+    eventually("the pass has ended", async || {
+        let endings = [project.events("Reconciled").await, project.events("ReconcileError").await];
+        endings.concat().pop()
+    })
+    .await;
+    project.until_gone(&shell.record).await;
+    assert_eq!(target.made_for(&shell.id).await, [""; 0]);
+    assert_eq!(project.made_for(&shell.id).await, [""; 0]);
 }
 
 #[tokio::test]
