@@ -48,7 +48,10 @@ pub async fn run(args: &Args) -> Result<()> {
         }
     };
     // Inside a test, the download would be silent and would count against that test's limits.
-    Tools::ensure(Set::Test, &progress).await?;
+    // The testbed may also have no way out.
+    for set in [Set::Test, Set::Dev, Set::Cluster, Set::Helm] {
+        Tools::ensure(set, &progress).await?;
+    }
     for tier in tiers {
         progress(&format!("{tier:?} tier"));
         match tier {

@@ -2,20 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use axum::{
-    Router,
-    body::Bytes,
-    http::{HeaderMap, StatusCode, Uri},
-    response::IntoResponse,
-};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, net::TcpListener};
 
 use crate::{
     support::{
-        assert_has, command,
+        assert_has,
         flux::{Artifact, Flux, source_ref},
+        git,
         space::{Space, ready},
     },
     world::{LEDGER, World},
@@ -132,35 +126,12 @@ async fn a_branch_a_tag_and_a_commit_can_be_followed() {
     }
 }
 
-/// Serves the world's repository by Git's smart HTTP protocol, to the bearer of the token `sesame`.
-async fn private_remote(world: &World) -> String {
-    let repository = world.scratch.path("repo");
-    let upload_pack = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-        if headers.get("authorization").is_none_or(|given| given != "Bearer sesame") {
-            return StatusCode::FORBIDDEN.into_response();
-        }
-        let advertising = uri.path().ends_with("/info/refs");
-        let mut git = command("git");
-        git.env("GIT_PROTOCOL", "version=2").args(["upload-pack", "--stateless-rpc"]);
-        let mut git =
-            git.args(advertising.then_some("--advertise-refs")).arg(repository).spawn().unwrap();
-        git.stdin.take().unwrap().write_all(&body).await.unwrap();
-        let kind = format!(
-            "application/x-git-upload-pack-{}",
-            if advertising { "advertisement" } else { "result" }
-        );
-        ([("content-type", kind)], git.wait_with_output().await.unwrap().stdout).into_response()
-    };
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-    let url = format!("http://{}/infra.git", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, Router::new().fallback(upload_pack)).into_future());
-    url
-}
-
 #[tokio::test]
 async fn a_private_repository_reaches_only_the_object_with_its_credentials() {
     let world = World::start().await;
-    let url = private_remote(&world).await;
+    let url =
+        git::serve(world.scratch.path("repo"), Ipv4Addr::LOCALHOST.into(), Some("Bearer sesame"))
+            .await;
     world.put::<Secret>("git", json!({ "stringData": { "bearerToken": "wrong" } })).await;
     let git = json!({ "url": url, "secretRef": { "name": "git" } });
     let owner = world.named("owner", json!({ "approvePlan": "auto", "git": git })).await;

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use tokio::{process::Child, sync::OnceCell};
 
 use crate::support::{
-    NIGARI, attempt, command, eventually, flux, output,
+    NIGARI, attempt, command, eventually, flux, git, output,
     plane::Plane,
     space::{Space, Stack},
     tools, write_files,
@@ -394,23 +394,13 @@ impl Scratch {
     }
 
     pub async fn git(&self, line: &str) -> String {
-        let mut git = command("git");
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(self.path("repo"));
-        git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"])
-            .args(line.split_whitespace());
-        attempt(&mut git, "").await.unwrap().trim().to_owned()
+        git::git(&self.path("repo"), line).await
     }
 
     /// Returns the new revision.
     pub async fn commit(&self, files: &[(&str, &str)]) -> String {
         write_files(&self.path("repo"), files);
-        for step in [
-            "init --quiet --initial-branch main",
-            "add --all",
-            "commit --quiet --allow-empty --message change",
-        ] {
-            self.git(step).await;
-        }
+        git::commit_all(&self.path("repo")).await;
         self.revision().await
     }
 

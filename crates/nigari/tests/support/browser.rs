@@ -18,7 +18,7 @@ pub const ENTER: &str = "\u{e007}";
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
 /// The first line of its output that has `marker`, from there on.
-async fn announced(child: &mut Child, marker: &str) -> String {
+pub async fn announced(child: &mut Child, marker: &str) -> String {
     let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
     loop {
         let line =

@@ -4,7 +4,9 @@
 
 pub mod browser;
 pub mod flux;
+pub mod git;
 pub mod https;
+pub mod manual;
 pub mod origin;
 pub mod plane;
 pub mod space;
@@ -50,6 +52,18 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.kill_on_drop(true).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
     command
+}
+
+/// Gives a command a home directory of its own, and leaves it our Docker and our downloads.
+pub fn at_home<'a>(command: &'a mut Command, home: &Path) -> &'a mut Command {
+    for (variable, usual) in [("DOCKER_CONFIG", ".docker"), ("XDG_CACHE_HOME", ".cache")] {
+        let usual = std::env::home_dir().unwrap().join(usual);
+        command.env(variable, std::env::var_os(variable).unwrap_or(usual.into()));
+    }
+    for variable in ["KUBECONFIG", "TF_CLI_CONFIG_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"] {
+        command.env_remove(variable);
+    }
+    command.current_dir(home).env("HOME", home)
 }
 
 pub async fn output(command: &mut Command, input: &str) -> Output {

@@ -3,15 +3,18 @@
 use std::{fs, path::PathBuf};
 
 use nigari_testbed::{NODE_IMAGE, TestEnv};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{process::Command, sync::MutexGuard};
 
 use crate::{
     site::TURN,
-    support::{NIGARI, attempt, command, output, plane::Plane, tools, write_files},
+    support::{
+        NIGARI, at_home, attempt, command, manual::Reader, output, plane::Plane, tools, write_files,
+    },
 };
 
+const KIND_NETWORK: &str = "KIND_EXPERIMENTAL_DOCKER_NETWORK";
 const USERS_KUBECONFIG: &str = "# The user's own.\napiVersion: v1\nkind: Config\n";
 
 pub struct Bench {
@@ -77,18 +80,18 @@ impl Bench {
         let mut words = line.split_whitespace();
         let mut command =
             command(words.next().map(|it| if it == "nigari" { NIGARI } else { it }).unwrap());
-        let real = |variable, usual| {
-            std::env::var_os(variable).unwrap_or(std::env::home_dir().unwrap().join(usual).into())
-        };
+        at_home(&mut command, self.home.path()).args(words).env(KIND_NETWORK, nigari_testbed::NAME);
         command
-            .env("DOCKER_CONFIG", real("DOCKER_CONFIG", ".docker"))
-            .env("XDG_CACHE_HOME", real("XDG_CACHE_HOME", ".cache"));
-        command.args(words).current_dir(self.home.path()).env("HOME", self.home.path());
-        for variable in ["KUBECONFIG", "TF_CLI_CONFIG_FILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"] {
-            command.env_remove(variable);
-        }
-        command.env("KIND_EXPERIMENTAL_DOCKER_NETWORK", nigari_testbed::NAME);
-        command
+    }
+
+    /// For whom the module's defaults give this cluster, with one node.
+    pub async fn reader(&self) -> Reader {
+        let mut reader = Reader::at(self.home.path()).await;
+        reader.export(KIND_NETWORK, nigari_testbed::NAME);
+        reader.export("TF_VAR_cluster_name", &self.name);
+        reader.export("TF_VAR_node_image", NODE_IMAGE);
+        reader.export("TF_VAR_node_shapes", shapes(0).trim_start_matches("node_shapes = "));
+        reader
     }
 
     pub async fn attempt(&self, line: &str) -> Result<String, String> {
@@ -125,6 +128,19 @@ impl Bench {
 
     pub async fn cluster(&self) -> Plane {
         Plane::at(&self.path("infra/tofu/kubeconfig")).await
+    }
+
+    /// The node image's CoreDNS cannot read kubeadm's configuration, so it gets the testbed's.
+    pub async fn start_dns(&self) {
+        let path = "/api/v1/namespaces/kube-system/configmaps/coredns";
+        let working = Plane::at(&self.env.kubeconfig).await.get(path).await;
+        let corefile = working["data"]["Corefile"].as_str().unwrap();
+        let corefile = corefile.replace(&self.env.cluster_domain, "cluster.local");
+        let cluster = self.cluster().await;
+        cluster.patch(path, json!({ "data": { "Corefile": corefile } })).await;
+        for step in ["restart", "status --timeout=2m"] {
+            cluster.kubectl(&format!("rollout {step} deployment/coredns -n kube-system")).await;
+        }
     }
 
     /// Runs a script on the node whose name ends so.

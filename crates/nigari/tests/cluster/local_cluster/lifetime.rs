@@ -2,13 +2,9 @@
 
 use nigari_testbed::NODE_IMAGE;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::bench::{Bench, shapes};
-use crate::{
-    support::{assert_has, attempt, eventually},
-    terminals::shells::until_admitting,
-};
+use crate::support::{assert_has, attempt, manual::Reader};
 
 const PRESERVE: &str = "preserve_stateful_data = true\n";
 
@@ -17,7 +13,10 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     let bench = Bench::new(&shapes(1)).await;
     bench.write("infra/data/shared/precious", "kept");
     let assert_kept = || assert_eq!(bench.read("infra/data/shared/precious"), "kept");
-    adopt(&bench).await;
+    let mut reader = bench.reader().await;
+    reader.turn_to("cluster.md");
+    reader.run("export PATH").await;
+    adopt(&bench, &mut reader).await;
     assert_kept();
     limits_change_in_place(&bench).await;
 
@@ -34,7 +33,10 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     assert_eq!(status["condition"], "Orphaned");
     assert_has(status["next"][0].as_str().unwrap(), "apply -var-file=tofu.tfvars");
     bench.set(&shapes(0));
-    bench.tofu("apply").await;
+    reader.run("nigari cluster init").await;
+    reader.answer("tofu -chdir=infra/tofu apply", "yes\n").await;
+    reader.run("export KUBECONFIG").await;
+    assert_has(&reader.improvise("kubectl get nodes").await, &bench.name);
     assert_eq!(bench.status().await["condition"], "Ready");
 
     bench.set(&(shapes(0) + PRESERVE));
@@ -48,8 +50,6 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     assert_eq!(bench.shared(), [".preserved-pvc", ".preserved-pvc-2", "precious"]);
 
     a_stopped_cluster_starts_again(&bench).await;
-    from_images_to_a_shell(&bench).await;
-    a_forward_survives_its_pod(&bench).await;
 
     assert_has(&bench.attempt("nigari cluster destroy").await.unwrap_err(), "Pass --preserve-data");
     assert_has(&bench.run("nigari cluster destroy --preserve-data").await, "It keeps");
@@ -61,7 +61,7 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
 }
 
 /// The manual's steps, from a cluster and a state as tehcyx/kind and a wipe resource leave them.
-async fn adopt(bench: &Bench) {
+async fn adopt(bench: &Bench, reader: &mut Reader) {
     let shared = bench.path("infra/data/shared");
     let mount = json!([{ "hostPath": shared, "containerPath": "/var/local/shared", "propagation": "Bidirectional" }]);
     let nodes =
@@ -87,14 +87,16 @@ async fn adopt(bench: &Bench) {
     assert_has(&bench.attempt("nigari cluster init old").await.unwrap_err(), "Adopting a cluster");
     let before = bench.containers().await;
 
-    bench.run("mv old/terraform.tfstate old/terraform.tfstate.retired").await;
-    bench.run("nigari cluster init").await;
+    reader.with("OLD", "old").run("mv").await;
+    reader.run("nigari cluster init").await;
+    reader.with("$EDITOR", "cat").run("$EDITOR").await;
     assert_eq!(bench.status().await["condition"], "Untracked");
     assert_has(&bench.try_tofu("plan").await.unwrap_err(), "was not made by this module");
-    bench.write("infra/data/.nigari-data", &bench.name);
+    reader.with("cicd", &bench.name).with("DATA_ROOT", "infra/data").run("echo").await;
     assert_has(&bench.try_tofu("apply").await.unwrap_err(), "exists and is not in this state");
-    bench.tofu("import kind_cluster.this NAME").await;
-    assert!(!bench.tofu("apply").await.contains("This replaces"));
+    reader.with("cicd", &bench.name).run("tofu -chdir=infra/tofu import").await;
+    let applied = reader.answer("tofu -chdir=infra/tofu apply -var-file", "yes\n").await;
+    assert!(!applied.contains("This replaces"), "{applied}");
     assert_has(&bench.tofu("plan -detailed-exitcode").await, "No changes");
     bench.run("tofu -chdir=old destroy -auto-approve").await;
     assert_eq!(bench.containers().await, before);
@@ -143,73 +145,8 @@ async fn a_stopped_cluster_starts_again(bench: &Bench) {
         (bench.status().await["condition"].take(), bench.containers().await),
         (json!("Ready"), before)
     );
-}
-
-/// The quick start's steps.
-async fn from_images_to_a_shell(bench: &Bench) {
-    let env = &bench.env;
-    let images = [
-        ("image", &env.manager_image),
-        ("runner.image", &env.runner_image),
-        ("terminals.shells.image", &env.shell_image),
-    ];
-    let values = images.map(|(key, image)| {
-        let (repository, tag) = image.rsplit_once(':').unwrap();
-        format!("--set={key}.repository={repository},{key}.tag={tag}")
-    });
-    let kubeconfig = "--kubeconfig infra/tofu/kubeconfig";
-    bench
-        .run(&format!("nigari install {kubeconfig} --load-images --terminals {}", values.join(" ")))
-        .await;
-    assert_has(
-        &bench.on_node("control-plane", "ctr -n k8s.io images ls -q").await,
-        &env.runner_image,
-    );
-    until_admitting(&bench.cluster().await).await;
-    assert_has(
-        &bench.run(&format!("nigari terminal open {kubeconfig} -- kubectl version --client")).await,
-        "Client Version",
-    );
-}
-
-async fn a_forward_survives_its_pod(bench: &Bench) {
     let cluster = bench.cluster().await;
-    cluster.kubectl("expose deployment nigari-manager -n flux-system --name health --port 80 --target-port healthz").await;
-    assert_has(
-        &bench.attempt("nigari cluster port-forward -n flux-system health 81").await.unwrap_err(),
-        "it has 80",
-    );
-    let mut forward =
-        bench.command("nigari cluster port-forward -n flux-system svc/health :80").spawn().unwrap();
-    let line = BufReader::new(forward.stdout.take().unwrap()).lines().next_line().await.unwrap();
-    let Some(line) = line else {
-        let mut complaint = String::new();
-        forward.stderr.take().unwrap().read_to_string(&mut complaint).await.unwrap();
-        panic!("{complaint}")
-    };
-    let url = format!("http://{}/healthz", line.split(' ').nth(1).unwrap());
-    let get = async || {
-        reqwest::Client::builder()
-            .no_proxy()
-            .build()
-            .unwrap()
-            .get(&url)
-            .send()
-            .await
-            .unwrap()
-            .text()
-            .await
-            .unwrap()
-    };
-    assert_eq!(get().await, "ok\n");
-    cluster.kubectl("scale deployment nigari-manager -n flux-system --replicas 0").await;
-    eventually("the pod is gone", async || {
-        cluster.kubectl("get pods -n flux-system -o name").await.is_empty().then_some(())
-    })
-    .await;
-    let (answer, _) = tokio::join!(
-        get(),
-        cluster.kubectl("scale deployment nigari-manager -n flux-system --replicas 1")
-    );
-    assert_eq!(answer, "ok\n");
+    for step in ["restart", "status --timeout=2m"] {
+        cluster.kubectl(&format!("rollout {step} daemonset/kube-proxy -n kube-system")).await;
+    }
 }

@@ -3,5 +3,7 @@
 mod bench;
 mod failures;
 mod five_nodes;
+mod forward;
 mod lifetime;
+mod manual;
 mod registry;

@@ -3,5 +3,5 @@
 mod browser;
 mod deployments;
 mod relay;
-mod screen;
-pub mod shells;
+pub mod screen;
+mod shells;

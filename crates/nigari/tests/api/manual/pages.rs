@@ -1,28 +1,24 @@
-//! The manual's examples and links.
+//! The YAML examples, the links, and that no page's commands go untested.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use serde_json::{Value, json};
 
 use crate::{
-    support::{NIGARI, attempt, command, kubectl},
+    support::{
+        NIGARI, attempt, command, kubectl,
+        manual::{between, checkout, commands},
+    },
     world::World,
 };
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let root = checkout();
     let listed = ["docs", "docs/reference"].map(|dir| fs::read_dir(root.join(dir)).unwrap());
     let paths = listed.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = paths.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let read = |path| (fs::read_to_string(&path).unwrap(), path);
     pages.chain([root.join("README.md")]).map(read).map(|(text, path)| (path, text)).collect()
-}
-
-fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a str> {
-    text.split(start).skip(1).map(move |rest| rest.split_once(end).unwrap().0)
 }
 
 /// An example is a whole object, Helm values, or a part of a `Terraform`. The server only
@@ -78,4 +74,20 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
     assert_eq!(broken, [""; 0]);
+}
+
+/// A reader who turns to a page has to run all of its commands.
+#[test]
+fn a_test_turns_to_every_page_that_has_commands() {
+    let tests = [
+        include_str!("commands.rs"),
+        include_str!("../../cluster/local_cluster/lifetime.rs"),
+        include_str!("../../cluster/local_cluster/manual.rs"),
+    ];
+    let followed: BTreeSet<_> =
+        tests.iter().flat_map(|source| between(source, "turn_to(\"", "\"")).collect();
+    let mut pages = pages();
+    pages.retain(|(_, text)| !commands(text).is_empty());
+    let names = pages.iter().map(|(path, _)| path.file_name().unwrap().to_str().unwrap());
+    assert_eq!(names.collect::<BTreeSet<_>>(), followed);
 }

@@ -1,0 +1,4 @@
+//! The manual. The commands that need nodes are followed in the cluster tier.
+
+mod commands;
+mod pages;
