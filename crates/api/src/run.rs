@@ -188,7 +188,7 @@ pub enum RunResult {
     SessionEnded,
 }
 
-/// What a plan does. A plan that changes only outputs, or moves resources, counts nothing.
+/// What a plan does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
     /// Resources to create.
@@ -199,6 +199,15 @@ pub struct Changes {
     pub destroy: i64,
     /// Resources to import.
     pub import: i64,
+    /// Resources to take out of the state, and leave in existence.
+    #[serde(default)]
+    pub forget: i64,
+    /// Resources whose address changes.
+    #[serde(default, rename = "move")]
+    pub moved: i64,
+    /// Outputs that come, go or change.
+    #[serde(default)]
+    pub outputs: i64,
 }
 
 impl fmt::Display for Changes {
@@ -206,6 +215,18 @@ impl fmt::Display for Changes {
         if self.import > 0 {
             write!(f, "{} to import, ", self.import)?;
         }
-        write!(f, "{} to add, {} to change, {} to destroy", self.add, self.change, self.destroy)
+        write!(f, "{} to add, {} to change, {} to destroy", self.add, self.change, self.destroy)?;
+        for (count, verb) in [(self.forget, "forget"), (self.moved, "move")] {
+            if count > 0 {
+                write!(f, ", {count} to {verb}")?;
+            }
+        }
+        // Outputs follow most changes to resources, and are news only by themselves.
+        match self.outputs {
+            _ if *self != (Self { outputs: self.outputs, ..Self::default() }) => Ok(()),
+            0 => Ok(()),
+            1 => write!(f, ", 1 output to change"),
+            many => write!(f, ", {many} outputs to change"),
+        }
     }
 }

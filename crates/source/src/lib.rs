@@ -23,6 +23,8 @@ mod tree;
 pub use cache::{Availability, Settings, Sources};
 pub use credentials::Credentials;
 pub use error::Error;
-pub use module::{FingerprintKey, Module, Scope, Sensitive, TEMPLATE, with_approval};
+pub use module::{
+    Backend, FingerprintKey, Module, References, Scope, Sensitive, TEMPLATE, with_approval,
+};
 pub use origin::{GitRef, Origin, location_of, redact_url};
 pub use snapshot::Snapshot;

@@ -113,7 +113,7 @@ impl Snapshot {
             .get(counted.clone(), move || module::content_digest(&tree, &paths))
             .await?;
         let fingerprint = key.sign(&[path.as_os_str().as_encoded_bytes(), content.as_ref()]);
-        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs })
+        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, uses_lfs: false })
     }
 
     /// The normalised path of a module, and what its files show.

@@ -12,6 +12,8 @@
 
 mod applying;
 mod approval;
+mod approver;
+mod as_bare;
 mod backups;
 mod bad_input;
 mod chaos;
@@ -25,14 +27,17 @@ mod downloads;
 mod drift;
 mod guards;
 mod history;
+mod initialising;
 mod inputs;
 mod locks;
 mod manager;
 mod manual;
 mod options;
+mod oracle;
 mod ordinary;
 mod pods;
 mod protocol;
+mod repositories;
 mod restarts;
 mod review;
 mod secrecy;

@@ -36,6 +36,7 @@ struct Journal {
     events: Vec<Event>,
     log_bytes: usize,
     trace: Trace,
+    departures: Vec<String>,
     /// By the position of each one's event.
     wants: HashMap<usize, oneshot::Sender<Supplied>>,
     at_gate: bool,
@@ -135,6 +136,19 @@ impl Run {
             }
             false
         });
+    }
+
+    /// Notes something that this run honours and that earlier releases dropped, such as "the module's
+    /// own backend_override.tf is now used". An existing object's first such plan waits for a person.
+    pub fn note_departure(&self, what: String) {
+        self.journal.send_if_modified(|journal| {
+            journal.departures.push(what);
+            false
+        });
+    }
+
+    pub fn departures(&self) -> Vec<String> {
+        self.journal.borrow().departures.clone()
     }
 
     pub fn trace(&self) -> Trace {

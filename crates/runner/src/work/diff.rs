@@ -6,7 +6,7 @@ use nigari_api::view::{Attribute, Change, Diff, Entry, Shown};
 use nigari_operator::shorten;
 use serde_json::Value;
 
-use super::{Redactor, marked_values};
+use super::disclosure::Disclosure;
 
 const MAX_VALUE_BYTES: usize = 4 << 10;
 const MAX_ATTRIBUTES: usize = 500;
@@ -20,7 +20,8 @@ struct Side<'a> {
 }
 
 struct Walk<'a> {
-    redactor: &'a Redactor,
+    disclosure: &'a Disclosure,
+    address: &'a str,
     /// The paths that force a replacement.
     forcing: &'a [Value],
     path: Vec<Value>,
@@ -28,18 +29,16 @@ struct Walk<'a> {
 }
 
 /// A [`Diff`], as JSON.
-pub(super) fn masked(plan: &[u8], redactor: &mut Redactor) -> serde_json::Result<Vec<u8>> {
-    // A provider may copy a sensitive value into an attribute that carries no mark.
-    redactor.learn(marked_values(plan));
+pub(super) fn masked(plan: &[u8], disclosure: &Disclosure) -> serde_json::Result<Vec<u8>> {
     let plan: Value = serde_json::from_slice(plan)?;
     let resources = plan["resource_changes"].as_array().into_iter().flatten().filter_map(|it| {
         let address = it["address"].as_str()?;
-        Some(entry(address, change_of(it)?, reason(it), &it["change"], redactor))
+        Some(entry(address, change_of(it)?, reason(it), &it["change"], disclosure))
     });
     let outputs = plan["output_changes"].as_object().into_iter().flatten();
     let outputs =
         outputs.filter(|(_, change)| change["actions"][0] != "no-op").map(|(name, change)| {
-            entry(&format!("output.{name}"), Change::Output, None, change, redactor)
+            entry(&format!("output.{name}"), Change::Output, None, change, disclosure)
         });
     let mut entries = Vec::from_iter(resources.chain(outputs));
     entries.sort_by_key(|entry| entry.change);
@@ -88,10 +87,10 @@ fn entry(
     kind: Change,
     reason: Option<String>,
     change: &Value,
-    redactor: &Redactor,
+    disclosure: &Disclosure,
 ) -> Entry {
     let forcing = change["replace_paths"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut walk = Walk { redactor, forcing, path: Vec::new(), found: Vec::new() };
+    let mut walk = Walk { disclosure, address, forcing, path: Vec::new(), found: Vec::new() };
     walk.compare(
         Side {
             value: &change["before"],
@@ -108,8 +107,8 @@ fn entry(
     attributes.sort_by_key(|it| !it.forces_replacement);
     let omitted = attributes.len().saturating_sub(MAX_ATTRIBUTES);
     attributes.truncate(MAX_ATTRIBUTES);
-    let reason = reason.map(|reason| redactor.redact(&reason));
-    Entry { address: redactor.redact(address), change: kind, reason, attributes, omitted }
+    let reason = reason.map(|reason| disclosure.label(&reason));
+    Entry { address: disclosure.label(address), change: kind, reason, attributes, omitted }
 }
 
 impl<'a> Side<'a> {
@@ -176,7 +175,9 @@ impl Walk<'_> {
             _ if is_sensitive => Some(Shown::Sensitive),
             value => {
                 let text = value.to_string();
-                let is_clean = self.redactor.redact(&text) == text;
+                let attribute = self.path.first().and_then(Value::as_str).unwrap_or_default();
+                let shows = |leaf: &String| self.disclosure.shows(self.address, attribute, leaf);
+                let is_clean = super::leaves(value).iter().all(shows);
                 Some(if is_clean {
                     Shown::Known(shorten(&text, MAX_VALUE_BYTES))
                 } else {
@@ -192,7 +193,7 @@ impl Walk<'_> {
             .iter()
             .map(|step| step.as_str().map_or(format!("[{step}]"), |key| format!(".{key}")));
         self.found.push(Attribute {
-            path: self.redactor.redact(String::from_iter(steps).trim_start_matches('.')),
+            path: self.disclosure.label(String::from_iter(steps).trim_start_matches('.')),
             before: show(before),
             after: show(after),
             forces_replacement: self.forcing.iter().any(overlaps),
@@ -209,7 +210,8 @@ mod tests {
     fn diff(resources: Value) -> Diff {
         let plan = json!({ "resource_changes": resources }).to_string();
         serde_json::from_slice(
-            &masked(plan.as_bytes(), &mut Redactor::new(["from-a-secret".to_owned()])).unwrap(),
+            &masked(plan.as_bytes(), &Disclosure::hiding(plan.as_bytes(), &["from-a-secret"]))
+                .unwrap(),
         )
         .unwrap()
     }

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Component, Path, PathBuf},
     time::Duration,
 };
@@ -21,44 +21,39 @@ use super::{
     engine::Engine,
     extras::Extras,
     kept::{self, Shelf},
+    plan_archive::{self, Stamps},
     redact::Redactor,
     state::State,
 };
 use crate::{
-    MAX_PLAN_BYTES, error_chain,
+    error_chain,
     protocol::{Cause, Failure, Job, Stage},
     server::{Run, Upload},
 };
 
-/// The plan's text, in a plan archive.
-pub const READABLE_PLAN: &str = ".nigari-run/plan.txt";
-pub(super) const PLAN_FILE: &str = ".nigari-run/plan.tfplan";
-/// Makes the archive's digest, which is in status, useless for guessing a secret in the plan.
-const SALT_FILE: &str = ".nigari-run/salt";
 pub(super) const RUN_DIR: &str = ".nigari-run";
 
 // tofu-controller's names, since a file's name decides which override or variable wins.
-const BACKEND_FILE: &str = "backend_override.tf";
+pub(super) const BACKEND_FILE: &str = "backend_override.tf";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 
 /// Where the engine leaves a state that the backend would not take.
 const ERRORED_STATE: &str = "errored.tfstate";
 
 /// What `init` notes of the backend and the workspace. Neither is taken from a source or a plan.
-const INIT_NOTES: [&str; 2] = [".terraform/terraform.tfstate", ".terraform/environment"];
+pub(super) const INIT_NOTES: [&str; 2] = [".terraform/terraform.tfstate", ".terraform/environment"];
 
 const LOCK_LIMIT: Duration = Duration::from_mins(2);
 const LOCK_RETRY: Duration = Duration::from_millis(50);
-
-/// Changes whenever a file is written or replaced.
-type Stamp = (u64, u64, i64, i64);
 
 pub(super) struct Directory {
     root: PathBuf,
     module: PathBuf,
     lock: File,
     /// The files that were there before the engine first ran, relative to the root.
-    given: BTreeMap<PathBuf, Stamp>,
+    pub given: Stamps,
+    /// See [`Run::note_departure`].
+    pub departures: Vec<String>,
     pub extras: Extras,
     pub program: PathBuf,
     pub shelf: Option<Shelf>,
@@ -94,7 +89,8 @@ impl Directory {
             module,
             root,
             lock,
-            given: BTreeMap::new(),
+            given: Stamps::default(),
+            departures: Vec::new(),
             extras,
             program,
             shelf: None,
@@ -114,7 +110,7 @@ impl Directory {
         self.clear()
             .and_then(|()| DirBuilder::new().mode(0o700).create(&self.root))
             .map_err(unwritable)?;
-        self.unpack(&upload.source())?;
+        unpack(&upload.source(), &self.root)?;
         if !self.module.is_dir() {
             return Err(invalid(format!(
                 "the source has no directory {}; correct spec.path",
@@ -133,14 +129,7 @@ impl Directory {
         fs::create_dir(self.root.join(RUN_DIR)).map_err(unwritable)?;
 
         if let Some(saved) = &job.saved_plan {
-            if archive::sha256_file(&upload.plan()).map_err(unwritable)? != saved.digest {
-                return Err(Failure::new(
-                    Stage::Unpack,
-                    Cause::StalePlan,
-                    "the plan does not match its recorded hash",
-                ));
-            }
-            self.unpack(&upload.plan())?;
+            plan_archive::unpack(&upload.plan(), &saved.digest, &self.root)?;
         }
         if !job.backend.is_empty() {
             self.generate(BACKEND_FILE, &job.backend)?;
@@ -148,7 +137,7 @@ impl Directory {
         replace(&self.module.join(VARIABLES_FILE), &self.with_own_variables(&upload.variables)?)
             .map_err(unwritable)?;
         self.extras.write(job, &self.root, &self.module)?;
-        self.given = self.stamps().map_err(unwritable)?;
+        self.given = Stamps::of(&self.root).map_err(unwritable)?;
         // After the stamps, so that the modules and the lock file are stored with the plan.
         self.warm_engine = shelf.take(job).map_err(unwritable)?;
         self.shelf = Some(shelf);
@@ -209,13 +198,6 @@ impl Directory {
         })
     }
 
-    fn unpack(&self, file: &Path) -> Result<(), Failure> {
-        archive::unpack(file, &self.root, &Limits::default()).map_err(|error| {
-            let cause = if error.retry_can_help() { Cause::Unspecified } else { Cause::Invalid };
-            Failure::new(Stage::Unpack, cause, error_chain(&error))
-        })
-    }
-
     fn refuse_committed_state(&self) -> Result<(), Failure> {
         let committed = fs::read(self.module.join("terraform.tfstate")).unwrap_or_default();
         match State::parse(&committed, String::new()) {
@@ -246,57 +228,6 @@ impl Directory {
         backend::chosen(&note, &self.root, workspace)
     }
 
-    /// Packs every file that is new or changed. Providers are left out: the lock file pins them.
-    pub fn pack_plan(&self, text: &str) -> Result<Vec<u8>, Failure> {
-        let pack = || {
-            replace(&self.root.join(READABLE_PLAN), text.as_bytes())?;
-            replace(&self.root.join(SALT_FILE), crate::random_hex(32)?.as_bytes())?;
-            let stamps = self.stamps()?.into_iter();
-            let written: Vec<_> = stamps
-                .filter(|(path, stamp)| self.given.get(path) != Some(stamp))
-                .map(|(path, _)| path)
-                .collect();
-            let scratch = super::private_temp_dir()?;
-            let file = scratch.path().join("plan.tar.gz");
-            archive::pack(&self.root, &written, &file).map_err(io::Error::other)?;
-            (file.metadata()?.len() <= MAX_PLAN_BYTES).then(|| fs::read(file)).transpose()
-        };
-        let packed =
-            pack().map_err(|error| Failure::retryable(Stage::Plan, error_chain(&error)))?;
-        let limit = MAX_PLAN_BYTES >> 20;
-        packed.ok_or_else(|| {
-            invalid(format!(
-                "with the files that planning wrote, it is past {limit} MiB; split the module"
-            ))
-        })
-    }
-
-    fn stamps(&self) -> io::Result<BTreeMap<PathBuf, Stamp>> {
-        let left_out = |path: &Path| {
-            [".git", ".terraform/providers"]
-                .iter()
-                .chain(&INIT_NOTES)
-                .any(|ending| path.ends_with(ending))
-        };
-        let mut stamps = BTreeMap::new();
-        let mut pending = vec![PathBuf::new()];
-        while let Some(dir) = pending.pop() {
-            for entry in fs::read_dir(self.root.join(&dir))? {
-                let entry = entry?;
-                let (path, meta) = (dir.join(entry.file_name()), entry.metadata()?);
-                if left_out(&path) {
-                    continue;
-                }
-                if meta.is_dir() {
-                    pending.push(path);
-                } else if meta.is_file() || meta.is_symlink() {
-                    stamps.insert(path, (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()));
-                }
-            }
-        }
-        Ok(stamps)
-    }
-
     /// Moves state that the engine could not write out of the way of [`Self::clear`].
     pub fn keep_errored_state(&self, run_id: &str) -> Option<PathBuf> {
         let kept = self.root.with_file_name(format!("errored-{run_id}.tfstate"));
@@ -306,6 +237,13 @@ impl Directory {
     pub fn clear(&self) -> io::Result<()> {
         self.extras.clear().and(remove(&self.root))
     }
+}
+
+pub(super) fn unpack(file: &Path, root: &Path) -> Result<(), Failure> {
+    archive::unpack(file, root, &Limits::default()).map_err(|error| {
+        let cause = if error.retry_can_help() { Cause::Unspecified } else { Cause::Invalid };
+        Failure::new(Stage::Unpack, cause, error_chain(&error))
+    })
 }
 
 /// Waits until no earlier runner, or engine that it left behind, uses `root`.

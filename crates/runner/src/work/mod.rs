@@ -3,12 +3,15 @@
 mod backend;
 mod diff;
 mod directory;
+mod disclosure;
 mod engine;
 mod extras;
 mod in_cluster;
+mod init;
 mod kept;
 mod marked;
 mod mirror;
+mod plan_archive;
 mod redact;
 mod remedies;
 mod report;
@@ -26,9 +29,9 @@ use std::{
 };
 
 pub use backend::{describe_backend, kubernetes_backend};
-pub use directory::READABLE_PLAN;
 pub use kept::kept_directory;
 pub use marked::{marked_values, marked_variables};
+pub use plan_archive::READABLE_PLAN;
 pub use redact::{MASK, Redactor, leaves};
 pub use state::acceptance_token;
 pub(crate) use workbench::Workbench;
@@ -174,6 +177,7 @@ async fn stages(run: &Arc<Run>, bench: &Workbench, finished: &mut Finished) -> R
             engine,
             state: Some(state.identity.clone()),
             changes: Some(changes),
+            departures: run.departures(),
         }));
         tokio::select! {
             biased;

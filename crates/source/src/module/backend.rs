@@ -10,7 +10,7 @@ use crate::Error;
 
 /// A `backend` or `cloud` block.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Backend {
+pub struct Backend {
     /// The block's label, or `cloud`.
     pub kind: String,
     /// By the keys that lead to each setting; the value is there if it is one literal string.

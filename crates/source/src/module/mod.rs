@@ -8,6 +8,7 @@ mod backend;
 mod config;
 mod fingerprint;
 mod pins;
+mod references;
 mod scan;
 mod sensitive;
 #[cfg(test)]
@@ -17,9 +18,10 @@ mod trace;
 use std::path::{Path, PathBuf};
 
 pub use approval::with_approval;
-pub(crate) use backend::Backend;
+pub use backend::Backend;
 pub use fingerprint::FingerprintKey;
 pub(crate) use fingerprint::content_digest;
+pub use references::References;
 pub use sensitive::Sensitive;
 pub(crate) use trace::Trace;
 
@@ -48,6 +50,8 @@ pub struct Module {
     pub is_pinned: bool,
     /// Whether it runs a program, which may read anything.
     pub runs_programs: bool,
+    /// Whether a path that counts is kept in Git LFS.
+    pub uses_lfs: bool,
 }
 
 /// What counts for a module besides the paths that it names.

@@ -106,6 +106,7 @@ fn job(context: &Context, object: &Terraform, run: &Run, material: &Material) ->
         run_id: run.uid().unwrap_or_default(),
         owner: object.uid().unwrap_or_default(),
         directory: directory.clone(),
+        user_directory: context.runners.user_directory(object),
         module: recipe.module.clone(),
         backend: recipe.backend.clone(),
         workspace: recipe.workspace.clone(),

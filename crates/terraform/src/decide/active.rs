@@ -218,6 +218,9 @@ pub(crate) fn changes(gate: &Gate) -> Changes {
         change: counts.change,
         destroy: counts.destroy,
         import: counts.import,
+        forget: counts.forget,
+        moved: counts.moved,
+        outputs: counts.outputs,
     }
 }
 

@@ -66,6 +66,11 @@ impl Runners {
         }
     }
 
+    /// The person's own directory that the object's source was captured from, or nothing.
+    pub fn user_directory(&self, _object: &Terraform) -> String {
+        String::new()
+    }
+
     /// Starts a runner for `run`, or returns the one that was started for it before.
     pub async fn launch(&self, object: &Terraform, run: &Run) -> Result<Launch, Problem> {
         match self {

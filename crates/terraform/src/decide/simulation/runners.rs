@@ -148,6 +148,7 @@ impl Cloud {
                     ..Changes::default()
                 };
                 Stage::AtGate(Gate {
+                    departures: Vec::new(),
                     state: state(self.serial),
                     changes: Some(changes),
                     ..Gate::default()

@@ -1,0 +1,1 @@
+//! What the person who approves a plan is shown, and what guards see of it.

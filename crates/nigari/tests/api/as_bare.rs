@@ -1,0 +1,1 @@
+//! Variables and override files count as they do for the bare engine.

@@ -1,0 +1,1 @@
+//! Lock files, `cloud` blocks and templates, as teams have them.

@@ -1,0 +1,1 @@
+//! Runs each module twice, with the bare engine and through Nigari, and compares the results.

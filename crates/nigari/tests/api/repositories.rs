@@ -1,0 +1,1 @@
+//! Repositories with links, large files, submodules and large module trees.
