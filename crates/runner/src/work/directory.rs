@@ -1,7 +1,13 @@
 //! The working directory: filling it, finding what planning wrote, and clearing it.
 
+mod generated;
+mod in_place;
+mod layout;
+mod variables;
+
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
@@ -10,12 +16,18 @@ use std::{
 };
 
 use nigari_source::{
-    Sensitive, TEMPLATE,
+    Backend, Sensitive, TEMPLATE,
     archive::{self, Limits},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use self::{
+    generated::{BACKEND_FILE, IMPORTS_FILE},
+    in_place::InPlace,
+    layout::Layout,
+    variables::{Commands, Variables},
+};
 use super::{
     backend,
     engine::Engine,
@@ -27,15 +39,11 @@ use super::{
 };
 use crate::{
     error_chain,
-    protocol::{Cause, Failure, Job, Stage},
+    protocol::{Cause, Failure, Job, Stage, event::Kind},
     server::{Run, Upload},
 };
 
 pub(super) const RUN_DIR: &str = ".nigari-run";
-
-// tofu-controller's names, since a file's name decides which override or variable wins.
-pub(super) const BACKEND_FILE: &str = "backend_override.tf";
-const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 
 /// Where the engine leaves a state that the backend would not take.
 const ERRORED_STATE: &str = "errored.tfstate";
@@ -48,8 +56,17 @@ const LOCK_RETRY: Duration = Duration::from_millis(50);
 
 pub(super) struct Directory {
     root: PathBuf,
+    /// The module under the root. The engine runs there, unless it runs in place.
     module: PathBuf,
+    in_place: Option<InPlace>,
+    /// Why a person's directory is not run in place.
+    obstacle: Option<&'static str>,
     lock: File,
+    /// The name of the override with the job's backend. It is none of the module's own, except in
+    /// the apply of a plan of the first layout.
+    pub backend_file: OsString,
+    /// The commands that take `-var-file`, and the files for it.
+    variable_files: (Commands, Vec<PathBuf>),
     /// The files that were there before the engine first ran, relative to the root.
     pub given: Stamps,
     /// See [`Run::note_departure`].
@@ -84,11 +101,19 @@ impl Directory {
             Some(release) => kept::engine(run, &root, release).await?,
             None => Engine::locate(program)?,
         };
+        let commands = match Variables::are_given(job, &upload.variables) {
+            true => variables::commands_of(&program).await,
+            false => None,
+        };
         let (module, extras) = (root.join(&job.module), Extras::new(job, &root));
         let mut directory = Self {
             module,
             root,
+            in_place: None,
+            obstacle: None,
             lock,
+            backend_file: BACKEND_FILE.into(),
+            variable_files: (&[], Vec::new()),
             given: Stamps::default(),
             departures: Vec::new(),
             extras,
@@ -97,16 +122,26 @@ impl Directory {
             warm_engine: None,
         };
         let job = job.clone();
-        tokio::task::spawn_blocking(move || match directory.fill(&job, &upload) {
+        let fill = move || match directory.fill(&job, &upload, commands) {
             Ok(redactor) => Ok((directory, redactor)),
             Err(failure) => directory.clear().map_err(unwritable).and(Err(failure)),
-        })
-        .await
-        .map_err(|error| unwritable(error.into()))?
+        };
+        let filled = tokio::task::spawn_blocking(fill).await;
+        let (directory, redactor) = filled.map_err(|error| unwritable(error.into()))??;
+        if let Some(what) = directory.obstacle {
+            let line = format!("Running in a copy of the directory, since {what} would add files.");
+            run.record(Kind::Log(line));
+        }
+        Ok((directory, redactor))
     }
 
     /// Returns what masks the job's secret values, some of which only the module shows to be so.
-    fn fill(&mut self, job: &Job, upload: &Upload) -> Result<Redactor, Failure> {
+    fn fill(
+        &mut self,
+        job: &Job,
+        upload: &Upload,
+        commands: Option<Commands>,
+    ) -> Result<Redactor, Failure> {
         self.clear()
             .and_then(|()| DirBuilder::new().mode(0o700).create(&self.root))
             .map_err(unwritable)?;
@@ -131,25 +166,96 @@ impl Directory {
         if let Some(saved) = &job.saved_plan {
             plan_archive::unpack(&upload.plan(), &saved.digest, &self.root)?;
         }
-        if !job.backend.is_empty() {
-            self.generate(BACKEND_FILE, &job.backend)?;
+        let in_place = (!job.user_directory.is_empty()).then(|| InPlace::open(job, &self.root));
+        let in_place = in_place.transpose()?;
+        let variables = Variables::read(job, &upload.variables, &self.root)?;
+        if job.saved_plan.is_some() && Layout::read(&self.root)?.is_none() {
+            self.add_as_first_layout(job, &variables)?;
+        } else {
+            self.extras.write(job, &self.module)?;
+            self.add(job, &variables, commands).map_err(unwritable)?;
         }
-        replace(&self.module.join(VARIABLES_FILE), &self.with_own_variables(&upload.variables)?)
-            .map_err(unwritable)?;
-        self.extras.write(job, &self.root, &self.module)?;
+        if in_place.is_some() {
+            let are_inside =
+                Variables::are_given(job, &upload.variables) && self.variable_files.1.is_empty();
+            self.obstacle = InPlace::obstacle(job, &self.module, are_inside);
+        }
+        self.in_place = in_place.filter(|_| self.obstacle.is_none());
+        if job.saved_plan.is_some() {
+            // Now, while the approval is still unused, and again before the apply.
+            self.check_plan()?;
+        }
         self.given = Stamps::of(&self.root).map_err(unwritable)?;
-        // After the stamps, so that the modules and the lock file are stored with the plan.
-        self.warm_engine = shelf.take(job).map_err(unwritable)?;
-        self.shelf = Some(shelf);
+        // A person's directory keeps what `init` made by itself.
+        if self.in_place.is_none() {
+            // After the stamps, so that the modules and the lock file are stored with the plan.
+            self.warm_engine = shelf.take(job).map_err(unwritable)?;
+            self.shelf = Some(shelf);
+        }
         // Rendered last, so that it is stored with the plan: a second rendering could differ.
         let mut redactor = Redactor::for_job(job, &upload.variables);
         if job.saved_plan.is_none() {
             self.render_template(&upload.variables, &redactor)?;
         }
-        let marked = Sensitive::in_module(&self.module)
-            .map_err(|error| Failure::retryable(Stage::Unpack, error_chain(&error)))?;
-        redactor.learn_marked(job, &upload.variables, marked);
+        redactor.learn_marked(job, &upload.variables, self.marked()?);
         Ok(redactor)
+    }
+
+    /// Adds the backend, the imports and the variables, and touches none of the module's files.
+    fn add(
+        &mut self,
+        job: &Job,
+        variables: &Variables,
+        commands: Option<Commands>,
+    ) -> io::Result<()> {
+        let own = generated::names(&self.module)?;
+        self.backend_file = generated::backend_name(&own);
+        if !job.backend.is_empty() {
+            self.departures.extend(generated::backend_departures(&self.module, &own)?);
+            replace(&self.module.join(&self.backend_file), job.backend.as_bytes())?;
+        }
+        if !job.imports.is_empty() {
+            replace(&self.module.join(generated::imports_name(&own)), job.imports.as_bytes())?;
+        }
+        self.departures.extend(variables.departures(&self.module, &own));
+        if variables::would_be_listed(&self.module, &own) {
+            self.departures
+                .push("the module's directory no longer holds our variable files".into());
+        }
+        // A person in a session gives no option, and a remote run gets only what is uploaded.
+        let is_remote = || {
+            let backend = Backend::declared_in(&self.module).ok().flatten();
+            backend.is_some_and(|backend| ["cloud", "remote"].contains(&backend.kind.as_str()))
+        };
+        match commands.filter(|_| job.session_marker.is_empty() && !is_remote()) {
+            Some(commands) => {
+                self.variable_files = (commands, variables.write(&self.extras.private, &own)?);
+            }
+            None => drop(variables.write(&self.module, &own)?),
+        }
+        Ok(())
+    }
+
+    /// The engine refuses a plan whose variables, or whose listing of the module, have changed.
+    fn add_as_first_layout(&mut self, job: &Job, variables: &Variables) -> Result<(), Failure> {
+        if !job.backend.is_empty() {
+            self.generate(BACKEND_FILE, &job.backend)?;
+        }
+        variables.write_as_first_layout(&self.module)?;
+        self.extras.write(job, &self.module)?;
+        if !job.imports.is_empty() {
+            replace(&self.module.join(IMPORTS_FILE), job.imports.as_bytes()).map_err(unwritable)?;
+        }
+        Ok(())
+    }
+
+    /// The module's sensitive variables, with their values in its own files and in `tfVarsFiles`.
+    fn marked(&self) -> Result<Sensitive, Failure> {
+        let own = generated::names(&self.module).map_err(unwritable)?;
+        let files = own.iter().map(|name| self.module.join(name)).filter(|file| file.is_file());
+        let all = generated::gather(files.chain(self.variable_files.1.iter().cloned()));
+        Sensitive::in_module(all.map_err(unwritable)?.path())
+            .map_err(|error| Failure::retryable(Stage::Unpack, error_chain(&error)))
     }
 
     fn render_template(&self, variables: &[u8], redactor: &Redactor) -> Result<(), Failure> {
@@ -181,23 +287,6 @@ impl Directory {
             .map_err(unwritable)
     }
 
-    /// A module may have a file of the name that variables are passed in. Its values lose, but
-    /// stay.
-    fn with_own_variables(&self, given: &[u8]) -> Result<Vec<u8>, Failure> {
-        let Ok(own) = fs::read_to_string(self.module.join(VARIABLES_FILE)) else {
-            return Ok(given.to_vec());
-        };
-        let merge = || {
-            let mut merged: BTreeMap<String, &RawValue> =
-                serde_json::from_str(own.trim_start_matches('\u{feff}'))?;
-            merged.append(&mut serde_json::from_slice(given)?);
-            serde_json::to_vec(&merged)
-        };
-        merge().map_err(|error| {
-            invalid(format!("{VARIABLES_FILE} line {}: expected a JSON object", error.line()))
-        })
-    }
-
     fn refuse_committed_state(&self) -> Result<(), Failure> {
         let committed = fs::read(self.module.join("terraform.tfstate")).unwrap_or_default();
         match State::parse(&committed, String::new()) {
@@ -213,8 +302,41 @@ impl Directory {
         &self.root
     }
 
+    /// Where the engine runs. It may be a person's own directory, which only the engine may change.
     pub fn module(&self) -> &Path {
-        &self.module
+        self.in_place.as_ref().map_or(&self.module, |in_place| &in_place.module)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.in_place.is_some()
+    }
+
+    /// The value for `TF_WORKSPACE`, if that is how the workspace is chosen.
+    pub fn forced_workspace(&self) -> Option<&String> {
+        self.in_place.as_ref()?.workspace.as_ref()
+    }
+
+    /// The options that give the engine's `command` the spec's variables.
+    pub fn variable_options(&self, command: &str) -> impl Iterator<Item = String> {
+        let (commands, files) = &self.variable_files;
+        let files = if commands.contains(&command) { &files[..] } else { &[] };
+        files.iter().map(|file| format!("-var-file={}", file.display()))
+    }
+
+    /// Notes what the plan that has just been made depends on. Blocks.
+    pub fn note_plan(&self) -> Result<(), Failure> {
+        Layout::write(&self.root, self.in_place.as_ref().map(InPlace::hashes))
+    }
+
+    /// Refuses the plan if that has changed. Blocks.
+    pub fn check_plan(&self) -> Result<(), Failure> {
+        Layout::check(&self.root, self.in_place.as_ref().map(InPlace::hashes))
+    }
+
+    /// Takes the run's directory out of the source, where a module's listing would find it.
+    pub fn set_plan_aside(&self) -> io::Result<Aside> {
+        let aside = Aside { from: self.root.join(RUN_DIR), to: self.extras.private.join("plan") };
+        fs::rename(&aside.from, &aside.to).map(|()| aside)
     }
 
     /// As a child's input, this keeps the directory locked even if the child outlives the runner.
@@ -224,18 +346,45 @@ impl Directory {
 
     /// Describes the backend that `init` chose, and refuses one that would go with this directory.
     pub fn backend(&self, workspace: &str) -> Result<String, Failure> {
-        let note = fs::read(self.module.join(INIT_NOTES[0])).unwrap_or_default();
+        let mut note = fs::read(self.module().join(INIT_NOTES[0])).unwrap_or_default();
+        if let Some(in_place) = &self.in_place {
+            note = in_place.backend_note(note);
+        }
         backend::chosen(&note, &self.root, workspace)
     }
 
     /// Moves state that the engine could not write out of the way of [`Self::clear`].
     pub fn keep_errored_state(&self, run_id: &str) -> Option<PathBuf> {
+        if let Some(in_place) = &self.in_place {
+            return in_place.errored_state();
+        }
         let kept = self.root.with_file_name(format!("errored-{run_id}.tfstate"));
         fs::rename(self.module.join(ERRORED_STATE), &kept).ok().map(|()| kept)
     }
 
     pub fn clear(&self) -> io::Result<()> {
         self.extras.clear().and(remove(&self.root))
+    }
+}
+
+/// The run's directory, out of the source until this is dropped.
+pub(super) struct Aside {
+    from: PathBuf,
+    to: PathBuf,
+}
+
+impl Aside {
+    /// `argument`, naming the file where it is now.
+    pub fn redirect(&self, argument: &str) -> String {
+        argument.replacen(&*self.from.to_string_lossy(), &self.to.to_string_lossy(), 1)
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        if let Err(error) = fs::rename(&self.to, &self.from) {
+            tracing::warn!("failed to put the plan back: {error}");
+        }
     }
 }
 

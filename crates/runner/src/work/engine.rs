@@ -16,7 +16,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{directory::Directory, redact::Redactor, report::Report, tracer::Tracer};
+use super::{
+    directory::{Directory, unwritable},
+    redact::Redactor,
+    report::Report,
+    tracer::Tracer,
+};
 use crate::{
     protocol::{Cause, Failure, Stage, event::Kind},
     server::Run,
@@ -112,6 +117,55 @@ impl Engine {
         if run.cancelled.is_cancelled() {
             return Err(Failure::cancelled(stage));
         }
+        match arguments[0] {
+            // It would change what the person has selected. `TF_WORKSPACE` chooses instead.
+            "workspace" if self.directory.is_in_place() => {
+                let mut report = Report::default();
+                report.exit_code = Some(0);
+                Ok(report)
+            }
+            "plan" => {
+                let report = self.evaluate(run, stage, arguments, variables).await?;
+                self.in_directory(Directory::note_plan).await.map(|()| report)
+            }
+            "apply" => {
+                self.in_directory(Directory::check_plan).await?;
+                self.evaluate(run, stage, arguments, variables).await
+            }
+            _ => self.execute(run, stage, arguments, variables).await,
+        }
+    }
+
+    async fn in_directory(
+        &self,
+        work: fn(&Directory) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let directory = self.directory.clone();
+        let done = tokio::task::spawn_blocking(move || work(&directory)).await;
+        done.map_err(|error| unwritable(error.into()))?
+    }
+
+    /// Runs a command in which the module may list its directory.
+    async fn evaluate(
+        &self,
+        run: &Run,
+        stage: Stage,
+        arguments: &[&str],
+        variables: &[(&str, String)],
+    ) -> Result<Report, Failure> {
+        let aside = self.directory.set_plan_aside().map_err(unwritable)?;
+        let arguments = Vec::from_iter(arguments.iter().map(|argument| aside.redirect(argument)));
+        let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+        self.execute(run, stage, &arguments, variables).await
+    }
+
+    async fn execute(
+        &self,
+        run: &Run,
+        stage: Stage,
+        arguments: &[&str],
+        variables: &[(&str, String)],
+    ) -> Result<Report, Failure> {
         let mut output = Output::default();
         output.report.held_back = (stage == Stage::Apply).then(Vec::new);
         // What an earlier command has left behind is not written over.
@@ -194,7 +248,12 @@ impl Engine {
         variables: &[(&str, String)],
     ) -> Result<Child, Failure> {
         let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(self.directory.module()).envs(&self.environment);
+        // The engine reads no option after a file or a name.
+        let words = if matches!(arguments[0], "state" | "workspace") { 2 } else { 1 };
+        let options = arguments.iter().skip(words).take_while(|it| it.starts_with('-')).count();
+        let (start, operands) = arguments.split_at(arguments.len().min(words + options));
+        command.args(start).args(self.directory.variable_options(arguments[0])).args(operands);
+        command.current_dir(self.directory.module()).envs(&self.environment);
         command.envs(&self.directory.extras.environment);
         // OpenTofu's `path.cwd` believes PWD.
         command
@@ -204,6 +263,7 @@ impl Engine {
         for name in WITHHELD {
             command.env_remove(name);
         }
+        command.envs(self.directory.forced_workspace().map(|name| ("TF_WORKSPACE", name)));
         // The engine complains of a missing file on standard output, in the middle of its JSON.
         if !self.environment.contains_key("TF_CLI_CONFIG_FILE")
             && !self.directory.extras.environment.contains_key("TF_CLI_CONFIG_FILE")

@@ -2,14 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs, io,
+    env, io,
     path::{Component, Path, PathBuf},
 };
 
-use nigari_operator::input::decode;
-
 use super::{
-    directory::{RUN_DIR, remove, replace, unwritable},
+    directory::{remove, replace, unwritable},
     private_dir,
 };
 use crate::protocol::{Cause, Failure, File, Job, Stage};
@@ -19,6 +17,8 @@ const SSH_KEYS: [&str; 3] = ["id_rsa", "id_ecdsa", "id_ed25519"];
 
 pub(super) struct Extras {
     home: PathBuf,
+    /// Beside the working directory, for files that the module should not come across.
+    pub private: PathBuf,
     /// What lies outside the working directory, and must go with it.
     outside: Vec<PathBuf>,
     pub environment: BTreeMap<&'static str, String>,
@@ -28,17 +28,21 @@ pub(super) struct Extras {
 
 impl Extras {
     pub fn new(job: &Job, root: &Path) -> Self {
-        let (home, outside) = if job.private_home {
-            let name = root.file_name().unwrap_or_default().display();
+        let name = root.file_name().unwrap_or_default().display();
+        let private = root.with_file_name(format!(".{name}.run"));
+        let mut outside = vec![private.clone()];
+        let home = if job.private_home {
             let home = root.with_file_name(format!(".{name}.home"));
-            (home.clone(), vec![home])
+            outside.push(home.clone());
+            home
         } else {
-            (env::home_dir().unwrap_or_default(), Vec::new())
+            env::home_dir().unwrap_or_default()
         };
-        Self { home, outside, environment: BTreeMap::new(), backend_settings: None }
+        Self { home, private, outside, environment: BTreeMap::new(), backend_settings: None }
     }
 
-    pub fn write(&mut self, job: &Job, root: &Path, module: &Path) -> Result<(), Failure> {
+    pub fn write(&mut self, job: &Job, module: &Path) -> Result<(), Failure> {
+        private_dir(&self.private).map_err(unwritable)?;
         for file in &job.files {
             self.map(file, module).map_err(|error| {
                 let message = format!("cannot write {} of spec.fileMappings: {error}", file.path);
@@ -53,19 +57,14 @@ impl Extras {
                 self.environment.insert("GIT_SSH_COMMAND", ssh_command(&self.home.join(".ssh")));
             }
         }
-        for (index, name) in job.variable_files.iter().enumerate() {
-            copy_variables(root, module, index, name)?;
-        }
 
         let write = |path: PathBuf, content: &[u8]| match content {
             [] => Ok(None),
             _ => replace(&path, content).map(|()| Some(path)).map_err(unwritable),
         };
-        write(module.join("nigari_import.tf"), job.imports.as_bytes())?;
-        let private = root.join(RUN_DIR);
         self.backend_settings =
-            write(private.join("settings.tfbackend"), job.backend_settings.as_bytes())?;
-        if let Some(path) = write(private.join("cli.tfrc"), &job.cli_config)? {
+            write(self.private.join("settings.tfbackend"), job.backend_settings.as_bytes())?;
+        if let Some(path) = write(self.private.join("cli.tfrc"), &job.cli_config)? {
             self.environment.insert("TF_CLI_CONFIG_FILE", path.display().to_string());
         }
         Ok(())
@@ -96,7 +95,8 @@ impl Extras {
     }
 }
 
-fn confined(path: &str) -> Option<PathBuf> {
+/// `path` without `.` and `..`, unless it climbs out.
+pub(super) fn confined(path: &str) -> Option<PathBuf> {
     let mut parts = PathBuf::new();
     for part in Path::new(path).components() {
         match part {
@@ -106,26 +106,6 @@ fn confined(path: &str) -> Option<PathBuf> {
         }
     }
     Some(parts)
-}
-
-/// A copy that loads by itself, and after all others, ranks as `-var-file` would. Unlike that
-/// option, it also serves the apply of a saved plan, which needs ephemeral variables again.
-fn copy_variables(root: &Path, module: &Path, index: usize, name: &str) -> Result<(), Failure> {
-    let path = confined(name).ok_or(io::Error::other("it leaves the source"));
-    let content = path.and_then(|path| fs::read(root.join(path))).map_err(|error| {
-        let message =
-            format!("cannot read {name} of spec.tfVarsFiles, from the source's root: {error}");
-        Failure::new(Stage::Plan, Cause::Invalid, message)
-    })?;
-    // The engine reads neither UTF-16 nor JSON with a byte-order mark, and would name the copy.
-    let content = decode(content).ok_or_else(|| {
-        let message = format!("{name} of spec.tfVarsFiles is not text; save it as UTF-8");
-        Failure::new(Stage::Plan, Cause::Invalid, message)
-    })?;
-    let base = name.rsplit('/').next().unwrap_or(name);
-    let syntax = if name.ends_with(".json") { ".json" } else { "" };
-    replace(&module.join(format!("~{index:03}-{base}.auto.tfvars{syntax}")), content.as_bytes())
-        .map_err(unwritable)
 }
 
 /// ssh finds its directory through the user database, and not through `HOME`.
@@ -156,7 +136,7 @@ mod tests {
     fn a_mapped_file_follows_no_link_and_climbs_nowhere() {
         let dir = tempfile::tempdir().unwrap();
         let module = dir.path().join("module");
-        fs::create_dir(&module).unwrap();
+        std::fs::create_dir(&module).unwrap();
         std::os::unix::fs::symlink("..", module.join("up")).unwrap();
         let mut extras = Extras::new(&Job::default(), &module);
         let mut map =
