@@ -47,6 +47,13 @@ impl Cluster {
         Ok(Self { client: client.map_err(unusable)?, config })
     }
 
+    /// The same, with a client that reports each failure. A repeated request would hide that the
+    /// first has had no clear answer.
+    pub(crate) fn without_retries(mut self) -> Result<Self, Failure> {
+        self.config.default_retry = false;
+        Self::new(self.config)
+    }
+
     /// Uses this cluster, the garden, to reach the one that `credentials` stand for.
     pub async fn reach(
         &self,

@@ -2,6 +2,7 @@
 //!
 //! It is written before the first object and deleted after the last. So what a Terminal made can be
 //! found although its finalizer was removed by force, or a cluster was out of reach when it ended.
+//! While a create may still be on its way, the record stays too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,11 +16,18 @@ use nigari_api::terminal::{Side, Terminal, TerminalSpec};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::failure::{Failure, call, unless_gone};
+use crate::{
+    failure::{Failure, call, unless_gone},
+    stragglers::Stragglers,
+};
 
 /// Its value is the format's version.
 const LABEL: &str = "nigari.dev/terminal-record";
-const VERSION: &str = "1";
+/// Takes that label's place once every object has been removed, and only stragglers are awaited.
+const WATCH_LABEL: &str = "nigari.dev/terminal-watch";
+const VERSION: &str = "2";
+/// Version 1 has no `stragglers`.
+const READABLE: &str = "1,2";
 const KEY: &str = "record.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,8 +41,10 @@ pub struct Record {
     pub sides: BTreeSet<Side>,
     /// Why they could not be removed.
     pub obstacle: Option<String>,
-    /// When that first happened.
+    /// When their removal was first tried.
     pub since: Option<Timestamp>,
+    #[serde(default)]
+    pub stragglers: Stragglers,
 }
 
 impl Record {
@@ -47,7 +57,13 @@ impl Record {
             sides: Side::BOTH.into(),
             obstacle: None,
             since: None,
+            stragglers: Stragglers::Unknown,
         }
+    }
+
+    /// Whether nothing is left, and nothing can still appear.
+    pub fn is_done(&self) -> bool {
+        self.sides.is_empty() && self.stragglers == Stragglers::None
     }
 }
 
@@ -65,12 +81,18 @@ impl Ledger {
         Ok(call(self.action("read", uid), self.api.get_opt(&name(uid))).await?.is_some())
     }
 
+    pub async fn read(&self, uid: &str) -> Result<Option<Record>, Failure> {
+        let map = call(self.action("read", uid), self.api.get_opt(&name(uid))).await?;
+        Ok(map.as_ref().and_then(parse))
+    }
+
     pub async fn write(&self, record: &Record) -> Result<(), Failure> {
         let (name, params) = (name(&record.uid), PostParams::default());
+        let label = if record.sides.is_empty() { WATCH_LABEL } else { LABEL };
         let map = ConfigMap {
             metadata: ObjectMeta {
                 name: Some(name.clone()),
-                labels: Some(BTreeMap::from([(LABEL.to_owned(), VERSION.to_owned())])),
+                labels: Some(BTreeMap::from([(label.to_owned(), VERSION.to_owned())])),
                 ..ObjectMeta::default()
             },
             data: Some(BTreeMap::from([(KEY.to_owned(), format!("{:#}", json!(record)))])),
@@ -92,22 +114,27 @@ impl Ledger {
 
     /// Every record in a format that this release knows.
     pub async fn all(&self) -> Result<Vec<Record>, Failure> {
-        let params = ListParams::default().labels(&format!("{LABEL}={VERSION}"));
-        let action = format!("list the ConfigMaps in {}", self.namespace);
-        let read = |map: &ConfigMap| {
-            let text = map.data.as_ref().and_then(|data| data.get(KEY));
-            let record = text.and_then(|text| serde_json::from_str(text).ok());
-            if record.is_none() {
-                tracing::warn!("ConfigMap {} is damaged; mend or delete it", map.name_any());
-            }
-            record
-        };
-        Ok(call(action, self.api.list(&params)).await?.iter().filter_map(read).collect())
+        let (action, mut records) =
+            (format!("list the ConfigMaps in {}", self.namespace), Vec::new());
+        for label in [LABEL, WATCH_LABEL] {
+            let params = ListParams::default().labels(&format!("{label} in ({READABLE})"));
+            records.extend(call(&action, self.api.list(&params)).await?.iter().filter_map(parse));
+        }
+        Ok(records)
     }
 
     fn action(&self, verb: &str, uid: &str) -> String {
         format!("{verb} ConfigMap {}/{}", self.namespace, name(uid))
     }
+}
+
+fn parse(map: &ConfigMap) -> Option<Record> {
+    let text = map.data.as_ref().and_then(|data| data.get(KEY));
+    let record = text.and_then(|text| serde_json::from_str(text).ok());
+    if record.is_none() {
+        tracing::warn!("ConfigMap {} is damaged; mend or delete it", map.name_any());
+    }
+    record
 }
 
 fn name(uid: &str) -> String {

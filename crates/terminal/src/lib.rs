@@ -27,6 +27,7 @@ mod manager;
 mod metrics;
 pub mod recording;
 mod serving;
+mod stragglers;
 mod sweep;
 
 pub use failure::Failure;

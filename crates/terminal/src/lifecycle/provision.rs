@@ -20,6 +20,7 @@ use crate::{
     failure::{Failure, call, unless_gone},
     gardener::Member,
     recording,
+    stragglers::Unanswered,
 };
 
 pub struct Provisioned {
@@ -34,12 +35,13 @@ pub async fn provision(
     context: &Context,
     terminal: &Terminal,
     status: &mut TerminalStatus,
+    unanswered: &Unanswered,
 ) -> Result<Provisioned, Failure> {
     let spec = &terminal.spec;
     let (host, target) =
         tokio::join!(context.reach(spec, Side::Host), context.reach(spec, Side::Target));
     let (host, target) = match (host, target) {
-        (Ok(host), Ok(target)) => (host, target),
+        (Ok(host), Ok(target)) => (host.without_retries()?, target.without_retries()?),
         // This ends the Terminal, whatever is wrong with the other side.
         (_, Err(gone @ Failure::CredentialGone(_))) => return Err(gone),
         (Err(failure), _) | (_, Err(failure)) => return Err(failure),
@@ -48,27 +50,27 @@ pub async fn provision(
 
     for (cluster, side) in [(&host, Side::Host), (&target, Side::Target)] {
         if let Some(child) = children::namespace(spec, side) {
-            ensure(cluster, terminal, &child).await?;
+            ensure(cluster, terminal, unanswered, &child).await?;
         }
     }
     let (namespace, name) = (spec.namespace(Side::Target), &spec.name(ACCESS));
     let attach = async {
         for child in &children::attach_rights(spec) {
-            ensure(&host, terminal, child).await?;
+            ensure(&host, terminal, unanswered, child).await?;
         }
         status.attach_service_account_name = Some(spec.name(ATTACH));
         Ok(())
     };
     let access = async {
         for child in &children::access_rights(spec) {
-            ensure(&target, terminal, child).await?;
+            ensure(&target, terminal, unanswered, child).await?;
         }
         for wanted in
             spec.target.memberships().iter().filter(|_| context.config.honour_project_memberships)
         {
-            Member { namespace, name }
-                .join(&target.client, &wanted.project_name, &wanted.roles)
-                .await?;
+            let member = Member { namespace, name };
+            unanswered
+                .note(member.join(&target.client, &wanted.project_name, &wanted.roles).await)?;
         }
         Ok(())
     };
@@ -77,7 +79,7 @@ pub async fn provision(
             call(format!("find {service}"), service.api(&host.client).get(&service.name)).await?;
         }
         let file = children::kubeconfig(spec, &target.config);
-        ensure(&host, terminal, &children::secret(spec, KUBECONFIG, &file)).await
+        ensure(&host, terminal, unanswered, &children::secret(spec, KUBECONFIG, &file)).await
     };
     // Each runs to its end: a request that was dropped could land after the Terminal's removal.
     let (attach, access, kubeconfig) = tokio::join!(attach, access, kubeconfig);
@@ -87,7 +89,7 @@ pub async fn provision(
     if !spec.projects_token() {
         let seconds = context.config.controllers.terminal.token_request_expiration_seconds;
         let token = target.token(namespace, name, seconds).await?;
-        ensure(&host, terminal, &children::secret(spec, TOKEN, &token.secret)).await?;
+        ensure(&host, terminal, unanswered, &children::secret(spec, TOKEN, &token.secret)).await?;
         token_life = Some(token.life);
     }
 
@@ -95,7 +97,8 @@ pub async fn provision(
         recording::prepare(context, terminal, &host.client).await?;
     }
     let child = children::pod(terminal, &context.config.policy);
-    let pod: Pod = ensure(&host, terminal, &child).await?.try_parse().unwrap_or_default();
+    let pod: Pod =
+        ensure(&host, terminal, unanswered, &child).await?.try_parse().unwrap_or_default();
     if has_ended(&pod) {
         let (pods, params) = (child.api(&host.client), DeleteParams::default());
         unless_gone(call(format!("delete {child}"), pods.delete(&child.name, &params)).await)?;
@@ -110,6 +113,7 @@ pub async fn provision(
 async fn ensure(
     cluster: &Cluster,
     terminal: &Terminal,
+    unanswered: &Unanswered,
     child: &Child,
 ) -> Result<DynamicObject, Failure> {
     let (api, params) = (child.api(&cluster.client), PostParams::default());
@@ -119,7 +123,8 @@ async fn ensure(
     };
     let mut wanted = child.manifest(terminal);
     let Some(existing) = call(format!("read {child}"), api.get_opt(&child.name)).await? else {
-        return call(format!("create {child}"), api.create(&params, &parse(wanted)?)).await;
+        let created = call(format!("create {child}"), api.create(&params, &parse(wanted)?)).await;
+        return unanswered.note(created);
     };
     // A pod's spec is fixed, and a binding's role. An earlier manager may have made them otherwise.
     if let Some(fields) = wanted.as_object_mut() {

@@ -11,6 +11,7 @@ use crate::{
     failure::{Failure, call, unless_gone},
     gardener::Member,
     ledger::Record,
+    stragglers::Stragglers,
 };
 
 enum Leftover<'a> {
@@ -18,12 +19,24 @@ enum Leftover<'a> {
     Membership(&'a str),
 }
 
-/// Cleans the sides that `record` has. It is left with those that failed, and with why.
+/// Cleans the sides that `record` has, or both while there may be stragglers. It is left with those
+/// that failed, and with why.
 pub async fn remove(context: &Context, record: &mut Record) -> Vec<Failure> {
+    let sides = match record.stragglers {
+        Stragglers::None => record.sides.clone(),
+        _ => Side::BOTH.into(),
+    };
+    record.stragglers = record.stragglers.after(Timestamp::now());
     let spec = &record.spec;
     let clean = |side| async move { Some((side, clean(context, spec, side).await.err()?)) };
-    let failed = join_all(record.sides.iter().copied().map(clean)).await;
-    let failed: Vec<_> = failed.into_iter().flatten().collect();
+    let failed = join_all(sides.into_iter().map(clean)).await;
+    // On a side that has been clean, only the last look must succeed, and only if it ever can.
+    let counts = |(side, failure): &(Side, Failure)| {
+        record.sides.contains(side)
+            || (record.stragglers == Stragglers::None
+                && !matches!(failure, Failure::CredentialGone(_)))
+    };
+    let failed: Vec<_> = failed.into_iter().flatten().filter(counts).collect();
     let reasons: Vec<_> =
         failed.iter().map(|(side, why)| format!("on the {side}, {why}")).collect();
     record.sides = failed.iter().map(|(side, _)| *side).collect();

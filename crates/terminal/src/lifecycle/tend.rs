@@ -32,6 +32,7 @@ use crate::{
     gardener,
     ledger::Record,
     serving::was_admitted,
+    stragglers::{Stragglers, Unanswered},
 };
 
 const STATUS_RETRY: Duration = Duration::from_secs(2);
@@ -48,6 +49,7 @@ struct Task<'a> {
     progress: Progress,
     failures: u32,
     is_accepted: bool,
+    stragglers: Stragglers,
     /// Runs during rests. If it ends, so does the rest.
     lookout: BoxFuture<'a, ()>,
 }
@@ -70,6 +72,8 @@ pub async fn run(
         progress: Progress::default(),
         failures: 0,
         is_accepted: false,
+        // An earlier manager may have stopped in the middle of a pass.
+        stragglers: Stragglers::sent_before(Timestamp::now()),
         lookout: pending().boxed(),
     };
     while latest.has_changed().is_ok() {
@@ -104,6 +108,12 @@ pub async fn run(
             _ = seen.changed() => task.notice(&terminal, &seen.borrow_and_update()),
         }
     }
+    // The Terminal has vanished, and the sweep takes over. Told nothing, it assumes the worst.
+    if !task.progress.removing
+        && let Ok(Some(record)) = context.ledger.read(&uid).await
+    {
+        let _ = context.ledger.write(&Record { stragglers: task.stragglers, ..record }).await;
+    }
 }
 
 impl Task<'_> {
@@ -126,11 +136,15 @@ impl Task<'_> {
             self.report(terminal, State::Processing, "Reconciling", "Making the Terminal").await;
             self.status.write(context, terminal).await;
         }
+        let unanswered = Unanswered::default();
         let outcome = match self.accept(terminal).await {
-            Ok(None) => provision(context, terminal, &mut self.status.next).await,
+            Ok(None) => provision(context, terminal, &mut self.status.next, &unanswered).await,
             Ok(Some(objection)) => return self.end(terminal, &objection).await,
             Err(failure) => Err(failure),
         };
+        if unanswered.is_any() {
+            self.stragglers = Stragglers::sent_before(Timestamp::now());
+        }
         match outcome {
             Ok(made) => {
                 self.failures = 0;
@@ -159,6 +173,10 @@ impl Task<'_> {
                 return Ok(Some(objection));
             }
             context.ledger.write(&record).await?;
+            // No manager makes anything before it has added the finalizer.
+            if !terminal.finalizers().iter().any(|it| it == FINALIZER) {
+                self.stragglers = Stragglers::None;
+            }
         }
         self.is_accepted = true;
         set_finalizer(context, terminal, true).await.map(|()| None)
@@ -186,15 +204,16 @@ impl Task<'_> {
             self.report(terminal, State::Processing, "Deleting", message).await;
             self.status.write(context, terminal).await;
         }
-        let mut record = Record::of(terminal);
+        let mut record = Record { stragglers: self.stragglers, ..Record::of(terminal) };
         let failures = removal::remove(context, &mut record).await;
         let obstacle = record.obstacle.clone().unwrap_or_default();
-        if failures.is_empty() {
+        if record.is_done() {
             // If this fails, the sweep finds nothing left and tries again.
             let _ = context.ledger.forget(&record.uid).await;
         } else if let Err(failure) = context.ledger.write(&record).await {
             // Now only the Terminal itself knows what is left.
-            return self.fail(terminal, "DeleteError", &format!("{obstacle}; {failure}")).await;
+            let message = format!("{obstacle}; {failure}");
+            return self.fail(terminal, "DeleteError", message.trim_start_matches("; ")).await;
         }
         let now = Timestamp::now();
         if let Some(until) = hold(terminal, &failures, now) {

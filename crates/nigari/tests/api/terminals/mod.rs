@@ -7,4 +7,5 @@ mod gardener;
 mod lifecycle;
 mod policy;
 mod remote;
+mod stragglers;
 mod switch;

@@ -19,7 +19,7 @@ async fn hibernate(project: &Project, shoot: &str, sleeps: bool) {
     project.patch(&path, json!({ "status": { "hibernated": sleeps } })).await;
 }
 
-async fn add_secret(project: &Project, kubeconfig: &str) -> Value {
+pub async fn add_secret(project: &Project, kubeconfig: &str) -> Value {
     let secret =
         json!({ "metadata": { "generateName": "far-" }, "stringData": { "value": kubeconfig } });
     let name = project.post(&project.core("secrets"), secret).await["metadata"]["name"].take();
