@@ -11,7 +11,7 @@ spec:
     holdActions: [delete]
     rules:
       - name: keep-databases
-        resource: resource.type == 'aws_db_instance' && resource.action in ['delete', 'replace']
+        resource: resource.type == 'aws_db_instance' && resource.action in ['delete', 'replace', 'forget']
         effect: deny
         message: Databases are removed by hand
       - name: large-change

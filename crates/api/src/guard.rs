@@ -12,8 +12,8 @@ use serde_with::skip_serializing_none;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Guard {
-    /// A plan with one of these actions waits for approval. `delete` includes replacements.
-    #[schemars(length(max = 4))]
+    /// A plan with one of these actions waits for approval. `delete` includes `replace` and `forget`.
+    #[schemars(length(max = 8))]
     pub hold_actions: Option<Vec<Action>>,
     /// CEL rules over the plan's JSON.
     #[schemars(length(max = 64))]
@@ -31,6 +31,10 @@ pub enum Action {
     Update,
     Delete,
     Replace,
+    Forget,
+    Import,
+    Move,
+    Output,
 }
 
 /// A condition on a plan, and what follows where it is true.

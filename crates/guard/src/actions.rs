@@ -1,7 +1,9 @@
-//! `holdActions`.
+//! What a plan does to each resource, in the words of guards, and `holdActions`.
+
+use std::collections::BTreeMap;
 
 use nigari_api::guard::{Action, Effect, Finding};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::Layer;
 
@@ -9,47 +11,74 @@ use crate::Layer;
 #[derive(Deserialize)]
 pub(crate) struct Outline {
     #[expect(dead_code, reason = "tells a plan from a state, which has no changes to object to")]
-    planned_values: serde::de::IgnoredAny,
+    planned_values: IgnoredAny,
     #[serde(default)]
     resource_changes: Vec<Resource>,
+    #[serde(default)]
+    output_changes: BTreeMap<String, Change>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
-    address: String,
+pub(crate) struct Resource {
+    pub address: String,
+    previous_address: Option<String>,
     change: Change,
 }
 
 #[derive(Deserialize)]
 struct Change {
     actions: Vec<String>,
+    importing: Option<IgnoredAny>,
 }
 
-/// One word for the engine's list: `no-op`, `read`, `forget`, or an [`Action`].
-pub(crate) fn word<'a>(actions: &[&'a str]) -> &'a str {
-    match actions {
-        [only] => only,
-        _ if actions.contains(&"delete") => "replace",
-        // It is made anew, and the old one is only forgotten.
-        _ => "create",
+impl Resource {
+    /// All that happens to it, with the word that says most first. Never empty.
+    pub fn words(&self) -> Vec<&str> {
+        let mut words = Vec::from_iter(self.change.actions.iter().map(String::as_str));
+        if words.len() > 1 {
+            words = match words.contains(&"forget") {
+                // Afterwards there is one resource more, and the state has lost one.
+                true => vec!["replace", "forget", "create"],
+                false => vec!["replace"],
+            };
+        }
+        words.retain(|word| *word != "no-op");
+        words.extend(self.change.importing.map(|_| "import"));
+        let has_moved = self.previous_address.as_ref().is_some_and(|from| *from != self.address);
+        words.extend(has_moved.then_some("move"));
+        words.extend(words.is_empty().then_some("no-op"));
+        words
+    }
+}
+
+/// The words that an entry of `holdActions` stands for.
+fn meaning(action: Action) -> &'static [&'static str] {
+    match action {
+        Action::Create => &["create"],
+        Action::Update => &["update"],
+        // After each of these, the state has lost a resource.
+        Action::Delete => &["delete", "replace", "forget"],
+        Action::Replace => &["replace"],
+        Action::Forget => &["forget"],
+        Action::Import => &["import"],
+        Action::Move => &["move"],
+        Action::Output => &[],
     }
 }
 
 pub(crate) fn held(layer: &Layer, plan: &Outline) -> Option<Finding> {
     let actions = layer.guard.hold_actions.as_ref()?;
-    let holds = |word: &str| match word {
-        "create" => actions.contains(&Action::Create),
-        "update" => actions.contains(&Action::Update),
-        "delete" => actions.contains(&Action::Delete),
-        // It destroys as much as a deletion does.
-        "replace" => actions.contains(&Action::Replace) || actions.contains(&Action::Delete),
-        _ => false,
-    };
-    let changes = plan.resource_changes.iter().filter_map(|it| {
-        let word = word(&Vec::from_iter(it.change.actions.iter().map(String::as_str)));
-        holds(word).then(|| format!("{word} {}", it.address))
+    let holds = |word: &&str| actions.iter().any(|action| meaning(*action).contains(word));
+    let resources = plan
+        .resource_changes
+        .iter()
+        .filter_map(|it| Some(format!("{} {}", it.words().into_iter().find(holds)?, it.address)));
+    let outputs = plan.output_changes.iter().filter(|_| actions.contains(&Action::Output));
+    let outputs = outputs.filter_map(|(name, change)| {
+        let word = change.actions.first().filter(|word| *word != "no-op")?;
+        Some(format!("{word} output.{name}"))
     });
-    let changes = Vec::from_iter(changes);
+    let changes = Vec::from_iter(resources.chain(outputs));
     let named = Vec::from_iter(changes.iter().map(String::as_str));
     (!named.is_empty()).then(|| layer.finding("holdActions", Effect::Hold, "", &named))
 }
@@ -61,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replacement_counts_as_a_deletion_but_not_as_a_creation() {
+    fn each_action_holds_every_change_that_includes_it() {
         let change =
             |address, actions| json!({ "address": address, "change": { "actions": actions } });
         let plan = json!({ "planned_values": {}, "resource_changes": [
@@ -69,15 +98,24 @@ mod tests {
             change("a.swapped", json!(["create", "delete"])),
             change("a.gone", json!(["delete"])),
             change("a.same", json!(["no-op"])),
-        ] });
-        let named = |action| {
+            change("a.left", json!(["forget"])),
+            change("a.twin", json!(["create", "forget"])),
+            { "address": "a.found", "change": { "actions": ["update"], "importing": { "id": "1" } } },
+            { "address": "a.here", "previous_address": "a.there", "change": { "actions": ["no-op"] } },
+        ], "output_changes": { "same": { "actions": ["no-op"] }, "url": { "actions": ["delete"] } } });
+        for (action, expected) in [
+            ("delete", "replace a.swapped, delete a.gone, forget a.left, replace a.twin"),
+            ("replace", "replace a.swapped, replace a.twin"),
+            ("forget", "forget a.left, forget a.twin"),
+            ("create", "create a.new, create a.twin"),
+            ("update", "update a.found"),
+            ("import", "import a.found"),
+            ("move", "move a.here"),
+            ("output", "delete output.url"),
+        ] {
             let guard = serde_json::from_value(json!({ "holdActions": [action] })).unwrap();
-            held(&Layer { policy: None, guard }, &Outline::deserialize(&plan).unwrap())
-                .map(|it| it.resources)
-        };
-        assert_eq!(named("delete").unwrap(), ["replace a.swapped", "delete a.gone"]);
-        assert_eq!(named("replace").unwrap(), ["replace a.swapped"]);
-        assert_eq!(named("create").unwrap(), ["create a.new"]);
-        assert_eq!(named("update"), None);
+            let found = held(&Layer { policy: None, guard }, &Outline::deserialize(&plan).unwrap());
+            assert_eq!(found.unwrap().resources.join(", "), expected);
+        }
     }
 }

@@ -17,7 +17,11 @@ const MAX_NAMED: usize = 10;
 const MAX_ADDRESS_BYTES: usize = 300;
 
 /// A guard, and who has set it.
+///
+/// A stored verdict names its layers by the digest of their JSON. So that JSON has an edition, which
+/// rises whenever the same guard comes to judge a plan differently: pending plans are then made again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "edition", rename = "2")]
 pub struct Layer {
     /// The `GuardPolicy`, or `None` for an object's own guard.
     pub policy: Option<String>,

@@ -4,9 +4,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use cel::{Context, Env, ExecutionError, Program, Value as Cel, extensions};
 use nigari_api::guard::{Finding, Rule};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::{Layer, actions::word};
+use crate::{Layer, actions::Resource};
 
 const MAX_COMPLAINT_BYTES: usize = 300;
 
@@ -40,13 +41,21 @@ impl Subject {
         let Some(Value::Object(mut plan)) = plan else { return Ok(subject) };
         let resources = plan.entry("resource_changes").or_insert(Value::Array(Vec::new()));
         for resource in resources.as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
-            let actions = resource["change"]["actions"].as_array().into_iter().flatten();
-            let action = word(&Vec::from_iter(actions.filter_map(Value::as_str))).to_owned();
-            let address = resource["address"].as_str().unwrap_or_default().to_owned();
-            let changes = !matches!(action.as_str(), "no-op" | "read");
-            resource["action"] = action.into();
-            subject.changed.extend(changes.then(|| (address.clone(), convert(resource))));
-            subject.addresses.insert(address);
+            // The parser's own message could quote a value.
+            let outline = Resource::deserialize(&*resource).map_err(|_| "it is not a plan")?;
+            let words = outline.words();
+            let changes = !matches!(words[..], ["no-op" | "read" | "open"]);
+            resource["action"] = json!(words.first());
+            resource["actions"] = json!(words);
+            subject.changed.extend(changes.then(|| (outline.address.clone(), convert(resource))));
+            subject.addresses.insert(outline.address);
+        }
+        let outputs = plan.entry("output_changes").or_insert(json!({}));
+        for (name, output) in outputs.as_object_mut().into_iter().flatten() {
+            if output.is_object() {
+                output["action"] = output["actions"][0].clone();
+            }
+            subject.addresses.insert(format!("output.{name}"));
         }
         subject.scope.add_variable_from_value("plan", convert(&Value::Object(plan)));
         Ok(subject)
@@ -147,8 +156,6 @@ fn explain(error: &ExecutionError, source: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn ask(field: &str, source: &str) -> Result<Option<Vec<String>>, String> {
@@ -158,6 +165,10 @@ mod tests {
             change("db.large", json!(["delete", "create"]), json!({ "size": 9, "password": "x" })),
             change("db.same", json!(["no-op"]), json!({ "size": 9, "password": "x" })),
         ] });
+        ask_about(plan, field, source)
+    }
+
+    fn ask_about(plan: Value, field: &str, source: &str) -> Result<Option<Vec<String>>, String> {
         let rule = serde_json::from_value(json!({ "name": "r", "effect": "warn", field: source }))
             .unwrap();
         let layer = Layer { policy: None, guard: Default::default() };
@@ -176,6 +187,30 @@ mod tests {
         assert_eq!(ask("plan", "size(plan.resource_changes) > 2"), Ok(Some(Vec::new())));
         assert_eq!(ask("resource", "resource.type.upperAscii() == 'VM'"), Ok(None));
         assert_eq!(ask("plan", "[]"), Ok(None));
+    }
+
+    #[test]
+    fn a_rule_sees_what_is_forgotten_imported_or_moved_and_outputs() {
+        let plan = json!({ "resource_changes": [
+            { "address": "a.twin", "change": { "actions": ["forget", "create"] } },
+            { "address": "a.found", "change": { "actions": ["no-op"], "importing": { "id": "1" } } },
+            { "address": "a.here", "previous_address": "a.there", "change": { "actions": ["no-op"] } },
+            { "address": "a.both", "previous_address": "a.was", "change": { "actions": ["update"] } },
+        ], "output_changes": { "same": { "actions": ["no-op"] }, "url": { "actions": ["delete"] } } });
+        let outputs = "plan.output_changes.filter(n, plan.output_changes[n].action != 'no-op').map(n, 'output.' + n)";
+        for (field, source, expected) in [
+            ("resource", "resource.action in ['delete', 'replace']", "a.twin"),
+            ("resource", "'forget' in resource.actions", "a.twin"),
+            ("resource", "resource.action in ['import', 'move']", "a.found a.here"),
+            ("resource", "'move' in resource.actions", "a.here a.both"),
+            ("plan", outputs, "output.url"),
+        ] {
+            assert_eq!(
+                ask_about(plan.clone(), field, source).unwrap().unwrap().join(" "),
+                expected
+            );
+        }
+        assert_eq!(ask("plan", outputs), Ok(None));
     }
 
     #[test]
