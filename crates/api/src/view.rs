@@ -6,8 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// The version of [`PlanViewSpec::data`].
-pub const VIEW_FORMAT: i64 = 1;
+use crate::run::Changes;
+
+/// The version of [`PlanViewSpec::data`]. Version 1 reads as this one, and is not [`Diff::exact`].
+pub const VIEW_FORMAT: i64 = 2;
 
 /// The pending plan of the `Terraform` object of the same name, with sensitive values masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -41,6 +43,8 @@ pub struct Diff {
     pub omitted: usize,
     /// The plan as the engine prints it. Empty if that did not fit.
     pub text: String,
+    /// False for the entries of an earlier release, which can lack a change and not say so.
+    pub exact: bool,
 }
 
 /// One resource or output.
@@ -72,8 +76,11 @@ pub enum Change {
     Create,
     Import,
     Move,
+    Invoke,
     Read,
     Output,
+    /// It has happened outside the engine, and may have led to the others.
+    Drift,
 }
 
 /// One value that changes.
@@ -81,7 +88,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attribute {
-    /// Such as `tags.team` or `ingress[0].port`.
+    /// Such as `tags.team`, `tags["app.io/name"]` or `ingress[0].port`.
     pub path: String,
     /// Absent if it had none.
     pub before: Option<Shown>,
@@ -89,16 +96,28 @@ pub struct Attribute {
     pub after: Option<Shown>,
     /// Whether this change forces the replacement.
     pub forces_replacement: bool,
+    /// What the two values cannot show, in words.
+    pub note: Option<String>,
+    /// Whether a part that changes was too long to keep.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
 }
 
 /// A value, as far as it may be shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Shown {
-    /// In JSON's notation.
+    /// In JSON's notation. `…` stands where a long value was shortened.
     Known(String),
     /// Known only after the apply.
     Unknown,
     /// Never shown.
     Sensitive,
+}
+
+impl Changes {
+    /// Whether outputs change and no resource does.
+    pub fn is_outputs_alone(&self) -> bool {
+        self.outputs > 0 && *self == Self { outputs: self.outputs, ..Self::default() }
+    }
 }

@@ -28,7 +28,7 @@ fn views(client: &Client, object: &Terraform) -> Api<PlanView> {
     Api::namespaced(client.clone(), &Key::of(object).namespace)
 }
 
-/// What does not fit goes: first the text, then the least grave changes.
+/// What does not fit goes: first the text, then attributes, and last the least grave changes.
 fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
     loop {
         let json = serde_json::to_vec(&diff)?;
@@ -36,7 +36,16 @@ fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
         if let Some(packed) = packed.filter(|packed| packed.len() <= MAX_PACKED_BYTES) {
             return Ok(packed);
         }
-        if std::mem::take(&mut diff.text).is_empty() {
+        if !std::mem::take(&mut diff.text).is_empty() {
+            continue;
+        }
+        let mut detailed =
+            Vec::from_iter(diff.entries.iter_mut().filter(|it| !it.attributes.is_empty()));
+        let count = detailed.len();
+        for entry in &mut detailed[count / 2..] {
+            entry.omitted += std::mem::take(&mut entry.attributes).len();
+        }
+        if count == 0 {
             diff.omitted += diff.entries.drain(diff.entries.len() / 2..).count();
         }
     }
@@ -84,7 +93,7 @@ pub async fn plan_view(client: &Client, object: &Terraform) -> Result<Option<Dif
         );
         return Err(Problem::passing(STORAGE_FAILED, message));
     };
-    if spec.format != VIEW_FORMAT {
+    if !(1..=VIEW_FORMAT).contains(&spec.format) {
         let message =
             format!("PlanView {name} has a format that this release cannot read; upgrade");
         return Err(Problem::permanent(STORAGE_FAILED, message));
@@ -101,26 +110,28 @@ pub async fn plan_view(client: &Client, object: &Terraform) -> Result<Option<Dif
 
 #[cfg(test)]
 mod tests {
-    use nigari_api::view::{Change, Entry};
+    use serde_json::json;
 
     use super::*;
 
-    #[test]
-    fn a_view_that_is_too_large_keeps_its_first_changes_and_counts_the_rest() {
+    /// The attributes kept and omitted for each entry, and the entries omitted.
+    fn packed(address_bytes: usize, value_bytes: usize) -> (Vec<(usize, usize)>, usize) {
         let noise =
             |bytes| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes));
-        let entry = |_| Entry {
-            address: noise(300_000),
-            change: Change::Delete,
-            reason: None,
-            attributes: Vec::new(),
-            omitted: 0,
+        let entry = |_| {
+            let attribute = json!({ "path": "a", "before": { "known": noise(value_bytes) }, "forcesReplacement": false });
+            json!({ "address": noise(address_bytes), "change": "delete", "attributes": [attribute], "omitted": 0 })
         };
-        let whole = Diff { entries: (0..4).map(entry).collect(), omitted: 0, text: "text".into() };
-        let packed = pack(whole.clone()).unwrap();
+        let whole = json!({ "entries": Vec::from_iter((0..4).map(entry)), "text": "text" });
+        let packed = pack(serde_json::from_value(whole).unwrap()).unwrap();
         let kept: Diff = serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap();
-        assert!(
-            kept == Diff { entries: whole.entries[..2].into(), omitted: 2, text: String::new() }
-        );
+        assert_eq!(kept.text, "");
+        (kept.entries.iter().map(|it| (it.attributes.len(), it.omitted)).collect(), kept.omitted)
+    }
+
+    #[test]
+    fn a_view_that_is_too_large_loses_attributes_before_addresses_and_counts_both() {
+        assert_eq!(packed(10, 300_000), (vec![(1, 0), (1, 0), (0, 1), (0, 1)], 0));
+        assert_eq!(packed(300_000, 10), (vec![(0, 1), (0, 1)], 2));
     }
 }

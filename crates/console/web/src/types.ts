@@ -13,6 +13,9 @@ export interface Changes {
   change: number;
   destroy: number;
   import: number;
+  forget: number;
+  move: number;
+  outputs: number;
 }
 
 export interface Summary {
@@ -110,11 +113,24 @@ export interface Attribute {
   before?: Shown;
   after?: Shown;
   forcesReplacement: boolean;
+  note?: string;
+  cut?: boolean;
 }
 
 export interface Entry {
   address: string;
-  change: "delete" | "replace" | "forget" | "update" | "create" | "import" | "move" | "read" | "output";
+  change:
+    | "delete"
+    | "replace"
+    | "forget"
+    | "update"
+    | "create"
+    | "import"
+    | "move"
+    | "invoke"
+    | "read"
+    | "output"
+    | "drift";
   reason?: string;
   attributes: Attribute[];
   omitted: number;
@@ -122,7 +138,7 @@ export interface Entry {
 
 export interface Plan {
   saved: SavedPlan;
-  diff: { entries: Entry[]; omitted: number; text: string } | null;
+  diff: { entries: Entry[]; omitted: number; text: string; exact: boolean } | null;
 }
 
 export interface TerminalRow {

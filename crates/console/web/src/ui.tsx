@@ -25,14 +25,34 @@ export function Badge({ state, children }: Parent & { state: State }): JSX.Eleme
   return <span class={`badge ${state}`}>{children ?? STATES[state]}</span>;
 }
 
+/** What a plan does besides adding, changing and destroying, each with its tone. */
+function others(changes: Changes): [string, string][] {
+  const { add, change, destroy, forget, move, outputs } = changes;
+  // Outputs follow most changes to resources, and are news only by themselves.
+  if (outputs && !(add || change || destroy || changes.import || forget || move))
+    return [["update", `${outputs} ${outputs === 1 ? "output" : "outputs"} to change`]];
+  const verbs = (["import", "forget", "move"] as const).filter((verb) => changes[verb]);
+  return verbs.map((verb) => [verb, `${changes[verb]} to ${verb}`]);
+}
+
+export function inWords(changes: Changes): string {
+  const usual = `${changes.add} to add, ${changes.change} to change, ${changes.destroy} to destroy`;
+  return [usual, ...others(changes).map(([, text]) => text)].join(", ");
+}
+
 export function Counts({ changes }: { changes?: Changes | null }): JSX.Element | null {
   if (!changes) return null;
   const { add, change, destroy } = changes;
   return (
-    <span class="counts" title={`${add} to add, ${change} to change, ${destroy} to destroy`}>
+    <span class="counts" title={inWords(changes)}>
       <span class={add ? "create" : ""}>+{add}</span>
       <span class={change ? "update" : ""}>~{change}</span>
       <span class={destroy ? "delete" : ""}>−{destroy}</span>
+      {others(changes).map(([tone, text]) => (
+        <small key={tone} class={tone}>
+          {text}
+        </small>
+      ))}
     </span>
   );
 }

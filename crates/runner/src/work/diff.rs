@@ -1,211 +1,376 @@
 //! A JSON plan as a diff for each resource and attribute, without a sensitive value.
 
-use std::collections::BTreeSet;
+mod excerpt;
+mod node;
+mod walk;
 
-use nigari_api::view::{Attribute, Change, Diff, Entry, Shown};
-use nigari_operator::shorten;
+use std::collections::BTreeMap;
+
+use nigari_api::view::{Change, Diff, Entry};
+use serde::Deserialize;
 use serde_json::Value;
 
+use self::{
+    node::{Node, quoted},
+    walk::{Side, Walk},
+};
 use super::disclosure::Disclosure;
 
-const MAX_VALUE_BYTES: usize = 4 << 10;
 const MAX_ATTRIBUTES: usize = 500;
+/// The plan's JSON tells neither a list from a set, nor which side of an output is sensitive.
+const NO_VISIBLE_CHANGE: &str = "Its values stay, and only a type or a sensitivity changes";
 
-/// One side of a change at some path. Each mark has the value's shape, or is `true` for all of it.
-#[derive(Clone, Copy)]
-struct Side<'a> {
-    value: &'a Value,
-    sensitive: &'a Value,
-    unknown: &'a Value,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    resource_changes: Vec<Resource>,
+    output_changes: BTreeMap<String, Sides>,
+    resource_drift: Vec<Resource>,
+    relevant_attributes: Vec<Relevant>,
+    action_invocations: Vec<Invocation>,
 }
 
-struct Walk<'a> {
-    disclosure: &'a Disclosure,
-    address: &'a str,
-    /// The paths that force a replacement.
-    forcing: &'a [Value],
-    path: Vec<Value>,
-    found: Vec<Attribute>,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    address: String,
+    previous_address: Option<String>,
+    mode: String,
+    deposed: Option<String>,
+    action_reason: Option<String>,
+    change: Sides,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sides {
+    actions: Vec<String>,
+    before: Node,
+    after: Node,
+    before_sensitive: Value,
+    after_sensitive: Value,
+    after_unknown: Value,
+    replace_paths: Vec<Value>,
+    importing: Option<Importing>,
+}
+
+#[derive(Deserialize)]
+struct Importing {
+    id: Option<String>,
+}
+
+/// An attribute from which something in the plan follows.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Relevant {
+    resource: String,
+    attribute: Value,
+}
+
+/// One run of an `action` block, which only Terraform has.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Invocation {
+    address: String,
+    config_values: Node,
+    config_sensitive: Value,
+    config_unknown: Value,
 }
 
 /// A [`Diff`], as JSON.
 pub(super) fn masked(plan: &[u8], disclosure: &Disclosure) -> serde_json::Result<Vec<u8>> {
-    let plan: Value = serde_json::from_slice(plan)?;
-    let resources = plan["resource_changes"].as_array().into_iter().flatten().filter_map(|it| {
-        let address = it["address"].as_str()?;
-        Some(entry(address, change_of(it)?, reason(it), &it["change"], disclosure))
-    });
-    let outputs = plan["output_changes"].as_object().into_iter().flatten();
-    let outputs =
-        outputs.filter(|(_, change)| change["actions"][0] != "no-op").map(|(name, change)| {
-            entry(&format!("output.{name}"), Change::Output, None, change, disclosure)
-        });
-    let mut entries = Vec::from_iter(resources.chain(outputs));
+    let plan: Plan = serde_json::from_slice(plan)?;
+    let resources = plan.resource_changes.iter().filter_map(|it| it.planned(disclosure));
+    let outputs = plan.output_changes.iter().filter_map(|(name, it)| output(name, it, disclosure));
+    let invocations = plan.action_invocations.iter().map(|it| it.planned(disclosure));
+    let drift = plan
+        .resource_drift
+        .iter()
+        .filter_map(|it| it.drifted(&plan.relevant_attributes, disclosure));
+    let mut entries = Vec::from_iter(resources.chain(outputs).chain(invocations).chain(drift));
     entries.sort_by_key(|entry| entry.change);
-    serde_json::to_vec(&Diff { entries, ..Diff::default() })
+    serde_json::to_vec(&Diff { entries, exact: true, ..Diff::default() })
 }
 
-fn change_of(resource: &Value) -> Option<Change> {
-    let actions = resource["change"]["actions"].as_array()?;
-    let has = |action: &str| actions.iter().any(|it| it == action);
-    Some(match () {
-        () if has("create") && actions.len() > 1 => Change::Replace,
-        () if has("delete") => Change::Delete,
-        () if has("forget") => Change::Forget,
-        () if has("create") => Change::Create,
-        () if has("update") => Change::Update,
-        () if has("read") => Change::Read,
-        () if resource["change"]["importing"].is_object() => Change::Import,
-        () if resource["previous_address"].is_string() => Change::Move,
-        () => return None,
-    })
+fn walk<'a>(address: &'a str, disclosure: &'a Disclosure) -> Walk<'a> {
+    Walk { disclosure, address, is_output: false, forcing: &[], relevant: &[] }
 }
 
-fn reason(resource: &Value) -> Option<String> {
-    let why = resource["action_reason"].as_str().map(|code| match code {
-        "replace_because_tainted" => "It is tainted".to_owned(),
-        "replace_because_cannot_update" => "An attribute cannot be changed in place".to_owned(),
-        "replace_by_request" => "Someone has asked for the replacement".to_owned(),
-        "replace_by_triggers" => "Its replace_triggered_by has fired".to_owned(),
-        "delete_because_no_resource_config" => "It is no longer in the configuration".to_owned(),
-        "delete_because_no_module" => "Its module is no longer in the configuration".to_owned(),
-        "delete_because_count_index" => "Its index is beyond count".to_owned(),
-        "delete_because_each_key" => "Its key is no longer in for_each".to_owned(),
-        other => other.replace('_', " "),
-    });
-    let moved = resource["previous_address"].as_str().map(|from| format!("Moved from {from}"));
-    let deposed = resource["deposed"]
-        .as_str()
-        .map(|key| format!("Left over from a failed replacement ({key})"));
-    let imported = resource["change"]["importing"].is_object().then(|| "Imported".to_owned());
-    Some(Vec::from_iter([why, moved, deposed, imported].into_iter().flatten()).join(". "))
-        .filter(|it| !it.is_empty())
-}
-
-fn entry(
-    address: &str,
-    kind: Change,
-    reason: Option<String>,
-    change: &Value,
-    disclosure: &Disclosure,
-) -> Entry {
-    let forcing = change["replace_paths"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut walk = Walk { disclosure, address, forcing, path: Vec::new(), found: Vec::new() };
-    walk.compare(
-        Side {
-            value: &change["before"],
-            sensitive: &change["before_sensitive"],
-            unknown: &Value::Null,
-        },
-        Side {
-            value: &change["after"],
-            sensitive: &change["after_sensitive"],
-            unknown: &change["after_unknown"],
-        },
-    );
-    let mut attributes = walk.found;
+fn entry(walk: &Walk<'_>, change: Change, reasons: Vec<String>, sides: [Side<'_>; 2]) -> Entry {
+    let mut attributes = walk.differences(sides[0], sides[1]);
     attributes.sort_by_key(|it| !it.forces_replacement);
     let omitted = attributes.len().saturating_sub(MAX_ATTRIBUTES);
     attributes.truncate(MAX_ATTRIBUTES);
-    let reason = reason.map(|reason| disclosure.label(&reason));
-    Entry { address: disclosure.label(address), change: kind, reason, attributes, omitted }
+    let is_unexplained = attributes.is_empty() && matches!(change, Change::Update | Change::Output);
+    let reasons = reasons.iter().map(|it| walk.disclosure.label(it));
+    let reasons = reasons.chain(is_unexplained.then(|| NO_VISIBLE_CHANGE.to_owned()));
+    let reason = Some(Vec::from_iter(reasons).join(". ")).filter(|it| !it.is_empty());
+    Entry { address: walk.disclosure.label(walk.address), change, reason, attributes, omitted }
 }
 
-impl<'a> Side<'a> {
-    fn at(self, step: &Value) -> Self {
-        let inner = |outer: &'a Value| match step {
-            Value::String(key) => &outer[key],
-            index => &outer[index.as_u64().unwrap_or_default() as usize],
+fn output(name: &str, change: &Sides, disclosure: &Disclosure) -> Option<Entry> {
+    let [before, after] = change.both();
+    let (sides, reason) = match () {
+        () if change.has("no-op") => return None,
+        () if change.has("create") => ([Side::ABSENT, after], Some("It is new")),
+        () if change.has("delete") => ([before, Side::ABSENT], Some("It is removed")),
+        () => ([before, after], None),
+    };
+    let address = format!("output.{name}");
+    let walk = Walk { is_output: true, ..walk(&address, disclosure) };
+    Some(entry(&walk, Change::Output, Vec::from_iter(reason.map(str::to_owned)), sides))
+}
+
+impl Sides {
+    fn has(&self, action: &str) -> bool {
+        self.actions.iter().any(|it| it == action)
+    }
+
+    fn both(&self) -> [Side<'_>; 2] {
+        [
+            Side { value: Some(&self.before), sensitive: &self.before_sensitive, ..Side::ABSENT },
+            Side {
+                value: Some(&self.after),
+                sensitive: &self.after_sensitive,
+                unknown: &self.after_unknown,
+            },
+        ]
+    }
+}
+
+impl Invocation {
+    fn planned(&self, disclosure: &Disclosure) -> Entry {
+        let config = Side {
+            value: Some(&self.config_values),
+            sensitive: &self.config_sensitive,
+            unknown: &self.config_unknown,
         };
-        Self {
-            value: inner(self.value),
-            sensitive: inner(self.sensitive),
-            unknown: inner(self.unknown),
-        }
-    }
-
-    /// The keys or indices below it. An unknown attribute is only among the marks.
-    fn steps(self) -> impl Iterator<Item = (Option<&'a String>, usize)> {
-        [self.value, self.unknown].into_iter().flat_map(|value| {
-            let keys = value.as_object().into_iter().flat_map(|fields| fields.keys());
-            let indices = 0..value.as_array().map_or(0, Vec::len);
-            keys.map(|key| (Some(key), 0)).chain(indices.map(|index| (None, index)))
-        })
-    }
-
-    fn is_scalar(self) -> bool {
-        !(self.value.is_null() || self.value.is_object() || self.value.is_array())
+        entry(&walk(&self.address, disclosure), Change::Invoke, Vec::new(), [Side::ABSENT, config])
     }
 }
 
-fn has_mark(marks: &Value) -> bool {
-    match marks {
-        Value::Array(items) => items.iter().any(has_mark),
-        Value::Object(fields) => fields.values().any(has_mark),
-        mark => *mark == true,
-    }
-}
-
-impl Walk<'_> {
-    fn compare(&mut self, before: Side<'_>, after: Side<'_>) {
-        if before.value == after.value && !has_mark(after.unknown) {
-            return;
-        }
-        let is_whole = *after.unknown == true
-            || [before, after].iter().any(|side| *side.sensitive == true || side.is_scalar());
-        let steps = BTreeSet::from_iter(before.steps().chain(after.steps()));
-        if is_whole || steps.is_empty() {
-            return self.note(before, after);
-        }
-        for (key, index) in steps {
-            let step = key.map_or(Value::from(index), |key| key.as_str().into());
-            let (before, after) = (before.at(&step), after.at(&step));
-            self.path.push(step);
-            self.compare(before, after);
-            self.path.pop();
-        }
+impl Resource {
+    fn moved_from(&self) -> Option<&String> {
+        self.previous_address.as_ref().filter(|from| **from != self.address)
     }
 
-    fn note(&mut self, before: Side<'_>, after: Side<'_>) {
-        // What is sensitive on one side is so on both: the other is its predecessor or successor.
-        let is_sensitive = has_mark(before.sensitive) || has_mark(after.sensitive);
-        let show = |side: Side<'_>| match side.value {
-            _ if has_mark(side.unknown) => Some(Shown::Unknown),
-            Value::Null => None,
-            _ if is_sensitive => Some(Shown::Sensitive),
-            value => {
-                let text = value.to_string();
-                let attribute = self.path.first().and_then(Value::as_str).unwrap_or_default();
-                let shows = |leaf: &String| self.disclosure.shows(self.address, attribute, leaf);
-                let is_clean = super::leaves(value).iter().all(shows);
-                Some(if is_clean {
-                    Shown::Known(shorten(&text, MAX_VALUE_BYTES))
-                } else {
-                    Shown::Sensitive
-                })
+    fn planned(&self, disclosure: &Disclosure) -> Option<Entry> {
+        let has = |action| self.change.has(action);
+        let change = match () {
+            () if self.mode == "ephemeral" => return None,
+            () if has("create") && self.change.actions.len() > 1 => Change::Replace,
+            () if has("delete") => Change::Delete,
+            () if has("forget") => Change::Forget,
+            () if has("create") => Change::Create,
+            () if has("read") => Change::Read,
+            // Also an action that only a later engine has.
+            () if !has("no-op") => Change::Update,
+            () if self.change.importing.is_some() => Change::Import,
+            () if self.moved_from().is_some() => Change::Move,
+            () => return None,
+        };
+        let walk = Walk { forcing: &self.change.replace_paths, ..walk(&self.address, disclosure) };
+        let [before, after] = self.change.both();
+        // All that it has is new to the state.
+        let before = if change == Change::Import { Side::ABSENT } else { before };
+        Some(entry(&walk, change, self.reasons(&walk), [before, after]))
+    }
+
+    /// As the engine does, this leaves out what nothing in the plan follows from.
+    fn drifted(&self, relevant: &[Relevant], disclosure: &Disclosure) -> Option<Entry> {
+        let own =
+            relevant.iter().filter(|it| it.resource.is_empty() || it.resource == self.address);
+        let paths =
+            Some(Vec::from_iter(own.map(|it| &it.attribute))).filter(|it| !it.is_empty())?;
+        let walk = Walk { relevant: &paths, ..walk(&self.address, disclosure) };
+        let verb = if self.change.has("delete") { "been deleted" } else { "changed" };
+        let reason = format!("It has {verb} outside the engine, since the last apply");
+        Some(entry(&walk, Change::Drift, vec![reason], self.change.both()))
+            .filter(|it| !it.attributes.is_empty())
+    }
+
+    fn reasons(&self, walk: &Walk<'_>) -> Vec<String> {
+        let why = self.action_reason.as_deref().map(|code| match code {
+            "replace_because_tainted" => "It is tainted".to_owned(),
+            "replace_because_cannot_update" => "An attribute cannot be changed in place".to_owned(),
+            "replace_by_request" => "Someone has asked for the replacement".to_owned(),
+            "replace_by_triggers" => "Its replace_triggered_by has fired".to_owned(),
+            "delete_because_no_resource_config" => {
+                "It is no longer in the configuration".to_owned()
             }
-        };
-        let overlaps = |forcing: &Value| {
-            forcing.as_array().is_some_and(|it| it.iter().zip(&self.path).all(|(a, b)| a == b))
-        };
-        let steps = self
-            .path
-            .iter()
-            .map(|step| step.as_str().map_or(format!("[{step}]"), |key| format!(".{key}")));
-        self.found.push(Attribute {
-            path: self.disclosure.label(String::from_iter(steps).trim_start_matches('.')),
-            before: show(before),
-            after: show(after),
-            forces_replacement: self.forcing.iter().any(overlaps),
+            "delete_because_no_module" => "Its module is no longer in the configuration".to_owned(),
+            "delete_because_count_index" => "Its index is beyond count".to_owned(),
+            "delete_because_each_key" => "Its key is no longer in for_each".to_owned(),
+            other => other.replace('_', " "),
         });
+        let how = match Vec::from_iter(self.change.actions.iter().map(String::as_str))[..] {
+            ["forget"] => Some("It leaves the state, and is not destroyed"),
+            ["forget", "create"] | ["create", "forget"] => {
+                Some("The old one leaves the state, and is not destroyed")
+            }
+            ["create", "delete"] => Some("The new one is made before the old one is destroyed"),
+            _ => None,
+        };
+        let moved = self.moved_from().map(|from| format!("Moved from {from}"));
+        let deposed =
+            self.deposed.as_ref().map(|key| format!("Left over from a failed replacement ({key})"));
+        let imported = self.change.importing.as_ref().map(|importing| {
+            let is_marked = self.change.both().iter().any(|side| side.sensitive["id"] == true);
+            let shows = |id: &&String| !is_marked && walk.shows("id", &Node::Text((*id).clone()));
+            let from =
+                importing.id.as_ref().filter(shows).map(|id| format!(" from {}", quoted(id)));
+            let fate = if self.change.has("delete") { ", and then destroyed" } else { "" };
+            format!("Imported{}{fate}", from.unwrap_or_default())
+        });
+        [why, how.map(str::to_owned), moved, deposed, imported].into_iter().flatten().collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use nigari_api::view::Shown;
     use serde_json::json;
 
     use super::*;
+
+    /// Each entry and each attribute on a line.
+    fn lines(plan: &str) -> Vec<String> {
+        let disclosure = Disclosure::hiding(plan.as_bytes(), &["from-a-secret"]);
+        let diff: Diff =
+            serde_json::from_slice(&masked(plan.as_bytes(), &disclosure).unwrap()).unwrap();
+        let side = |side: Option<Shown>| match side {
+            Some(Shown::Known(text)) => text,
+            other => other.map_or("absent".to_owned(), |it| format!("{it:?}")),
+        };
+        let remark = |text: Option<String>| text.map(|it| format!(": {it}")).unwrap_or_default();
+        let mut lines = Vec::new();
+        for entry in diff.entries {
+            lines.push(format!("{:?} {}{}", entry.change, entry.address, remark(entry.reason)));
+            lines.extend(entry.attributes.into_iter().map(|it| {
+                let note = remark(it.note) + if it.cut { " (cut)" } else { "" };
+                format!("{} {} > {}{note}", it.path, side(it.before), side(it.after))
+            }));
+        }
+        lines
+    }
+
+    /// The attributes of an update of `x`. `marks` are further fields of the change.
+    fn update(before: &str, after: &str, marks: &str) -> String {
+        let change = format!(
+            r#""actions":["update"],{marks}"before":{{"x":{before}}},"after":{{"x":{after}}}"#
+        );
+        lines(&format!(r#"{{"resource_changes":[{{"address":"a.b","change":{{{change}}}}}]}}"#))
+            [1..]
+            .join("; ")
+    }
+
+    #[test]
+    fn every_difference_between_two_values_is_shown() {
+        for (before, after, expected) in [
+            (
+                "12345678901234567890123",
+                "12345678901234567890124",
+                "x 12345678901234567890123 > 12345678901234567890124",
+            ),
+            ("0.10000000000000000001", "0.1", "x 0.10000000000000000001 > 0.1"),
+            (
+                r#"{"a":1,"b":null}"#,
+                r#"{"a":null,"c":null}"#,
+                "x.a 1 > null; x.b null > absent; x.c absent > null",
+            ),
+            ("[1,null]", "[1]", "x[1] null > absent"),
+            (r#""1""#, "1", r#"x "1" > 1"#),
+            ("[]", "{}", "x [] > {}"),
+            ("null", "[]", "x absent > []"),
+            ("[1]", r#"{"0":1}"#, r#"x [1] > {"0":1}"#),
+            (r#"[{"a":1},{"a":1}]"#, "[{},null]", r#"x[0] {"a":1} > {}; x[1] {"a":1} > null"#),
+            (
+                r#"{"a":{"b":1},"a.b":2}"#,
+                r#"{"a":{"b":2},"a.b":1}"#,
+                r#"x.a.b 1 > 2; x["a.b"] 2 > 1"#,
+            ),
+            (r#""é b""#, r#""é\u00a0b\u202e""#, r#"x "é b" > "é\u00a0b\u202e""#),
+            (r#""from-a-secret""#, r#""its successor""#, "x Sensitive > Sensitive"),
+            (r#"{"from-a-secret":1}"#, "1", "x Sensitive > Sensitive"),
+        ] {
+            assert_eq!(update(before, after, ""), expected);
+        }
+    }
+
+    #[test]
+    fn a_mark_hides_no_more_than_it_covers_and_its_own_change_is_shown() {
+        let (sensitive, unknown) =
+            (r#""after_sensitive":{"x":[{"b":true}]},"#, r#""after_unknown":{"x":[{"b":true}]},"#);
+        let pair = r#"[{"a":1,"b":2}]"#;
+        assert_eq!(
+            update(pair, pair, sensitive),
+            "x[0].b Sensitive > Sensitive: It becomes sensitive, and its value stays"
+        );
+        assert_eq!(
+            update(pair, pair, &sensitive.replace("after", "before")),
+            "x[0].b Sensitive > Sensitive: It is no longer sensitive, and its value stays"
+        );
+        assert_eq!(update(pair, pair, &(sensitive.replace("after", "before") + sensitive)), "");
+        assert_eq!(
+            update("[null]", pair, sensitive),
+            "x[0] null > absent; x[0].a absent > 1; x[0].b absent > Sensitive"
+        );
+        assert_eq!(
+            update("[2]", r#"[{"a":1}]"#, unknown),
+            "x[0] 2 > absent; x[0].a absent > 1; x[0].b absent > Unknown"
+        );
+    }
+
+    #[test]
+    fn a_long_value_keeps_what_changes_or_says_that_it_is_cut() {
+        let long = |last: &str| json!("a line\n".repeat(900) + last).to_string();
+        let shown = update(&long("allow"), &long("deny"), "");
+        assert!(shown.len() < 400 && shown.contains(r#"a line\nallow" > …"#), "{shown}");
+        assert!(shown.ends_with(r#"a line\ndeny": … stands for 7101 bytes that do not change"#));
+        assert!(update("null", &"1".repeat(40_000), "").ends_with("1… (cut)"));
+    }
+
+    #[test]
+    fn all_that_happens_to_a_resource_is_said() {
+        let plan = json!({
+            "resource_changes": [
+                { "address": "a.twin", "change": { "actions": ["forget", "create"] } },
+                { "address": "a.old", "deposed": "0a", "change": { "actions": ["delete"] } },
+                { "address": "a.here", "previous_address": "a.there", "change": {
+                    "actions": ["update"], "importing": { "id": "i-1" }, "before": { "n": 1 }, "after": { "n": 2 },
+                } },
+                { "address": "a.found", "change": {
+                    "actions": ["no-op"], "importing": { "id": "from-a-secret" }, "before": { "n": 1 }, "after": { "n": 1 },
+                } },
+            ],
+            "action_invocations": [{ "address": "action.a.b", "config_values": { "n": 1 } }],
+            "output_changes": {
+                "nulled": { "actions": ["update"], "before": 1, "after": null },
+                "secret": { "actions": ["update"], "before": 1, "after": 1, "before_sensitive": true, "after_sensitive": true },
+            },
+            "relevant_attributes": [{ "resource": "a.used", "attribute": ["n"] }],
+            "resource_drift": [
+                { "address": "a.used", "change": { "actions": ["update"], "before": { "m": 1, "n": 1 }, "after": { "m": 2, "n": 2 } } },
+                { "address": "a.unused", "change": { "actions": ["delete"], "before": { "n": 1 } } },
+            ],
+        });
+        let expected = [
+            "Delete a.old: Left over from a failed replacement (0a)",
+            "Replace a.twin: The old one leaves the state, and is not destroyed",
+            "Update a.here: Moved from a.there. Imported from \"i-1\"",
+            "n 1 > 2",
+            "Import a.found: Imported",
+            "n absent > 1",
+            "Invoke action.a.b",
+            "n absent > 1",
+            "Output output.nulled",
+            " 1 > null",
+            &format!("Output output.secret: {NO_VISIBLE_CHANGE}"),
+            "Drift a.used: It has changed outside the engine, since the last apply",
+            "n 1 > 2",
+        ];
+        assert_eq!(lines(&plan.to_string()), expected);
+    }
 
     fn diff(resources: Value) -> Diff {
         let plan = json!({ "resource_changes": resources }).to_string();
@@ -251,7 +416,7 @@ mod tests {
             "after_unknown": { "nested": true },
         } }]));
         let shown = json!(entries).to_string();
-        assert_eq!(entries[0].attributes.len(), 5);
+        assert_eq!(entries[0].attributes.len(), 6);
         for secret in ["n1", "l1", "hunter2", "from-a-secret", "key1", "key2"] {
             assert!(!shown.contains(secret), "{secret} in {shown}");
         }

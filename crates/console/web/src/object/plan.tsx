@@ -1,11 +1,12 @@
 // The pending plan. It is never swapped under a reader, and approval names the one that is shown.
 
-import type { JSX } from "preact";
+import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
 import { call, useGet } from "../api";
 import { go } from "../router";
-import type { Attribute, Details, Entry, Finding, Plan, Rights, SavedPlan, Shown, State } from "../types";
-import { Badge, Counts, Dialog, Empty, Loading, Notice, Refusal, shorten, useAction } from "../ui";
+import type { Details, Finding, Plan, Rights, SavedPlan, State } from "../types";
+import { Badge, Counts, Dialog, Empty, inWords, Loading, Notice, Refusal, shorten, useAction } from "../ui";
+import { Resource } from "./resource";
 
 const FIRST_ENTRIES = 200;
 /** Beyond this many resources, only the destructive ones start out open. */
@@ -48,7 +49,7 @@ function PinnedPlan({
   const [attempt, setAttempt] = useState(0);
   const { value, failure } = useGet<Plan>(`objects/${id}/plan`, attempt);
   const [limit, setLimit] = useState(FIRST_ENTRIES);
-  const [asText, setAsText] = useState(false);
+  const [wantsText, setAsText] = useState<boolean>();
   const [isAsking, setAsking] = useState(false);
   if (failure)
     return (
@@ -73,6 +74,24 @@ function PinnedPlan({
       : "Your roles do not let you approve.";
   };
   const entries = diff?.entries ?? [];
+  const asText = wantsText ?? (!!diff?.text && !diff.exact);
+  const [namespace, name] = id.split("/");
+  const whole = diff?.text ? (
+    "“Show as text” has the whole plan."
+  ) : (
+    <>
+      <code>
+        nigari show plan -n {namespace} {name}
+      </code>{" "}
+      prints the whole plan, if you may read Secrets.
+    </>
+  );
+  const lack = asText ? undefined : lackOf(diff);
+  const warning = lack && (
+    <Notice tone="drifted">
+      {lack} {whole}
+    </Notice>
+  );
   return (
     <>
       {!isCurrent && (
@@ -85,35 +104,20 @@ function PinnedPlan({
       )}
       <div class="plan">
         <div class="changes">
-          {!diff && (
-            <Empty title="This plan has no view">
-              <p>
-                <code>nigari show plan</code> prints it.
-              </p>
-            </Empty>
-          )}
+          {warning}
           {asText ? (
             <pre class="log">{diff?.text}</pre>
           ) : (
             entries
               .slice(0, limit)
-              .map((entry) => (
-                <Resource
-                  key={`${entry.address} ${entry.reason}`}
-                  entry={entry}
-                  isOpen={entries.length <= ALL_OPEN}
-                />
+              .map((entry, place) => (
+                <Resource key={place} entry={entry} isOpen={entries.length <= ALL_OPEN} whole={whole} />
               ))
           )}
           {!asText && entries.length > limit && (
             <button type="button" onClick={() => setLimit(limit + 5 * FIRST_ENTRIES)}>
               Show more of the other {entries.length - limit}
             </button>
-          )}
-          {!!diff?.omitted && (
-            <Notice tone="drifted">
-              {diff.omitted} more changes are too many to show. <code>nigari show plan</code> prints all.
-            </Notice>
           )}
         </div>
         <aside>
@@ -149,17 +153,36 @@ function PinnedPlan({
           </section>
         </aside>
       </div>
-      {isAsking && <Confirm id={id} saved={saved} onClose={() => setAsking(false)} />}
+      {isAsking && <Confirm id={id} saved={saved} warning={warning} onClose={() => setAsking(false)} />}
     </>
   );
 }
 
-function Confirm({ id, saved, onClose }: { id: string; saved: SavedPlan; onClose(): void }): JSX.Element {
+/** What the diff does not show, if anything. */
+function lackOf(diff: Plan["diff"]): string | undefined {
+  if (!diff) return "This plan has no view.";
+  if (!diff.exact) return "An earlier release made this diff, and it may lack changes.";
+  if (diff.omitted) return `${diff.omitted} more changes do not fit here.`;
+  const isCut = diff.entries.some((it) => it.omitted || it.attributes.some(({ cut }) => cut));
+  return isCut ? "Some attributes do not fit here." : undefined;
+}
+
+function Confirm({
+  id,
+  saved,
+  warning,
+  onClose,
+}: {
+  id: string;
+  saved: SavedPlan;
+  warning: ComponentChildren;
+  onClose(): void;
+}): JSX.Element {
   const { isBusy, failure, act } = useAction();
   const seen = { id: saved.id, digest: saved.digest };
   const approve = () =>
     act(() => call("POST", `objects/${id}/approve`, seen).then(() => go(`/objects/${id}/runs`)));
-  const { add, change, destroy } = saved.changes;
+  const { destroy, forget } = saved.changes;
   return (
     <Dialog
       title={`Apply this plan to ${id}?`}
@@ -167,7 +190,7 @@ function Confirm({ id, saved, onClose }: { id: string; saved: SavedPlan; onClose
       action={
         <button
           type="button"
-          class={destroy ? "primary danger" : "primary"}
+          class={destroy || forget ? "primary danger" : "primary"}
           disabled={isBusy}
           onClick={approve}
         >
@@ -176,9 +199,9 @@ function Confirm({ id, saved, onClose }: { id: string; saved: SavedPlan; onClose
       }
     >
       <p>
-        <code>{saved.id}</code> adds {add}, changes {change} and destroys {destroy}. Exactly this plan is
-        applied, once.
+        <code>{saved.id}</code> has {inWords(saved.changes)}. Exactly this plan is applied, once.
       </p>
+      {warning}
       {failure && <Notice tone="failed">{failure.message}</Notice>}
     </Dialog>
   );
@@ -198,59 +221,5 @@ function Verdict({ finding }: { finding: Finding }): JSX.Element {
       ))}
       {finding.more && <p class="hint">and {finding.more} more</p>}
     </div>
-  );
-}
-
-function Resource({ entry, isOpen }: { entry: Entry; isOpen: boolean }): JSX.Element {
-  const [open, setOpen] = useState(isOpen || entry.change === "delete" || entry.change === "replace");
-  const forcing = entry.attributes.filter((it) => it.forcesReplacement).map((it) => it.path);
-  return (
-    <details
-      class={`card resource ${entry.change}`}
-      open={open}
-      onToggle={(event) => setOpen(event.currentTarget.open)}
-    >
-      <summary>
-        <span class="verb">{entry.change}</span>
-        <code>{entry.address}</code>
-        <span class="hint">
-          {forcing.length > 0 ? `Forced by ${forcing.slice(0, 3).join(", ")}` : entry.reason}
-        </span>
-      </summary>
-      {open && entry.attributes.length > 0 && (
-        <table>
-          <tbody>
-            {entry.attributes.map((attribute) => (
-              <Line key={attribute.path} attribute={attribute} />
-            ))}
-          </tbody>
-        </table>
-      )}
-      {open && entry.omitted > 0 && <p class="hint">And {entry.omitted} more attributes.</p>}
-    </details>
-  );
-}
-
-function Line({
-  attribute: { path, before, after, forcesReplacement },
-}: {
-  attribute: Attribute;
-}): JSX.Element {
-  const shown = (value: Shown) =>
-    typeof value === "object" ? (
-      value.known
-    ) : (
-      <span class="mark">{value === "unknown" ? "known after apply" : "sensitive"}</span>
-    );
-  return (
-    <tr>
-      <th scope="row">{path || "value"}</th>
-      <td>
-        {before && <del>{shown(before)}</del>}
-        {before && after && <span class="arrow">→</span>}
-        {after && <ins>{shown(after)}</ins>}
-        {forcesReplacement && <span class="mark forces">forces replacement</span>}
-      </td>
-    </tr>
   );
 }

@@ -1,0 +1,75 @@
+// One resource or output of a plan, with the attributes that change.
+
+import type { ComponentChildren, JSX } from "preact";
+import { useState } from "preact/hooks";
+import type { Attribute, Entry, Shown } from "../types";
+
+const GRAVE: Entry["change"][] = ["delete", "replace", "forget"];
+
+interface Props {
+  entry: Entry;
+  isOpen: boolean;
+  /** Says where to read what is left out. */
+  whole: ComponentChildren;
+}
+
+export function Resource({ entry, isOpen, whole }: Props): JSX.Element {
+  const [open, setOpen] = useState(isOpen || GRAVE.includes(entry.change));
+  const forcing = entry.attributes.filter((it) => it.forcesReplacement).map((it) => it.path);
+  const more = forcing.length > 3 ? ` and ${forcing.length - 3} more` : "";
+  const cause = forcing.length > 0 && `Forced by ${forcing.slice(0, 3).join(", ")}${more}`;
+  return (
+    <details
+      class={`card resource ${entry.change}`}
+      open={open}
+      onToggle={(event) => setOpen(event.currentTarget.open)}
+    >
+      <summary>
+        <span class="verb">{entry.change}</span>
+        <code>{entry.address}</code>
+        <span class="hint">{[cause, entry.reason].filter(Boolean).join(". ")}</span>
+      </summary>
+      {open && entry.attributes.length > 0 && (
+        <table>
+          <tbody>
+            {entry.attributes.map((attribute, place) => (
+              // Masked paths can be equal, and a plan never changes.
+              <Line key={place} attribute={attribute} whole={whole} />
+            ))}
+          </tbody>
+        </table>
+      )}
+      {open && entry.omitted > 0 && (
+        <p class="hint">
+          {entry.omitted} more attributes change, which do not fit. {whole}
+        </p>
+      )}
+    </details>
+  );
+}
+
+function Line({ attribute, whole }: { attribute: Attribute; whole: ComponentChildren }): JSX.Element {
+  const { path, before, after, forcesReplacement, note, cut } = attribute;
+  const shown = (value: Shown) =>
+    typeof value === "object" ? (
+      value.known
+    ) : (
+      <span class="mark">{value === "unknown" ? "known after apply" : "sensitive"}</span>
+    );
+  return (
+    <tr>
+      <th scope="row">
+        <span class="sign">{before && after ? "~" : before ? "−" : "+"}</span>
+        {path || "value"}
+      </th>
+      <td>
+        {before && <del>{shown(before)}</del>}
+        {before && after && <span class="arrow">→</span>}
+        {after && <ins>{shown(after)}</ins>}
+        {forcesReplacement && <span class="mark forces">forces replacement</span>}
+        {note && <p class="hint">{note}.</p>}
+        {cut && <p class="hint">This value is too long, and its end is cut off. {whole}</p>}
+      </td>
+    </tr>
+  );
+}
