@@ -4,7 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use kube::{ResourceExt, api::ListParams};
-use nigari_api::{Run, run::RunResult};
+use nigari_api::{
+    Run,
+    run::{Changes, RunResult},
+};
 use nigari_shell::table::{age, say, table};
 use serde_json::json;
 
@@ -60,18 +63,27 @@ pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Such as `+1 ~0 -0 forget:2`.
+fn counts(changes: Changes) -> String {
+    let Changes { add, change, destroy, import, forget, moved, outputs } = changes;
+    let outputs = if changes.is_outputs_alone() { outputs } else { 0 };
+    let others = [("import", import), ("forget", forget), ("move", moved), ("outputs", outputs)];
+    let others = others.iter().filter(|(_, count)| *count > 0);
+    let others = String::from_iter(others.map(|(word, count)| format!(" {word}:{count}")));
+    format!("+{add} ~{change} -{destroy}{others}")
+}
+
 fn cells(run: &Run) -> Vec<String> {
     let status = run.status.clone().unwrap_or_default();
     let result =
         status.result.map(|it| format!("{it:?}")).or(status.phase.map(|it| format!("({it:?})")));
-    let changes = status.changes.map(|it| format!("+{} ~{} -{}", it.add, it.change, it.destroy));
     let cells = [
         run.namespace(),
         Some(run.name_any()),
         Some(format!("{:?}", run.spec.trigger)),
         result,
         status.plan.or(run.spec.plan.clone()),
-        changes,
+        status.changes.map(counts),
         run.spec.requested_by.clone().or(status.approved_by),
         run.creation_timestamp().map(|time| age(time.0)),
     ];

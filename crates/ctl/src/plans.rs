@@ -57,22 +57,27 @@ pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
     let client = &place.cluster.client;
     // From the bytes that would be applied, for those who may read Secrets.
     let text = match nigari_terraform::readable_plan(client, object).await {
-        Err(refusal) => {
-            let view = nigari_terraform::plan_view(client, object).await.ok().flatten();
-            Some(view.map(|view| view.text).filter(|text| !text.is_empty()).ok_or(refusal)?)
-        }
+        Err(refusal) => match nigari_terraform::plan_view(client, object).await.ok().flatten() {
+            Some(view) if view.text.is_empty() => {
+                bail!("{id} is too large for its PlanView, and the whole is in Secrets: {refusal}")
+            }
+            view => Some(view.ok_or(refusal)?.text),
+        },
         Ok(text) => text,
     };
     let text =
         text.context("the pending plan is tofu-controller's; wait until Nigari has planned again")?;
     print_lines(&text, |_, line| match line.trim_start().split_once(' ')?.0 {
         "+" => Some(Colour::Green),
-        "-" | "-/+" | "+/-" => Some(Colour::Red),
+        "-" | "-/+" | "+/-" | "." | "./+" | "+/." => Some(Colour::Red),
         "~" => Some(Colour::Yellow),
         _ => None,
     })?;
     print_findings(findings(object))?;
-    say(&format!("This is {id}."));
+    // The engine's own summary leaves out moves and outputs.
+    let saved = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    let counts = saved.map(|saved| format!(": {}", saved.changes)).unwrap_or_default();
+    say(&format!("This is {id}{counts}."));
     Ok(id.clone())
 }
 

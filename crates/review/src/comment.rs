@@ -12,6 +12,20 @@ const MARKER: &str = "[//]: # (nigari-plan-v1 ";
 const MARKER_BYTES: usize = 100;
 const JOINER: char = '\u{200b}';
 const CUT: &str = "\n... (cut to fit)";
+/// Follows whatever was cut or left out.
+const THE_REST: &str = "\nNot everything fits here. `nigari get -A` lists the copies that are planned, as \
+    `NAME-pr-NUMBER`, and `nigari show plan -n NAMESPACE NAME-pr-NUMBER` prints a whole plan.\n";
+/// Each has a heading, a count, and a test of whether a plan needs it.
+type Column = (&'static str, fn(&Changes) -> i64, fn(&Changes) -> bool);
+const COLUMNS: [Column; 7] = [
+    ("Import", |it| it.import, |it| it.import > 0),
+    ("Add", |it| it.add, |_| true),
+    ("Change", |it| it.change, |_| true),
+    ("Destroy", |it| it.destroy, |_| true),
+    ("Forget", |it| it.forget, |it| it.forget > 0),
+    ("Move", |it| it.moved, |it| it.moved > 0),
+    ("Outputs", |it| it.outputs, Changes::is_outputs_alone),
+];
 const MAX_FOLLOWERS: usize = 10;
 /// A section with less room than this is not worth showing.
 const LEAST_ROOM: usize = 200;
@@ -59,6 +73,14 @@ fn limit(kind: Kind) -> usize {
 }
 
 impl Outcome {
+    fn changes(&self) -> Option<Changes> {
+        match self {
+            Self::Planned { changes, .. } => Some(*changes),
+            Self::NoChanges => Some(Changes::default()),
+            _ => None,
+        }
+    }
+
     fn gravest(&self) -> Option<Effect> {
         let Self::Planned { findings, .. } = self else { return None };
         findings.iter().map(|finding| finding.effect).max()
@@ -89,6 +111,8 @@ fn as_diff(line: &str) -> String {
     match rest.split_once(' ') {
         Some((sign @ ("+" | "-"), rest)) => format!("{sign}{indent} {rest}\n"),
         Some(("~", rest)) => format!("!{indent} {rest}\n"),
+        // What is forgotten.
+        Some((".", rest)) => format!("!{indent}. {rest}\n"),
         _ => format!("{line}\n"),
     }
 }
@@ -107,25 +131,24 @@ fn inert(text: &str) -> String {
     safe
 }
 
-fn cells(row: &Row) -> String {
-    let (counts, result) = match &row.outcome {
-        Outcome::Untrusted => (None, "Waits for a maintainer"),
-        Outcome::Planning => (None, "Planning"),
-        Outcome::NoChanges => (Some(Changes::default()), "No changes"),
-        Outcome::Failed(_) => (None, "**Failed**"),
-        Outcome::Skipped(why) => (None, *why),
-        Outcome::Planned { changes, .. } => (
-            Some(*changes),
-            match row.outcome.gravest() {
-                Some(Effect::Deny) => "**Denied**",
-                Some(Effect::Hold) => "Would be held",
-                Some(Effect::Warn) => "Planned, with warnings",
-                None => "Planned",
-            },
-        ),
+fn cells(row: &Row, columns: &[Column]) -> String {
+    let result = match &row.outcome {
+        Outcome::Untrusted => "Waits for a maintainer",
+        Outcome::Planning => "Planning",
+        Outcome::NoChanges => "No changes",
+        Outcome::Failed(_) => "**Failed**",
+        Outcome::Skipped(why) => why,
+        Outcome::Planned { .. } => match row.outcome.gravest() {
+            Some(Effect::Deny) => "**Denied**",
+            Some(Effect::Hold) => "Would be held",
+            Some(Effect::Warn) => "Planned, with warnings",
+            None => "Planned",
+        },
     };
-    let counts = counts
-        .map_or(" | | ".to_owned(), |it| format!("{} | {} | {}", it.add, it.change, it.destroy));
+    let changes = row.outcome.changes();
+    let counts = String::from_iter(columns.iter().map(|(_, count, _)| {
+        format!(" {} |", changes.map(|it| count(&it).to_string()).unwrap_or_default())
+    }));
     let followers =
         if matches!(row.outcome, Outcome::Planned { .. }) { &row.followers[..] } else { &[] };
     let mut named =
@@ -137,7 +160,7 @@ fn cells(row: &Row) -> String {
             .filter(|more| *more > 0)
             .map(|more| format!("{more} more")),
     );
-    format!("| `{}` | {counts} | {result} | {} |\n", row.object, named.join(", "))
+    format!("| `{}` |{counts} {result} | {} |\n", row.object, named.join(", "))
 }
 
 /// The comment, without its marker. With that, it fits the forge's limit.
@@ -153,26 +176,33 @@ pub fn body(kind: Kind, title: &str, commit: &str, rows: &[Row]) -> String {
         ),
         false => "\nComment `!replan` to plan again.".to_owned(),
     };
-    let room = limit(kind) - MARKER_BYTES - footer.len();
+    let room = limit(kind) - MARKER_BYTES - THE_REST.len() - footer.len();
     let mut rows = Vec::from_iter(rows);
     rows.sort_by_key(|row| (!row.outcome.is_bad(), &row.object));
 
-    text +=
-        "| Object | Add | Change | Destroy | Result | Would follow |\n|---|--:|--:|--:|---|---|\n";
-    for (index, line) in rows.iter().map(|row| cells(row)).enumerate() {
+    let mut columns = Vec::from(COLUMNS);
+    columns.retain(|(.., needs)| {
+        rows.iter().any(|it| needs(&it.outcome.changes().unwrap_or_default()))
+    });
+    let headings = String::from_iter(columns.iter().map(|(heading, ..)| format!(" {heading} |")));
+    let rule = "--:|".repeat(columns.len());
+    text += &format!("| Object |{headings} Result | Would follow |\n|---|{rule}---|---|\n");
+    let mut has_every_row = true;
+    for (index, line) in rows.iter().map(|row| cells(row, &columns)).enumerate() {
         if text.len() + line.len() > room / 2 {
             text += &format!("\nAnd {} more objects.\n", rows.len() - index);
+            has_every_row = false;
             break;
         }
         text += &line;
     }
     let details = rows.iter().filter_map(|row| Some((&row.object, inert(&row.outcome.details()?))));
-    let sections = sections(kind, &Vec::from_iter(details), room - text.len());
-    text + &sections + &footer
+    let (sections, is_whole) = sections(kind, &Vec::from_iter(details), room - text.len());
+    text + &sections + (if is_whole && has_every_row { "" } else { THE_REST }) + &footer
 }
 
-/// Short sections stay whole, and the long ones share what is left.
-fn sections(kind: Kind, details: &[(&String, String)], mut room: usize) -> String {
+/// Short sections stay whole, and the long ones share what is left. Also says whether all fit.
+fn sections(kind: Kind, details: &[(&String, String)], mut room: usize) -> (String, bool) {
     let section = |object: &str, text: &str| match kind {
         // It shows no HTML.
         Kind::Bitbucket => format!("\n**`{object}`**\n\n```diff\n{text}\n```\n"),
@@ -190,10 +220,12 @@ fn sections(kind: Kind, details: &[(&String, String)], mut room: usize) -> Strin
     room -= shown.iter().map(|(_, (object, _))| frame(object)).sum::<usize>();
     shown.sort_by_key(|(_, (_, text))| text.len());
     let count = shown.len();
+    let mut is_whole = count == details.len();
     let mut written =
         Vec::from_iter(shown.into_iter().enumerate().map(|(done, (place, (object, text)))| {
             let kept = &text[..text.floor_char_boundary(room / (count - done))];
             room -= kept.len();
+            is_whole &= kept.len() == text.len();
             (
                 place,
                 section(
@@ -207,19 +239,21 @@ fn sections(kind: Kind, details: &[(&String, String)], mut room: usize) -> Strin
             )
         }));
     written.sort();
-    written.into_iter().map(|(_, section)| section).collect()
+    (written.into_iter().map(|(_, section)| section).collect(), is_whole)
 }
 
 pub fn status(rows: &[Row]) -> (State, String) {
     let count = |test: fn(&Outcome) -> bool| rows.iter().filter(|row| test(&row.outcome)).count();
-    let mut total = Changes::default();
-    for row in rows {
-        if let Outcome::Planned { changes, .. } = row.outcome {
-            (total.add, total.change) = (total.add + changes.add, total.change + changes.change);
-            (total.destroy, total.import) =
-                (total.destroy + changes.destroy, total.import + changes.import);
-        }
-    }
+    let all = rows.iter().filter_map(|row| row.outcome.changes());
+    let total = all.fold(Changes::default(), |sum, it| Changes {
+        add: sum.add + it.add,
+        change: sum.change + it.change,
+        destroy: sum.destroy + it.destroy,
+        import: sum.import + it.import,
+        forget: sum.forget + it.forget,
+        moved: sum.moved + it.moved,
+        outputs: sum.outputs + it.outputs,
+    });
     match (count(Outcome::is_bad), count(|it| matches!(it, Outcome::Skipped(_)))) {
         _ if rows.is_empty() => (State::Success, "No object is affected".to_owned()),
         _ if count(|it| *it == Outcome::Untrusted) > 0 => {
@@ -263,6 +297,29 @@ mod tests {
     }
 
     #[test]
+    fn every_kind_of_change_is_counted_in_the_table_and_the_status() {
+        let row = |object, changes| Row {
+            outcome: Outcome::Planned { changes, findings: Vec::new(), text: String::new() },
+            ..planned(object, "")
+        };
+        let rows = [
+            row("a/b", Changes { import: 1, forget: 2, moved: 3, ..Changes::default() }),
+            row("a/c", Changes { outputs: 4, ..Changes::default() }),
+            Row { outcome: Outcome::Planning, ..planned("a/d", "") },
+        ];
+        let text = body(Kind::Github, "t", "c", &rows);
+        let table = "| Object | Import | Add | Change | Destroy | Forget | Move | Outputs | Result | Would follow |\n\
+            |---|--:|--:|--:|--:|--:|--:|--:|---|---|\n\
+            | `a/b` | 1 | 0 | 0 | 0 | 2 | 3 | 0 | Planned | `a/next` |\n\
+            | `a/c` | 0 | 0 | 0 | 0 | 0 | 0 | 4 | Planned | `a/next` |\n\
+            | `a/d` |  |  |  |  |  |  |  | Planning |  |\n";
+        assert!(text.contains(table) && !text.contains(THE_REST), "{text}");
+        let zeros = "0 to add, 0 to change, 0 to destroy";
+        assert_eq!(status(&rows[..2]).1, format!("1 to import, {zeros}, 2 to forget, 3 to move"));
+        assert_eq!(status(&rows[1..2]).1, format!("{zeros}, 4 outputs to change"));
+    }
+
+    #[test]
     fn a_comment_fits_and_a_huge_plan_leaves_a_small_one_whole() {
         let huge = "  + é = 1\n".repeat(200_000);
         for kind in [Kind::Bitbucket, Kind::Github, Kind::Azure, Kind::Gitlab] {
@@ -278,6 +335,7 @@ mod tests {
                 (0..3000).map(|number| planned(&format!("a/{number}"), &huge[..1100])),
             );
             for text in [text, body(kind, "t", "c", &many)] {
+                assert!(text.contains(THE_REST));
                 assert!(marker(&"s".repeat(35)).len() + 2 + text.len() <= limit(kind));
             }
         }
