@@ -6,6 +6,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let as_json = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
     tonic_prost_build::configure()
         .message_attribute(".nigari.runner.v1.Trace", as_json)
+        .message_attribute(".nigari.runner.v1.Creation", as_json)
         .compile_fds(descriptors)?;
     Ok(())
 }

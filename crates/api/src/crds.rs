@@ -22,6 +22,8 @@ pub fn all() -> Vec<CustomResourceDefinition> {
 fn with_v1alpha1(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let mut old = crd.spec.versions[0].clone();
     (old.name, old.storage, old.deprecated) = ("v1alpha1".to_owned(), false, Some(true));
+    // The API server refuses the same selectable fields in versions whose schemas differ.
+    old.selectable_fields = None;
     if let Some(schema) = old.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut()) {
         // As if it were Kubernetes' own, which strips every description.
         tidy(schema, &format!("{}v1alpha1.", FOREIGN[0]));

@@ -18,7 +18,9 @@ pub const RUN_RESULT: &str = "nigari.dev/result";
 pub const RECONCILE_REQUEST: &str = "reconcile.fluxcd.io/requestedAt";
 /// Annotation: accepts the one change of state whose token it holds.
 pub const ACCEPT_STATE: &str = "nigari.dev/accept-state";
-/// Annotation: says that someone has looked for what the cut-off apply of this `Run` left.
+/// Annotation: the objects, each `NAME` or `NAMESPACE/NAME`, whose state this one may apply to.
+pub const SHARE_STATE: &str = "nigari.dev/share-state-with";
+/// Annotation: says that nothing exists of what the cut-off apply of this `Run` left in doubt.
 pub const CHECKED_RUN: &str = "nigari.dev/checked-run";
 /// Annotation: approves the plan with this id, where `approvePlan: auto` holds it back.
 pub const APPROVE_PLAN: &str = "nigari.dev/approve-plan";
@@ -44,6 +46,8 @@ pub const BREAK_GLASS_REFUSED: &str = "Breaking the glass is not allowed";
 pub const DEPENDENCY_FINALIZER: &str = "tf.dependency.of.";
 /// Annotation on an outputs Secret: the keys of the sensitive outputs, joined by commas.
 pub const SENSITIVE_OUTPUTS: &str = "nigari.dev/sensitive-outputs";
+/// Annotation on an outputs Secret: the keys that hold no secret, joined by commas.
+pub const PLAIN_OUTPUTS: &str = "nigari.dev/plain-outputs";
 
 /// Label on what is made for a pull request: `true`.
 pub const PLANNER: &str = "infra.weave.works/branch-planner";

@@ -118,6 +118,9 @@ pub struct RunStatus {
     pub approver: Option<String>,
     /// The end of the log, with secret values masked, until the run has finished.
     pub log_tail: Option<LogTail>,
+    /// The latest creates that its apply has begun, until the run has finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub journal: Vec<Creation>,
     /// How it ended.
     pub result: Option<RunResult>,
     /// The result, as a condition's reason.
@@ -126,6 +129,37 @@ pub struct RunStatus {
     pub message: Option<String>,
     /// When it ended.
     pub finished_at: Option<MicroTime>,
+}
+
+/// How far an apply came with creating one resource.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Creation {
+    /// The resource's address.
+    pub address: String,
+    /// Whether the engine was seen to start. A runner that is lost may not have reported that.
+    pub started: bool,
+    /// Whether it was seen to finish.
+    pub finished: bool,
+    /// The provider's id for the resource, if that is known.
+    pub id: Option<String>,
+    /// True if the resource that it replaces had been destroyed.
+    pub predecessor_destroyed: Option<bool>,
+}
+
+impl fmt::Display for Creation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stage = match (self.finished, self.started) {
+            (true, _) => "finished",
+            (false, true) => "in flight",
+            (false, false) => "not seen to start",
+        };
+        match &self.id {
+            Some(id) => write!(f, "{} ({stage}, id {id})", self.address),
+            None => write!(f, "{} ({stage})", self.address),
+        }
+    }
 }
 
 /// The latest lines of a run's log.

@@ -1,6 +1,6 @@
 //! The commands that make one change and do not wait.
 
-use std::process::ExitCode;
+use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -10,14 +10,14 @@ use kube::{
 };
 use nigari_api::{
     Terraform,
-    names::{CANCEL, ONE_OFF, RECONCILE_REQUEST},
-    terraform::{self, SourceRef, TerraformSpec},
+    names::{CANCEL, ONE_OFF, RECONCILE_REQUEST, label_value},
+    terraform::{self, BackendConfig, SourceRef, TerraformSpec},
 };
 use nigari_shell::table::say;
 use serde_json::json;
 
 use crate::{
-    paint::{Format, print_data},
+    paint::{Format, is_confirmed, print_data},
     place::{self, FIELD_MANAGER, Named, Place, failed, name},
     requests::open_one_off,
 };
@@ -39,9 +39,21 @@ pub struct Create {
     /// The time between drift checks
     #[arg(long, default_value = "1h")]
     interval: String,
+    /// Where the state is. At a terminal you are asked. Without a choice, a module that declares a
+    /// backend stops until you make one
+    #[arg(long)]
+    backend: Option<Backend>,
     /// Print the object, and create nothing
     #[arg(long)]
     pub export: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Backend {
+    /// In the backend that the module declares
+    Module,
+    /// In a Secret of the namespace, whatever the module declares
+    Cluster,
 }
 
 #[derive(clap::Args)]
@@ -83,6 +95,14 @@ impl Create {
             git: self.git.clone().map(|url| terraform::GitSource { url, ..Default::default() }),
             path: self.path.clone(),
             interval: self.interval.clone(),
+            backend_config: self.backend.map(|backend| match backend {
+                Backend::Module => BackendConfig { disable: Some(true), ..Default::default() },
+                Backend::Cluster => BackendConfig {
+                    secret_suffix: Some(label_value(&self.name)),
+                    in_cluster_config: Some(true),
+                    ..Default::default()
+                },
+            }),
             ..TerraformSpec::default()
         };
         let mut object = Terraform::new(&self.name, spec);
@@ -96,7 +116,15 @@ pub fn export(args: &Create, namespace: &str) -> Result<ExitCode> {
     print_data(&json!(args.object(namespace)?), Format::Yaml).map(|()| ExitCode::SUCCESS)
 }
 
-pub async fn create(place: &Place, args: Create) -> Result<ExitCode> {
+pub async fn create(place: &Place, mut args: Create) -> Result<ExitCode> {
+    if args.backend.is_none()
+        && std::io::stdin().is_terminal()
+        && is_confirmed(
+            "use the backend that the module declares, or nothing for a Secret in the cluster",
+        )?
+    {
+        args.backend = Some(Backend::Module);
+    }
     let params =
         PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
     place
@@ -136,9 +164,40 @@ pub async fn suspend(place: &Place, args: Selection, suspend: bool) -> Result<Ex
         )
         .await;
         changed.map_err(failed(format!("update {namespace}/{name}")))?;
-        say(&format!("{} {namespace}/{name}.", if suspend { "Suspended" } else { "Resumed" }));
+        say(&match suspend {
+            true => format!("Suspended {namespace}/{name}."),
+            false => {
+                format!("Resumed {namespace}/{name}.{}", on_resuming(&object).unwrap_or_default())
+            }
+        });
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What a suspended object does next, if that changes anything without a further word.
+fn on_resuming(object: &Terraform) -> Option<String> {
+    let (spec, plan) = (&object.spec, &object.status.as_ref()?.plan);
+    let is_automatic = spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true);
+    let is_deleted = object.metadata.deletion_timestamp.is_some();
+    match plan.saved.as_ref().zip(plan.approved_by.as_ref()) {
+        _ if spec.suspend != Some(true) || spec.plan_only == Some(true) => None,
+        _ if is_deleted => spec
+            .destroy_resources_on_deletion?
+            .then(|| " It now destroys its resources.".to_owned()),
+        Some((plan, approver)) => Some(format!(
+            " It now applies {} ({}), approved by {approver}, unless its inputs have changed.",
+            plan.id, plan.changes
+        )),
+        None => {
+            is_automatic.then(|| " It now plans what has changed, and applies that.".to_owned())
+        }
+    }
+}
+
+pub async fn withdraw(place: &Place, Named { name }: Named) -> Result<ExitCode> {
+    let withdrawn =
+        nigari_terraform::withdraw(&place.cluster.client, &place.get(&name).await?).await?;
+    done(format!("Withdrew {}.", withdrawn.join(" and ")))
 }
 
 pub async fn cancel(place: &Place, Named { name }: Named) -> Result<ExitCode> {

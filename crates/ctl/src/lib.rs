@@ -11,6 +11,7 @@ mod paint;
 mod place;
 mod plans;
 mod policy;
+mod recover;
 mod requests;
 mod state;
 
@@ -52,12 +53,16 @@ pub enum Command {
     Show(At<Show>),
     /// Show the pending plan, and approve it on the cluster or in a file
     Approve(At<plans::Approve>),
+    /// Take back the approval of a plan whose apply has not begun
+    Withdraw(At<Named>),
     /// Drop the pending plan, and show a new one
     Replan(At<requests::Replan>),
     /// Plan once to replace resources. The plan is approved like any other
     Replace(At<requests::Replace>),
     /// Plan once to import resources. The plan is approved like any other
     Import(At<requests::Import>),
+    /// List what an apply that was cut off may have created, and import it or go on
+    Recover(At<recover::Args>),
     /// Interrupt the run in progress, and withdraw a request to replace or import
     Cancel(At<Named>),
     /// Break the state lock that stops an object
@@ -129,6 +134,8 @@ pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
             .await
         }
         Command::Approve(at) => at.run(program, plans::approve).await,
+        Command::Withdraw(at) => at.run(program, edit::withdraw).await,
+        Command::Recover(at) => at.run(program, recover::run).await,
         Command::Replan(at) => at.run(program, requests::replan).await,
         Command::Replace(at) => at.run(program, requests::replace).await,
         Command::Import(at) => at.run(program, requests::import).await,

@@ -50,7 +50,7 @@ pub struct Reconcile {
 pub struct Replan {
     /// The Terraform object
     #[arg(value_parser = name)]
-    name: String,
+    pub name: String,
     #[command(flatten)]
     limit: Wait,
 }
@@ -127,7 +127,7 @@ pub fn open_one_off(object: &Terraform) -> bool {
     })
 }
 
-async fn one_off(
+pub async fn one_off(
     place: &Place,
     args: &Replan,
     replace: Vec<String>,

@@ -9,8 +9,9 @@ mod trace;
 mod work;
 
 pub use work::{
-    MASK, READABLE_PLAN, Redactor, acceptance_token, describe_backend, kept_directory,
-    kubernetes_backend, leaves, marked_values, marked_variables, private_dir, private_temp_dir,
+    MASK, READABLE_PLAN, Redactor, Secrecy, acceptance_token, address, describe_backend,
+    kept_directory, kubernetes_backend, leaves, marked_values, marked_variables, private_dir,
+    private_temp_dir,
 };
 
 /// The messages of `proto/runner.proto`.

@@ -6,6 +6,9 @@ use crate::protocol::Trace;
 
 /// Tells a trace from a log's last lines, and gives the format's version.
 const PREFIX: &str = "nigari-trace-v1 ";
+/// The kubelet cuts a termination message here.
+const MAX_BYTES: usize = 4096;
+const MAX_CREATIONS: usize = 24;
 
 impl Trace {
     /// Reads what a runner left in its file.
@@ -19,7 +22,15 @@ impl Trace {
         if *self == Self::default() {
             return file.set_len(0);
         }
-        let line = format!("{PREFIX}{}\n", serde_json::to_string(self)?);
+        let mut fitting = self.clone();
+        fitting.creations.drain(..self.creations.len().saturating_sub(MAX_CREATIONS));
+        let line = loop {
+            let line = format!("{PREFIX}{}\n", serde_json::to_string(&fitting)?);
+            if line.len() <= MAX_BYTES || fitting.creations.is_empty() {
+                break line;
+            }
+            fitting.creations.remove(0);
+        };
         file.write_all_at(line.as_bytes(), 0)?;
         file.set_len(line.len() as u64)
     }
@@ -41,6 +52,20 @@ mod tests {
             assert_eq!(Trace::left_in(&left(&trace)), Some(trace));
         }
         assert_eq!(left(&Trace::default()), "");
+    }
+
+    #[test]
+    fn the_file_keeps_the_latest_creates_that_fit_a_termination_message() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let creation = |number| crate::protocol::Creation {
+            address: format!("{}.b[{number}]", "a".repeat(200)),
+            ..Default::default()
+        };
+        let trace = Trace { creations: (0..100).map(creation).collect(), ..Trace::default() };
+        trace.leave_in(file.as_file()).unwrap();
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        assert!(text.len() <= MAX_BYTES);
+        assert_eq!(Trace::left_in(&text).unwrap().creations.last(), trace.creations.last());
     }
 
     #[test]

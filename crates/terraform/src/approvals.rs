@@ -15,10 +15,10 @@ use nigari_api::{
     terraform::SavedPlan,
 };
 use nigari_operator::{api_message, cluster::user_name, is_status};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    context::Key,
+    context::{Key, reread},
     problem::{
         Problem,
         reason::{ACCESS_DENIED, APPROVAL_FAILED},
@@ -144,10 +144,7 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         true => json!({ "metadata": { "annotations": { APPROVE_PLAN: id } } }),
         false => json!({ "spec": { "approvePlan": id } }),
     };
-    let params =
-        PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-    let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
-    match objects.patch(&name, &params, &Patch::Merge(change)).await {
+    match edit(client, object, change).await {
         Err(error) if is_status(&error, 403) => Err(Problem::permanent(
             ACCESS_DENIED,
             format!("You may not approve {name}: {obstacle}"),
@@ -155,6 +152,60 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         edited => edited
             .map(|_| Route::Edit)
             .map_err(Problem::api(APPROVAL_FAILED, format!("update {name}"))),
+    }
+}
+
+async fn edit(client: &Client, object: &Terraform, change: Value) -> kube::Result<Terraform> {
+    let params =
+        PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
+    objects.patch(&object.name_any(), &params, &Patch::Merge(change)).await
+}
+
+/// Takes back every approval of the plan that `object` has pending, and returns what those were.
+pub async fn withdraw(client: &Client, object: &Terraform) -> Result<Vec<String>, Problem> {
+    let refuse = |why: String| Problem::permanent(APPROVAL_FAILED, why);
+    let name = object.name_any();
+    let Some(plan) = object.status.as_ref().and_then(|status| status.plan.saved.as_ref()) else {
+        return Err(refuse(format!("{name} has no pending plan")));
+    };
+    let failed = |error| match is_status(&error, 403) {
+        true => Problem::permanent(
+            ACCESS_DENIED,
+            format!("You may not withdraw that: {}", api_message(&error)),
+        ),
+        false => Problem::api(APPROVAL_FAILED, "withdraw the approval")(error),
+    };
+    let mut withdrawn = Vec::new();
+    for approval in approvals(client, object).list(&of_plan(plan)).await.map_err(failed)? {
+        approvals(client, object)
+            .delete_opt(&approval.name_any(), &DeleteParams::default())
+            .await
+            .map_err(failed)?;
+        withdrawn.push(format!("the Approval of {}", approval.spec.approver));
+    }
+    if object.spec.approve_plan.as_ref() == Some(&plan.id) {
+        edit(client, object, json!({ "spec": { "approvePlan": null } })).await.map_err(failed)?;
+        withdrawn.push("spec.approvePlan".to_owned());
+    }
+    if object.annotations().get(APPROVE_PLAN) == Some(&plan.id) {
+        let change = json!({ "metadata": { "annotations": { APPROVE_PLAN: null } } });
+        edit(client, object, change).await.map_err(failed)?;
+        withdrawn.push(format!("the annotation {APPROVE_PLAN}"));
+    }
+    let status = reread(client, object).await?.and_then(|now| now.status).unwrap_or_default();
+    if status.active_run.and_then(|run| run.claim).is_some_and(|claim| claim.plan == plan.id) {
+        return Err(refuse(format!(
+            "{} is being applied already; `nigari cancel {name}` interrupts that",
+            plan.id
+        )));
+    }
+    match status.plan.approved_by.filter(|_| withdrawn.is_empty()) {
+        Some(order) => {
+            Err(refuse(format!("{} is approved by {order}; change that in the spec", plan.id)))
+        }
+        None if withdrawn.is_empty() => Err(refuse(format!("{} is not approved", plan.id))),
+        None => Ok(withdrawn),
     }
 }
 

@@ -28,12 +28,16 @@ use crate::{
 /// The Secrets' type, a label with their object's name, and an annotation with their [`Backup`].
 const MARK: &str = "nigari.dev/backup";
 const KEPT_PER_OBJECT: usize = 5;
+/// Counted apart, so that retries never push out the state from before the trouble.
+const RETRIES_KEPT_PER_OBJECT: usize = 2;
 
 /// Why a copy was made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BackupKind {
     /// An apply was about to change the state.
     BeforeApply,
+    /// The same, after an apply that had failed.
+    BeforeRetry,
     /// A restore was about to replace it.
     BeforeRestore,
     /// The backend would not take it. There is no other copy, so only a person deletes this one.
@@ -65,6 +69,12 @@ struct Listed {
     object: String,
     secrets: Vec<String>,
     bytes: u64,
+}
+
+impl Listed {
+    fn is_retry(&self) -> bool {
+        self.backup.kind == BackupKind::BeforeRetry
+    }
 }
 
 /// The copies that one namespace holds for one object's name.
@@ -141,9 +151,13 @@ impl Backups {
 
     /// Deletes the oldest, but never `latest`, which is old if the state has returned to it.
     pub(crate) async fn prune(&self, latest: &str) -> Result<(), kube::Error> {
-        let mut others = self.listed().await?;
-        others.retain(|it| it.backup.kind != BackupKind::Rescued && it.backup.id != latest);
-        for old in others.iter().rev().skip(KEPT_PER_OBJECT - 1) {
+        let mut listed = self.listed().await?;
+        listed.retain(|it| it.backup.kind != BackupKind::Rescued);
+        listed.sort_by_key(|it| it.backup.id == latest);
+        let (retries, others): (Vec<_>, Vec<_>) = listed.iter().rev().partition(|it| it.is_retry());
+        for old in
+            retries.iter().skip(RETRIES_KEPT_PER_OBJECT).chain(others.iter().skip(KEPT_PER_OBJECT))
+        {
             delete(&self.secrets, old).await?;
         }
         Ok(())
@@ -189,15 +203,17 @@ async fn delete(secrets: &Api<Secret>, listed: &Listed) -> Result<(), kube::Erro
     Ok(())
 }
 
-/// Deletes the oldest backups until the rest fit the budget. Each object's latest goes last.
+/// Deletes the oldest backups until the rest fit the budget. Each object's latest goes last, and so
+/// does its latest from before a failed apply.
 pub(crate) async fn trim(context: &Context) -> Result<(), kube::Error> {
     let listed = list(&context.watched(), MARK).await?;
     let mut objects = HashSet::new();
-    let (latest, earlier): (Vec<_>, Vec<_>) = listed
-        .iter()
-        .rev()
-        .filter(|it| it.backup.kind != BackupKind::Rescued)
-        .partition(|it| objects.insert((&it.namespace, &it.object)));
+    let (mut latest, earlier): (Vec<_>, Vec<_>) =
+        listed.iter().rev().filter(|it| it.backup.kind != BackupKind::Rescued).partition(|it| {
+            let is_latest = objects.insert((&it.namespace, &it.object, true));
+            (!it.is_retry() && objects.insert((&it.namespace, &it.object, false))) || is_latest
+        });
+    latest.sort_by_key(|it| it.is_retry());
     let mut total = 0;
     for backup in latest.into_iter().chain(earlier) {
         total += backup.bytes;

@@ -25,6 +25,7 @@ use crate::{
     guards::Guards,
     metrics::Metrics,
     notify::Notifier,
+    observe::Revisions,
     problem::{Problem, reason},
     runners::Runners,
     schema::Schema,
@@ -78,6 +79,7 @@ pub(crate) struct Context {
     pub schema: Schema,
     pub trust: Arc<Trust>,
     pub sources: Sources,
+    pub revisions: Revisions,
     pub downloads: Downloads,
     /// When this manager first looked at an object.
     pub began: OnceLock<Timestamp>,
@@ -127,6 +129,7 @@ impl Context {
     /// Drops what is held in memory for an object that has gone.
     pub fn forget(&self, key: &Key) {
         crate::observe::forget_source(self, key);
+        self.revisions.forget(key);
         let inputs = self.waker.depend(key, Vec::new());
         // A dependency's deletion may have been waiting for this.
         inputs

@@ -117,6 +117,7 @@ impl Controller {
             runners: Runners::new(&client, &settings, trust.clone()),
             attendants: Attendants::new(&settings),
             downloads,
+            revisions: Default::default(),
             began: Default::default(),
             metrics: Metrics::register(registry),
             notifier: Notifier::new(settings.behaviour.events_address.clone()),

@@ -16,6 +16,7 @@ use serde_json::json;
 use crate::{
     bundle::sha256,
     context::Key,
+    observe::is_address,
     problem::{
         Problem,
         reason::{GUARD_FAILED, INVALID_GUARD},
@@ -112,7 +113,15 @@ impl Guards {
         if !findings.is_empty() {
             let mut redactor = redactor.clone();
             redactor.learn(marked_values(plan));
-            findings.iter_mut().for_each(|finding| finding.mask(|text| redactor.redact(text)));
+            let mask = |text: &str| match is_address(text) {
+                true => redactor.address(text),
+                false => redactor.redact(text),
+            };
+            for finding in &mut findings {
+                let message = redactor.redact(&finding.message);
+                finding.mask(mask);
+                finding.message = message;
+            }
         }
         Ok(Verdict { guard: guarding.digest.clone(), findings })
     }

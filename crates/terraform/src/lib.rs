@@ -39,7 +39,7 @@ mod views;
 mod wake;
 mod watches;
 
-pub use approvals::{Route, approve};
+pub use approvals::{Route, approve, withdraw};
 pub use attend::http_client;
 pub use backups::{Backup, BackupKind, Backups};
 pub use bundle::{readable_plan, sha256};

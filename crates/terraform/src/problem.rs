@@ -46,6 +46,8 @@ pub(crate) mod reason {
     pub const WORKSPACE_FAILED: &str = "SelectWorkspaceFailed";
     pub const STATE_UNREADABLE: &str = "StateUnreadable";
     pub const STATE_CHANGED: &str = "StateChanged";
+    pub const STATE_IN_USE: &str = "StateInUse";
+    pub const BACKEND_AMBIGUOUS: &str = "BackendAmbiguous";
     pub const STATE_UNWRITTEN: &str = "StateNotWritten";
     pub const PLAN_FAILED: &str = "TFExecPlanFailed";
     pub const DRIFT_CHECK_FAILED: &str = "DriftDetectionFailed";
@@ -59,6 +61,7 @@ pub(crate) mod reason {
     pub const APPLY_CUT_OFF: &str = "ApplyCutOff";
     pub const RECURRING_DRIFT: &str = "RecurringDrift";
     pub const DEPENDANTS_REMAIN: &str = "DeletionBlockedByDependantsReason";
+    pub const DESTROY_WAITS: &str = "DestroyBlockedByDependants";
     pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
     pub const DEPENDENCY_CYCLE: &str = "DependencyCycle";
     pub const PREDECESSOR_RUNNING: &str = "PreviousRunnerActive";
@@ -125,6 +128,9 @@ impl Problem {
         let (reason, step) = match (failure.cause(), failure.stage()) {
             (Cause::StateChanged, _) => {
                 return Self::permanent(reason::STATE_CHANGED, &failure.message);
+            }
+            (Cause::BackendAmbiguous, _) => {
+                return Self::permanent(reason::BACKEND_AMBIGUOUS, &failure.message);
             }
             (Cause::StateUnwritten, _) => {
                 let message = format!("The cause: {}", failure.message);

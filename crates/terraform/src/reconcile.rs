@@ -84,6 +84,8 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Result<Actio
         _ if matches!(seen.approver, Some(Err(_))) => ERROR_RETRY,
         // A conflict on the Run wakes nobody.
         Step::Close { .. } => ERROR_RETRY,
+        // Nothing announces that the time to approve has run out.
+        Step::Wait(Waiting::Approval { .. }) if seen.deferred.is_some() => ERROR_RETRY,
         Step::Wait(
             Waiting::Interval { until: Some(moment) }
             | Waiting::Approval { until: Some(moment), .. }

@@ -47,6 +47,19 @@ pub struct StateHeader {
     pub serial: i64,
 }
 
+impl StoredState {
+    /// One that is encrypted or cannot be read may.
+    pub(crate) fn may_have_resources(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Content {
+            resources: Vec<serde::de::IgnoredAny>,
+        }
+        let text = BufReader::new(GzDecoder::new(&self.packed[..]).take(MAX_STATE_BYTES));
+        !self.packed.is_empty()
+            && serde_json::from_reader(text).map_or(true, |it: Content| !it.resources.is_empty())
+    }
+}
+
 impl StateHeader {
     /// `None` if this is no gzipped state.
     pub fn of(packed: &[u8]) -> Option<Self> {

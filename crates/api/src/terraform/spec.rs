@@ -26,6 +26,8 @@ use super::{
     namespaced,
     shortname = "tf",
     status = "TerraformStatus",
+    selectable = ".status.state.lineage",
+    selectable = ".status.state.place",
     derive = "PartialEq",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,

@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 
 use crate::{
     guard::Finding,
-    run::{Changes, RunResult, RunSpec},
+    run::{Changes, Creation, RunResult, RunSpec},
 };
 
 /// What has been planned and applied, and what happens next.
@@ -61,8 +61,20 @@ pub struct TerraformStatus {
     pub state: Option<StateIdentity>,
     /// True from the start of an apply until the state has been read again.
     pub state_unverified: Option<bool>,
-    /// The latest run whose apply was cut off, until someone has checked for what it left.
+    /// Since when this object has applied to that state. Of several objects, the earliest may.
+    pub state_held_since: Option<MicroTime>,
+    /// The state that the latest run found to be another object's.
+    pub contested_state: Option<StateIdentity>,
+    /// Keyed hashes of the state's values that came from Secrets, which therefore stay masked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_traces: Vec<String>,
+    /// The latest run whose apply was cut off, while anything is in doubt.
     pub cut_off_run: Option<String>,
+    /// What applies that were cut off may have created, and the state does not track.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_doubt: Vec<Creation>,
+    /// How many more creates are in doubt, which did not fit that list.
+    pub more_in_doubt: Option<i64>,
     /// The drift that the latest applies have repaired, with no clean check between them.
     pub recurring_drift: Option<RecurringDrift>,
     /// What is kept so that resources can be destroyed without the source and inputs.
@@ -73,9 +85,23 @@ pub struct TerraformStatus {
     pub last_handled_one_off: Option<String>,
     /// True from when the object is taken over from tofu-controller until its hold is lifted.
     pub adopted: Option<bool>,
+    /// True from an upgrade of Nigari until a plan that was made since is applied, or is empty.
+    pub upgraded: Option<bool>,
     /// The objects that carry this one's dependency finalizer, each as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependencies: Vec<String>,
+}
+
+impl TerraformStatus {
+    /// Whether the state has resources, or may have.
+    pub fn may_have_resources(&self) -> bool {
+        // tofu-controller records no state, and no apply for one that it adopted or left half done.
+        self.state_unverified == Some(true)
+            || self
+                .state
+                .as_ref()
+                .map_or(self.last_planned_revision.is_some(), |state| state.resources > 0)
+    }
 }
 
 /// The pending plan, and the last applied one.
@@ -93,6 +119,14 @@ pub struct PlanStatus {
     pub is_drift_detection_plan: Option<bool>,
     /// Where the pending plan is stored, and what it was made from.
     pub saved: Option<SavedPlan>,
+    /// Why the pending plan waits for a person under `auto` too, besides its guards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<PlanHold>,
+    /// The addresses that the pending plan creates or replaces, up to 64 KiB.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub creates: Vec<String>,
+    /// Who or what has approved the pending plan, while its apply has not begun.
+    pub approved_by: Option<String>,
     /// When a change window opens for the pending plan, if it waits for nothing else.
     pub not_before: Option<Time>,
     /// The latest ids without a random suffix, none of which is given out again.
@@ -104,6 +138,23 @@ impl PlanStatus {
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+}
+
+/// A reason for a person to read a plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlanHold {
+    /// Which kind of reason it is.
+    pub reason: HoldReason,
+    /// The reason, in words.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "documented variants do not give a plain enum schema")]
+pub enum HoldReason {
+    ApplyCutOff,
+    Recovery,
+    Upgrade,
 }
 
 /// A stored plan.
@@ -153,6 +204,15 @@ pub struct StateIdentity {
     pub serial: i64,
     /// How many managed resource instances it holds.
     pub resources: i64,
+    /// A hash of where the backend really keeps it, however that is spelled.
+    pub place: Option<String>,
+}
+
+impl StateIdentity {
+    /// Whether no apply has written to it. Some backends then make up a lineage at each read.
+    pub fn is_unwritten(&self) -> bool {
+        self.serial == 0 && self.resources == 0
+    }
 }
 
 /// The run in progress.
@@ -183,6 +243,9 @@ pub struct Claim {
     pub approver: Option<String>,
     /// What the plan does.
     pub changes: Changes,
+    /// The addresses that it creates or replaces, up to 64 KiB.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub creates: Vec<String>,
 }
 
 /// How the latest run ended.

@@ -155,6 +155,7 @@ fn acceptance(object: &Terraform, backup: &Backup) -> Value {
         lineage: lineage.clone(),
         serial,
         resources: 0,
+        place: String::new(),
     };
     let token = acceptance_token(
         &identity(&last.lineage, last.serial),

@@ -90,7 +90,7 @@ async fn a_plan_whose_runner_was_killed_in_mid_apply_is_never_tried_again() {
     assert_eq!(world.scratch.ledger(), ["apply one"]);
     let status = app.get().await.status.unwrap();
     let warning = &condition(&status, "UntrackedResources").unwrap().message;
-    assert_has(warning, "In flight: create terraform_data.entry");
+    assert_has(warning, "terraform_data.entry (in flight)");
     app.annotate(CHECKED_RUN, &status.cut_off_run.unwrap()).await;
     app.until("the warning has gone", |it| condition(it, "UntrackedResources").is_none()).await;
 }

@@ -1,13 +1,15 @@
-//! The description of where a state is. Status keeps it, so its form must not change.
+//! Where a state is. Status keeps the description and the hash, so their forms must not change.
 
 use std::path::Path;
 
+use nigari_source::Backend;
+use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::protocol::{Cause, Failure, Stage};
+use crate::protocol::{Cause, Failure, Job, Stage};
 
 /// Backend settings that say where state is, and are no credentials.
-const LOCATING_SETTINGS: [&str; 10] = [
+pub const LOCATING_SETTINGS: [&str; 10] = [
     "organization",
     "storage_account_name",
     "container_name",
@@ -47,4 +49,116 @@ pub(super) fn chosen(note: &[u8], root: &Path, workspace: &str) -> Result<String
     }
     let place = Vec::from_iter(LOCATING_SETTINGS.iter().filter_map(|name| settings[name].as_str()));
     Ok(describe_backend(kind, &place, workspace))
+}
+
+/// A hash of where the backend in `init`'s `note` keeps this workspace's state.
+///
+/// Two spellings of one place give one hash. Servers and accounts are left out, since one has many
+/// names: the lineage tells such states apart.
+pub(super) fn place(
+    note: &[u8],
+    workspace: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> String {
+    let note: Value = serde_json::from_slice(note).unwrap_or_default();
+    let (kind, settings) =
+        (note["backend"]["type"].as_str().unwrap_or("local"), &note["backend"]["config"]);
+    let or = |name: &str, environment: &str, default: &str| {
+        let given = settings[name].as_str().filter(|it| !it.is_empty()).map(str::to_owned);
+        given.or_else(|| variable(environment)).unwrap_or_else(|| default.to_owned())
+    };
+    let text = |name: &str| settings[name].as_str().unwrap_or_default().to_owned();
+    // What is left of a URL without its credentials and its query.
+    let address = |url: String| {
+        let url = url.split('?').next().unwrap_or_default();
+        url.rsplit(['@']).next().unwrap_or(url).rsplit("://").next().unwrap_or(url).to_owned()
+    };
+    let (is_default, own) = (workspace == "default", workspace.to_owned());
+    let parts = match kind {
+        "kubernetes" => vec![
+            or("namespace", "KUBE_NAMESPACE", "default"),
+            format!("{workspace}-{}", text("secret_suffix")),
+        ],
+        "s3" if is_default => vec![text("bucket"), text("key")],
+        "s3" => {
+            let prefix = settings["workspace_key_prefix"].as_str().unwrap_or("env:");
+            vec![text("bucket"), prefix.to_owned(), own, text("key")]
+        }
+        "azurerm" => {
+            let key =
+                text("key") + &if is_default { String::new() } else { format!("env:{workspace}") };
+            vec![text("storage_account_name"), text("container_name"), key]
+        }
+        "consul" if !is_default => vec![format!("{}-env:{workspace}", text("path"))],
+        "consul" | "local" if is_default => vec![text("path")],
+        "local" => vec![text("workspace_dir"), own, "terraform.tfstate".to_owned()],
+        "http" => vec![address(or("address", "TF_HTTP_ADDRESS", ""))],
+        "pg" => vec![or("schema_name", "PG_SCHEMA_NAME", "terraform_remote_state"), own],
+        "cloud" | "remote" => {
+            let chosen =
+                |name: &str| settings["workspaces"][name].as_str().filter(|it| !it.is_empty());
+            let prefixed = format!("{}{workspace}", chosen("prefix").unwrap_or_default());
+            let name = chosen("name").map_or(prefixed, str::to_owned);
+            vec![or("organization", "TF_CLOUD_ORGANIZATION", ""), name]
+        }
+        _ => LOCATING_SETTINGS.map(text).into_iter().chain([own]).collect(),
+    };
+    let steps = parts.iter().flat_map(|part| part.split('/')).filter(|it| !matches!(*it, "" | "."));
+    let kind = if kind == "remote" { "cloud" } else { kind };
+    let whole = format!("{kind}/{}", Vec::from_iter(steps).join("/"));
+    hex::encode(&digest(&SHA256, whole.as_bytes()).as_ref()[..16])
+}
+
+/// The objection to starting from nothing in the default backend, if the module in `directory` may
+/// have a state elsewhere. `ours` is the file that overrides its backend.
+pub(super) fn ambiguity(job: &Job, directory: &Path, ours: &str) -> Option<Failure> {
+    let has_applied = job.expected_state.as_ref().is_none_or(|it| {
+        it.not_empty || it.last_seen.as_ref().is_some_and(|state| state.resources > 0)
+    });
+    if !job.backend_is_default || has_applied {
+        return None;
+    }
+    let cause = match Backend::declared_without(directory, ours) {
+        Ok(declared) => format!("The module declares the backend {:?}", declared?.kind),
+        Err(_) => "The module may declare a backend, in a file that cannot be read".to_owned(),
+    };
+    let secret = job.state_lease.as_ref().map_or("", |lease| &lease.secret);
+    let suffix = secret.strip_prefix(&format!("tfstate-{}-", job.workspace)).unwrap_or("NAME");
+    let message = format!(
+        "{cause}, but spec.backendConfig is not set, and the default backend has no state. \
+         To use the module's backend, add to the spec:\n  backendConfig: {{disable: true}}\n\
+         To start from nothing in this cluster, add:\n  \
+         backendConfig: {{secretSuffix: {suffix:?}, inClusterConfig: true}}"
+    );
+    Some(Failure::new(Stage::State, Cause::BackendAmbiguous, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn at(kind: &str, config: Value, workspace: &str) -> String {
+        let note = json!({ "backend": { "type": kind, "config": config } }).to_string();
+        place(note.as_bytes(), workspace, |name| {
+            (name == "TF_HTTP_ADDRESS").then(|| "https://h/a".into())
+        })
+    }
+
+    #[test]
+    fn a_place_is_the_same_however_it_is_spelled() {
+        let secret =
+            |suffix, workspace| at("kubernetes", json!({ "secret_suffix": suffix }), workspace);
+        assert_eq!(secret("eu-app", "prod"), secret("app", "prod-eu"));
+        assert_ne!(secret("app", "prod"), secret("app", "test"));
+
+        let object = |key, workspace| at("s3", json!({ "bucket": "b", "key": key }), workspace);
+        assert_eq!(object("env:/prod/k", "default"), object("k", "prod"));
+        assert_ne!(object("k", "default"), object("k", "prod"));
+
+        let http = |config| at("http", config, "default");
+        assert_eq!(http(json!({})), http(json!({ "address": "https://me:pin@h/a?token=1" })));
+        assert_ne!(http(json!({})), http(json!({ "address": "https://h/b" })));
+    }
 }

@@ -1,17 +1,23 @@
 //! Carrying out one run: unpack, init, check the state, plan, wait at the gate, apply.
 
+pub mod address;
+mod artifacts;
 mod backend;
 mod diff;
 mod directory;
 mod disclosure;
 mod engine;
 mod extras;
+mod flow;
 mod in_cluster;
 mod init;
+mod journal;
 mod kept;
 mod marked;
 mod mirror;
 mod plan_archive;
+mod plan_text;
+mod recovery;
 mod redact;
 mod remedies;
 mod report;
@@ -32,7 +38,7 @@ pub use backend::{describe_backend, kubernetes_backend};
 pub use kept::kept_directory;
 pub use marked::{marked_values, marked_variables};
 pub use plan_archive::READABLE_PLAN;
-pub use redact::{MASK, Redactor, leaves};
+pub use redact::{MASK, Redactor, Secrecy, leaves};
 pub use state::acceptance_token;
 pub(crate) use workbench::Workbench;
 
@@ -123,9 +129,16 @@ async fn plan(
     if !is_released {
         bench.break_lock(run).await?;
     }
-    let (state, read_at) = (bench.read_state(run).await?, Instant::now());
+    let (mut state, read_at) = (bench.read_state(run).await?, Instant::now());
     state::guard(&job.expected_state.clone().unwrap_or_default(), &state, job.destroy)?;
+    if state.identity.resources == 0 && !state.has_outputs() {
+        bench.ambiguous_backend().map_or(Ok(()), Err)?;
+    }
     state.report_in(finished);
+    if bench.make_room_for_imports(run, &state).await? {
+        state = bench.read_state(run).await?;
+        state.report_in(finished);
+    }
 
     let changes = match &job.saved_plan {
         Some(saved) if saved.engine != engine => {
@@ -164,7 +177,12 @@ async fn stages(run: &Arc<Run>, bench: &Workbench, finished: &mut Finished) -> R
     let Planned { engine, mut state, read_at, changes } = match warm {
         Some(planned) => planned?,
         None => {
-            let engine = bench.initialise(run).await?;
+            // Settings that are meant for the module's backend make `init` fail in the default one.
+            let engine = bench.initialise(run).await.map_err(|failure| {
+                let may_be_why =
+                    !job.backend_settings.is_empty() && failure.cause() != Cause::Cancelled;
+                may_be_why.then(|| bench.ambiguous_backend()).flatten().unwrap_or(failure)
+            })?;
             if !job.session_marker.is_empty() {
                 return bench.hold_session(run).await;
             }
@@ -172,12 +190,18 @@ async fn stages(run: &Arc<Run>, bench: &Workbench, finished: &mut Finished) -> R
         }
     };
 
-    if let Some(changes) = changes {
+    if let Some(mut changes) = changes {
+        let settled = match job.saved_plan {
+            Some(_) => Vec::new(),
+            None => journal::settled(&job.in_doubt, &state, &changes.creates),
+        };
+        changes.creates.truncate(journal::fitting(changes.creates.iter().map(String::len)));
         run.record(Kind::Gate(Gate {
             engine,
             state: Some(state.identity.clone()),
             changes: Some(changes),
             departures: run.departures(),
+            settled,
         }));
         tokio::select! {
             biased;
@@ -191,11 +215,12 @@ async fn stages(run: &Arc<Run>, bench: &Workbench, finished: &mut Finished) -> R
         state = apply(run, bench, &state, finished).await?;
     }
 
+    finished.settled = journal::settled(&job.in_doubt, &state, &[]);
     if job.read_inventory {
         finished.inventory = bench.inventory(&state);
     }
-    if job.read_outputs && state.has_outputs() {
-        let outputs = bench.outputs(run).await?;
+    if job.read_outputs {
+        let outputs = bench.outputs(run, &state).await?;
         run.outputs.get_or_init(|| outputs);
     }
     Ok(())
@@ -210,13 +235,17 @@ async fn apply(
     finished.state = None;
     let report = bench.apply(run).await?;
     finished.applied = report.exit_code == Some(0);
+    let unsaved =
+        |state| report.was_cut_off().then(|| report.journal.unsaved(state, !report.has_crashed()));
     if let Some(unwritten) = bench.rescue_state(run, &planned.identity) {
+        finished.journal = unsaved(None);
         (finished.state, finished.applied) = (Some(unwritten), false);
         let cause = bench.conclude(run, report).err().unwrap_or_default().message;
         return Err(Failure::new(Stage::Apply, Cause::StateUnwritten, cause));
     }
     // A failed or interrupted apply has changed the state too.
     let state = bench.read_state(run).await;
+    finished.journal = unsaved(state.as_ref().ok());
     if let Ok(state) = &state {
         state.report_in(finished);
     }

@@ -11,12 +11,13 @@ use nigari_source::Sensitive;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::{address, backend::LOCATING_SETTINGS};
 use crate::protocol::Job;
 
 /// What stands in a secret value's place.
 pub const MASK: &str = "(sensitive)";
 /// Masking shorter values, such as `1`, would garble every message and give the value away.
-const SHORTEST: usize = 4;
+pub(super) const SHORTEST: usize = 4;
 /// A longer line is known by its pieces, which keeps the search small, and finds a quoted start.
 const PIECE_BYTES: usize = 256;
 const RESERVED_IN_URLS: &AsciiSet =
@@ -25,6 +26,8 @@ const RESERVED_IN_URLS: &AsciiSet =
 /// The texts to mask.
 #[derive(Clone, Default)]
 pub struct Redactor {
+    /// As they were given, short ones too.
+    values: BTreeSet<String>,
     texts: BTreeSet<Vec<u8>>,
     /// Absent while there is nothing to mask.
     search: Option<Result<AhoCorasick, aho_corasick::BuildError>>,
@@ -36,13 +39,13 @@ impl Redactor {
             serde_json::from_slice(variables).unwrap_or_default();
         let from_variables =
             job.secret_variables.iter().filter_map(|name| variables.get(name)).flat_map(leaves);
-        let from_environment =
-            job.secret_environment.iter().filter_map(|name| std::env::var(name).ok());
+        let from_environment = job.secret_environment.iter().filter_map(|name| {
+            std::env::var(name).ok().filter(|value| Secrecy::of(name, value) != Secrecy::None)
+        });
         let mapped = job.files.iter().map(|file| &file.content).chain([&job.cli_config]);
         let mapped = mapped.filter_map(|content| String::from_utf8(content.clone()).ok());
-        Self::new(
-            from_variables.chain(from_environment).chain(mapped).chain(job.secret_values.clone()),
-        )
+        let given = job.secret_values.iter().chain(&job.secret_settings).cloned();
+        Self::new(from_variables.chain(from_environment).chain(mapped).chain(given))
     }
 
     /// Adds the values of the variables that the module marks as sensitive, wherever they are set.
@@ -69,7 +72,10 @@ impl Redactor {
     /// Masks `values` too. Output is read by line, and a value may be quoted or encoded in it.
     pub fn learn(&mut self, values: impl IntoIterator<Item = String>) {
         let known = self.texts.len();
-        for value in values.into_iter().filter(|value| value.trim().len() >= SHORTEST) {
+        for value in values.into_iter().filter(|value| !is_switch(value)) {
+            if !self.values.insert(value.clone()) || value.trim().len() < SHORTEST {
+                continue;
+            }
             for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
                 let quoted = Value::from(line).to_string();
                 self.add(line);
@@ -89,6 +95,24 @@ impl Redactor {
         let text = text.as_bytes();
         let end = &text[text.len().saturating_sub(PIECE_BYTES)..];
         self.texts.extend(text.chunks_exact(PIECE_BYTES).chain([end]).map(Vec::from));
+    }
+
+    pub(super) fn values(&self) -> &BTreeSet<String> {
+        &self.values
+    }
+
+    /// Whether `text` holds any of the values.
+    pub(super) fn finds(&self, text: &str) -> bool {
+        self.search.as_ref().is_some_and(|it| it.as_ref().map_or(true, |it| it.is_match(text)))
+    }
+
+    /// An address with its keys masked. Its names are in the module's files, and so no secret.
+    pub fn address(&self, text: &str) -> String {
+        let mask = |part: &str| {
+            let name = address::name(part);
+            name.to_owned() + &self.redact(&part[name.len()..])
+        };
+        Vec::from_iter(address::split(text).into_iter().map(mask)).join(".")
     }
 
     /// `text`, with each value masked. Values that touch or overlap get one mask.
@@ -114,6 +138,37 @@ impl Redactor {
         }
         shown + &text[position..]
     }
+}
+
+/// How far a backend's setting or an environment variable from a Secret is kept secret.
+#[derive(Debug, PartialEq)]
+pub enum Secrecy {
+    /// A region or a switch.
+    None,
+    /// It says where a state is, in words that plans use for other things.
+    InLogs,
+    /// It may be a credential.
+    Whole,
+}
+
+impl Secrecy {
+    /// Judges by the name, and by the value only if that is `true` or `false`.
+    pub fn of(name: &str, value: &str) -> Self {
+        const MORE_PLACES: [&str; 4] =
+            ["workspace_key_prefix", "dynamodb_table", "resource_group_name", "profile"];
+        match name.to_ascii_lowercase() {
+            lower if lower == "region" || lower.ends_with("_region") || is_switch(value) => {
+                Self::None
+            }
+            _ if LOCATING_SETTINGS.contains(&name) || MORE_PLACES.contains(&name) => Self::InLogs,
+            _ => Self::Whole,
+        }
+    }
+}
+
+/// Masking these would hide every switch in a plan, and so give the value away.
+fn is_switch(value: &str) -> bool {
+    matches!(value.trim(), "true" | "false")
 }
 
 /// The strings and numbers in a value, as text.
@@ -155,6 +210,26 @@ mod tests {
         let job = Job { secret_variables: vec!["token".into()], ..Job::default() };
         let redactor = Redactor::for_job(&job, br#"{"token":"s3cr3t","region":"north"}"#);
         assert_eq!(redactor.redact("s3cr3t in north"), "(sensitive) in north");
+    }
+
+    #[test]
+    fn a_region_or_a_switch_is_no_secret_and_a_bucket_only_in_logs() {
+        for (name, value, secrecy) in [
+            ("region", "eu-west-1", Secrecy::None),
+            ("AWS_DEFAULT_REGION", "eu-west-1", Secrecy::None),
+            ("encrypt", "true", Secrecy::None),
+            ("bucket", "prod", Secrecy::InLogs),
+            ("secret_key", "x", Secrecy::Whole),
+            ("KEY", "x", Secrecy::Whole),
+        ] {
+            assert_eq!(Secrecy::of(name, value), secrecy, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_the_keys_of_an_address_are_masked() {
+        let redactor = Redactor::new(["admin".to_owned()]);
+        assert_eq!(redactor.address(r#"user.admin["admin.1"]"#), r#"user.admin["(sensitive).1"]"#);
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! Reading the engine's output: JSON lines from `plan` and `apply`, text from the rest.
 
+use std::collections::BTreeMap;
+
 use nigari_operator::shorten;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
-use super::redact::Redactor;
+use super::{journal::Journal, redact::Redactor};
 use crate::protocol::{Cause, Changes, Failure, Stage};
 
 const MAX_ERRORS: usize = 10;
@@ -24,6 +26,12 @@ const BAD_VARIABLES: [&str; 3] = [
 const OUTSIDE_CAUSES: [&str; 4] =
     ["Failed to", "Error ", "registry", "Unresolvable module version"];
 
+/// A provider that ends like this has not said what became of its requests.
+const PROVIDER_LOST: [&str; 3] = ["Plugin did not respond", "Request cancelled", "Plugin error"];
+/// The planned actions that create nothing.
+const CREATE_NOTHING: [&str; 8] =
+    ["noop", "read", "update", "delete", "move", "import", "remove", "forget"];
+
 #[derive(Deserialize)]
 struct Line {
     #[serde(rename = "@message")]
@@ -34,6 +42,13 @@ struct Line {
     change: Option<PlannedChange>,
     changes: Option<Summary>,
     hook: Option<Hook>,
+    #[serde(default)]
+    outputs: BTreeMap<String, PlannedOutput>,
+}
+
+#[derive(Deserialize)]
+struct PlannedOutput {
+    action: Option<String>,
 }
 
 /// The snippet is left out on purpose: it shows the values of variables.
@@ -60,6 +75,7 @@ struct Position {
 #[derive(Deserialize)]
 struct PlannedChange {
     resource: Resource,
+    previous_resource: Option<Resource>,
     action: String,
 }
 
@@ -68,6 +84,8 @@ struct PlannedChange {
 struct Hook {
     resource: Resource,
     action: String,
+    id_key: String,
+    id_value: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,14 +110,23 @@ struct Problem {
     detail: String,
 }
 
-/// What a line shows the engine to be doing. A change is an action and an address.
+/// What a line shows the engine to be doing.
 #[derive(Debug, PartialEq)]
 pub(super) enum Activity {
     AwaitsLock,
     Reads,
-    Began(String),
-    Completed(String),
-    Failed(String),
+    Began(Operation),
+    Completed(Operation),
+    Failed(Operation),
+}
+
+/// One action on one resource.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Operation {
+    pub action: String,
+    pub address: String,
+    /// Empty if it is unknown or secret.
+    pub id: String,
 }
 
 /// What one command said, already redacted, and how it ended.
@@ -109,6 +136,7 @@ pub(super) struct Report {
     pub exit_code: Option<i32>,
     pub interrupted: bool,
     pub changes: Changes,
+    pub journal: Journal,
     /// What the latest line showed.
     pub activity: Option<Activity>,
     /// An apply's warnings and errors, which may quote a value that only its state shows to be
@@ -118,6 +146,8 @@ pub(super) struct Report {
     /// Whether text lines now belong to the last error.
     in_error: bool,
     has_panicked: bool,
+    /// Whether something else has signalled the engine, or it has lost a provider.
+    was_disturbed: bool,
     tail: Vec<String>,
 }
 
@@ -150,34 +180,38 @@ impl Report {
             };
         }
         let hook = line.hook.unwrap_or_default();
-        let change = || redactor.redact(&format!("{} {}", hook.action, hook.resource.addr));
+        let operation = || Operation {
+            action: hook.action.clone(),
+            address: redactor.address(&hook.resource.addr),
+            id: Some(hook.id_value.clone())
+                .filter(|id| hook.id_key == "id" && redactor.redact(id) == *id)
+                .unwrap_or_default(),
+        };
         self.activity = match line.kind.as_str() {
             "state_lock_acquire" => Some(Activity::AwaitsLock),
             "refresh_start" => Some(Activity::Reads),
             "apply_start" if hook.action == "read" => Some(Activity::Reads),
-            "apply_start" => Some(Activity::Began(change())),
-            "apply_complete" => Some(Activity::Completed(change())),
-            "apply_errored" => Some(Activity::Failed(change())),
+            "apply_start" => Some(Activity::Began(operation())),
+            "apply_complete" => Some(Activity::Completed(operation())),
+            "apply_errored" => Some(Activity::Failed(operation())),
             _ => None,
         };
-        if let Some(PlannedChange { resource, action }) = &line.change {
-            let hash = digest(
-                &SHA256,
-                redactor.redact(&format!("{} {action} {}", line.kind, resource.addr)).as_bytes(),
-            );
-            self.changes.shape.resize(hash.as_ref().len(), 0);
-            self.changes.shape.iter_mut().zip(hash.as_ref()).for_each(|(sum, byte)| *sum ^= byte);
+        self.activity.iter().for_each(|activity| self.journal.note(activity));
+        if let Some(change) = &line.change {
+            self.count(&line.kind, change, redactor);
         }
-        if let Some(change) =
-            line.change.filter(|change| line.kind == "planned_change" && change.action != "read")
-            && self.changes.examples.len() < MAX_EXAMPLES
-        {
-            let mut example =
-                redactor.redact(&format!("{} {}", change.action, change.resource.addr));
-            example.truncate(example.floor_char_boundary(MAX_DETAIL_BYTES));
-            self.changes.examples.push(example);
-        }
-        let Some(diagnostic) = line.diagnostic else { return redactor.redact(&line.message) };
+        let is_changed = |it: &&PlannedOutput| it.action.as_ref().is_some_and(|it| it != "noop");
+        self.changes.outputs += line.outputs.values().filter(is_changed).count() as i64;
+        self.was_disturbed |= line.kind == "log" && line.message.contains("Interrupt received");
+
+        let Some(diagnostic) = line.diagnostic else {
+            let subject = line.change.map_or(hook.resource.addr, |change| change.resource.addr);
+            return match line.message.strip_prefix(&subject) {
+                Some(rest) => redactor.address(&subject) + &redactor.redact(rest),
+                None => redactor.redact(&line.message),
+            };
+        };
+        self.was_disturbed |= PROVIDER_LOST.contains(&diagnostic.summary.as_str());
         let problem = Problem {
             summary: redactor.redact(&diagnostic.summary),
             place: diagnostic
@@ -192,6 +226,29 @@ impl Report {
         let Some(held_back) = &mut self.held_back else { return said };
         held_back.extend((held_back.len() < MAX_HELD_BACK).then_some(said));
         String::new()
+    }
+
+    /// The engine's own summary leaves out moves, and Terraform's what is forgotten.
+    fn count(&mut self, kind: &str, change: &PlannedChange, redactor: &Redactor) {
+        let (changes, address) = (&mut self.changes, redactor.address(&change.resource.addr));
+        let hash = digest(&SHA256, format!("{kind} {} {address}", change.action).as_bytes());
+        changes.shape.resize(hash.as_ref().len(), 0);
+        changes.shape.iter_mut().zip(hash.as_ref()).for_each(|(sum, byte)| *sum ^= byte);
+        if kind != "planned_change" || change.action == "read" {
+            return;
+        }
+        let action = if change.action == "remove" { "forget" } else { &change.action };
+        changes.forget += i64::from(action == "forget");
+        changes.moved += i64::from(change.previous_resource.is_some());
+        if changes.examples.len() < MAX_EXAMPLES {
+            changes.examples.push(shorten(&format!("{action} {address}"), MAX_DETAIL_BYTES));
+        }
+        changes.creates.extend((!CREATE_NOTHING.contains(&action)).then_some(address));
+    }
+
+    /// Whether it was stopped, so that the state may lack what it had begun.
+    pub fn was_cut_off(&self) -> bool {
+        self.exit_code != Some(0) && (self.has_crashed() || self.interrupted || self.was_disturbed)
     }
 
     /// Masks what has become known since, and returns the lines that were held back.
@@ -358,6 +415,13 @@ mod tests {
             failed(&line.to_string()).failure(Stage::Plan).message,
             "a.tf line 2: Denied. (sensitive) is wrong"
         );
+    }
+
+    #[test]
+    fn only_an_engine_that_was_stopped_or_lost_a_provider_counts_as_cut_off() {
+        let error = |summary| json!({ "@message": "", "diagnostic": { "severity": "error", "summary": summary } });
+        assert!(failed(&error("Plugin did not respond").to_string()).was_cut_off());
+        assert!(!failed(&error("Access denied").to_string()).was_cut_off());
     }
 
     #[test]

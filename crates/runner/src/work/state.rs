@@ -1,6 +1,6 @@
 //! Recognising a state, and refusing to plan from the wrong one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use super::redact::{MASK, leaves};
 use crate::protocol::{self, Cause, ExpectedState, Failure, Finished, Stage, StateIdentity};
 
 /// Providers mark whole blocks, with words such as `true` and `default` in them.
-const SHORTEST_SECRET: usize = 8;
+pub(super) const SHORTEST_SECRET: usize = 8;
 
 /// Values stay unparsed, since few of them are looked at.
 #[derive(Default, Deserialize)]
@@ -32,6 +32,7 @@ struct Output<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Resource<'a> {
+    module: Option<String>,
     mode: String,
     name: String,
     #[serde(rename = "type")]
@@ -42,6 +43,9 @@ struct Resource<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Instance<'a> {
+    index_key: Option<Value>,
+    status: Option<String>,
+    deposed: Option<String>,
     attributes: Option<&'a RawValue>,
     /// Paths, each a list of steps.
     sensitive_attributes: Option<Vec<Value>>,
@@ -58,13 +62,33 @@ fn parsed<T: Default + for<'de> Deserialize<'de>>(raw: Option<&RawValue>) -> T {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
+impl Resource<'_> {
+    fn address(&self, instance: &Instance<'_>) -> String {
+        let module = self.module.as_ref().map(|path| format!("{path}.")).unwrap_or_default();
+        let mode = if self.mode == "data" { "data." } else { "" };
+        let key = instance.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default();
+        format!("{module}{mode}{}.{}{key}", self.kind, self.name)
+    }
+}
+
 impl Instance<'_> {
+    fn is_sensitive(&self, attribute: &str) -> bool {
+        self.sensitive_attributes.iter().flatten().any(|path| path[0]["value"] == attribute)
+    }
+
+    fn tracked(&self) -> Tracked {
+        let id = parsed::<Identifiers>(self.attributes).id;
+        Tracked {
+            id: id.as_str().filter(|_| !self.is_sensitive("id")).unwrap_or_default().to_owned(),
+            is_tainted: self.status.as_deref() == Some("tainted"),
+        }
+    }
+
     fn id(&self) -> String {
         let Identifiers { arn, id } = parsed(self.attributes);
         let (name, value) = if arn.is_null() { ("id", id) } else { ("arn", arn) };
-        let mut sensitive = self.sensitive_attributes.iter().flatten();
         match value {
-            _ if sensitive.any(|path| path[0]["value"] == name) => MASK.to_owned(),
+            _ if self.is_sensitive(name) => MASK.to_owned(),
             Value::String(text) => text,
             Value::Null => String::new(),
             other => other.to_string(),
@@ -94,6 +118,28 @@ fn untyped(value: &Value) -> &Value {
     value.get("value").filter(|_| is_pair).unwrap_or(value)
 }
 
+/// Calls `visit` with the address and the values of each resource instance and output.
+pub(super) fn visit_values(pulled: &[u8], mut visit: impl FnMut(&str, &Value)) {
+    let document: Document = serde_json::from_slice(pulled).unwrap_or_default();
+    for resource in &document.resources {
+        for instance in &resource.instances {
+            let attributes: BTreeMap<String, Value> = parsed(instance.attributes);
+            let values = attributes.iter().map(|(name, it)| (name.clone(), untyped(it).clone()));
+            visit(&resource.address(instance), &values.collect());
+        }
+    }
+    for (name, output) in &document.outputs {
+        visit(&format!("output.{name}"), &parsed(output.value));
+    }
+}
+
+/// A resource instance in a state.
+pub(super) struct Tracked {
+    /// Empty if it has none, or a secret one.
+    pub id: String,
+    pub is_tainted: bool,
+}
+
 /// What is known of a state.
 pub(super) struct State {
     pub identity: StateIdentity,
@@ -101,6 +147,9 @@ pub(super) struct State {
     pub inventory: Vec<protocol::Resource>,
     /// The values that it marks as sensitive.
     pub secrets: Vec<String>,
+    /// The managed ones, by address.
+    pub instances: HashMap<String, Tracked>,
+    pub secret_traces: Vec<String>,
 }
 
 impl State {
@@ -117,6 +166,10 @@ impl State {
             })?,
         };
         let managed = document.resources.iter().filter(|resource| resource.mode == "managed");
+        let current = managed.clone().flat_map(|resource| {
+            let current = resource.instances.iter().filter(|it| it.deposed.is_none());
+            current.map(|it| (resource.address(it), it.tracked()))
+        });
         let resources = managed.map(|resource| resource.instances.len() as i64).sum();
         let inventory =
             document.resources.iter().flat_map(|Resource { name, kind, instances, .. }| {
@@ -134,11 +187,14 @@ impl State {
         Ok(Self {
             secrets: secrets.collect(),
             inventory: inventory.collect(),
+            instances: current.collect(),
+            secret_traces: Vec::new(),
             identity: StateIdentity {
                 backend,
                 lineage: document.lineage,
                 serial: document.serial,
                 resources,
+                place: String::new(),
             },
             output_names: document.outputs.into_keys().collect(),
         })
@@ -151,6 +207,7 @@ impl State {
     pub fn report_in(&self, finished: &mut Finished) {
         finished.state = Some(self.identity.clone());
         finished.output_names.clone_from(&self.output_names);
+        finished.secret_traces.clone_from(&self.secret_traces);
     }
 }
 
@@ -211,8 +268,14 @@ pub(super) fn unchanged_since_plan(
 ) -> Result<(), Failure> {
     // Some backends make up a new lineage each time that they find no state.
     let never_written = |state: &StateIdentity| state.serial == 0 && state.resources == 0;
-    if planned == found
-        || (planned.backend == found.backend && never_written(planned) && never_written(found))
+    let version = |state: &StateIdentity| (state.lineage.clone(), state.serial, state.resources);
+    // A plan of an earlier release has no place.
+    let is_same_place = match planned.place.is_empty() {
+        true => !never_written(planned) || planned.backend == found.backend,
+        false => planned.place == found.place,
+    };
+    if is_same_place
+        && (version(planned) == version(found) || (never_written(planned) && never_written(found)))
     {
         return Ok(());
     }
@@ -228,9 +291,14 @@ mod tests {
     use super::*;
 
     fn state(lineage: &str, serial: i64, resources: i64) -> State {
-        let identity =
-            StateIdentity { backend: "here".into(), lineage: lineage.into(), serial, resources };
-        State { identity, output_names: Vec::new(), inventory: Vec::new(), secrets: Vec::new() }
+        let identity = StateIdentity {
+            backend: "here".into(),
+            lineage: lineage.into(),
+            serial,
+            resources,
+            place: String::new(),
+        };
+        State { identity, ..State::parse(b"", String::new()).unwrap() }
     }
 
     fn expecting(known: State) -> ExpectedState {

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use nigari_operator::shorten;
 
-use super::report::{Activity, Report};
+use super::{
+    journal::Journal,
+    report::{Activity, Operation, Report},
+};
 use crate::{protocol::Trace, server::unix_micros};
 
 /// With these, a trace fits a termination message.
@@ -15,6 +18,7 @@ const MAX_LISTED_BYTES: usize = 150;
 pub(super) struct Tracer {
     pub trace: Trace,
     in_flight: BTreeSet<String>,
+    journal: Journal,
 }
 
 impl Tracer {
@@ -22,7 +26,8 @@ impl Tracer {
     pub fn of(arguments: &[&str]) -> Self {
         let mut tracer = Self::default();
         // `init` and `workspace` take the lock to create a state.
-        let may_lock = matches!(arguments[0], "init" | "workspace" | "plan" | "apply");
+        let may_lock =
+            matches!(arguments[0], "init" | "workspace" | "plan" | "apply" | "state" | "untaint");
         if may_lock && !arguments.contains(&"-lock=false") {
             tracer.trace.host = rustix::system::uname().nodename().to_string_lossy().into_owned();
             tracer.trace.started = unix_micros();
@@ -36,16 +41,19 @@ impl Tracer {
         if activity != Activity::AwaitsLock && trace.started > 0 && trace.locked == 0 {
             trace.locked = unix_micros();
         }
+        self.journal.note(&activity);
+        trace.creations = self.journal.latest();
+        let name = |change: Operation| format!("{} {}", change.action, change.address);
         match activity {
             Activity::AwaitsLock => trace.waited = true,
             Activity::Reads => {}
-            Activity::Began(change) => drop(self.in_flight.insert(change)),
+            Activity::Began(change) => drop(self.in_flight.insert(name(change))),
             Activity::Completed(change) => {
-                trace.completed += u32::from(self.in_flight.remove(&change))
+                trace.completed += u32::from(self.in_flight.remove(&name(change)))
             }
             // A provider that gives up on being interrupted may not know what it has made.
             Activity::Failed(_) if is_interrupted => {}
-            Activity::Failed(change) => drop(self.in_flight.remove(&change)),
+            Activity::Failed(change) => drop(self.in_flight.remove(&name(change))),
         }
         let listed = self.in_flight.iter().take(MAX_LISTED);
         trace.in_flight = listed.map(|change| shorten(change, MAX_LISTED_BYTES)).collect();
@@ -72,10 +80,15 @@ mod tests {
 
     fn left_by(exit_code: Option<i32>, error: &str) -> Trace {
         let mut tracer = Tracer::of(&["apply"]);
+        let create = |address: &str| Operation {
+            action: "create".into(),
+            address: address.into(),
+            id: String::new(),
+        };
         for activity in [Activity::Began, Activity::Completed] {
-            tracer.note(activity("create a.done".into()), false);
+            tracer.note(activity(create("a.done")), false);
         }
-        tracer.note(Activity::Began("create a.slow".into()), false);
+        tracer.note(Activity::Began(create("a.slow")), false);
         let mut report = Report::default();
         report.exit_code = exit_code;
         report.read(error, &Redactor::default());

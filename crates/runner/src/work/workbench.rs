@@ -11,23 +11,21 @@ use flate2::{Compression, read::GzEncoder};
 use tokio::time::sleep;
 
 use super::{
-    diff,
-    directory::{Directory, remove, replace, unwritable},
-    disclosure::Disclosure,
+    artifacts::Masking,
+    backend,
+    directory::{Directory, INIT_NOTES, remove, replace, unwritable},
     engine::Engine,
     extras::quote,
     in_cluster::InCluster,
     kept::kept_directory,
-    plan_archive::{self, PLAN_FILE},
+    plan_archive::PLAN_FILE,
     redact::Redactor,
     report::Report,
     state::State,
 };
 use crate::{
-    MAX_OUTPUTS_BYTES, MAX_PLAN_TEXT_BYTES, MAX_STATE_BYTES,
-    protocol::{
-        Artifact, Cause, Changes, Failure, Job, Resource, Stage, StateIdentity, event::Kind,
-    },
+    MAX_STATE_BYTES,
+    protocol::{Cause, Changes, Failure, Job, Resource, Stage, StateIdentity, event::Kind},
     server::{Run, Upload},
 };
 
@@ -35,7 +33,7 @@ use crate::{
 const MAX_INVENTORY_BYTES: usize = 512 << 10;
 const MARKER_POLL: Duration = Duration::from_millis(200);
 /// An apply waits this long for the lock, so that someone's brief plan does not waste an approval.
-const APPLY_LOCK_WAIT: &str = "-lock-timeout=60s";
+pub(super) const LOCK_WAIT: &str = "-lock-timeout=60s";
 
 /// Everything that a run works with. Its failures hold no secret value.
 pub(crate) struct Workbench {
@@ -47,6 +45,7 @@ pub(crate) struct Workbench {
     first_redactor: Redactor,
     /// The engine's, once the directory is initialised.
     pub(super) version: OnceLock<String>,
+    pub(super) masking: Masking,
 }
 
 impl Workbench {
@@ -56,13 +55,14 @@ impl Workbench {
         upload: Upload,
         program: Option<PathBuf>,
     ) -> Result<Self, Failure> {
+        let masking = Masking::new(&job, &upload.variables);
         let (directory, redactor) = Directory::prepare(&job, upload, run, program).await?;
         directory.departures.iter().for_each(|what| run.note_departure(what.clone()));
         let (directory, first_redactor) = (Arc::new(directory), redactor.clone());
         let engine = Engine::new(directory.clone(), job.environment.clone(), redactor);
         let in_cluster = job.state_lease.clone().map(InCluster::new);
         let version = directory.warm_engine.clone().map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { job, in_cluster, directory, engine, first_redactor, version })
+        Ok(Self { job, in_cluster, directory, engine, first_redactor, version, masking })
     }
 
     pub(super) fn job(&self) -> &Job {
@@ -128,12 +128,37 @@ impl Workbench {
                 self.engine.capture(run, Stage::State, &["state", "pull"], MAX_STATE_BYTES).await?
             }
         };
-        self.learn_from(&pulled, self.first_redactor.redact(&backend))
+        let mut state = self.learn_from(&pulled, self.first_redactor.redact(&backend))?;
+        let note = std::fs::read(self.directory.module().join(INIT_NOTES[0])).unwrap_or_default();
+        state.identity.place =
+            backend::place(&note, &self.job.workspace, |name| self.engine.variable(name));
+        Ok(state)
     }
 
-    fn learn_from(&self, state: &[u8], backend: String) -> Result<State, Failure> {
-        let mut state = State::parse(state, backend)?;
-        self.engine.redactor().learn(std::mem::take(&mut state.secrets));
+    /// Why not to start from nothing in the default backend, if there is a reason.
+    pub(super) fn ambiguous_backend(&self) -> Option<Failure> {
+        backend::ambiguity(
+            &self.job,
+            self.directory.module(),
+            &self.directory.backend_file.to_string_lossy(),
+        )
+    }
+
+    fn learn_from(&self, pulled: &[u8], backend: String) -> Result<State, Failure> {
+        let mut state = State::parse(pulled, backend)?;
+        let secrets = self.masking.follows_secrets.then(|| self.secrets());
+        let mut redactor = self.engine.redactor();
+        redactor.learn(std::mem::take(&mut state.secrets));
+        if let Some(secrets) = secrets {
+            state.secret_traces = secrets.in_state(pulled, &mut redactor);
+        }
+        // As the journal has them.
+        let masked =
+            std::mem::take(&mut state.instances).into_iter().map(|(address, mut tracked)| {
+                tracked.id = Some(tracked.id).filter(|id| !redactor.finds(id)).unwrap_or_default();
+                (redactor.address(&address), tracked)
+            });
+        state.instances = masked.collect();
         Ok(state)
     }
 
@@ -180,7 +205,7 @@ impl Workbench {
     pub(super) async fn apply(&self, run: &Run) -> Result<Report, Failure> {
         let plan = self.directory.root().join(PLAN_FILE).display().to_string();
         let parallelism = format!("-parallelism={}", self.job.parallelism);
-        let mut arguments = vec!["apply", "-input=false", "-json", APPLY_LOCK_WAIT];
+        let mut arguments = vec!["apply", "-input=false", "-json", LOCK_WAIT];
         arguments.extend((self.job.parallelism > 0).then_some(parallelism.as_str()));
         arguments.extend(self.job.refresh_before_apply.then_some("-refresh=true"));
         arguments.push(&plan);
@@ -207,58 +232,7 @@ impl Workbench {
         let found = read.map_or_else(|_| planned.clone(), |state| state.identity);
         // The guard must object to the older state, even if this one is encrypted or empty.
         let (serial, resources) = (found.serial.max(planned.serial + 1), found.resources.max(1));
-        Some(StateIdentity { serial, resources, ..found })
-    }
-
-    pub(super) async fn outputs(&self, run: &Run) -> Result<Vec<u8>, Failure> {
-        self.engine.capture(run, Stage::Output, &["output", "-json"], MAX_OUTPUTS_BYTES).await
-    }
-
-    pub async fn plan_as(&self, run: &Run, form: Artifact) -> Result<Vec<u8>, Failure> {
-        match form {
-            Artifact::PlanFile => {
-                tokio::fs::read(self.directory.root().join(PLAN_FILE)).await.map_err(unwritable)
-            }
-            Artifact::PlanJson => self.show(run, "-json").await,
-            Artifact::PlanDiff => self.plan_diff(run).await,
-            Artifact::PlanText => self.plan_text(run).await.map(String::into_bytes),
-            _ => self.plan_archive(run).await,
-        }
-    }
-
-    async fn show(&self, run: &Run, form: &str) -> Result<Vec<u8>, Failure> {
-        let plan = self.directory.root().join(PLAN_FILE).display().to_string();
-        self.engine.capture(run, Stage::Plan, &["show", form, &plan], MAX_PLAN_TEXT_BYTES).await
-    }
-
-    /// What it learns to mask is then masked in the plan's text too.
-    async fn plan_diff(&self, run: &Run) -> Result<Vec<u8>, Failure> {
-        let (plan, mut redactor) = (self.show(run, "-json").await?, self.engine.redactor().clone());
-        let mask = move || {
-            let disclosure = Disclosure::of(&plan, &mut redactor);
-            Some((diff::masked(&plan, &disclosure).ok()?, redactor))
-        };
-        let masked = tokio::task::spawn_blocking(mask).await.ok().flatten();
-        let (diff, redactor) =
-            masked.ok_or(Failure::retryable(Stage::Plan, "the plan is not valid JSON"))?;
-        *self.engine.redactor() = redactor;
-        Ok(diff)
-    }
-
-    async fn plan_text(&self, run: &Run) -> Result<String, Failure> {
-        let shown = self.show(run, "-no-color").await?;
-        Ok(self.engine.redactor().redact(&String::from_utf8_lossy(&shown)))
-    }
-
-    /// The plan, its text and the files that planning wrote, as one archive.
-    async fn plan_archive(&self, run: &Run) -> Result<Vec<u8>, Failure> {
-        let text = self.plan_text(run).await?;
-        let directory = self.directory.clone();
-        tokio::task::spawn_blocking(move || {
-            plan_archive::pack(directory.root(), &directory.given, &text)
-        })
-        .await
-        .map_err(|error| Failure::retryable(Stage::Plan, error.to_string()))?
+        Some(StateIdentity { serial, resources, place: planned.place.clone(), ..found })
     }
 
     /// Removes the source, the variables and the plan. What `init` made may stay if it has served.

@@ -20,7 +20,13 @@ pub struct Backend {
 impl Backend {
     /// The backend that OpenTofu would use in `directory`, if any is declared. Blocks.
     pub fn declared_in(directory: &Path) -> Result<Option<Self>, Error> {
-        let names = config::names(directory)?;
+        Self::declared_without(directory, "")
+    }
+
+    /// The same, as if the file `left_out` were not there.
+    pub fn declared_without(directory: &Path, left_out: &str) -> Result<Option<Self>, Error> {
+        let mut names = config::names(directory)?;
+        names.retain(|name| name != left_out);
         let mut loaded: Vec<&String> = names
             .iter()
             .filter(|name| config::stem(name).is_some() && !shadowed(name, &names))

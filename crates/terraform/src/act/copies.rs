@@ -45,12 +45,7 @@ pub(super) async fn publish(
     id: &str,
     is_pending: bool,
 ) -> Result<(), Problem> {
-    let readable = match object.spec.store_readable_plan {
-        Some(ReadablePlan::Json) => Some(Artifact::PlanJson),
-        Some(ReadablePlan::Human) => Some(Artifact::PlanText),
-        _ => None,
-    };
-    for form in [Artifact::PlanFile].into_iter().chain(readable) {
+    for form in [Artifact::PlanFile].into_iter().chain(readable_form(object)) {
         let plan = match form {
             Artifact::PlanFile if !is_pending => Vec::new(),
             _ => context
@@ -64,8 +59,21 @@ pub(super) async fn publish(
             .map_err(Problem::of(STORAGE_FAILED, "copy the plan"))?;
         Shelf::new(context, object, form).fill(id, slices).await?;
     }
+    remove_unwanted(context, object).await
+}
+
+fn readable_form(object: &Terraform) -> Option<Artifact> {
+    match object.spec.store_readable_plan? {
+        ReadablePlan::Json => Some(Artifact::PlanJson),
+        ReadablePlan::Human => Some(Artifact::PlanText),
+        ReadablePlan::None => None,
+    }
+}
+
+/// Removes the readable forms that the spec does not ask for.
+pub(super) async fn remove_unwanted(context: &Context, object: &Terraform) -> Result<(), Problem> {
     for form in [Artifact::PlanJson, Artifact::PlanText] {
-        if readable != Some(form) {
+        if readable_form(object) != Some(form) {
             Shelf::new(context, object, form).fill("", Vec::new()).await?;
         }
     }

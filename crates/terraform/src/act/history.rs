@@ -72,6 +72,7 @@ pub(crate) async fn close(
     let record = concluded(run.status.clone().unwrap_or_default(), last);
     let mut change = json!({ "status": record });
     change["status"]["logTail"] = json!(null);
+    change["status"]["journal"] = json!(null);
     let run =
         runs.patch_status(&key.name, &patch(), &Patch::Merge(change)).await.map_err(failed())?;
     let mut labels = json!({ RUN_RESULT: format!("{result:?}") });

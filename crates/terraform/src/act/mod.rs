@@ -22,7 +22,6 @@ use nigari_api::{
     terraform::{ActiveRun, DestroyBundle, SavedPlan},
 };
 use nigari_operator::{events, is_status};
-use nigari_runner::protocol::Finished;
 pub(crate) use outputs::as_template_data;
 use serde_json::{Value, json};
 
@@ -31,14 +30,14 @@ use crate::{
     attend::Assignment,
     bundle::Blobs,
     context::{Context, Key, child_metadata, patch, post},
-    decide::{Ending, Step},
+    decide::{Ending, Step, was_upgraded},
     logs,
     observe::{Material, Observed},
     problem::{
         Problem,
         reason::{ORPHANED, RECONCILIATION_FAILED, STATE_UNWRITTEN},
     },
-    report::state_identity,
+    report::{list_doubts, state_identity},
 };
 
 /// What acting has produced, for status to record.
@@ -103,7 +102,14 @@ async fn act_on_run(
         ..Effects::default()
     };
     match step {
-        Step::CreateRun => create_run(context, object, active).await?,
+        Step::CreateRun => {
+            let (created, removed) = tokio::join!(
+                create_run(context, object, active),
+                remove_unwanted(context, seen, active)
+            );
+            created?;
+            effects.warning = removed.err();
+        }
         Step::Attend { with_inputs } => {
             if let Some(run) = seen.run.clone() {
                 let material = material.filter(|_| *with_inputs);
@@ -138,14 +144,29 @@ async fn act_on_run(
         Step::Finish(Ending::InSync(finished) | Ending::Applied(finished))
             if finished.failure.is_none() && active.spec.trigger != Trigger::BreakGlass =>
         {
-            let collected =
-                collect(context, object, active, material.as_ref(), finished, &mut effects).await;
+            let collected = collect(context, object, active, material.as_ref(), &mut effects).await;
             let health = seen.progress.as_ref().and_then(|progress| progress.health.clone());
             effects.trouble = collected.and(health.unwrap_or(Ok(()))).err();
         }
         _ => {}
     }
     Ok(effects)
+}
+
+/// Removes what an earlier spec asked for. Until a run begins, that is still true.
+async fn remove_unwanted(
+    context: &Context,
+    seen: &Observed,
+    active: &ActiveRun,
+) -> Result<(), Problem> {
+    let last = seen.status.last_run.as_ref();
+    if last.is_some_and(|last| last.spec.generation != active.spec.generation)
+        || was_upgraded(&seen.status)
+    {
+        outputs::delete_former(context, &seen.object).await?;
+        copies::remove_unwanted(context, &seen.object).await?;
+    }
+    Ok(())
 }
 
 /// Stores what only people and other tools read: copies of the plan, and the log.
@@ -188,7 +209,6 @@ async fn collect(
     object: &Terraform,
     active: &ActiveRun,
     material: Option<&Material>,
-    finished: &Finished,
     effects: &mut Effects,
 ) -> Result<(), Problem> {
     if active.spec.destroy {
@@ -197,8 +217,8 @@ async fn collect(
     effects.destroy_bundle = store::for_destroy(context, object, material).await?;
     let printed = context.attendants.outputs(&Key::of(object).sibling(&active.name));
     // A run that began before the spec asked for outputs has not read them. The next one will.
-    if printed.is_some() || finished.output_names.is_empty() {
-        let changed = outputs::write(context, object, printed.as_deref().unwrap_or(b"{}")).await?;
+    if let Some(printed) = printed {
+        let changed = outputs::write(context, object, &printed).await?;
         (effects.wrote_outputs, effects.changed_outputs) =
             (changed.is_some(), changed == Some(true));
     }
@@ -233,6 +253,11 @@ async fn release(context: &Context, object: &Terraform) -> Result<(), Problem> {
         let message =
             format!("{} resources stay, and are tracked in {}", state.resources, state.backend);
         let notice = events::Notice { warning: false, reason: ORPHANED.to_owned(), message };
+        events::publish(&context.client, COMPONENT, object.object_ref(&()), &notice).await;
+    }
+    if let Some(doubts) = object.status.as_ref().and_then(list_doubts) {
+        let message = format!("These may exist, and no state tracks them: {doubts}");
+        let notice = events::Notice { warning: true, reason: ORPHANED.to_owned(), message };
         events::publish(&context.client, COMPONENT, object.object_ref(&()), &notice).await;
     }
     // No dependant is left, so neither is a reason for their finalizers.

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    ResourceExt,
-    api::{DeleteParams, Preconditions},
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, Preconditions},
 };
 use nigari_api::{
     Terraform,
-    names::{SENSITIVE_OUTPUTS, is_name},
+    names::{OWNER_UID, PLAIN_OUTPUTS, SENSITIVE_OUTPUTS, is_name},
     terraform::OutputsSecret,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    context::{Context, Key, child_metadata, post},
+    COMPONENT,
+    context::{Context, Key, child_metadata, list_secrets, post},
     observe::split_rename,
     problem::{Problem, reason::OUTPUTS_UNWRITABLE},
 };
@@ -32,12 +33,16 @@ struct Output<'a> {
     value: &'a RawValue,
     #[serde(default)]
     sensitive: bool,
+    #[serde(default)]
+    plain: bool,
 }
 
 struct Encoded {
     data: BTreeMap<String, ByteString>,
     /// The keys of the outputs that the module marks as sensitive.
     sensitive: Vec<String>,
+    /// The keys of those that the runner has found to hold no secret.
+    plain: Vec<String>,
 }
 
 /// Brings the Secret in line with what `output -json` printed. Returns whether that changed its
@@ -48,8 +53,8 @@ pub(super) async fn write(
     printed: &[u8],
 ) -> Result<Option<bool>, Problem> {
     let Some(target) = target(object) else { return Ok(None) };
-    let Encoded { data, sensitive } = encode(target, printed)?;
-    if data.is_empty() {
+    let Encoded { data, sensitive, plain } = encode(target, printed)?;
+    if data.is_empty() && plain.is_empty() {
         return delete(context, object).await.map(|()| None);
     }
     let failed = || Problem::api(OUTPUTS_UNWRITABLE, format!("write Secret {}", target.name));
@@ -65,17 +70,22 @@ pub(super) async fn write(
     }
 
     let mut secret = existing.clone().unwrap_or_default();
+    let ours = child_metadata(object, target.name.clone(), true);
     if existing.is_none() {
-        secret.metadata = child_metadata(object, target.name.clone(), true);
+        secret.metadata = ours.clone();
     }
-    let is_changed = secret.data.as_ref() != Some(&data);
-    secret.data = Some(data);
-    target.labels.iter().for_each(|labels| secret.labels_mut().extend(labels.clone()));
-    target
-        .annotations
-        .iter()
-        .for_each(|annotations| secret.annotations_mut().extend(annotations.clone()));
-    secret.annotations_mut().insert(SENSITIVE_OUTPUTS.to_owned(), sensitive.join(","));
+    let is_changed = existing.is_none() || secret.data.take().unwrap_or_default() != data;
+    secret.data = Some(data).filter(|data| !data.is_empty());
+    let notes = [(SENSITIVE_OUTPUTS, sensitive), (PLAIN_OUTPUTS, plain)];
+    let notes = notes.map(|(name, keys)| (name.to_owned(), keys.join(",")));
+    let labels = [target.labels.clone(), ours.labels].into_iter().flatten().flatten();
+    let annotations =
+        [target.annotations.clone(), ours.annotations].into_iter().flatten().flatten();
+    let written = ["f:labels", "f:annotations"].map(|field| written_keys(&secret, field));
+    secret.labels_mut().retain(|key, _| !written[0].contains(key));
+    secret.labels_mut().extend(labels);
+    secret.annotations_mut().retain(|key, _| !written[1].contains(key));
+    secret.annotations_mut().extend(annotations.chain(notes));
     match existing {
         Some(existing) if existing == secret => Ok(existing),
         Some(_) => secrets.replace(&target.name, &post(), &secret).await,
@@ -85,19 +95,62 @@ pub(super) async fn write(
     .map_err(failed())
 }
 
+/// The labels or annotations that this controller has set, as opposed to other tools.
+fn written_keys(secret: &Secret, field: &str) -> Vec<String> {
+    let ours = secret.managed_fields().iter().filter(|it| it.manager.as_deref() == Some(COMPONENT));
+    let fields = ours.filter_map(|it| it.fields_v1.as_ref()?.0["f:metadata"][field].as_object());
+    fields
+        .flat_map(|it| it.keys())
+        .filter_map(|key| key.strip_prefix("f:"))
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Deletes the object's outputs Secrets, under whatever name it has written them.
 pub(super) async fn delete(context: &Context, object: &Terraform) -> Result<(), Problem> {
+    delete_former(context, object).await?;
     let Some(target) = target(object) else { return Ok(()) };
     let secrets = context.api::<Secret>(&Key::of(object).namespace);
     let delete = async {
-        if let Some(secret) =
-            secrets.get_metadata_opt(&target.name).await?.filter(|secret| is_owned(secret, object))
-        {
-            let same = Preconditions { uid: secret.uid(), resource_version: None };
-            secrets.delete_opt(&target.name, &DeleteParams::default().preconditions(same)).await?;
+        match secrets.get_metadata_opt(&target.name).await? {
+            Some(secret) => delete_if_owned(&secrets, &secret, object).await,
+            None => Ok(()),
+        }
+    };
+    delete.await.map_err(Problem::api(OUTPUTS_UNWRITABLE, format!("delete Secret {}", target.name)))
+}
+
+/// Deletes those that the spec no longer asks for, and that nothing would keep up to date.
+pub(super) async fn delete_former(context: &Context, object: &Terraform) -> Result<(), Problem> {
+    let secrets = context.api::<Secret>(&Key::of(object).namespace);
+    let ours =
+        ListParams::default().labels(&format!("{OWNER_UID}={}", object.uid().unwrap_or_default()));
+    let wanted = object.spec.write_outputs_to_secret.as_ref().map(|target| &target.name);
+    let delete = async {
+        for secret in list_secrets(&secrets, ours).await? {
+            if secret.annotations().contains_key(SENSITIVE_OUTPUTS)
+                && secret.metadata.name.as_ref() != wanted
+            {
+                delete_if_owned(&secrets, &secret, object).await?;
+            }
         }
         Ok(())
     };
-    delete.await.map_err(Problem::api(OUTPUTS_UNWRITABLE, format!("delete Secret {}", target.name)))
+    delete.await.map_err(Problem::api(OUTPUTS_UNWRITABLE, "delete an earlier outputs Secret"))
+}
+
+async fn delete_if_owned(
+    secrets: &Api<Secret>,
+    secret: &impl kube::Resource,
+    object: &Terraform,
+) -> kube::Result<()> {
+    if is_owned(secret, object) {
+        let same = Preconditions { uid: secret.uid(), resource_version: None };
+        secrets
+            .delete_opt(&secret.name_any(), &DeleteParams::default().preconditions(same))
+            .await?;
+    }
+    Ok(())
 }
 
 /// The keys and values that the outputs Secret has, or would have.
@@ -119,7 +172,8 @@ fn is_owned(secret: &impl kube::Resource, object: &Terraform) -> bool {
     secret.owner_references().iter().any(|owner| Some(&owner.uid) == object.metadata.uid.as_ref())
 }
 
-/// A string is stored bare. Anything else is stored as JSON, with its type under `KEY__type`.
+/// A string is stored bare, and null not at all. Anything else is stored as JSON, with its type under
+/// `KEY__type`.
 fn encode(target: &OutputsSecret, printed: &[u8]) -> Result<Encoded, Problem> {
     let invalid = |message: String| Problem::permanent(OUTPUTS_UNWRITABLE, message);
     // The parser's own message could quote a value.
@@ -128,7 +182,7 @@ fn encode(target: &OutputsSecret, printed: &[u8]) -> Result<Encoded, Problem> {
     })?;
     let chosen = target.outputs.as_ref().filter(|chosen| !chosen.is_empty());
 
-    let (mut data, mut sensitive) = (BTreeMap::new(), Vec::new());
+    let (mut data, mut sensitive, mut plain) = (BTreeMap::new(), Vec::new(), Vec::new());
     for item in
         chosen.map_or_else(|| outputs.keys().collect::<Vec<_>>(), |chosen| chosen.iter().collect())
     {
@@ -143,6 +197,10 @@ fn encode(target: &OutputsSecret, printed: &[u8]) -> Result<Encoded, Problem> {
                  or correct spec.writeOutputsToSecret.outputs"
             ))
         })?;
+        plain.extend(output.plain.then(|| key.to_owned()));
+        if output.value.get() == "null" {
+            continue;
+        }
         if !key.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) {
             return Err(invalid(format!(
                 "{key:?} cannot be a Secret's key; \
@@ -163,7 +221,7 @@ fn encode(target: &OutputsSecret, printed: &[u8]) -> Result<Encoded, Problem> {
                 .into(),
         ));
     }
-    Ok(Encoded { data, sensitive })
+    Ok(Encoded { data, sensitive, plain })
 }
 
 #[cfg(test)]

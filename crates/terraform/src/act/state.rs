@@ -6,7 +6,7 @@ use kube::{
     api::{DeleteParams, Preconditions},
 };
 use nigari_api::{Terraform, terraform::StateIdentity};
-use nigari_operator::is_namespace_terminating;
+use nigari_operator::{conditions::find, is_namespace_terminating};
 use nigari_runner::MAX_RESCUE_BYTES;
 
 use crate::{
@@ -28,11 +28,13 @@ pub(super) async fn back_up(
     let Some((stored, header)) = read(context, object, planned).await? else { return Ok(()) };
     let key = Key::of(object);
     let backups = Backups::of(&context.client, &key.namespace, &key.name);
-    let keep = async {
-        backups
-            .prune(&backups.put(object, BackupKind::BeforeApply, header, &stored.packed).await?)
-            .await
+    let latest_apply = object.status.as_ref().and_then(|status| find(&status.conditions, "Apply"));
+    let kind = match latest_apply.is_some_and(|it| it.status == "False") {
+        true => BackupKind::BeforeRetry,
+        false => BackupKind::BeforeApply,
     };
+    let keep =
+        async { backups.prune(&backups.put(object, kind, header, &stored.packed).await?).await };
     keep.await.map_err(Problem::api(STORAGE_FAILED, "back up the state before the apply"))
 }
 

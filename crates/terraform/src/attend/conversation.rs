@@ -217,6 +217,7 @@ impl Task<'_> {
                 _ => return Ok(None),
             },
             Some(Kind::Trace(trace)) => {
+                self.note_creations(&trace);
                 self.trace = Some(trace);
                 return Ok(None);
             }

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use nigari_api::{
     Run, Terraform,
     names::BREAK_GLASS_MARKER,
-    run::Trigger,
+    run::{Creation, Trigger},
     terraform::{LockStatus, StateIdentity},
 };
 use nigari_runner::{
@@ -117,8 +117,30 @@ fn job(context: &Context, object: &Terraform, run: &Run, material: &Material) ->
             .filter(|_| is_process)
             .map(|variable| (variable.name.clone(), variable.value.clone().unwrap_or_default()))
             .collect(),
-        secret_variables: recipe.variables.secret.iter().cloned().collect(),
-        secret_values: recipe.secrets.clone(),
+        secret_variables: material.secret_variables().cloned().collect(),
+        secret_values: material.secret_texts(),
+        secret_settings: material.secret_settings(),
+        secret_traces: status.secret_traces.clone(),
+        trace_key: context
+            .trust
+            .fingerprint_key
+            .sign(&[b"traces", object.uid().unwrap_or_default().as_bytes()]),
+        backend_is_default: spec.backend_config.is_none()
+            && spec.cloud.is_none()
+            && status.last_applied_revision.is_none(),
+        in_doubt: status
+            .in_doubt
+            .iter()
+            .map(|doubt| doubt_on_wire(doubt, doubt.id.as_ref()))
+            .collect(),
+        recovered: status
+            .in_doubt
+            .iter()
+            .filter_map(|doubt| {
+                let id = run.spec.one_off.as_ref()?.import.get(&doubt.address)?;
+                Some(doubt_on_wire(doubt, Some(id)))
+            })
+            .collect(),
         lock_wait_seconds: seconds(match run.spec.trigger {
             _ if probes_lock => Duration::ZERO,
             Trigger::DriftCheck => lock_wait.max(DRIFT_LOCK_WAIT),
@@ -199,6 +221,21 @@ fn state_lease(context: &Context, object: &Terraform) -> Option<StateLease> {
 }
 
 fn on_wire(state: &StateIdentity) -> protocol::StateIdentity {
-    let StateIdentity { backend, lineage, serial, resources } = state.clone();
-    protocol::StateIdentity { backend, lineage, serial, resources }
+    let StateIdentity { backend, lineage, serial, resources, place } = state.clone();
+    protocol::StateIdentity {
+        backend,
+        lineage,
+        serial,
+        resources,
+        place: place.unwrap_or_default(),
+    }
+}
+
+fn doubt_on_wire(doubt: &Creation, id: Option<&String>) -> protocol::Creation {
+    protocol::Creation {
+        address: doubt.address.clone(),
+        finished: doubt.finished,
+        id: id.cloned().unwrap_or_default(),
+        predecessor_destroyed: doubt.predecessor_destroyed == Some(true),
+    }
 }

@@ -16,10 +16,16 @@ use crate::{
 pub(super) fn redactor(material: &Material) -> Redactor {
     let recipe = &material.recipe;
     let variables = &recipe.variables;
-    let values = variables.secret.iter().filter_map(|name| variables.values.get(name));
+    let values = material.secret_variables().filter_map(|name| variables.values.get(name));
     let files = recipe.files.mapped.iter().map(|it| &it.content).chain([&recipe.files.cli_config]);
     let files = files.filter_map(|content| String::from_utf8(content.0.clone()).ok());
-    Redactor::new(values.flat_map(leaves).chain(files).chain(recipe.secrets.clone()))
+    Redactor::new(
+        values
+            .flat_map(leaves)
+            .chain(files)
+            .chain(material.secret_texts())
+            .chain(material.secret_settings()),
+    )
 }
 
 /// The pod's environment variables that come from Secrets, with the values that those have now.

@@ -20,7 +20,10 @@ use std::{
 
 pub use egress::http_client;
 use jiff::Timestamp;
-use nigari_api::{Run, Terraform, run::RunnerRecord};
+use nigari_api::{
+    Run, Terraform,
+    run::{Creation, RunnerRecord},
+};
 use nigari_runner::{
     client::{self, Client},
     protocol::{Artifact, Finished, Gate, Trace},
@@ -47,10 +50,14 @@ pub(crate) struct Progress {
     /// On the plan that this run has made. It is set with `gate`.
     pub verdict: Verdict,
     pub end: Option<End>,
+    /// Whether the run was claimed before this attendant came, which may have opened its gate.
+    pub may_have_applied: bool,
     /// Whether a break-glass session is open.
     pub in_session: bool,
     /// What the engine was doing when the run ended, as far as that is known.
     pub trace: Option<Trace>,
+    /// The latest creates that it was heard to begin.
+    pub journal: Vec<Creation>,
     /// Whether that engine is proven to have ended. One whose runner is merely gone may be at work.
     pub is_dead: bool,
     pub runner: Option<RunnerRecord>,

@@ -13,6 +13,7 @@ use nigari_api::{
     run::{Phase, PhaseStart, Trigger},
 };
 use nigari_operator::is_status;
+use nigari_runner::protocol::Trace;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -20,8 +21,10 @@ use super::task::Task;
 use crate::{
     context::{Key, patch},
     problem::{Problem, reason::RECONCILIATION_FAILED},
+    report::creation,
 };
 
+const MAX_JOURNAL: usize = 200;
 const TRIES: usize = 5;
 /// A run that is over sooner than this writes no tail at all.
 const TAIL_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,6 +45,17 @@ impl Task<'_> {
         let is_routine = matches!(self.run.spec.trigger, Trigger::DriftCheck | Trigger::Interval);
         if !is_routine || self.record.phase == Some(Phase::Applying) {
             self.tail_due.get_or_insert_with(|| Instant::now() + TAIL_INTERVAL);
+        }
+    }
+
+    /// The `Run` keeps them, for a runner that is lost together with this manager.
+    pub fn note_creations(&mut self, trace: &Trace) {
+        let (journal, latest) = (&mut self.record.journal, &trace.creations);
+        journal.retain(|earlier| latest.iter().all(|it| it.address != earlier.address));
+        journal.extend(latest.iter().map(creation));
+        journal.drain(..journal.len().saturating_sub(MAX_JOURNAL));
+        if !latest.is_empty() {
+            self.note_log_line();
         }
     }
 

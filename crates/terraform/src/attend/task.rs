@@ -89,6 +89,8 @@ pub(super) async fn attend(context: Arc<Context>, assignment: Assignment, desk: 
         supplies: JoinSet::new(),
         last_contact: Instant::now(),
     };
+    let is_claimed = task.is_claimed();
+    task.desk.progress.send_modify(|progress| progress.may_have_applied = is_claimed);
     let end = match task.get_runner().await {
         Ok((_slot, runner)) => {
             let _active = Counted::new(&context.metrics.active);
@@ -100,6 +102,7 @@ pub(super) async fn attend(context: Arc<Context>, assignment: Assignment, desk: 
     task.publish(|progress| {
         progress.is_dead |= matches!(end, End::Finished(_)) && trace.is_some();
         (progress.trace, progress.runner) = (trace, runner);
+        progress.journal.clone_from(&task.record.journal);
         (progress.end, progress.hindrance) = (Some(end), None);
     });
 }
@@ -168,6 +171,7 @@ impl Task<'_> {
                     Whereabouts::Ended(why, left) if self.has_met_runner() => {
                         // What was last heard may be of a command that has since released its lock.
                         let heard = self.trace.take().map(|trace| Trace { started: 0, ..trace });
+                        left.iter().for_each(|trace| self.note_creations(trace));
                         self.trace = left.or(heard);
                         self.publish(|progress| progress.is_dead = true);
                         return lost(why);

@@ -11,6 +11,7 @@ use nigari_runner::protocol::{Cause, Finished, Gate};
 use super::{
     Ending, PlanId, Step, Waiting,
     clearance::{Assent, Clearance},
+    holds,
     schedule::{is_lock_in_doubt, must_destroy, preconditions},
     session,
 };
@@ -19,6 +20,7 @@ use crate::{
     guards::Verdict,
     observe::{Approval, Observed, Policy},
     problem::{Problem, reason},
+    report::state_identity,
 };
 
 enum Wanted<'a> {
@@ -31,10 +33,25 @@ enum Wanted<'a> {
 }
 
 pub(super) fn advance(seen: &Observed, run: &ActiveRun, now: Timestamp) -> Step {
+    if let Some(step) = yield_state(seen) {
+        return step;
+    }
     match &run.claim {
         Some(claim) => see_through(seen, claim, seen.draining || seen.is_cancelled(&run.name)),
         None => lead_to_gate(seen, &run.spec, wanted(seen, run, now), now),
     }
+}
+
+/// Ends a run that has come to another object's state. Its gate is still shut.
+fn yield_state(seen: &Observed) -> Option<Step> {
+    let (holder, progress) = (seen.holder.clone()?, seen.progress.as_ref()?);
+    let state = match (&progress.gate, &progress.end) {
+        _ if progress.may_have_applied => return None,
+        (Some(gate), _) => gate.state.as_ref(),
+        (_, Some(End::Finished(finished))) => finished.state.as_ref(),
+        _ => None,
+    };
+    Some(Step::Finish(Ending::Contested(holder, state_identity(state?))))
 }
 
 /// A claimed plan is spent, so whatever has changed since, its apply goes ahead and is recorded.
@@ -110,6 +127,9 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
     {
         return Wanted::No("the object is being deleted");
     }
+    if spec.destroy && !seen.is_deleted() && !seen.links.dependants.is_empty() {
+        return Wanted::No("objects with resources depend on it");
+    }
     if spec.trigger == Trigger::BreakGlass {
         return session::over(seen, spec, now).map_or(Wanted::Session, Wanted::No);
     }
@@ -133,13 +153,16 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
             let plan = &seen.status.plan;
             let pending =
                 plan.saved.as_ref().filter(|saved| Some(&saved.id) == plan.pending.as_ref());
-            let clearance = pending.map(|saved| Clearance::of_stored(seen, policy, saved, now));
+            let clearance =
+                pending.map(|saved| Clearance::of_stored(seen, &seen.status, policy, saved, now));
             match (&spec.plan, clearance) {
                 (Some(_), _) if plan.pending != spec.plan => {
                     Wanted::No("its plan is no longer pending")
                 }
                 (Some(_), Some(Clearance::Go(_))) => Wanted::Yes(policy),
-                (Some(_), Some(Clearance::Closed(_))) => Wanted::No("the change window has closed"),
+                (Some(_), Some(Clearance::Closed(..))) => {
+                    Wanted::No("the change window has closed")
+                }
                 (Some(_), _) => Wanted::No("the approval was withdrawn"),
                 (None, Some(Clearance::Go(_))) if !is_lock_in_doubt(&seen.status) => {
                     Wanted::No("the pending plan was approved")
@@ -163,19 +186,28 @@ fn at_gate(
     now: Timestamp,
 ) -> Option<Step> {
     let (gate, runner) = (progress.gate.clone()?, progress.instance.clone()?);
-    let claim = |plan: &str, Assent { approved_by, approver }, changes| Claim {
+    // The outputs that the plan was made from may be about to change.
+    if seen.links.is_upstream_applying {
+        return None;
+    }
+    let claim = |plan: &str, Assent { approved_by, approver }, changes, creates| Claim {
         plan: plan.to_owned(),
         runner,
         approved_by,
         approver,
         changes,
+        creates,
     };
     let saved = seen.status.plan.saved.as_ref();
     if spec.plan.is_some() {
-        let Clearance::Go(assent) = Clearance::of_stored(seen, policy, saved?, now) else {
+        let Clearance::Go(assent) = Clearance::of_stored(seen, &seen.status, policy, saved?, now)
+        else {
             return None;
         };
-        return Some(Step::Claim { claim: claim(&saved?.id, assent, saved?.changes), fresh: None });
+        return Some(Step::Claim {
+            claim: claim(&saved?.id, assent, saved?.changes, seen.status.plan.creates.clone()),
+            fresh: None,
+        });
     }
     if policy.approval == Approval::DriftOnly {
         return Some(Step::Finish(Ending::Drifted(gate)));
@@ -195,13 +227,18 @@ fn at_gate(
         Approval::Manual(id) => Some(id.as_str()),
         _ => seen.object.spec.approve_plan.as_deref(),
     };
-    let id = match findings.iter().any(|it| it.effect == Effect::Hold) {
+    let is_held = !holds(seen, spec, &gate).is_empty();
+    let id = match is_held || findings.iter().any(|it| it.effect == Effect::Hold) {
         true => PlanId::unguessable(&spec.revision, &seen.nonce),
         false => PlanId::next(&spec.revision, &seen.status, approved, &seen.nonce),
     };
-    Some(match Clearance::of(seen, policy, &id.text, findings, None, now) {
+    Some(match Clearance::of(seen, policy, &id.text, findings, is_held, None, now) {
         Clearance::Go(assent) => {
-            Step::Claim { claim: claim(&id.text, assent, changes(&gate)), fresh: Some((id, gate)) }
+            let creates = gate.changes.iter().flat_map(|it| it.creates.clone()).collect();
+            Step::Claim {
+                claim: claim(&id.text, assent, changes(&gate), creates),
+                fresh: Some((id, gate)),
+            }
         }
         _ => Step::Finish(Ending::Planned(id, gate)),
     })

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use nigari_api::{
     guard::{Effect, Finding},
     names::APPROVE_PLAN,
-    terraform::SavedPlan,
+    terraform::{SavedPlan, TerraformStatus},
 };
 use nigari_guard::Closure;
 
@@ -17,7 +17,7 @@ pub(crate) enum Clearance {
     Denied,
     Unapproved,
     /// It is approved, and waits for a change window.
-    Closed(Closure),
+    Closed(Closure, Assent),
 }
 
 #[derive(Debug, PartialEq)]
@@ -28,11 +28,19 @@ pub(crate) struct Assent {
 }
 
 impl Clearance {
-    pub fn of_stored(seen: &Observed, policy: &Policy, plan: &SavedPlan, now: Timestamp) -> Self {
+    /// `plan` is the one that `status` has pending.
+    pub fn of_stored(
+        seen: &Observed,
+        status: &TerraformStatus,
+        policy: &Policy,
+        plan: &SavedPlan,
+        now: Timestamp,
+    ) -> Self {
         // An Approval was looked up for the plan that was pending then, and for no newer one.
         let was_looked_up = seen.status.plan.saved.as_ref().is_some_and(|it| it.id == plan.id);
         let approver = seen.approver.clone().and_then(Result::ok).filter(|_| was_looked_up);
-        Self::of(seen, policy, &plan.id, &plan.findings, approver, now)
+        let is_held = !super::remaining_holds(status).is_empty();
+        Self::of(seen, policy, &plan.id, &plan.findings, is_held, approver, now)
     }
 
     pub fn of(
@@ -40,6 +48,7 @@ impl Clearance {
         policy: &Policy,
         plan: &str,
         findings: &[Finding],
+        is_held: bool,
         approver: Option<String>,
         now: Timestamp,
     ) -> Self {
@@ -51,12 +60,12 @@ impl Clearance {
             _ if matches!(policy.approval, Approval::PlanOnly | Approval::DriftOnly) => None,
             Some(user) => Some(user.clone()),
             None if holds.iter().any(|it| it.policy.is_some()) => None,
-            None if holds.is_empty() => standing_order(seen, policy, plan),
+            None if holds.is_empty() && !is_held => standing_order(seen, policy, plan),
             None => named_in_object(seen, plan),
         };
         let Some(approved_by) = approved_by else { return Self::Unapproved };
         match policy.guarding.calendar.closure(now) {
-            Some(closure) => Self::Closed(closure),
+            Some(closure) => Self::Closed(closure, Assent { approved_by, approver }),
             None => Self::Go(Assent { approved_by, approver }),
         }
     }

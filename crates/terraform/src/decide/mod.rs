@@ -2,17 +2,19 @@
 
 mod active;
 mod clearance;
+mod holds;
 mod plan_id;
 mod schedule;
 mod session;
 
 pub(crate) use active::{changes, shape};
-pub(crate) use clearance::Clearance;
+pub(crate) use clearance::{Assent, Clearance};
+pub(crate) use holds::{holds, remaining_holds, was_upgraded};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::{
     names::TERRAFORM_FINALIZER,
-    terraform::{ActiveRun, Claim},
+    terraform::{ActiveRun, Claim, StateIdentity},
 };
 use nigari_runner::protocol::{Finished, Gate};
 pub(crate) use plan_id::PlanId;
@@ -96,6 +98,8 @@ pub(crate) enum Ending {
     StillPending,
     Drifted(Gate),
     Failed(Problem, Option<Finished>),
+    /// The state is this other object's, and nothing was applied to it.
+    Contested(Key, StateIdentity),
     /// The stored plan can no longer be applied.
     Stale(String),
     Cancelled(String),

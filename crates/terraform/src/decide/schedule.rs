@@ -19,13 +19,19 @@ pub(crate) const ORPHAN: &str =
 
 /// Takes `status` apart from `seen`, so that reporting can ask what a new status would lead to.
 pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Step {
-    if !seen.links.dependants.is_empty() {
+    if !seen.links.dependants.is_empty() && (seen.is_deleted() || !seen.is_suspended()) {
         let names =
             Vec::from_iter(seen.links.dependants.iter().map(ToString::to_string)).join(", ");
+        let (reason, which, remedy) = match seen.is_deleted() {
+            true => (reason::DEPENDANTS_REMAIN, "", "Delete them"),
+            false => {
+                (reason::DESTROY_WAITS, ", and have resources", "Set spec.destroy on them too")
+            }
+        };
         let message = format!(
-            "These depend on it: {names}. Delete them, or take it out of their spec.dependsOn"
+            "These depend on it{which}: {names}. {remedy}, or take it out of their spec.dependsOn"
         );
-        return Step::Wait(Waiting::Blocked(Problem::passing(reason::DEPENDANTS_REMAIN, message)));
+        return Step::Wait(Waiting::Blocked(Problem::passing(reason, message)));
     }
     if seen.is_deleted() && !must_destroy(seen, status) {
         return Step::Release;
@@ -82,11 +88,11 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
     // A check clears a dead runner's lock away, on which an apply would waste its approval.
     let probes_lock = is_lock_in_doubt(status);
     if let Some(saved) = pending.filter(|_| !probes_lock)
-        && let clearance = Clearance::of_stored(seen, policy, saved, now)
+        && let clearance = Clearance::of_stored(seen, status, policy, saved, now)
         && !clearance.is_go()
     {
         let opening = match clearance {
-            Clearance::Closed(closure) => Some(closure.until),
+            Clearance::Closed(closure, _) => Some(closure.until),
             _ => None,
         };
         let interval = policy.interval.filter(|_| checks_drift(seen) && seen.hold.is_none());
@@ -115,6 +121,7 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
         last.result == RunResult::Failed
             && change_since(&last.spec, &wanted).is_none()
             && !is_new(&wanted.unlock, &last.spec.unlock)
+            && !has_state_come_free(seen, last)
     });
     // Any plan would create again what that apply could not record, so a commit is not enough.
     if last.is_some_and(|last| {
@@ -147,6 +154,13 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
             begin(seen, RunSpec { trigger, plan, ..wanted })
         }
     }
+}
+
+/// `seen` has looked for the holder only if it knew of that run already.
+fn has_state_come_free(seen: &Observed, last: &LastRun) -> bool {
+    last.reason == reason::STATE_IN_USE
+        && seen.status.last_run.as_ref() == Some(last)
+        && seen.holder.is_none()
 }
 
 /// What `last` ran, at the present revision if that would have made no difference.
@@ -204,12 +218,8 @@ pub(super) fn must_destroy(seen: &Observed, status: &TerraformStatus) -> bool {
         last.spec.trigger == Trigger::Deletion
             && matches!(last.result, RunResult::Applied | RunResult::NoChanges)
     });
-    // tofu-controller records no state, and no apply for one that it adopted or left half done.
-    let may_have_resources = status.state_unverified == Some(true)
-        || status
-            .state
-            .as_ref()
-            .map_or(status.last_planned_revision.is_some(), |state| state.resources > 0);
+    let is_anothers = status.contested_state.is_some() && seen.holder.is_some();
+    let may_have_resources = status.may_have_resources() || (seen.has_unread_state && !is_anothers);
     seen.object.spec.destroy_resources_on_deletion == Some(true) && may_have_resources && !destroyed
 }
 

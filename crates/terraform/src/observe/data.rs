@@ -1,10 +1,11 @@
 //! The Secrets and ConfigMaps that an object names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{ConfigMap, EnvVarSource, Secret};
+use kube::ResourceExt;
 use nigari_api::{
-    names::is_name,
+    names::{PLAIN_OUTPUTS, is_name},
     terraform::{DataKind, TerraformSpec},
 };
 use serde_json::Value;
@@ -14,7 +15,32 @@ use crate::{
     problem::Problem,
 };
 
-pub(super) type Data = BTreeMap<String, Vec<u8>>;
+/// The content of a Secret or ConfigMap.
+#[derive(Default)]
+pub(super) struct Data {
+    pub entries: BTreeMap<String, Vec<u8>>,
+    /// The keys of an outputs Secret that hold no secret.
+    pub plain: BTreeSet<String>,
+}
+
+impl std::ops::Deref for Data {
+    type Target = BTreeMap<String, Vec<u8>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.entries
+    }
+}
+
+/// What an object reads from Secrets, and is known to be no secret.
+///
+/// That changes no run's result, so it is no part of the recipe or its fingerprint.
+#[derive(Clone, Default)]
+pub(crate) struct Exemptions {
+    /// One entry for each time that a text is among the recipe's secrets, and need not be.
+    pub plain_texts: Vec<String>,
+    /// The same, for texts that need to be masked only in logs.
+    pub settings: Vec<String>,
+}
 
 /// The end of the key that gives the type of an output which is no string.
 pub(super) const TYPE_SUFFIX: &str = "__type";
@@ -53,7 +79,7 @@ impl<'a> Reference<'a> {
         reason: &'static str,
     ) -> Result<Data, Problem> {
         let data = read(context, self.kind, &reader.sibling(self.name), reason).await?;
-        data.or(self.optional.then(Data::new))
+        data.or(self.optional.then(Data::default))
             .ok_or_else(|| self.unusable(reason, "does not exist; create it"))
     }
 
@@ -181,7 +207,18 @@ pub(super) async fn read(
     match kind {
         DataKind::Secret => {
             let secret = context.api::<Secret>(&key.namespace).get_opt(&key.name).await;
-            secret.map(|secret| Some(binary(secret?.data).collect()))
+            secret.map(|secret| {
+                let secret = secret?;
+                let plain = secret
+                    .annotations()
+                    .get(PLAIN_OUTPUTS)
+                    .into_iter()
+                    .flat_map(|it| it.split(','));
+                Some(Data {
+                    plain: plain.map(str::to_owned).collect(),
+                    entries: binary(secret.data).collect(),
+                })
+            })
         }
         DataKind::ConfigMap => {
             context.api::<ConfigMap>(&key.namespace).get_opt(&key.name).await.map(|map| {
@@ -191,7 +228,10 @@ pub(super) async fn read(
                     .unwrap_or_default()
                     .into_iter()
                     .map(|(key, value)| (key, value.into_bytes()));
-                Some(text.chain(binary(map.binary_data)).collect())
+                Some(Data {
+                    entries: text.chain(binary(map.binary_data)).collect(),
+                    ..Data::default()
+                })
             })
         }
     }

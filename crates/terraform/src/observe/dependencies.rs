@@ -6,13 +6,15 @@ use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::{
     Terraform,
     names::{DEPENDENCY_FINALIZER, is_name, label_value},
-    terraform::DataKind,
+    run::RunResult,
+    terraform::{DataKind, TerraformStatus},
 };
 use nigari_operator::conditions::find;
 use nigari_operator::paging;
 
 use super::{
     data::{self, Data},
+    holder::may_apply,
     source::flux_input,
 };
 use crate::{
@@ -34,8 +36,10 @@ pub(super) struct Upstream {
 pub(crate) struct Links {
     /// The dependencies that should carry this object's finalizer, if that is not yet so recorded.
     pub change_to: Option<Vec<Key>>,
-    /// For an object that is being deleted: those that must go first.
+    /// Those that must go first, if the object is being deleted, or be destroyed before it is.
     pub dependants: Vec<Key>,
+    /// Whether a dependency is applying, so that its outputs are about to change.
+    pub is_upstream_applying: bool,
 }
 
 /// The namespace and name of each object in `spec.dependsOn`.
@@ -87,16 +91,17 @@ async fn get(context: &Context, key: &Key) -> Result<Option<Terraform>, Problem>
     Ok(found.and_then(|guarded| guarded.0.ok()))
 }
 
-/// Also returns why no run may start at `revision`.
+/// Also returns why no run may start at `revision`, which `is_deferred` says is not the latest.
 pub(super) async fn assess(
     context: &Context,
     object: &Terraform,
     upstream: &[Upstream],
     revision: Option<&str>,
+    is_deferred: bool,
 ) -> Result<(Links, Option<Problem>), Problem> {
     if object.metadata.deletion_timestamp.is_some() {
         return Ok((
-            Links { change_to: None, dependants: dependants(context, object).await? },
+            Links { dependants: dependants(context, object, |_| true).await?, ..Links::default() },
             None,
         ));
     }
@@ -106,7 +111,9 @@ pub(super) async fn assess(
     }
     let key = Key::of(object);
     let mut hold = upstream.iter().find_map(|other| {
-        let message = format!("Dependency {} {}", other.key, other.obstacle(object, revision)?);
+        let has_moved_on = is_deferred && other.has_source_of(object) && other.reached().is_some();
+        let obstacle = other.obstacle(object, revision).filter(|_| !has_moved_on)?;
+        let message = format!("Dependency {} {obstacle}", other.key);
         Some(Problem::passing(reason::DEPENDENCY_NOT_READY, message))
     });
     let present = upstream.iter().filter_map(|other| Some((&other.key, other.object.as_ref()?)));
@@ -126,17 +133,68 @@ pub(super) async fn assess(
         BTreeSet::from_iter(linked.iter().chain(&unlinked).map(|(other, _)| (*other).clone()));
     let recorded = object.status.iter().flat_map(|status| &status.dependencies);
     let is_settled = unlinked.is_empty() && recorded.cloned().eq(wanted.iter().map(Key::to_string));
-    Ok((
-        Links { change_to: (!is_settled).then(|| Vec::from_iter(wanted)), dependants: Vec::new() },
-        hold,
-    ))
+    let is_destroying =
+        object.spec.destroy == Some(true) && may_apply(&object.spec) && !is_empty(object);
+    let links = Links {
+        change_to: (!is_settled).then(|| Vec::from_iter(wanted)),
+        dependants: match is_destroying {
+            true => dependants(context, object, |other| !is_empty(other)).await?,
+            false => Vec::new(),
+        },
+        is_upstream_applying: upstream.iter().any(|other| other.status().is_some_and(is_applying)),
+    };
+    Ok((links, hold))
+}
+
+fn is_applying(status: &TerraformStatus) -> bool {
+    status.active_run.as_ref().is_some_and(|run| run.claim.is_some())
+}
+
+/// Whether the object is known to have no resources, or has never run.
+fn is_empty(object: &Terraform) -> bool {
+    object.status.as_ref().is_none_or(|status| !status.may_have_resources())
 }
 
 impl Upstream {
+    fn status(&self) -> Option<&TerraformStatus> {
+        self.object.as_ref()?.status.as_ref()
+    }
+
+    pub fn has_source_of(&self, dependant: &Terraform) -> bool {
+        self.object.as_ref().is_some_and(|object| has_same_source(object, dependant))
+    }
+
+    /// Whether it works on this revision, or has last.
+    pub fn is_at(&self, revision: &str) -> bool {
+        self.status().is_some_and(|status| {
+            status.last_attempted_revision.as_deref() == Some(revision)
+                || status.active_run.as_ref().is_some_and(|run| run.spec.revision == revision)
+                || status.plan.saved.as_ref().is_some_and(|plan| plan.revision == revision)
+        })
+    }
+
+    /// The revision at which it has succeeded, if only newer commits keep it from being ready.
+    pub fn reached(&self) -> Option<&str> {
+        let (object, status) = (self.object.as_ref()?, self.status()?);
+        let (last, ready) = (status.last_run.as_ref()?, find(&status.conditions, "Ready")?);
+        let has_succeeded = matches!(last.result, RunResult::Applied | RunResult::NoChanges)
+            && Some(last.spec.generation) == object.metadata.generation
+            && !last.spec.destroy;
+        let is_on_its_way = ready.status == "True"
+            || [reason::PROGRESSING, reason::DEPENDENCY_NOT_READY].contains(&ready.reason.as_str());
+        status.last_attempted_revision.as_deref().filter(|_| has_succeeded && is_on_its_way)
+    }
+
     fn obstacle(&self, dependant: &Terraform, revision: Option<&str>) -> Option<String> {
         let Some(object) = &self.object else {
             return Some("does not exist, or cannot be read".to_owned());
         };
+        // It waits for this very destroy.
+        let is_going =
+            object.spec.destroy == Some(true) || object.metadata.deletion_timestamp.is_some();
+        if is_going && dependant.spec.destroy == Some(true) {
+            return None;
+        }
         let status = object.status.clone().unwrap_or_default();
         let is_ready = status.observed_generation == object.metadata.generation
             && object.metadata.deletion_timestamp.is_none()
@@ -189,7 +247,11 @@ async fn cycle(context: &Context, object: &Terraform) -> Result<Option<String>, 
 }
 
 /// A finalizer holds only while its object exists and still names this one.
-async fn dependants(context: &Context, object: &Terraform) -> Result<Vec<Key>, Problem> {
+async fn dependants(
+    context: &Context,
+    object: &Terraform,
+    counts: impl Fn(&Terraform) -> bool,
+) -> Result<Vec<Key>, Problem> {
     if !object.finalizers().iter().any(|name| name.starts_with(DEPENDENCY_FINALIZER)) {
         return Ok(Vec::new());
     }
@@ -199,7 +261,11 @@ async fn dependants(context: &Context, object: &Terraform) -> Result<Vec<Key>, P
         false => context.api(&key.namespace),
     };
     let keep = |guarded: DeserializeGuard<Terraform>| {
-        guarded.0.ok().filter(|other| keys_of(other).contains(&key)).map(|other| Key::of(&other))
+        guarded
+            .0
+            .ok()
+            .filter(|other| keys_of(other).contains(&key) && counts(other))
+            .map(|other| Key::of(&other))
     };
     let api = &api;
     let list = |page| async move { api.list(&page).await };

@@ -8,9 +8,10 @@ use nigari_api::{
     Terraform,
     terraform::{DataKind, FileLocation},
 };
+use nigari_runner::Secrecy;
 use serde::{Deserialize, Serialize};
 
-use super::data::{self, Reference};
+use super::data::{self, Exemptions, Reference};
 use crate::{
     context::{Context, Key},
     problem::{
@@ -62,11 +63,12 @@ pub(super) async fn collect(
     context: &Context,
     object: &Terraform,
     secrets: &mut Vec<String>,
+    exemptions: &mut Exemptions,
 ) -> Result<Files, Problem> {
     let files = Files {
         mapped: mapped(context, object).await?,
         cli_config: ByteString(cli_config(context, object).await?),
-        backend_settings: backend_settings(context, object, secrets).await?,
+        backend_settings: backend_settings(context, object, secrets, exemptions).await?,
     };
     let contents =
         files.mapped.iter().map(|file| file.content.0.len()).chain(secrets.iter().map(String::len));
@@ -88,7 +90,8 @@ async fn mapped(context: &Context, object: &Terraform) -> Result<Vec<Mapped>, Pr
         let source =
             Reference::new("fileMappings", DataKind::Secret, &mapping.secret_ref.name, None);
         let key = mapping.secret_ref.key.as_deref().unwrap_or_default();
-        let content = source.read(context, &Key::of(object), INIT_FAILED).await?.remove(key);
+        let content =
+            source.read(context, &Key::of(object), INIT_FAILED).await?.entries.remove(key);
         let content = content
             .ok_or_else(|| source.unusable(INIT_FAILED, &format!("has no key {key:?}; add it")))?;
         let in_home = mapping.location == FileLocation::Home;
@@ -109,7 +112,7 @@ async fn cli_config(context: &Context, object: &Terraform) -> Result<Vec<u8>, Pr
     let Some(secret) = cli_config_of(object) else { return Ok(Vec::new()) };
     context.permit(&Key::of(object), "Secret", &secret)?;
     let source = Reference::new("cliConfigSecretRef", DataKind::Secret, &secret.name, None);
-    let mut data = source.read(context, &secret, NO_ENGINE).await?;
+    let mut data = source.read(context, &secret, NO_ENGINE).await?.entries;
     match data.pop_first() {
         Some((key, content)) if key.ends_with(".tfrc") && data.is_empty() => Ok(content),
         _ => Err(source.unusable(NO_ENGINE, "must have exactly one key, which ends in .tfrc")),
@@ -120,6 +123,7 @@ async fn backend_settings(
     context: &Context,
     object: &Terraform,
     secrets: &mut Vec<String>,
+    exemptions: &mut Exemptions,
 ) -> Result<String, Problem> {
     let mut settings = BTreeMap::new();
     for from in object.spec.backend_configs_from.iter().flatten() {
@@ -128,7 +132,15 @@ async fn backend_settings(
         let chosen = from.keys.clone().filter(|keys| !keys.is_empty());
         for key in chosen.unwrap_or_else(|| data::value_keys(&data).cloned().collect()) {
             let Some(text) = source.text(&data, &key, INIT_FAILED)? else { continue };
-            secrets.extend((from.kind == DataKind::Secret).then(|| text.to_owned()));
+            if from.kind == DataKind::Secret {
+                secrets.push(text.to_owned());
+                match Secrecy::of(&key, text) {
+                    _ if data.plain.contains(&key) => exemptions.plain_texts.push(text.to_owned()),
+                    Secrecy::None => exemptions.plain_texts.push(text.to_owned()),
+                    Secrecy::InLogs => exemptions.settings.push(text.to_owned()),
+                    Secrecy::Whole => {}
+                }
+            }
             let setting = setting(&key, text).ok_or_else(|| {
                 source.unusable(INIT_FAILED, &format!("has {key:?}, which is no valid setting; correct it, or list the others in keys"))
             })?;

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     Inputs, Policy, Unavailable, backend,
-    data::{self, Data},
+    data::{self, Data, Exemptions},
     dependencies::Upstream,
     files::{self, Files},
     source,
@@ -32,6 +32,34 @@ pub(crate) struct Material {
     pub source: SourceFiles,
     /// Whether `init` would install the same again.
     pub is_pinned: bool,
+    exemptions: Exemptions,
+}
+
+impl Material {
+    /// The names of the variables whose values must not be reported.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &String> {
+        self.recipe.variables.secret.difference(&self.recipe.variables.plain)
+    }
+
+    /// The other texts that must not be.
+    pub fn secret_texts(&self) -> Vec<String> {
+        let mut texts = self.recipe.secrets.clone();
+        for exempt in self.exemptions.plain_texts.iter().chain(&self.exemptions.settings) {
+            if let Some(position) = texts.iter().position(|text| text == exempt) {
+                texts.swap_remove(position);
+            }
+        }
+        texts
+    }
+
+    /// Texts that must not be logged, and may stand in a plan.
+    pub fn secret_settings(&self) -> Vec<String> {
+        let texts = self.secret_texts();
+        let variables =
+            self.secret_variables().filter_map(|name| self.recipe.variables.values.get(name));
+        let others = Vec::from_iter(variables.flat_map(nigari_runner::leaves).chain(texts));
+        self.exemptions.settings.iter().filter(|it| !others.contains(it)).cloned().collect()
+    }
 }
 
 /// Everything but the source. It is stored as JSON in a destroy bundle, so fields are only added.
@@ -109,17 +137,19 @@ async fn live(
     }
     let backend = backend::render(spec, &Key::of(object), kubeconfig)?;
     let workspace = backend::workspace(spec.workspace.as_deref())?;
-    let snapshot = source::latest(context, object, policy).await?;
+    let latest = source::latest(context, object, policy).await?;
+    let snapshot = context.revisions.choose(context, object, upstream, latest).await;
     let module = module_of(context, spec, &snapshot, false).await?;
     let mut secrets = Vec::from_iter(spec.cloud.iter().filter_map(|cloud| cloud.token.clone()));
+    let mut exemptions = Exemptions::default();
     let recipe = Recipe {
         module: module.path.display().to_string(),
         backend,
         workspace,
-        variables: variables::collect(context, object, &mut secrets).await?,
+        variables: variables::collect(context, object, &mut secrets, &mut exemptions).await?,
         variable_files: spec.tf_vars_files.clone().unwrap_or_default(),
         targets: spec.targets.clone().unwrap_or_default(),
-        files: files::collect(context, object, &mut secrets).await?,
+        files: files::collect(context, object, &mut secrets, &mut exemptions).await?,
         secrets,
     };
     let flags = [spec.destroy, spec.force, spec.override_lock_file].map(|flag| flag == Some(true));
@@ -151,6 +181,7 @@ async fn live(
     let is_pinned = module.is_pinned && spec.override_lock_file != Some(true);
     Ok(Material {
         is_pinned,
+        exemptions,
         inputs: Inputs {
             is_conclusive: match spec
                 .change_detection
@@ -165,6 +196,7 @@ async fn live(
             revision: snapshot.revision().to_owned(),
             fingerprint,
             one_off: policy.one_off.clone(),
+            uses_lfs: module.uses_lfs,
         },
         recipe,
         source: SourceFiles::Fetched { snapshot, reach: module.reach },
@@ -194,7 +226,8 @@ async fn surroundings(
     upstream: &[Upstream],
 ) -> Result<Vec<String>, Problem> {
     let hash = |data: &Option<Data>| {
-        let parts = data.iter().flatten().flat_map(|(key, value)| [key.as_bytes(), value]);
+        let parts =
+            data.iter().flat_map(|it| it.iter()).flat_map(|(key, value)| [key.as_bytes(), value]);
         context.trust.fingerprint_key.sign(&Vec::from_iter(parts))
     };
     let mut hashes = Vec::from_iter(upstream.iter().map(|other| hash(&other.outputs)));
@@ -235,6 +268,7 @@ async fn last_applied(
         fingerprint: kept.fingerprint.clone(),
         one_off: None,
         is_conclusive: false,
+        uses_lfs: false,
     };
-    Ok(Material { inputs, recipe, source, is_pinned: false })
+    Ok(Material { inputs, recipe, source, is_pinned: false, exemptions: Exemptions::default() })
 }

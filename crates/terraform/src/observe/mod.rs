@@ -4,8 +4,10 @@ mod backend;
 mod data;
 mod dependencies;
 mod files;
+mod holder;
 mod material;
 mod policy;
+mod revisions;
 mod source;
 mod validate;
 mod values;
@@ -14,6 +16,7 @@ mod variables;
 pub(crate) use backend::imports;
 pub use dependencies::dependencies_of;
 pub(crate) use dependencies::{Links, finalizer_of};
+pub(crate) use holder::{held_since, may_apply};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{ResourceExt, api::PostParams};
@@ -22,9 +25,10 @@ use nigari_api::{
     Run, Terraform,
     names::{BREAK_GLASS_HEARTBEAT, CANCEL, OWNER_UID, is_name},
     run::{OneOff, Trigger},
-    terraform::TerraformStatus,
+    terraform::{StateIdentity, TerraformStatus},
 };
 pub(crate) use policy::{Approval, Policy, is_inherited};
+pub(crate) use revisions::Revisions;
 pub use source::flux_resource;
 pub(crate) use source::{FLUX_KINDS, forget as forget_source, origin_of};
 pub(crate) use validate::duration;
@@ -33,12 +37,13 @@ pub(crate) use variables::split_rename;
 
 use crate::{
     approvals::{self, Approver},
-    attend::Progress,
+    attend::{End, Progress},
     context::{Context, Key, post},
     problem::{
         Problem,
         reason::{PREDECESSOR_RUNNING, RECONCILIATION_FAILED},
     },
+    report::state_identity,
     runners::RUN_LABEL,
     wake::Input,
 };
@@ -63,6 +68,12 @@ pub(crate) struct Observed {
     pub approver: Option<Approver>,
     /// What keeps a run from starting: a dependency, or tofu-controller's runner.
     pub hold: Option<Problem>,
+    /// The object that holds the state which the run has come to, or which the last one was denied.
+    pub holder: Option<Key>,
+    /// For a deleted object: whether its state may have resources that status knows nothing of.
+    pub has_unread_state: bool,
+    /// The source's latest revision, if `inputs` are of an earlier one.
+    pub deferred: Option<String>,
     /// When the heartbeat of the active break-glass session last changed.
     pub heartbeat_at: Option<Timestamp>,
     pub draining: bool,
@@ -80,6 +91,7 @@ pub(crate) struct Inputs {
     pub one_off: Option<OneOff>,
     /// Whether the fingerprint says all, so that a new revision by itself needs no run.
     pub is_conclusive: bool,
+    pub uses_lfs: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -151,6 +163,7 @@ pub(crate) async fn observe(
         Ok(policy) if !idle => material::gather(context, &object, policy, &upstream).await,
         _ => {
             source::forget(context, &key);
+            context.revisions.forget(&key);
             Err(Unavailable::NotNeeded)
         }
     };
@@ -170,7 +183,21 @@ pub(crate) async fn observe(
     };
 
     let revision = material.as_ref().ok().map(|material| material.inputs.revision.as_str());
-    let (links, mut hold) = dependencies::assess(context, &object, &upstream, revision).await?;
+    let deferred = context.revisions.deferred(&key).filter(|_| material.is_ok());
+    let (links, mut hold) =
+        dependencies::assess(context, &object, &upstream, revision, deferred.is_some()).await?;
+    let progress = active.and_then(|name| context.attendants.progress(&key.sibling(name)));
+    let holder = match state_in_question(&status, progress.as_ref()) {
+        Some(state) => holder::find(context, &object, &state).await?,
+        None => None,
+    };
+    // A change that comes before this is found when the wait is tried again.
+    let awaited = links.dependants.iter().chain(&holder).map(|other| ("Terraform", other.clone()));
+    context.waker.depend(&key, inputs_of(&object).into_iter().chain(awaited).collect());
+    let wants_destroy = deleted && object.spec.destroy_resources_on_deletion == Some(true);
+    let has_unread_state = wants_destroy
+        && !status.may_have_resources()
+        && holder::has_unread_state(context, &object, &status).await?;
     if status.last_run.is_none() && active.is_none() && hold.is_none() {
         hold = predecessor(context, &key).await?;
     }
@@ -190,7 +217,10 @@ pub(crate) async fn observe(
         policy,
         inputs: material.as_ref().map(|material| material.inputs.clone()).map_err(Clone::clone),
         outputs_missing: outputs_missing(context, &object, &status).await?,
-        progress: active.and_then(|name| context.attendants.progress(&key.sibling(name))),
+        progress,
+        holder,
+        has_unread_state,
+        deferred,
         run,
         stray_run: stray_run.or_else(|| context.attendants.left_over(&object, active)),
         namespace_terminating: deleted && !idle && is_terminating(context, &key.namespace).await,
@@ -201,6 +231,27 @@ pub(crate) async fn observe(
         object,
     };
     Ok((seen, material.ok()))
+}
+
+/// The state whose holder the next step depends on.
+///
+/// It is asked for before the claim and again after it. Of two objects that claim at once, the later
+/// thus sees the earlier before its gate opens.
+fn state_in_question(
+    status: &TerraformStatus,
+    progress: Option<&Progress>,
+) -> Option<StateIdentity> {
+    let Some(progress) = progress else { return status.contested_state.clone() };
+    let state = match &progress.end {
+        _ if progress.approved_for.is_some() => return None,
+        Some(End::Finished(finished)) if progress.gate.is_none() && finished.failure.is_none() => {
+            let known = status.state.as_ref().and_then(|state| state.place.as_ref());
+            let is_held = |place| known == Some(place) && status.state_held_since.is_some();
+            finished.state.as_ref().filter(|state| !is_held(&state.place))
+        }
+        _ => progress.gate.as_ref()?.state.as_ref(),
+    };
+    state.map(state_identity)
 }
 
 /// Rehearses creating something in it, which is what a runner would need.

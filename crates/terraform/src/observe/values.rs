@@ -7,7 +7,7 @@ use nigari_runner::Redactor;
 use nigari_template::{INLINE_START, inline};
 use serde_json::{Map, Value};
 
-use super::data::{self, Reference};
+use super::data::{self, Exemptions, Reference};
 use crate::{
     bundle::blocking,
     context::{Context, Key},
@@ -20,19 +20,24 @@ pub(super) async fn render(
     context: &Context,
     object: &Terraform,
     secrets: &mut Vec<String>,
+    exemptions: &mut Exemptions,
 ) -> Result<Option<Value>, Problem> {
-    let mut inputs = Map::new();
+    let (mut inputs, mut plain) = (Map::new(), Map::new());
     for input in object.spec.read_inputs_from_secrets.iter().flatten() {
         let source = Reference::new("readInputsFromSecrets", DataKind::Secret, &input.name, None);
         let data = source.read(context, &Key::of(object), VARS_FAILED).await?;
         let fields = data::value_keys(&data).map(|key| {
             (key.clone(), data::typed(&data, key, &String::from_utf8_lossy(&data[key])))
         });
-        inputs.insert(input.alias.clone(), fields.collect());
+        let fields = Map::from_iter(fields);
+        let open = fields.iter().filter(|(key, _)| data.plain.contains(*key));
+        plain.insert(input.alias.clone(), open.map(|(_, value)| value.clone()).collect());
+        inputs.insert(input.alias.clone(), fields.into());
     }
     let Some(template) = object.spec.values.clone() else { return Ok(None) };
     let inputs = Value::Object(inputs);
     secrets.extend(nigari_runner::leaves(&inputs));
+    exemptions.plain_texts.extend(nigari_runner::leaves(&plain.into()));
     let work = move || {
         Ok(Renderer {
             inputs,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    data::{self, Data, Reference},
+    data::{self, Data, Exemptions, Reference},
     values,
 };
 use crate::{
@@ -26,6 +26,9 @@ pub(crate) struct Variables {
     pub values: BTreeMap<String, Value>,
     /// The names of those that came from Secrets.
     pub secret: BTreeSet<String>,
+    /// Those of them that are plain outputs of another object.
+    #[serde(skip)]
+    pub plain: BTreeSet<String>,
 }
 
 /// Adds to `secrets` what the `values` template could read.
@@ -33,9 +36,10 @@ pub(super) async fn collect(
     context: &Context,
     object: &Terraform,
     secrets: &mut Vec<String>,
+    exemptions: &mut Exemptions,
 ) -> Result<Variables, Problem> {
     let (mut variables, key) = (Variables::default(), Key::of(object));
-    if let Some(rendered) = values::render(context, object, secrets).await? {
+    if let Some(rendered) = values::render(context, object, secrets, exemptions).await? {
         variables.set("values", rendered, false);
     }
     for variable in object.spec.vars.iter().flatten() {
@@ -83,6 +87,7 @@ impl Variables {
     ) -> Result<(), Problem> {
         if let Some(text) = source.text(data, key, VARS_FAILED)? {
             self.set(name, data::typed(data, key, text), source.kind == DataKind::Secret);
+            self.plain.extend(data.plain.contains(key).then(|| name.to_owned()));
         }
         Ok(())
     }
@@ -90,6 +95,7 @@ impl Variables {
     fn set(&mut self, name: &str, value: Value, is_secret: bool) {
         self.values.insert(name.to_owned(), value);
         self.secret.remove(name);
+        self.plain.remove(name);
         self.secret.extend(is_secret.then(|| name.to_owned()));
     }
 }

@@ -7,7 +7,7 @@ use nigari_api::{
     guard::{self, Effect},
     names::RECONCILE_REQUEST,
     run::{RunResult, RunSpec, Trigger},
-    terraform::{ActiveRun, Claim, Inventory, InventoryEntry, LastRun, SavedPlan, StateIdentity},
+    terraform::{ActiveRun, Claim, HoldReason, Inventory, InventoryEntry, LastRun, SavedPlan},
 };
 use nigari_operator::conditions::{Conditions, whole_seconds};
 use nigari_runner::protocol::{self, Finished, Gate};
@@ -16,7 +16,7 @@ use super::{Report, pending::Standing};
 use crate::{
     AdoptionHold,
     act::Effects,
-    decide::{Ending, ORPHAN, PlanId, Step, Waiting, changes, shape},
+    decide::{Ending, ORPHAN, PlanId, Step, Waiting, changes, holds, shape},
     observe::{Approval, Observed, is_inherited},
     problem::{Problem, reason},
 };
@@ -66,11 +66,6 @@ pub(super) fn record(
     }
 }
 
-pub(crate) fn state_identity(state: &protocol::StateIdentity) -> StateIdentity {
-    let protocol::StateIdentity { backend, lineage, serial, resources } = state.clone();
-    StateIdentity { backend, lineage, serial, resources }
-}
-
 pub(super) struct Book<'a> {
     pub report: &'a mut Report,
     pub seen: &'a Observed,
@@ -99,12 +94,21 @@ impl Book<'_> {
 
     fn claim(&mut self, run: &ActiveRun, claim: &Claim, fresh: Option<&(PlanId, Gate)>) {
         if let Some((id, gate)) = fresh {
+            self.report.status.plan.holds.clear();
             self.made_plan(&run.spec, id, gate);
         }
         let saved = self.report.status.plan.saved.as_ref().and_then(|saved| saved.shape.clone());
         self.note_applied_shape(fresh.map_or(saved, |(_, gate)| shape(gate)));
+        if self.report.status.plan.holds.iter().any(|hold| hold.reason == HoldReason::ApplyCutOff) {
+            self.accept_doubts(claim);
+        }
         let status = &mut self.report.status;
+        if fresh.is_some() || status.plan.saved.as_ref().is_some_and(|it| it.state.place.is_some())
+        {
+            status.upgraded = None;
+        }
         (status.plan.pending, status.plan.saved) = (None, None);
+        (status.plan.holds, status.plan.creates) = (Vec::new(), Vec::new());
         (status.state_unverified, status.adopted) = (Some(true), None);
         status.active_run = Some(ActiveRun { claim: Some(claim.clone()), ..run.clone() });
         self.carried_out(&run.spec);
@@ -170,7 +174,7 @@ impl Book<'_> {
                 );
             }
             Ending::Failed(problem, finished) => {
-                self.saw_state(finished.as_ref().and_then(|finished| finished.state.as_ref()));
+                finished.iter().for_each(|finished| self.saw_end(finished));
                 self.note_lock(&problem.message);
                 let unwritten =
                     effects.rescue.map(|it| format!("The apply could not write its state. {it}"));
@@ -190,6 +194,11 @@ impl Book<'_> {
                     self.condition("Plan", Some(false), problem.reason, &problem.message);
                 }
                 trouble = Some(problem);
+            }
+            Ending::Contested(holder, state) => {
+                self.drop_plan("its state is another object's");
+                self.conditions().remove("Apply");
+                trouble = Some(self.note_contest(holder, state));
             }
             Ending::Stale(why) => {
                 self.drop_plan(why);
@@ -242,6 +251,7 @@ impl Book<'_> {
     fn in_sync(&mut self, last: &mut LastRun, finished: &Finished) {
         self.succeeded(last, finished);
         self.carried_out(&last.spec);
+        self.report.status.upgraded = None;
         self.forget_recurring_drift();
         if self.report.status.plan.saved.is_some() {
             self.drop_plan("nothing is left to change");
@@ -277,6 +287,9 @@ impl Book<'_> {
 
     fn applied(&mut self, last: &mut LastRun, finished: &Finished) {
         self.succeeded(last, finished);
+        self.settle(&Vec::from_iter(
+            last.spec.one_off.iter().flat_map(|it| it.import.keys().cloned()),
+        ));
         let status = &mut self.report.status;
         status.plan.last_applied.clone_from(&last.plan);
         status.last_applied_revision = Some(last.spec.revision.clone());
@@ -298,8 +311,11 @@ impl Book<'_> {
     fn planned(&mut self, last: &mut LastRun, id: &PlanId, gate: &Gate, saved: SavedPlan) {
         self.drop_plan("a drift check has found other changes");
         self.made_plan(&last.spec, id, gate);
+        self.report.status.plan.holds = holds(self.seen, &last.spec, gate);
+        self.report.status.plan.creates =
+            gate.changes.iter().flat_map(|it| it.creates.clone()).collect();
         (last.plan, last.changes) = (Some(saved.id.clone()), Some(saved.changes));
-        match Standing::of(self.seen, &saved, self.now) {
+        match Standing::of(self.seen, &self.report.status, &saved, self.now) {
             Standing { reason: reason::PLAN_DENIED, message, .. } => {
                 self.report.notify(true, reason::PLAN_DENIED, message)
             }
@@ -331,8 +347,16 @@ impl Book<'_> {
         conclude(last, RunResult::Failed, problem.reason, problem.message);
     }
 
-    fn succeeded(&mut self, last: &LastRun, finished: &Finished) {
+    fn saw_end(&mut self, finished: &Finished) {
         self.saw_state(finished.state.as_ref());
+        self.settle(&finished.settled);
+        if finished.state.is_some() {
+            self.report.status.secret_traces.clone_from(&finished.secret_traces);
+        }
+    }
+
+    fn succeeded(&mut self, last: &LastRun, finished: &Finished) {
+        self.saw_end(finished);
         if finished.state.is_none() {
             return;
         }
@@ -379,6 +403,7 @@ impl Book<'_> {
 
     fn made_plan(&mut self, spec: &RunSpec, id: &PlanId, gate: &Gate) {
         self.saw_state(gate.state.as_ref());
+        self.settle(&gate.settled);
         self.note_plan(spec);
         let issued = &mut self.report.status.plan.issued;
         issued.extend(id.bare.then(|| id.text.clone()));
@@ -411,7 +436,8 @@ impl Book<'_> {
     }
 
     fn drop_plan(&mut self, why: &str) {
-        self.report.status.plan.saved = None;
+        let plan = &mut self.report.status.plan;
+        (plan.saved, plan.holds, plan.creates) = (None, Vec::new(), Vec::new());
         self.conditions().remove("Plan");
         if let Some(plan) = self.report.status.plan.pending.take() {
             self.report.notify(
@@ -419,13 +445,6 @@ impl Book<'_> {
                 reason::PLAN_SUPERSEDED,
                 format!("{plan} can no longer be approved: {why}"),
             );
-        }
-    }
-
-    fn saw_state(&mut self, state: Option<&protocol::StateIdentity>) {
-        if let Some(state) = state {
-            self.report.status.state = Some(state_identity(state));
-            self.report.status.state_unverified = None;
         }
     }
 
@@ -461,6 +480,6 @@ fn describe(gate: &Gate) -> String {
         .filter(|examples| !examples.is_empty())
     {
         Some(examples) => format!("{} ({examples})", changes(gate)),
-        None => "changes to outputs only".to_owned(),
+        None => changes(gate).to_string(),
     }
 }

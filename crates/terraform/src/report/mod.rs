@@ -6,12 +6,14 @@ mod facts;
 mod locks;
 mod pending;
 mod readiness;
+mod state;
 
-pub(crate) use facts::state_identity;
+pub(crate) use cut_off::{creation, list_doubts};
 use jiff::Timestamp;
 use nigari_api::terraform::TerraformStatus;
 use nigari_operator::{conditions::find, events::Notice};
 pub(crate) use readiness::obstructed;
+pub(crate) use state::state_identity;
 
 use crate::{
     act::Effects,

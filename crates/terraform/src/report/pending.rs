@@ -1,16 +1,17 @@
 //! What a pending plan waits for, in words.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use nigari_api::{
     guard::{Effect, describe},
     names::APPROVE_PLAN,
-    terraform::SavedPlan,
+    terraform::{HoldReason, SavedPlan, TerraformStatus},
 };
 use nigari_guard::Closure;
 use nigari_operator::shorten;
 
 use crate::{
-    decide::{Clearance, ORPHAN},
+    decide::{Assent, Clearance, ORPHAN, remaining_holds},
     observe::{Approval, Observed},
     problem::reason,
 };
@@ -23,37 +24,59 @@ pub(super) struct Standing {
     pub reason: &'static str,
     pub message: String,
     pub not_before: Option<Timestamp>,
+    pub approved_by: Option<String>,
 }
 
 impl Standing {
-    pub fn of(seen: &Observed, saved: &SavedPlan, now: Timestamp) -> Self {
-        let standing = |reason, message| Self { reason, message, not_before: None };
+    pub fn of(
+        seen: &Observed,
+        status: &TerraformStatus,
+        saved: &SavedPlan,
+        now: Timestamp,
+    ) -> Self {
+        let standing =
+            |reason, message| Self { reason, message, not_before: None, approved_by: None };
+        let approved = |reason, Assent { approved_by, .. }, wait: String| Self {
+            message: format!(
+                "Plan {} ({}) is approved by {approved_by}, and {wait}.",
+                saved.id, saved.changes
+            ),
+            approved_by: Some(approved_by),
+            ..standing(reason, String::new())
+        };
         let plan = format!("Plan {} ({})", saved.id, saved.changes);
         let policy = seen.policy.as_ref().ok();
-        match policy.map(|policy| Clearance::of_stored(seen, policy, saved, now)) {
+        match policy.map(|policy| Clearance::of_stored(seen, status, policy, saved, now)) {
             Some(Clearance::Denied) => {
                 let rules = found(saved, Effect::Deny).unwrap_or_default();
                 let remedy =
                     if seen.is_deleted() { ORPHAN } else { "Change the module or the rule" };
                 standing(reason::PLAN_DENIED, format!("{plan} is denied by {rules}. {remedy}."))
             }
-            Some(Clearance::Closed(Closure { by, until, opens: true })) => Self {
-                not_before: Some(until),
-                ..standing(
-                    reason::OUTSIDE_WINDOW,
-                    format!("{plan} waits until {until}, because of the windows of {by}."),
-                )
-            },
-            Some(Clearance::Closed(Closure { by, until, .. })) => standing(
-                reason::OUTSIDE_WINDOW,
-                format!("{plan} waits beyond {until}, because of the windows of {by}."),
-            ),
+            Some(Clearance::Go(assent) | Clearance::Closed(_, assent)) if seen.is_suspended() => {
+                let name = seen.object.name_any();
+                let wait = format!(
+                    "is applied after `nigari resume {name}`. `nigari withdraw {name}` takes the approval back"
+                );
+                approved(reason::SUSPENDED, assent, wait)
+            }
+            Some(Clearance::Closed(Closure { by, until, opens }, assent)) => {
+                let how_long = if opens { "until" } else { "beyond" };
+                let wait = format!("waits {how_long} {until}, because of the windows of {by}");
+                Self {
+                    not_before: opens.then_some(until),
+                    ..approved(reason::OUTSIDE_WINDOW, assent, wait)
+                }
+            }
+            Some(Clearance::Go(assent)) => {
+                approved(reason::PROGRESSING, assent, "is about to be applied".to_owned())
+            }
             _ if policy.is_some_and(|policy| policy.approval == Approval::PlanOnly) => {
                 standing(reason::PLANNED_WITH_CHANGES, PLAN_ONLY.to_owned())
             }
             _ => standing(
                 reason::PLANNED_WITH_CHANGES,
-                format!("{plan} awaits approval{}", how(seen, saved)),
+                format!("{plan} awaits approval{}", how(seen, status, saved)),
             ),
         }
     }
@@ -63,9 +86,10 @@ fn found(saved: &SavedPlan, effect: Effect) -> Option<String> {
     describe(&saved.findings, effect).map(|text| shorten(&text, MAX_FINDINGS_BYTES))
 }
 
-fn how(seen: &Observed, saved: &SavedPlan) -> String {
+fn how(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
     let id = &saved.id;
     let either = format!("Run `nigari approve`, or set the annotation {APPROVE_PLAN} to \"{id}\".");
+    let own_holds = remaining_holds(status);
     let mut text = match found(saved, Effect::Hold) {
         Some(holds)
             if saved.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) =>
@@ -73,11 +97,27 @@ fn how(seen: &Observed, saved: &SavedPlan) -> String {
             format!(", held by {holds}. Run `nigari approve`; no edit of this object approves it.")
         }
         Some(holds) => format!(", held by {holds}. {either}"),
+        None if !own_holds.is_empty() => format!(". {either}"),
         None if seen.policy.as_ref().is_ok_and(|policy| policy.is_held) => {
             format!(", as the first change since tofu-controller. {either}")
         }
         None => format!(". Set spec.approvePlan to \"{id}\"."),
     };
+    for hold in own_holds {
+        text += &format!(" A person must read it, because {}.", hold.message);
+        if hold.reason == HoldReason::ApplyCutOff {
+            text += &format!(
+                " `nigari recover {}` lists what is in doubt, and imports it.",
+                seen.object.name_any()
+            );
+        }
+    }
+    if let Some(latest) = &seen.deferred {
+        text += &format!(
+            " It is of {}; {latest} is planned after it, or by `nigari replan`.",
+            saved.revision
+        );
+    }
     if let Some(Err(why)) = &seen.approver {
         text += &format!(" Its Approval does not count: {why}.");
     }

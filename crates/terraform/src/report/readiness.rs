@@ -37,9 +37,9 @@ pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timesta
         Some(run) => running(seen, status, run, now),
         None => at_rest(seen, status, now),
     };
-    let pending = status.plan.saved.as_ref();
-    status.plan.not_before =
-        pending.and_then(|saved| Standing::of(seen, saved, now).not_before).map(whole_seconds);
+    let pending = status.plan.saved.as_ref().map(|saved| Standing::of(seen, status, saved, now));
+    status.plan.not_before = pending.as_ref().and_then(|it| it.not_before).map(whole_seconds);
+    status.plan.approved_by = pending.and_then(|it| it.approved_by);
     if let Some(verdict) = verdict {
         verdict.write(status, seen.object.metadata.generation, now);
     }
@@ -115,6 +115,7 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
         // A restart fetches every source again, which is no news about a settled object.
         Waiting::Source { .. } if last.is_some_and(|last| is_current(seen, &last.spec)) => None,
         Waiting::Source { .. } => Some(Verdict::progressing("Fetching the source".to_owned())),
+        Waiting::Suspended if status.plan.saved.is_some() => standing(seen, status, now),
         Waiting::Suspended if in_motion => {
             Some(Verdict::waiting(reason::SUSPENDED, "spec.suspend is set".to_owned()))
         }
@@ -125,7 +126,7 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
 /// The pending plan, or else the last run's result.
 fn standing(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<Verdict> {
     match &status.plan.saved {
-        Some(saved) => Some(match Standing::of(seen, saved, now) {
+        Some(saved) => Some(match Standing::of(seen, status, saved, now) {
             Standing { reason: reason::PLAN_DENIED, message, .. } => {
                 Verdict::of_problem(&Problem::permanent(reason::PLAN_DENIED, message))
             }

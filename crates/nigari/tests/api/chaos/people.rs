@@ -1,14 +1,22 @@
 //! What users do meanwhile: edit, commit, read and approve plans, open and close shells.
 //!
-//! They mend nothing, except that they restore a rescued state when status asks them to.
+//! They mend only what status asks them to: they restore a rescued state, and look for what is in
+//! doubt.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    io::Write,
+};
 
 use fastrand::Rng;
-use nigari_api::{Terraform, names::RUN_RESULT};
+use kube::ResourceExt;
+use nigari_api::{
+    Terraform,
+    names::{CHECKED_RUN, RUN_RESULT},
+};
 use serde_json::{Value, json};
 
-use super::faults::Rig;
+use super::{faults::Rig, verdict};
 use crate::{
     support::{
         attempt,
@@ -25,8 +33,8 @@ pub struct People {
     pub stacks: Vec<Stack>,
     /// The stamps of the plans that someone has read and approved.
     pub approved: HashSet<String>,
-    /// The runs that status has called cut off.
-    pub warned_of: HashSet<String>,
+    /// The cut-off runs whose doubts someone has looked into.
+    pub looked_into: HashSet<String>,
     pub shells_opened: usize,
     pub states_restored: usize,
     pub project: Project,
@@ -42,6 +50,22 @@ fn variables(name: &str, text: u32) -> Value {
     json!([{ "name": "name", "value": name }, { "name": "text", "value": text.to_string() }])
 }
 
+/// Deletes the object's untracked things only if status lists them, and then lets it go on.
+async fn delete_what_is_in_doubt(rig: &Rig, object: &Terraform) {
+    let (name, status) = (object.name_any(), object.status.as_ref().unwrap());
+    if status.in_doubt.iter().any(|doubt| doubt.address == "terraform_data.thing") {
+        let lines =
+            verdict::untracked(rig, &name).await.into_iter().map(|it| format!("remove {it} 0\n"));
+        let ledger = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(rig.world.scratch.path("ledger"));
+        ledger.unwrap().write_all(String::from_iter(lines).as_bytes()).unwrap();
+    }
+    let answer = json!({ "metadata": { "annotations": { CHECKED_RUN: status.cut_off_run } } });
+    rig.world.merge::<Terraform>(&name, answer).await;
+}
+
 impl People {
     pub async fn arrive(rig: &Rig, chance: Rng) -> Self {
         let mut stacks = Vec::new();
@@ -54,7 +78,7 @@ impl People {
             texts: stacks.iter().map(|stack| (stack.name.clone(), 0)).collect(),
             stacks,
             approved: HashSet::new(),
-            warned_of: HashSet::new(),
+            looked_into: HashSet::new(),
             shells_opened: 0,
             states_restored: 0,
             project: Project::create(&rig.admin).await,
@@ -88,7 +112,13 @@ impl People {
                         .entry(format!("{} {id}", stack.name))
                         .or_insert(self.chance.u32(..4) == 0)
                 });
-            if !is_refused && pending.is_some() && pending != object.spec.approve_plan.as_ref() {
+            let is_in_doubt = object.status.as_ref().is_some_and(|it| it.cut_off_run.is_some());
+            let is_ours = MANUAL.contains(&&*stack.name) && !is_in_doubt;
+            if is_ours
+                && !is_refused
+                && pending.is_some()
+                && pending != object.spec.approve_plan.as_ref()
+            {
                 self.review(&stack, &object).await;
             }
             let is_settled = self.tend(rig, &object).await;
@@ -111,7 +141,11 @@ impl People {
 
     async fn tend(&mut self, rig: &Rig, object: &Terraform) -> bool {
         let status = object.status.clone().unwrap_or_default();
-        self.warned_of.extend(status.cut_off_run.clone());
+        if let Some(run) = status.cut_off_run.as_ref().filter(|_| status.plan.pending.is_some())
+            && self.looked_into.insert(run.clone())
+        {
+            delete_what_is_in_doubt(rig, object).await;
+        }
         let stalled = condition(&status, "Stalled").filter(|it| it.reason == "StateNotWritten");
         if let Some(advice) = stalled.and_then(|it| it.message.split('`').nth(1)) {
             let mut restore = rig.world.cli(advice.trim_start_matches("nigari"));

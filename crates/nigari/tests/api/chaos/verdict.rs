@@ -1,6 +1,6 @@
 //! The judgement, from the ledger, the stored state, the process table and the cluster's objects.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use serde_json::Value;
@@ -33,6 +33,30 @@ impl<'a> Deed<'a> {
     }
 }
 
+/// Each object's thing. Panics if one ever had two.
+fn existing<'a>(deeds: &'a [Deed<'a>]) -> HashMap<&'a str, &'a Deed<'a>> {
+    let mut things = HashMap::<_, &Deed>::new();
+    for deed in deeds {
+        match deed.verb {
+            "create" => {
+                let earlier = things.insert(deed.object(), deed);
+                assert!(earlier.is_none(), "built twice: {earlier:?} and {deed:?}");
+            }
+            "destroy" | "remove" => things.retain(|_, thing| thing.id != deed.id),
+            _ => {}
+        }
+    }
+    things
+}
+
+/// The stamp and the id of an object's thing, if its state does not track that.
+pub async fn untracked(rig: &Rig, name: &str) -> Option<String> {
+    let (ledger, stored) = (rig.world.scratch.ledger(), stored_thing(rig, name).await);
+    let deeds = Vec::from_iter(ledger.iter().map(|line| Deed::read(line)));
+    let thing = existing(&deeds).remove(name)?;
+    stored.is_none_or(|(id, _)| id != thing.id).then(|| format!("{} {}", thing.stamp, thing.id))
+}
+
 /// Panics at a broken promise, and otherwise says what was done.
 pub async fn judge(rig: &Rig, people: &People) -> String {
     let ledger = rig.world.scratch.ledger();
@@ -50,55 +74,48 @@ pub async fn judge(rig: &Rig, people: &People) -> String {
         assert!(is_allowed, "a plan was applied without approval: {deed:?}");
     }
 
-    let mut tracked = HashSet::new();
+    let existing = existing(&deeds);
     for stack in &people.stacks {
-        let (id, stamp) = stored_thing(rig, &stack.name).await;
+        let (id, stamp) = stored_thing(rig, &stack.name).await.unwrap();
         assert!(
             stamp.starts_with(&people.wanted(&stack.name)),
             "the last edit was not applied: {stamp}"
         );
-        assert!(
-            created.iter().any(|deed| deed.id == id),
-            "the state tracks {id}, which nobody created"
-        );
-        tracked.insert(id);
+        assert_eq!(existing[&*stack.name].id, id, "the state tracks another thing than exists");
     }
-    let did = |verb, id| deeds.iter().any(|deed| deed.verb == verb && deed.id == id);
-    let untracked =
-        created.iter().filter(|deed| !tracked.contains(deed.id) && !did("destroy", deed.id));
-    let mut cut_off = Vec::new();
-    for deed in untracked {
-        // A killed engine takes its unwritten changes along, and a tainted resource goes silently.
+    let removed = Vec::from_iter(deeds.iter().filter(|deed| deed.verb == "remove"));
+    for deed in created.iter().filter(|deed| removed.iter().any(|it| it.id == deed.id)) {
+        // A killed engine takes its unwritten changes along. An interrupted one taints only what it
+        // has not finished.
+        let is_finished = deeds.iter().any(|it| it.verb == "linger" && it.id == deed.id);
         match rig.harmed.get(&deed.runner) {
-            Some(Fault::StopRunner) if !did("linger", deed.id) => continue,
-            Some(Fault::KillRunner | Fault::KillEngine) => cut_off.push(deed.object()),
+            Some(Fault::StopRunner) if !is_finished => {}
+            Some(Fault::KillRunner | Fault::KillEngine) => {}
             _ => panic!("state was lost: {deed:?}"),
         }
-        let warnings = people.warned_of.iter().filter(|run| run.starts_with(deed.object())).count();
-        let losses = cut_off.iter().filter(|object| **object == deed.object()).count();
-        assert!(warnings >= losses, "nobody was told of {deed:?}");
     }
 
     nothing_is_left(rig, people).await;
     format!(
-        "{} applies, of which {} were cut off by a kill; {} approvals; {} rescued states restored; {} shells",
+        "{} applies, of which {} left a thing in doubt; {} approvals; {} rescued states restored; {} shells",
         created.len(),
-        cut_off.len(),
+        removed.len(),
         people.approved.len(),
         people.states_restored,
         people.shells_opened
     )
 }
 
-/// The id and the stamp of an object's resource.
-async fn stored_thing(rig: &Rig, name: &str) -> (String, String) {
+/// The id and the stamp of an object's resource, unless that is tainted.
+async fn stored_thing(rig: &Rig, name: &str) -> Option<(String, String)> {
     let secret = rig.world.api::<Secret>().get(&format!("tfstate-default-{name}")).await.unwrap();
     let state = nigari_terraform::unpack_state(&secret.data.unwrap()["tfstate"].0).unwrap();
     let state: Value = serde_json::from_str(&state).unwrap();
     let thing = state["resources"].as_array().unwrap().iter().find(|it| it["name"] == "thing");
-    let attributes = &thing.unwrap()["instances"][0]["attributes"];
+    let attributes =
+        &Some(&thing?["instances"][0]).filter(|it| it["status"].is_null())?["attributes"];
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    (text(&attributes["id"]), text(&attributes["input"]["value"]))
+    Some((text(&attributes["id"]), text(&attributes["input"]["value"])))
 }
 
 async fn nothing_is_left(rig: &Rig, people: &People) {

@@ -148,7 +148,6 @@ impl Cloud {
                     ..Changes::default()
                 };
                 Stage::AtGate(Gate {
-                    departures: Vec::new(),
                     state: state(self.serial),
                     changes: Some(changes),
                     ..Gate::default()

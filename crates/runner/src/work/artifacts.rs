@@ -1,0 +1,186 @@
+//! What a run hands to the manager: its plan in each form, and its outputs.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
+};
+
+use nigari_source::Sensitive;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+use tokio::{sync::OnceCell, task::spawn_blocking};
+
+use super::{
+    Workbench, diff,
+    directory::unwritable,
+    disclosure::{Disclosure, Secrets},
+    flow::{Flow, Origin},
+    leaves,
+    plan_archive::{self, PLAN_FILE},
+    plan_text,
+    state::State,
+};
+use crate::{
+    MAX_OUTPUTS_BYTES, MAX_PLAN_TEXT_BYTES,
+    protocol::{Artifact, Failure, Job, Stage},
+    server::Run,
+};
+
+/// What a run works out about its secrets, each part when it is first needed.
+pub(super) struct Masking {
+    /// Whether the run has secrets that the engine does not follow, or once had.
+    pub follows_secrets: bool,
+    plain_variables: HashMap<String, Vec<String>>,
+    secrets: OnceLock<Arc<Secrets>>,
+    /// The verdict on the plan's values, and its diff.
+    plan: OnceCell<(Disclosure, Vec<u8>)>,
+}
+
+/// Raw, so that numbers keep every digit.
+#[derive(Serialize, Deserialize)]
+struct Output<'a> {
+    #[serde(rename = "type", borrow)]
+    kind: &'a RawValue,
+    #[serde(borrow)]
+    value: &'a RawValue,
+    #[serde(default)]
+    sensitive: bool,
+    #[serde(default)]
+    plain: bool,
+}
+
+impl Masking {
+    pub fn new(job: &Job, variables: &[u8]) -> Self {
+        let given: HashMap<String, Value> = serde_json::from_slice(variables).unwrap_or_default();
+        // `values` is rendered from Secrets.
+        let is_plain = |name: &String| !job.secret_variables.contains(name) && name != "values";
+        let lists = [
+            &job.secret_variables,
+            &job.secret_environment,
+            &job.secret_values,
+            &job.secret_traces,
+        ];
+        Self {
+            follows_secrets: lists.iter().any(|it| !it.is_empty()) || !job.files.is_empty(),
+            plain_variables: given
+                .iter()
+                .filter(|(name, _)| is_plain(name))
+                .map(|(name, it)| (name.clone(), leaves(it)))
+                .collect(),
+            secrets: OnceLock::new(),
+            plan: OnceCell::new(),
+        }
+    }
+}
+
+impl Workbench {
+    /// Only for a directory that is initialised.
+    pub(super) fn secrets(&self) -> Arc<Secrets> {
+        let read = || {
+            let (job, module) = (&self.job, self.directory.module());
+            let marked = Sensitive::in_module(module).unwrap_or_default().names;
+            let from_environment =
+                job.secret_environment.iter().filter_map(|it| it.strip_prefix("TF_VAR_"));
+            let secret = job.secret_variables.iter().map(String::as_str).chain(from_environment);
+            // The engine follows what is marked, more exactly than this can.
+            let unknown = marked.iter().map(String::as_str).chain(["values"]);
+            let origins = secret
+                .map(|it| (it, Origin::Secret))
+                .chain(unknown.map(|it| (it, Origin::Unknown)));
+            let origins = origins.map(|(name, origin)| (name.to_owned(), origin)).collect();
+            let plain =
+                self.masking.plain_variables.iter().filter(|(name, _)| !marked.contains(*name));
+            let plain = plain.flat_map(|(_, values)| values.clone()).collect();
+            Arc::new(Secrets::new(
+                job,
+                Flow::of(module, &module.join(".terraform"), origins),
+                plain,
+            ))
+        };
+        self.masking.secrets.get_or_init(read).clone()
+    }
+
+    /// See [`Artifact::Outputs`].
+    pub(super) async fn outputs(&self, run: &Run, state: &State) -> Result<Vec<u8>, Failure> {
+        let printed = match state.has_outputs() {
+            true => {
+                self.engine
+                    .capture(run, Stage::Output, &["output", "-json"], MAX_OUTPUTS_BYTES)
+                    .await?
+            }
+            false => b"{}".to_vec(),
+        };
+        // The parser's own message could quote a value.
+        let invalid = |_| Failure::retryable(Stage::Output, "the outputs are not valid JSON");
+        let mut outputs: BTreeMap<String, Output> =
+            serde_json::from_slice(&printed).map_err(invalid)?;
+        let parse = |(name, it): (&String, &Output)| {
+            Ok((name.clone(), serde_json::from_str(it.value.get())?))
+        };
+        let values =
+            outputs.iter().map(parse).collect::<serde_json::Result<Vec<_>>>().map_err(invalid)?;
+        let secrets = self.secrets();
+        let plain = secrets.plain_outputs(&values, &self.engine.redactor());
+        outputs.iter_mut().for_each(|(name, it)| it.plain = !it.sensitive && plain.contains(name));
+        // A state leaves out an output that is null.
+        for name in secrets.flow.outputs() {
+            let null = Output {
+                kind: RawValue::NULL,
+                value: RawValue::NULL,
+                sensitive: false,
+                plain: true,
+            };
+            outputs.entry(name.clone()).or_insert(null);
+        }
+        serde_json::to_vec(&outputs).map_err(invalid)
+    }
+
+    pub async fn plan_as(&self, run: &Run, form: Artifact) -> Result<Vec<u8>, Failure> {
+        match form {
+            Artifact::PlanFile => {
+                tokio::fs::read(self.directory.root().join(PLAN_FILE)).await.map_err(unwritable)
+            }
+            Artifact::PlanJson => self.show(run, "-json").await,
+            Artifact::PlanDiff => Ok(self.judged_plan(run).await?.1.clone()),
+            Artifact::PlanText => self.plan_text(run).await.map(String::into_bytes),
+            _ => self.plan_archive(run).await,
+        }
+    }
+
+    async fn show(&self, run: &Run, form: &str) -> Result<Vec<u8>, Failure> {
+        let plan = self.directory.root().join(PLAN_FILE).display().to_string();
+        self.engine.capture(run, Stage::Plan, &["show", form, &plan], MAX_PLAN_TEXT_BYTES).await
+    }
+
+    async fn judged_plan(&self, run: &Run) -> Result<&(Disclosure, Vec<u8>), Failure> {
+        let judge = async || {
+            let (plan, secrets) = (self.show(run, "-json").await?, self.secrets());
+            let mut redactor = self.engine.redactor().clone();
+            let judged = spawn_blocking(move || {
+                let disclosure = secrets.in_plan(&plan, &mut redactor);
+                let diff = diff::masked(&plan, &disclosure).ok()?;
+                Some((disclosure, diff, redactor))
+            });
+            let invalid = Failure::retryable(Stage::Plan, "the plan is not valid JSON");
+            let (disclosure, diff, redactor) = judged.await.ok().flatten().ok_or(invalid)?;
+            *self.engine.redactor() = redactor;
+            Ok((disclosure, diff))
+        };
+        self.masking.plan.get_or_try_init(judge).await
+    }
+
+    pub(super) async fn plan_text(&self, run: &Run) -> Result<String, Failure> {
+        let ((disclosure, _), shown) =
+            (self.judged_plan(run).await?, self.show(run, "-no-color").await?);
+        Ok(plan_text::masked(&String::from_utf8_lossy(&shown), disclosure))
+    }
+
+    /// The plan, its text and the files that planning wrote, as one archive.
+    async fn plan_archive(&self, run: &Run) -> Result<Vec<u8>, Failure> {
+        let text = self.plan_text(run).await?;
+        let directory = self.directory.clone();
+        spawn_blocking(move || plan_archive::pack(directory.root(), &directory.given, &text))
+            .await
+            .map_err(|error| Failure::retryable(Stage::Plan, error.to_string()))?
+    }
+}

@@ -1,0 +1,55 @@
+//! Making room in the state for resources that a cut-off apply created, and that are now imported.
+//!
+//! The engine passes over an import whose address the state has, as it does after a replacement.
+
+use super::{Workbench, state::State, workbench::LOCK_WAIT};
+use crate::{
+    protocol::{Failure, Stage},
+    server::Run,
+};
+
+impl Workbench {
+    /// Returns whether the state was changed.
+    pub(super) async fn make_room_for_imports(
+        &self,
+        run: &Run,
+        state: &State,
+    ) -> Result<bool, Failure> {
+        let mut is_changed = false;
+        for import in self.job.recovered.iter().filter(|_| self.job.saved_plan.is_none()) {
+            let Some(tracked) = state.instances.get(&import.address) else { continue };
+            let aside = aside(&import.address, state.identity.serial);
+            let (command, destination): (&[&str], _) = match tracked.id == import.id {
+                true if tracked.is_tainted => (&["untaint"], None),
+                true => continue,
+                false if import.predecessor_destroyed => (&["state", "rm"], None),
+                // It may still exist, and under another name the plan destroys it.
+                false => (&["state", "mv"], Some(aside.as_str())),
+            };
+            let mut arguments = [command, &["-no-color", LOCK_WAIT, &import.address]].concat();
+            arguments.extend(destination);
+            self.engine.run(run, Stage::State, &arguments).await?.require_success(Stage::State)?;
+            is_changed = true;
+        }
+        Ok(is_changed)
+    }
+}
+
+/// An address of the same type, in the same module, that no configuration has.
+fn aside(address: &str, serial: i64) -> String {
+    let parts = super::address::split(address);
+    let (last, earlier) = parts.split_last().unwrap_or((&"", &[]));
+    let name = super::address::name(last);
+    format!("{}.{name}_replaced_{serial}{}", earlier.join("."), &last[name.len()..])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_resources_own_name_changes() {
+        assert_eq!(
+            super::aside(r#"module.a["x.y"].b.c["d.e"]"#, 7),
+            r#"module.a["x.y"].b.c_replaced_7["d.e"]"#
+        );
+    }
+}
