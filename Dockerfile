@@ -33,7 +33,7 @@ USER 65532:65532
 ENTRYPOINT ["nigari", "manager"]
 
 # OpenTofu: target/image/engine/tofu if that exists, or else a release. Its archive must match
-# ENGINE_SHA256, or without that the checksum published beside it.
+# ENGINE_SHA256, or without that the checksum published beside it, which OpenTofu must have signed.
 FROM base AS engine
 ARG ENGINE_VERSION
 ARG ENGINE_SHA256
@@ -50,6 +50,10 @@ RUN set -eu; \
             echo "$ENGINE_SHA256  $archive" >sums; \
         else \
             curl --fail --silent --show-error --location --output sums "$release/tofu_${ENGINE_VERSION}_SHA256SUMS"; \
+            curl --fail --silent --show-error --location --output signature "$release/tofu_${ENGINE_VERSION}_SHA256SUMS.gpgsig"; \
+            command -v gpgv || apk add --no-cache gpgv || { apt-get update && apt-get install --yes gpgv; }; \
+            grep -v '^[-=]' opentofu.asc | base64 -d >key.gpg; \
+            gpgv --keyring ./key.gpg signature sums; \
         fi; \
         grep " $archive\$" sums >expected; \
         sha256sum -c expected; \

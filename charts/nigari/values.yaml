@@ -60,6 +60,8 @@ providerRegistries: []
 # Where the releases for spec.engine are. Empty means their makers' own.
 tofuMirror: ""
 terraformMirror: ""
+# Armoured OpenPGP keys that may sign those releases, besides their makers'.
+mirrorKeys: ""
 # trace, debug, info, warn or error.
 logLevel: info
 # json or console.

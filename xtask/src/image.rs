@@ -26,7 +26,7 @@ pub struct Args {
     /// The OpenTofu release to download into the runner image
     #[arg(long, default_value = OPENTOFU_VERSION)]
     engine_version: String,
-    /// The SHA-256 that the release's archive must have [default: the one published with it]
+    /// The SHA-256 that the release's archive must have [default: the one that OpenTofu signed]
     #[arg(long)]
     engine_sha256: Option<String>,
     /// A tofu executable to use instead of a download
@@ -39,6 +39,9 @@ pub async fn build(args: &Args) -> Result<()> {
     quiet(command("docker").arg("version")).await.context("images need a running Docker")?;
     progress("Building the static binary");
     let context = BuildContext::stage(root(), "release", root(), args.engine.as_deref()).await?;
+    let key = root().join("crates/terraform/src/downloads/keys/opentofu.asc");
+    std::fs::copy(key, root().join("target/image/engine/opentofu.asc"))
+        .context("failed to stage OpenTofu's signing key")?;
 
     let mut arguments = vec![("ENGINE_VERSION", args.engine_version.as_str())];
     arguments.extend(args.base_image.as_deref().map(|image| ("BASE_IMAGE", image)));

@@ -69,13 +69,20 @@ pub struct DownloadSettings {
     pub budget: u64,
     /// The public registries whose providers are cached, and where each is reached.
     pub registries: BTreeMap<String, url::Url>,
-    /// Has `vVERSION/tofu_VERSION_PLATFORM.zip`, and the checksums beside it.
+    /// Has `vVERSION/tofu_VERSION_PLATFORM.zip`, and the signed checksums beside it.
     pub tofu_mirror: url::Url,
-    /// Has `VERSION/terraform_VERSION_PLATFORM.zip`, and the checksums beside it.
+    /// Has `VERSION/terraform_VERSION_PLATFORM.zip`, and the signed checksums beside it.
     pub terraform_mirror: url::Url,
+    /// Armoured OpenPGP keys that may sign an engine's checksums, besides its maker's.
+    pub mirror_keys: String,
 }
 
 impl DownloadSettings {
+    /// Says why `text` cannot be [`Self::mirror_keys`].
+    pub fn check_keys(text: &str) -> Result<(), String> {
+        crate::downloads::Keys::parse(text).map(drop)
+    }
+
     pub(crate) fn cached_registries(&self) -> Vec<String> {
         self.registries.keys().filter(|_| self.budget > 0).cloned().collect()
     }
@@ -92,6 +99,7 @@ impl Default for DownloadSettings {
                 .into(),
             tofu_mirror: url("github.com/opentofu/opentofu/releases/download"),
             terraform_mirror: url("releases.hashicorp.com/terraform"),
+            mirror_keys: String::new(),
         }
     }
 }

@@ -54,6 +54,9 @@ pub struct Flags {
     /// The same for Terraform
     #[arg(long, value_name = "URL", value_parser = directory)]
     terraform_mirror: Option<url::Url>,
+    /// OpenPGP keys that may sign those releases besides their makers', as armoured text or a file
+    #[arg(long, value_name = "KEYS", value_parser = keys, allow_hyphen_values = true)]
+    mirror_keys: Option<String>,
     /// How long init may take
     #[arg(long, default_value = "30m", value_parser = duration)]
     runner_rpc_timeout: Duration,
@@ -146,6 +149,7 @@ impl Flags {
                 .map_or(usual.registries, |given| given.iter().cloned().collect()),
             tofu_mirror: self.tofu_mirror.clone().unwrap_or(usual.tofu_mirror),
             terraform_mirror: self.terraform_mirror.clone().unwrap_or(usual.terraform_mirror),
+            mirror_keys: self.mirror_keys.clone().unwrap_or_default(),
         }
     }
 }
@@ -156,6 +160,16 @@ fn registry(text: &str) -> Result<(String, url::Url), &'static str> {
         .map_or((text, format!("https://{text}")), |(host, url)| (host, url.to_owned()));
     let host = Some(host.to_ascii_lowercase()).filter(|host| nigari_api::names::is_name(host));
     Ok((host.ok_or("write a host's name, without a scheme or a port")?, directory(&place)?))
+}
+
+fn keys(given: &str) -> Result<String, String> {
+    let text = if given.contains("-----BEGIN") {
+        given.to_owned()
+    } else {
+        let read = std::fs::read(given).map_err(|error| format!("failed to read it: {error}"))?;
+        String::from_utf8_lossy(&read).into_owned()
+    };
+    DownloadSettings::check_keys(&text).map(|()| text)
 }
 
 fn directory(text: &str) -> Result<url::Url, &'static str> {

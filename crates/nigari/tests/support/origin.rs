@@ -1,5 +1,7 @@
 //! A stand-in for a provider registry, and for the pages that engines are released on.
 
+mod signer;
+
 use std::{
     collections::HashMap,
     fs,
@@ -19,6 +21,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
+pub use self::signer::Signer;
 use super::tools;
 
 pub const PROVIDER_MODULE: &str = r#"
@@ -29,7 +32,7 @@ terraform {
 }
 resource "random_pet" "it" {}
 "#;
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
 /// Serves files by path and notes each request. Without any file, it is down.
 #[derive(Clone, Default)]
@@ -37,6 +40,8 @@ pub struct Origin {
     pub url: String,
     pub files: Arc<Mutex<HashMap<String, Bytes>>>,
     pub asked: Arc<Mutex<Vec<String>>>,
+    /// Signs whatever is published.
+    pub signer: Arc<Signer>,
 }
 
 impl Origin {
@@ -69,6 +74,11 @@ impl Origin {
 
     /// Returns the archive's SHA-256.
     pub async fn publish_provider(&self) -> String {
+        self.publish_releases("team/random", &["3.9.0"]).await
+    }
+
+    /// Publishes one program as each of these versions.
+    pub async fn publish_releases(&self, provider: &str, versions: &[&str]) -> String {
         let mirror = tools().await.provider_mirror().unwrap();
         let dir = mirror
             .join(format!("registry.opentofu.org/hashicorp/random/3.9.0/linux_{ARCHITECTURE}"));
@@ -77,19 +87,24 @@ impl Origin {
             &fs::read_dir(dir).unwrap().next().unwrap().unwrap().path(),
         );
         let sum = sha256(&archive);
-        let package = json!({ "download_url": "/files/random.zip", "shasum": sum });
-        self.put(
-            "/.well-known/terraform.json",
-            json!({ "providers.v1": "/v1/providers/" }).to_string(),
-        );
-        self.put(
-            "/v1/providers/team/random/versions",
-            json!({ "versions": [{ "version": "3.9.0" }] }).to_string(),
-        );
-        self.put(
-            &format!("/v1/providers/team/random/3.9.0/download/linux/{ARCHITECTURE}"),
-            package.to_string(),
-        );
+        let services = json!({ "providers.v1": "/v1/providers/", "modules.v1": format!("{}/v1/modules/", self.url) });
+        self.put("/.well-known/terraform.json", services.to_string());
+        let package = json!({
+            "protocols": ["5.0"], "os": "linux", "arch": ARCHITECTURE, "shasum": sum,
+            "filename": "random.zip", "download_url": "/files/random.zip",
+            "shasums_url": "/files/sums", "shasums_signature_url": "/files/sums.sig",
+            "signing_keys": { "gpg_public_keys": [{ "ascii_armor": self.signer.public_key() }] },
+        });
+        let home = format!("/v1/providers/{provider}");
+        for version in versions {
+            self.put(
+                &format!("{home}/{version}/download/linux/{ARCHITECTURE}"),
+                package.to_string(),
+            );
+        }
+        let versions = Vec::from_iter(versions.iter().map(|it| json!({ "version": it })));
+        self.put(&format!("{home}/versions"), json!({ "versions": versions }).to_string());
+        self.put_signed("/files/sums", "sig", &sum, "random.zip");
         self.put("/files/random.zip", archive);
         sum
     }
@@ -100,13 +115,17 @@ impl Origin {
             format!("{stem}_linux_{ARCHITECTURE}.zip"),
             zipped(program, &tools().await.path(program).unwrap()),
         );
-        let sum = sha256(&archive);
-        self.put(
-            &format!("/{directory}/{stem}_SHA256SUMS"),
-            format!("{}  {stem}_other.zip\n{sum}  {file}\n", "0".repeat(64)),
-        );
+        let (sum, ending) = (sha256(&archive), if program == "tofu" { "gpgsig" } else { "sig" });
+        self.put_signed(&format!("/{directory}/{stem}_SHA256SUMS"), ending, &sum, &file);
         self.put(&format!("/{directory}/{file}"), archive);
         sum
+    }
+
+    /// Checksums that list `file` and another platform's, and their signature.
+    pub fn put_signed(&self, path: &str, ending: &str, sum: &str, file: &str) {
+        let sums = format!("{}  other_{file}\n{sum}  {file}\n", "0".repeat(64));
+        self.put(&format!("{path}.{ending}"), self.signer.sign(sums.as_bytes()));
+        self.put(path, sums);
     }
 }
 

@@ -1,6 +1,9 @@
 //! Initialising a module: its providers, modules, backend and workspace.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+mod locks;
+mod workspace;
+
+use std::{fs, pin::pin, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -11,6 +14,8 @@ use crate::{
     server::Run,
 };
 
+const LOCKS_CHANGED: &str = "Provider dependency changes detected";
+
 impl Workbench {
     /// Returns the program's name and version, such as `tofu 1.11.5`.
     pub(super) async fn initialise(&self, run: &Arc<Run>) -> Result<String, Failure> {
@@ -18,8 +23,10 @@ impl Workbench {
         {
             shelf.discard_taken().map_err(unwritable)?;
         }
+        let carried = self.carry_locks_over(run).await?;
         let (engine, initialised) = tokio::join!(self.engine_version(run), self.init(run));
-        let engine = initialised.and(engine)?;
+        let engine = initialised.map_err(|failure| carried.withdraw(failure)).and(engine)?;
+        self.report_carried(run, &carried, &engine);
         Ok(self.version.get_or_init(|| engine).clone())
     }
 
@@ -48,7 +55,7 @@ impl Workbench {
     }
 
     async fn init(&self, run: &Arc<Run>) -> Result<(), Failure> {
-        let mut work = pin!(self.init_without_limit(run));
+        let mut work = pin!(self.install_in_workspace(run));
         let limit = Duration::from_secs(self.job.init_limit_seconds.into());
         if limit.is_zero() {
             return work.await;
@@ -64,61 +71,62 @@ impl Workbench {
         ))
     }
 
-    async fn init_without_limit(&self, run: &Arc<Run>) -> Result<(), Failure> {
+    async fn install(&self, run: &Arc<Run>) -> Result<(), Failure> {
         let mut arguments = vec!["init", "-input=false", "-no-color"];
         let settings = self.directory.extras.backend_settings.as_ref();
         let settings = settings.map(|file| format!("-backend-config={}", file.display()));
         arguments.extend(settings.as_deref());
-        match (
-            self.directory.module().join(".terraform.lock.hcl").exists(),
-            self.job.saved_plan.is_some(),
-        ) {
-            // A saved plan is refused if init adds so much as a checksum.
-            (true, true) => arguments.push("-lockfile=readonly"),
+        match (self.lock_file().exists(), self.job.saved_plan.is_some()) {
+            (true, true) => return self.install_as_planned(run, &arguments).await,
             (_, false) if self.job.override_lock_file => arguments.push("-upgrade"),
             (false, false) if self.job.upgrade => arguments.push("-upgrade"),
             _ => {}
         }
-        self.install(run, &arguments).await?;
+        self.through_cache(run, &arguments).await
+    }
 
-        if self.job.workspace != "default" {
-            // `select -or-create` is newer than the engines in some users' images.
-            if self.workspace(run, "select").await.is_err() {
-                self.workspace(run, "new").await?;
+    /// A saved plan is refused if init adds so much as a checksum to the lock file.
+    async fn install_as_planned(&self, run: &Arc<Run>, arguments: &[&str]) -> Result<(), Failure> {
+        match self.through_cache(run, &[arguments, &["-lockfile=readonly"]].concat()).await {
+            // OpenTofu takes its own copy of a lock of `registry.terraform.io/hashicorp/…` for one.
+            Err(failure) if failure.message.contains(LOCKS_CHANGED) => {
+                let planned = fs::read(self.lock_file()).map_err(unwritable)?;
+                self.through_cache(run, arguments).await?;
+                fs::write(self.lock_file(), planned).map_err(unwritable)
             }
+            ended => ended,
         }
-        Ok(())
     }
 
     /// Runs `init` with the manager's providers. If that fails for one, its registry is asked.
-    async fn install(&self, run: &Arc<Run>, arguments: &[&str]) -> Result<(), Failure> {
+    async fn through_cache(&self, run: &Arc<Run>, arguments: &[&str]) -> Result<(), Failure> {
         let init = async |variables: &[(&str, String)]| {
             self.engine
                 .run_with(run, Stage::Init, arguments, variables)
                 .await?
                 .require_success(Stage::Init)
         };
-        let mirror = Mirror::start(run, &self.job, self.directory.module(), |name| {
-            self.engine.variable(name)
-        });
+        let mirror = Mirror::start(run, &self.job, |name| self.engine.variable(name));
         let Some(mirror) = mirror.await.map_err(unwritable)? else { return init(&[]).await };
+        let may_be_the_caches = |message: &str| {
+            // The mirror hides a host's other services, such as a backend's.
+            let names_a_host = self.job.cached_registries.iter().any(|it| message.contains(it));
+            let installs = ["provider", "module"].iter().any(|word| message.contains(word));
+            (names_a_host || (mirror.was_asked() && installs)) && !message.contains(LOCKS_CHANGED)
+        };
         let failure = match init(&mirror.environment).await {
-            Err(failure) if failure.message.contains("provider") => failure,
+            Err(failure) if may_be_the_caches(&failure.message) => failure,
             ended => return ended,
         };
-        let complaint = mirror.complaint.get().unwrap_or(&failure.message);
+        let complaint = mirror.complaint().unwrap_or(&failure.message);
         run.record(Kind::Log(format!("Trying without the provider cache, after: {complaint}")));
-        init(&[]).await.map_err(|direct| match mirror.complaint.get() {
-            Some(why) => Failure {
-                message: format!("{}\nThe provider cache had no {why}", direct.message),
-                ..direct
-            },
-            None => direct,
+        init(&[]).await.map_err(|direct| {
+            let message = match mirror.complaint() {
+                Some(why) => format!("{}\nThe provider cache had no {why}", direct.message),
+                None if failure.message == direct.message => return direct,
+                None => format!("{}\nWith the provider cache: {complaint}", direct.message),
+            };
+            Failure { message, ..direct }
         })
-    }
-
-    async fn workspace(&self, run: &Run, verb: &str) -> Result<(), Failure> {
-        let arguments = ["workspace", verb, "-no-color", &self.job.workspace];
-        self.engine.run(run, Stage::Workspace, &arguments).await?.require_success(Stage::Workspace)
     }
 }

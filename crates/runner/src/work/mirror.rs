@@ -1,141 +1,133 @@
-//! A provider network mirror on loopback, which passes each request on to the manager.
+//! The public provider registries on loopback, which passes each request on to the manager.
 //!
-//! The runner thus needs no way to reach the manager, and no network policy has to allow one.
+//! The runner thus needs no way to reach the manager, and no network policy has to allow one. It is
+//! offered as the registry itself, since the engine checks no signature of a network mirror's files.
 
 use std::{
-    env, io,
+    io::{self, Read},
     net::Ipv4Addr,
-    path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
-    time::Duration,
+    path::PathBuf,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{
     Router,
     body::Body,
-    http::{StatusCode, Uri, header::CONTENT_TYPE},
+    http::{StatusCode, Uri, header::LOCATION},
+    response::{IntoResponse, Response},
 };
-use jiff::Timestamp;
-use nigari_pki::{Authority, https_config};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
 use crate::{CHUNK_BYTES, protocol::Job, server::Run};
 
-const VALIDITY: Duration = Duration::from_hours(25);
-/// Where Go looks unless `SSL_CERT_DIR` is set.
-const SYSTEM_CERTIFICATES: &str = "/etc/ssl/certs:/etc/pki/tls/certs";
-/// A CLI configuration of ours would hide these: configurations, credentials and implied mirrors.
-const OWN_IN_HOME: [&str; 7] = [
-    ".tofurc",
-    ".terraformrc",
-    ".terraform.d/plugins",
-    ".terraform.d/credentials.tfrc.json",
-    ".config/opentofu",
-    ".local/share/opentofu/plugins",
-    ".local/share/terraform/plugins",
-];
-const OWN_ELSEWHERE: [&str; 5] = [
-    "terraform.d/plugins",
-    "/usr/share/terraform/plugins",
-    "/usr/share/opentofu/plugins",
-    "/usr/local/share/terraform/plugins",
-    "/usr/local/share/opentofu/plugins",
-];
+/// A CLI configuration of ours would hide these.
+const OWN_IN_HOME: [&str; 3] = [".tofurc", ".terraformrc", ".config/opentofu"];
 
 pub(super) struct Mirror {
     /// What makes `init` use it.
-    pub environment: [(&'static str, String); 2],
-    /// The first thing that the manager could not supply.
-    pub complaint: Arc<OnceLock<String>>,
+    pub environment: [(&'static str, String); 1],
+    relay: Arc<Relay>,
     _files: TempDir,
     _server: AbortOnDropHandle<io::Result<()>>,
 }
 
+struct Relay {
+    run: Arc<Run>,
+    was_asked: AtomicBool,
+    complaint: OnceLock<String>,
+}
+
 impl Mirror {
-    /// `None` if the user says in any way where providers come from.
+    /// `None` if the user has a CLI configuration.
     pub async fn start(
         run: &Arc<Run>,
         job: &Job,
-        module: &Path,
         variable: impl Fn(&str) -> Option<String>,
     ) -> io::Result<Option<Self>> {
-        // Elsewhere, the engine cannot be told to trust a further certificate.
-        if job.cached_registries.is_empty()
-            || env::consts::OS != "linux"
-            || is_configured(module, &variable)
-        {
+        if job.cached_registries.is_empty() || is_configured(&variable) {
             return Ok(None);
         }
-        let authority = Authority::generate_named("Nigari provider mirror", Timestamp::now())
-            .map_err(io::Error::other)?;
-        let identity = authority
-            .issue_server(&["127.0.0.1"], Timestamp::now(), VALIDITY)
-            .map_err(io::Error::other)?;
-        let tls = https_config(&identity.certificate, &identity.key).map_err(io::Error::other)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-
+        let address = listener.local_addr()?;
+        // A `host` block replaces all of a host's services, so modules need an address too.
+        let config = String::from_iter(job.cached_registries.iter().map(|host| {
+            format!(
+                "host \"{host}\" {{\n  services = {{\n    \
+                 \"providers.v1\" = \"http://{address}/{host}/providers/\"\n    \
+                 \"modules.v1\" = \"http://{address}/{host}/modules/\"\n  }}\n}}\n"
+            )
+        }));
         let files = super::private_temp_dir()?;
-        let providers =
-            Vec::from_iter(job.cached_registries.iter().map(|host| format!("{host}/*/*")));
-        let config = format!(
-            "provider_installation {{\n  network_mirror {{\n    url = \"https://{}/\"\n    include = {providers:?}\n  }}\n  \
-             direct {{\n    exclude = {providers:?}\n  }}\n}}\n",
-            listener.local_addr()?
-        );
         let config_file = files.path().join("cli.tfrc");
         std::fs::write(&config_file, config)?;
-        std::fs::write(files.path().join("mirror.pem"), authority.certificate())?;
-        let trusted = variable("SSL_CERT_DIR").unwrap_or(SYSTEM_CERTIFICATES.to_owned());
 
-        let complaint = Arc::<OnceLock<String>>::default();
-        let (run, noted) = (run.clone(), complaint.clone());
-        let relay = async move |uri: Uri| {
-            let path = uri.path().trim_start_matches('/');
-            let file = run.want(path).await.map_err(|why| {
-                let _ = noted.set(format!("{path}: {why}"));
-                StatusCode::NOT_FOUND
-            })?;
-            let kind = if path.ends_with(".json") { "application/json" } else { "application/zip" };
-            let body = Body::from_stream(ReaderStream::with_capacity(
-                tokio::fs::File::from_std(file),
-                CHUNK_BYTES,
-            ));
-            Ok::<_, StatusCode>(([(CONTENT_TYPE, kind)], body))
-        };
-        let tls = Arc::new(tls);
-        let server = nigari_operator::https::serve(
-            listener,
-            move || tls.clone(),
-            Router::new().fallback(relay),
-        );
+        let relay = Arc::new(Relay {
+            run: run.clone(),
+            was_asked: false.into(),
+            complaint: OnceLock::new(),
+        });
+        let serving = relay.clone();
+        let routes = Router::new().fallback(async move |uri: Uri| serving.answer(&uri).await);
         Ok(Some(Self {
-            environment: [
-                ("TF_CLI_CONFIG_FILE", config_file.display().to_string()),
-                ("SSL_CERT_DIR", format!("{}:{trusted}", files.path().display())),
-            ],
-            complaint,
+            environment: [("TF_CLI_CONFIG_FILE", config_file.display().to_string())],
+            relay,
             _files: files,
-            _server: AbortOnDropHandle::new(tokio::spawn(server)),
+            _server: AbortOnDropHandle::new(tokio::spawn(
+                axum::serve(listener, routes).into_future(),
+            )),
         }))
+    }
+
+    pub fn was_asked(&self) -> bool {
+        self.relay.was_asked.load(Ordering::Relaxed)
+    }
+
+    /// The first thing that the manager could not supply.
+    pub fn complaint(&self) -> Option<&String> {
+        self.relay.complaint.get()
     }
 }
 
-fn is_configured(module: &Path, variable: &impl Fn(&str) -> Option<String>) -> bool {
+impl Relay {
+    async fn answer(&self, uri: &Uri) -> Response {
+        self.was_asked.store(true, Ordering::Relaxed);
+        let path = uri.path().trim_start_matches('/');
+        let answer = match Vec::from_iter(path.splitn(3, '/'))[..] {
+            [host, "modules", rest] => self.redirect_to_module(host, rest).await,
+            _ => self.run.want(path).await.map(|file| {
+                let file = tokio::fs::File::from_std(file);
+                Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES)).into_response()
+            }),
+        };
+        answer.unwrap_or_else(|why| {
+            let _ = self.complaint.set(format!("{path}: {why}"));
+            StatusCode::NOT_FOUND.into_response()
+        })
+    }
+
+    /// Modules are not cached: the manager only says where the registry has them.
+    async fn redirect_to_module(&self, host: &str, rest: &str) -> Result<Response, String> {
+        let file = self.run.want(&format!("{host}/modules")).await?;
+        let home =
+            io::read_to_string(file.take(CHUNK_BYTES as u64)).map_err(|it| it.to_string())?;
+        let location = format!("{}/{rest}", home.trim_end_matches('/'));
+        Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location)]).into_response())
+    }
+}
+
+fn is_configured(variable: &impl Fn(&str) -> Option<String>) -> bool {
     let place = |name| variable(name).map(PathBuf::from);
     let home = place("HOME").unwrap_or_default();
     let mut fragments =
         std::fs::read_dir(home.join(".terraform.d")).into_iter().flatten().flatten();
     let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"].into_iter().filter_map(place);
-    let standard = ["XDG_CONFIG_HOME", "XDG_DATA_HOME"]
-        .into_iter()
-        .filter_map(place)
-        .map(|dir| dir.join("opentofu"));
-    let usual = OWN_IN_HOME
-        .iter()
-        .map(|path| home.join(path))
-        .chain(OWN_ELSEWHERE.iter().map(|path| module.join(path)));
+    let standard = place("XDG_CONFIG_HOME").map(|dir| dir.join("opentofu"));
+    let usual = OWN_IN_HOME.iter().map(|path| home.join(path));
     named.chain(standard).chain(usual).any(|path| path.exists())
         || fragments.any(|file| file.file_name().to_string_lossy().contains(".tfrc"))
 }

@@ -1,15 +1,24 @@
 //! Whether `init` would install the same providers and modules tomorrow as today.
 
+mod lock_file;
+
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use hcl::edit::expr::Expression;
 
+use self::lock_file::LockFile;
+
 const BUILT_IN_PROVIDER: &str = "terraform";
+const BUILT_IN_SOURCE: &str = "terraform.io/builtin/terraform";
 
 /// What one file asks `init` for.
 #[derive(Default)]
 pub(super) struct Needs {
+    /// Local names.
     providers: BTreeSet<String>,
+    /// The `source` of those that this file gives one.
+    sources: BTreeMap<String, String>,
     /// The source and the version of each call. A computed one is empty.
     calls: BTreeMap<String, [String; 2]>,
 }
@@ -19,6 +28,14 @@ impl Needs {
     pub fn note(&mut self, keys: &[&str], value: Option<&Expression>) {
         let text = || value.and_then(Expression::as_str).unwrap_or_default().to_owned();
         match *keys {
+            ["resource" | "data" | "ephemeral", _, _, "provider"] => {
+                let reference = value.map(Expression::to_string).unwrap_or_default();
+                let name = reference.trim().trim_matches('"').split(['.', '[']).next();
+                self.providers.extend(name.map(str::to_owned));
+            }
+            ["terraform", "required_providers", name, "source"] => {
+                self.sources.insert(name.to_owned(), text().to_lowercase());
+            }
             ["resource" | "data" | "ephemeral", kind, ..] | ["check", _, "data", kind, ..] => {
                 self.providers.extend(kind.split('_').next().map(str::to_owned));
             }
@@ -37,9 +54,11 @@ impl Needs {
 
     /// Only a lock file pins the providers that a remote module brings along.
     pub fn are_pinned(&self, lock_file: Option<&str>) -> bool {
-        let is_locked = |name: &String| {
-            name == BUILT_IN_PROVIDER
-                || lock_file.is_some_and(|text| text.contains(&format!("/{name}\"")))
+        let locks = LazyCell::new(|| lock_file.and_then(LockFile::parse).unwrap_or_default());
+        let is_locked = |name: &String| match self.sources.get(name) {
+            Some(source) => source == BUILT_IN_SOURCE || locks.has_source(source),
+            // Another file of the module may give its source.
+            None => name == BUILT_IN_PROVIDER || locks.has_type(name),
         };
         let is_fixed = |[source, version]: &[String; 2]| {
             let reference = source.split(['?', '&']).find_map(|it| it.strip_prefix("ref="));
@@ -56,4 +75,37 @@ fn is_one_release(text: &str) -> bool {
     let numbers = Vec::from_iter(text.trim_start_matches(['=', ' ', 'v']).split('.'));
     (text.len() >= 40 && text.bytes().all(|digit| digit.is_ascii_hexdigit()))
         || (numbers.len() == 3 && numbers.iter().all(|number| number.parse::<u64>().is_ok()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::config, *};
+
+    #[test]
+    fn only_the_entry_that_the_engine_will_use_pins_a_provider() {
+        let needs = |source: &str| {
+            format!("terraform {{\nrequired_providers {{\nx = {{ source = {source:?} }}\n}}\n}}")
+        };
+        let lock = |address: &str| format!("provider {address:?} {{ version = \"1.0.0\" }}");
+        let (tofus, terraforms) =
+            (lock("registry.opentofu.org/team/x"), lock("registry.terraform.io/team/x"));
+        for (text, lock, expected) in [
+            (needs("Team/x"), tofus.clone(), true),
+            (needs("team/x"), terraforms.clone(), true),
+            (needs("registry.terraform.io/team/x"), terraforms, true),
+            (needs("registry.terraform.io/team/x"), tofus.clone(), false),
+            (needs("other/x"), tofus.clone(), false),
+            (needs("team/x"), lock("example.com/team/x"), false),
+            (needs("team/x"), format!("# {tofus}"), false),
+            ("resource \"x_a\" \"b\" { provider = x.eu }".to_owned(), tofus.clone(), true),
+            ("resource \"x_a\" \"b\" { provider = x-beta }".to_owned(), tofus, false),
+        ] {
+            let mut found = Needs::default();
+            let read = config::visit("main.tf", &text, &mut |keys, value| {
+                found.note(&Vec::from_iter(keys.iter().map(String::as_str)), value);
+            });
+            assert!(read.is_ok());
+            assert_eq!(found.are_pinned(Some(&lock)), expected, "{text} {lock}");
+        }
+    }
 }

@@ -20,9 +20,10 @@ use crate::{
     http_client,
 };
 
+const DOCUMENT_ENDING: &str = ".v2";
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 const DOCUMENT_LIMIT: Duration = Duration::from_secs(30);
-/// The engine waits ten seconds for a mirror, so an old copy must not be long in coming.
+/// The engine waits ten seconds for a registry, so an old copy must not be long in coming.
 const REFRESH_LIMIT: Duration = Duration::from_secs(3);
 const ARCHIVE_LIMIT: Duration = Duration::from_mins(10);
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
@@ -54,9 +55,13 @@ impl Store {
         Self { dir, budget, allows_http, client: OnceLock::new(), turns: Shares::new(1) }
     }
 
-    /// The stored copy of what is at `url`, however old.
-    pub fn known(&self, url: &Url) -> Option<Vec<u8>> {
-        read(self.open(&sha256(url.as_str().as_bytes()))?).ok()
+    /// The stored copy of the document with this URL or key, however old.
+    pub fn known(&self, key: &str) -> Option<Vec<u8>> {
+        read(self.open(&name_of(key))?).ok()
+    }
+
+    pub fn forget(&self, url: &Url) {
+        let _ = fs::remove_file(self.dir.join(name_of(url.as_str())));
     }
 
     pub fn has_archive(&self, sum: &str) -> bool {
@@ -64,7 +69,17 @@ impl Store {
     }
 
     pub async fn document(&self, url: &Url, fresh_for: Duration) -> Result<Document, String> {
-        let name = sha256(url.as_str().as_bytes());
+        self.document_under(url.as_str(), url, fresh_for).await
+    }
+
+    /// For a document whose URL changes while its content does not.
+    pub async fn document_under(
+        &self,
+        key: &str,
+        url: &Url,
+        fresh_for: Duration,
+    ) -> Result<Document, String> {
+        let name = name_of(key);
         let is_fresh = |file: &File| {
             let age =
                 file.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
@@ -159,7 +174,7 @@ impl Store {
 fn trim(dir: PathBuf, budget: u64) -> io::Result<()> {
     let described = |entry: fs::DirEntry| {
         let found = entry.metadata().ok()?;
-        let is_in_progress = !is_sum(entry.file_name().to_str()?)
+        let is_in_progress = !is_sum(entry.file_name().to_str()?.trim_end_matches(DOCUMENT_ENDING))
             && found.modified().ok()?.elapsed().ok()? < ARCHIVE_LIMIT;
         (!is_in_progress).then_some((
             found.accessed().ok()?,
@@ -179,6 +194,11 @@ fn trim(dir: PathBuf, budget: u64) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Archives are named by their SHA-256 alone, so none can take the place of a document.
+fn name_of(key: &str) -> String {
+    format!("{}{DOCUMENT_ENDING}", sha256(key.as_bytes()))
 }
 
 fn is_sum(text: &str) -> bool {

@@ -1,0 +1,101 @@
+//! `.terraform.lock.hcl`, whichever engine wrote it.
+//!
+//! Each engine completes a provider's short `source` with its own registry, and overlooks what the
+//! other has locked under that one's.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use hcl::Block;
+use hcl::edit::expr::Expression;
+
+use crate::Error;
+use crate::module::{Module, config};
+
+const NAME: &str = ".terraform.lock.hcl";
+const DEFAULT_REGISTRIES: [&str; 2] = ["registry.opentofu.org", "registry.terraform.io"];
+/// Each registry has its own builds of these. Others are the publisher's files on both.
+const REBUILT_NAMESPACE: &str = "hashicorp/";
+
+/// The entries, by their addresses.
+#[derive(Default)]
+pub(super) struct LockFile(BTreeMap<String, Entry>);
+
+#[derive(Default)]
+struct Entry {
+    version: String,
+    hashes: Vec<String>,
+}
+
+impl LockFile {
+    /// Needs the parser's stack.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut entries = BTreeMap::<String, Entry>::new();
+        let read = config::visit(NAME, text, &mut |keys, value| {
+            if let [block, address, setting @ ..] = keys
+                && block == "provider"
+            {
+                let entry = entries.entry(address.clone()).or_default();
+                match (setting.first().map(String::as_str), value.and_then(Expression::as_str)) {
+                    (Some("version"), Some(version)) => entry.version = version.to_owned(),
+                    (Some("hashes"), Some(hash)) => entry.hashes.push(hash.to_owned()),
+                    _ => {}
+                }
+            }
+        });
+        read.ok().map(|()| Self(entries))
+    }
+
+    /// Either default registry does for a short source, by [`Module::lock_file_for`].
+    pub fn has_source(&self, source: &str) -> bool {
+        let short = match source.matches('/').count() {
+            0 => format!("{REBUILT_NAMESPACE}{source}"),
+            1 => source.to_owned(),
+            _ => return self.0.contains_key(source),
+        };
+        DEFAULT_REGISTRIES.iter().any(|host| self.0.contains_key(&format!("{host}/{short}")))
+    }
+
+    pub fn has_type(&self, name: &str) -> bool {
+        self.0.keys().any(|address| address.rsplit('/').next() == Some(name))
+    }
+
+    /// An entry under `registry` for each provider that only the other default registry has one for.
+    fn missing_under(&self, registry: &str) -> Vec<(String, Block)> {
+        let carried = self.0.iter().filter_map(|(address, entry)| {
+            let (host, short) = address.split_once('/')?;
+            let own = format!("{registry}/{short}");
+            if !DEFAULT_REGISTRIES.contains(&host) || self.0.contains_key(&own) {
+                return None;
+            }
+            let has_hashes = !entry.hashes.is_empty() && !short.starts_with(REBUILT_NAMESPACE);
+            let block = Block::builder("provider")
+                .add_label(own)
+                .add_attribute(("version", entry.version.as_str()))
+                .add_attributes(has_hashes.then(|| ("hashes", entry.hashes.clone())));
+            Some((short.to_owned(), block.build()))
+        });
+        carried.collect()
+    }
+}
+
+impl Module {
+    /// The lock file in `directory`, extended so that an engine whose default is `registry` keeps to
+    /// what the other engine has locked; and those providers, as `NAMESPACE/TYPE`. `init` drops the
+    /// entries that it does not use.
+    ///
+    /// `None` if there is nothing to add, or the file is for the engine to complain of. Blocks.
+    pub fn lock_file_for(
+        directory: &Path,
+        registry: &str,
+    ) -> Result<Option<(String, Vec<String>)>, Error> {
+        let extend = || {
+            let text = config::read(&directory.join(NAME)).ok()?;
+            let (providers, blocks): (Vec<_>, Vec<_>) =
+                LockFile::parse(&text)?.missing_under(registry).into_iter().unzip();
+            let added = hcl::format::to_string(&hcl::Body::from_iter(blocks)).ok()?;
+            (!providers.is_empty()).then(|| (format!("{text}\n{added}"), providers))
+        };
+        config::with_parser_stack(directory, || Ok(extend()))
+    }
+}
