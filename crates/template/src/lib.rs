@@ -1,22 +1,32 @@
 //! Go templates over JSON, in the two dialects that tofu-controller has.
+//!
+//! `syntax` parses one and `execute` runs it. Both are this crate's own because Sprig's `set` and
+//! `merge` change a dictionary for all who hold it, while the library's engine copies each value.
 
+mod budget;
+mod execute;
 mod functions;
+mod literal;
+mod syntax;
+mod value;
 
-use std::time::Duration;
+use std::collections::HashMap;
 
-use gtmpl_ng::{Context, Limits, Template};
 use serde_json::Value;
 
+use self::functions::Dialect;
+
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
-const MAX_OUTPUT_BYTES: usize = 4 << 20;
-const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// The library caps nesting, but an unoptimised build needs more stack for it than a worker has.
+/// Nesting is capped, but an unoptimised build needs more stack for it than a worker has.
 const STACK_BYTES: usize = 64 << 20;
 /// What Go prints for a key that a map lacks.
 const NO_VALUE: &str = "<no value>";
 
 /// Opens an action in a field of a spec.
 pub const INLINE_START: &str = "${{";
+
+/// Variables that `env` sees, before those of this process.
+pub type Environment = HashMap<String, String>;
 
 /// Why a template gave no text.
 #[derive(Debug, thiserror::Error)]
@@ -40,39 +50,45 @@ pub fn inline(text: &str, data: &Value) -> Result<String, Error> {
     if !text.contains(INLINE_START) {
         return Ok(text.to_owned());
     }
-    render("template", &with_usual_delimiters(text), data, |_| ())
+    render("template", text, Dialect::Inline, data, &Environment::new())
 }
 
 /// Renders a file: `{{ }}`, with Sprig's functions too. Blocks.
 pub fn file(name: &str, text: &str, data: &Value) -> Result<String, Error> {
-    render(name, text.trim_start_matches('\u{feff}'), data, functions::add_to)
+    file_in(&Environment::new(), name, text, data)
+}
+
+/// As [`file`], with further environment variables.
+pub fn file_in(
+    environment: &Environment,
+    name: &str,
+    text: &str,
+    data: &Value,
+) -> Result<String, Error> {
+    render(name, text, Dialect::File, data, environment)
 }
 
 /// Whether [`file`] could parse this.
 pub fn check_file(name: &str, text: &str) -> Result<(), Error> {
-    match file(name, text, &Value::Null) {
-        Err(error @ (Error::Syntax(_) | Error::TooLarge)) => Err(error),
-        _ => Ok(()),
-    }
+    with_parsed(name, text, Dialect::File, |_| Ok(()))
 }
 
-fn render(name: &str, text: &str, data: &Value, equip: fn(&mut Template)) -> Result<String, Error> {
-    if text.len() > MAX_TEMPLATE_BYTES {
-        return Err(Error::TooLarge);
-    }
-    let work = || {
-        let limits = Limits::DEFAULT.with_output_bytes(MAX_OUTPUT_BYTES).with_deadline(TIME_LIMIT);
-        let mut template = Template::with_limits(limits);
-        template.name = name.to_owned();
-        equip(&mut template);
-        template.parse(text).map_err(|error| Error::Syntax(error.to_string()))?;
-        let rendered = template.render(&Context::from(functions::from_json(data)));
-        rendered.map_err(|error| Error::Execution(error.to_string()))
-    };
-    let rendered = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let ended = thread.ok().and_then(|thread| thread.join().ok());
-        ended.unwrap_or(Err(Error::Execution("the template engine failed".to_owned())))
+/// Whether this is a valid file that calls a function which Go does not have built in. Blocks.
+pub fn calls_sprig(text: &str) -> bool {
+    with_parsed("", text, Dialect::File, |template| Ok(template.calls_sprig)).unwrap_or(false)
+}
+
+fn render(
+    name: &str,
+    text: &str,
+    dialect: Dialect,
+    data: &Value,
+    environment: &Environment,
+) -> Result<String, Error> {
+    let rendered = with_parsed(name, text, dialect, |template| {
+        let data = value::Value::from_json(data).map_err(Error::Execution)?;
+        let rendered = execute::execute(template, &data, environment);
+        rendered.map_err(|problem| Error::Execution(located(name, text, problem)))
     })?;
     match rendered.lines().position(|line| line.contains(NO_VALUE)) {
         Some(index) if !text.contains(NO_VALUE) => Err(Error::MissingKey(index + 1)),
@@ -80,30 +96,31 @@ fn render(name: &str, text: &str, data: &Value, equip: fn(&mut Template)) -> Res
     }
 }
 
-/// The library's delimiters are fixed, so braces outside actions become actions that print one.
-fn with_usual_delimiters(mut rest: &str) -> String {
-    let literal = |text: &str| text.replace('{', r#"{{"{"}}"#);
-    let mut converted = String::new();
-    while let Some((before, action)) = rest.split_once(INLINE_START) {
-        let (action, after) = action.split_at(end_of_action(action));
-        converted.extend([&literal(before), "{{", action]);
-        rest = after;
+/// Works on a new thread, which has a `budget` of its own.
+fn with_parsed<T: Send>(
+    name: &str,
+    text: &str,
+    dialect: Dialect,
+    work: impl FnOnce(&syntax::Template) -> Result<T, Error> + Send,
+) -> Result<T, Error> {
+    if text.len() > MAX_TEMPLATE_BYTES {
+        return Err(Error::TooLarge);
     }
-    converted + &literal(rest)
+    let source = if dialect == Dialect::File { text.trim_start_matches('\u{feff}') } else { text };
+    let work = || {
+        let parsed = syntax::parse(source, dialect);
+        work(&parsed.map_err(|problem| Error::Syntax(located(name, text, problem)))?)
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let ended = thread.ok().and_then(|thread| thread.join().ok());
+        ended.unwrap_or(Err(Error::Execution("the template engine failed".to_owned())))
+    })
 }
 
-fn end_of_action(action: &str) -> usize {
-    let (mut quote, mut letters) = (None, action.char_indices());
-    while let Some((index, letter)) = letters.next() {
-        match (quote, letter) {
-            (None, '}') if action[index..].starts_with("}}") => return index + 2,
-            (None, '"' | '`') => quote = Some(letter),
-            (Some('"'), '\\') => drop(letters.next()),
-            (Some(open), _) if open == letter => quote = None,
-            _ => {}
-        }
-    }
-    action.len()
+fn located(name: &str, text: &str, (bytes_left, why): (usize, String)) -> String {
+    let before = text.bytes().take(text.len().saturating_sub(bytes_left));
+    format!("{name}:{}: {why}", before.filter(|byte| *byte == b'\n').count() + 1)
 }
 
 #[cfg(test)]
@@ -125,41 +142,88 @@ mod tests {
         assert_eq!(file("f", r#"{{ .a | default "x" }}"#, &json!({})).unwrap(), "x");
     }
 
+    /// Each template is followed by what Go 1.26 gives with Sprig 3.3.0, or `null` if that fails.
+    const AS_IN_GO: &str = include_str!("as-in-go.txt");
+
+    fn cases() -> Vec<[&'static str; 2]> {
+        Vec::from_iter(AS_IN_GO.lines()).as_chunks().0.to_vec()
+    }
+
+    fn data() -> Value {
+        json!({ "m": { "b": 2, "a": [1, "<"], "c": null } })
+    }
+
     #[test]
-    fn files_have_sprigs_functions() {
-        let data = json!({ "m": { "b": 2, "a": [1, "<"], "c": null } });
-        for (template, expected) in [
-            (r#"keys .m | join ",""#, "a,b,c"),
-            ("toJson .m", r#"{"a":[1,"\u003c"],"b":2,"c":null}"#),
-            ("toRawJson .m.a", r#"[1,"<"]"#),
-            (r#"splitList "/" "z/y" | sortAlpha | first | upper | quote"#, r#""Y""#),
-            (r#"(split "." "x.y")._1"#, "y"),
-            (r#""a\nb" | nindent 2"#, "\n  a\n  b"),
-            (r#"hasKey .m "b""#, "true"),
-            (r#"add .m.b 1"#, "3"),
+    fn a_file_gives_what_go_gives_with_sprig() {
+        assert!(cases().len() > 50);
+        let differences = cases().into_iter().filter_map(|[template, expected]| {
+            let (found, expected) =
+                (file("f", template, &data()), expected.parse::<Value>().unwrap());
+            (json!(found.as_ref().ok()) != expected)
+                .then(|| format!("{template}\n  Go:   {expected}\n  here: {found:?}\n"))
+        });
+        let differences = String::from_iter(differences);
+        assert!(differences.is_empty(), "{differences}");
+    }
+
+    #[test]
+    fn each_function_in_the_manual_exists_in_files_alone() {
+        let manual = include_str!("../../../docs/templates.md");
+        let table = manual.split("| Kind | Functions |").nth(1).unwrap().split("\n\n").next();
+        let names = Vec::from_iter(table.unwrap().split('`').skip(1).step_by(2));
+        assert!(names.len() > 200);
+        for name in names.into_iter().filter(|name| *name != "slice") {
+            assert!(calls_sprig(&format!("{{{{ {name} }}}}")), "{name}");
+            let error = inline(&format!("${{{{ {name} }}}}"), &data()).unwrap_err();
+            assert_eq!(error.to_string(), format!("template:1: there is no function {name}"));
+        }
+        assert!(!calls_sprig("{{ len . }}"));
+    }
+
+    #[test]
+    fn what_differs_from_go_is_as_the_manual_says() {
+        let environment = Environment::from([("REGION".to_owned(), "eu".to_owned())]);
+        let text = r#"{{ .n }} {{ eq .n 1000000 }} {{ printf "%d" .n }} {{ env "REGION" }}"#;
+        let rendered = file_in(&environment, "f", text, &json!({ "n": 1_000_000 })).unwrap();
+        assert_eq!(rendered, "1000000 true 1000000 eu");
+        let error = file("f", "\n{{ genPrivateKey \"rsa\" }}", &data()).unwrap_err().to_string();
+        assert!(error.starts_with("f:2: genPrivateKey:") && error.contains("tls_private_key"));
+    }
+
+    #[test]
+    fn a_template_that_would_not_end_or_fit_is_stopped() {
+        let doubled = |start: &str, step: &str| {
+            format!("{{{{ $a := {start} }}}}{{{{ range 200 }}}}{{{{ $a = {step} }}}}{{{{ end }}}}")
+        };
+        for (template, limit) in [
+            (r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#.to_owned(), "deep"),
+            (r#"{{ range 9999 }}{{ repeat 9999 "x" }}{{ end }}"#.to_owned(), "4 MiB"),
+            (r#"{{ set .m "m" .m | toJson }}"#.to_owned(), "contains itself"),
+            (r#"{{ set .m "m" .m }}"#.to_owned(), "contains itself"),
+            (format!("{{{{ {}", "(".repeat(9999)), "deep"),
+            (doubled("list", "list $a"), "deep"),
+            (doubled("list 1", "concat $a $a"), "items"),
+            (doubled("1", "cat $a $a"), "4 MiB"),
+            (doubled("1", r#"repeat 4000000 "x""#), "256 MiB"),
         ] {
-            assert_eq!(file("f", &format!("{{{{ {template} }}}}"), &data).unwrap(), expected);
+            let error = file("f", &template, &data()).unwrap_err().to_string();
+            assert!(error.contains(limit), "{template}: {error}");
         }
-    }
-
-    #[test]
-    fn each_function_that_the_manual_calls_missing_is_named_in_the_error() {
-        let manual = include_str!("../../../docs/inputs.md");
-        let list = manual.split("Of Sprig's, these are missing:").nth(1).unwrap();
-        let list = list.split("\n\n").next().unwrap();
-        assert!(list.contains("`now`"));
-        for name in list.split('`').skip(1).step_by(2) {
-            let error = file("main.tf.tpl", &format!("{{{{ {name} }}}}"), &json!({})).unwrap_err();
-            assert!(matches!(&error, Error::Syntax(why) if why.contains(name)), "{name}: {error}");
-        }
-    }
-
-    #[test]
-    fn an_endless_template_is_stopped() {
-        let loops = "${{ range 9999 }}${{ range 9999 }}x${{ end }}${{ end }}";
+        let loops = "${{ range 9999 }}${{ range 9999 }}${{ end }}${{ end }}";
         assert!(matches!(inline(loops, &json!({})), Err(Error::Execution(_))));
-        let recursion = r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#;
-        assert!(matches!(file("f", recursion, &json!({})), Err(Error::Execution(_))));
+    }
+
+    #[test]
+    fn no_fuzzed_template_breaks_the_engine() {
+        let is_quick_and_local = |it: &&str| {
+            !["Host", "derive", "bcrypt", "htpasswd"].iter().any(|name| it.contains(name))
+        };
+        let samples =
+            Vec::from_iter(cases().into_iter().map(|it| it[0]).filter(is_quick_and_local));
+        nigari_fuzz::text(&samples, |text| {
+            let complaint = file("f", text, &data()).err().map(|error| error.to_string());
+            assert_ne!(complaint.as_deref(), Some("the template engine failed"), "{text}");
+        });
     }
 
     #[test]

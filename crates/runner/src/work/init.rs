@@ -5,6 +5,7 @@ mod workspace;
 
 use std::{fs, pin::pin, sync::Arc, time::Duration};
 
+use nigari_source::TEMPLATE;
 use serde::Deserialize;
 use tokio::time::timeout;
 
@@ -27,7 +28,19 @@ impl Workbench {
         let (engine, initialised) = tokio::join!(self.engine_version(run), self.init(run));
         let engine = initialised.map_err(|failure| carried.withdraw(failure)).and(engine)?;
         self.report_carried(run, &carried, &engine);
+        self.report_template(run).await;
         Ok(self.version.get_or_init(|| engine).clone())
+    }
+
+    /// Release 0.1.0 gave other results for many of Sprig's functions, such as `quote` and `merge`.
+    async fn report_template(&self, run: &Run) {
+        let Ok(text) = tokio::fs::read(self.directory.module().join(TEMPLATE)).await else {
+            return;
+        };
+        let calls_sprig = move || nigari_template::calls_sprig(&String::from_utf8_lossy(&text));
+        if tokio::task::spawn_blocking(calls_sprig).await.unwrap_or(true) {
+            run.note_departure(format!("the functions in {TEMPLATE} now give what Sprig's give"));
+        }
     }
 
     async fn engine_version(&self, run: &Run) -> Result<String, Failure> {
