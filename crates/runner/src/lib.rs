@@ -23,7 +23,10 @@ pub mod protocol {
 /// Raised when a manager could no longer drive the runners of an earlier release.
 pub const PROTOCOL_VERSION: u32 = 1;
 /// The largest plan archive, compressed.
-pub const MAX_PLAN_BYTES: u64 = 32 << 20;
+pub const MAX_PLAN_BYTES: u64 = 128 << 20;
+/// What a plan archive may unpack to. Each call of a remote module has a copy of its repository.
+pub const PLAN_LIMITS: nigari_source::archive::Limits =
+    nigari_source::archive::Limits { max_unpacked_bytes: 16 << 30, max_entries: 2_000_000 };
 /// The largest plan as JSON or text.
 pub const MAX_PLAN_TEXT_BYTES: u64 = 64 << 20;
 /// The largest state.

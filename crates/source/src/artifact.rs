@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use ring::digest::{self, Algorithm};
+use ring::digest;
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
@@ -24,7 +24,7 @@ pub(crate) async fn download(url: &str, digest: &str, into: &Path) -> Result<(),
         url: shown.clone(),
         problem: "an artifact needs an http or https URL",
     })?;
-    let (name, algorithm) = algorithm_of(digest)?;
+    let (name, mut hash) = hash_for(digest)?;
 
     let failed =
         |error: reqwest::Error| Error::Download { url: shown.clone(), source: error.without_url() };
@@ -35,7 +35,6 @@ pub(crate) async fn download(url: &str, digest: &str, into: &Path) -> Result<(),
     }
 
     let mut file = tokio::fs::File::create(into).await.map_err(Error::io("create", into))?;
-    let mut hash = digest::Context::new(algorithm);
     let mut size = 0;
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         size += chunk.len() as u64;
@@ -47,30 +46,55 @@ pub(crate) async fn download(url: &str, digest: &str, into: &Path) -> Result<(),
     }
     file.flush().await.map_err(Error::io("write", into))?;
 
-    let actual = format!("{name}:{}", hex::encode(hash.finish()));
+    let actual = format!("{name}:{}", hash.hex());
     if !actual.eq_ignore_ascii_case(digest) {
         return Err(Error::DigestMismatch { url: shown, expected: digest.to_owned(), actual });
     }
     Ok(())
 }
 
-fn algorithm_of(digest: &str) -> Result<(&str, &'static Algorithm), Error> {
+/// The algorithms that Flux offers.
+enum Hash {
+    Sha2(Box<digest::Context>),
+    Blake3(Box<blake3::Hasher>),
+}
+
+impl Hash {
+    fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sha2(context) => context.update(bytes),
+            Self::Blake3(hasher) => {
+                hasher.update(bytes);
+            }
+        }
+    }
+
+    fn hex(&self) -> String {
+        match self {
+            Self::Sha2(context) => hex::encode(context.clone().finish()),
+            Self::Blake3(hasher) => hex::encode(hasher.finalize().as_bytes()),
+        }
+    }
+}
+
+fn hash_for(digest: &str) -> Result<(&str, Hash), Error> {
     let bad = |problem| Error::BadDigest { digest: digest.to_owned(), problem };
     let (name, value) = digest.split_once(':').ok_or_else(|| bad("expected ALGORITHM:HEX"))?;
-    let algorithm = match name {
-        "sha256" => &digest::SHA256,
-        "sha384" => &digest::SHA384,
-        "sha512" => &digest::SHA512,
+    let hash = match name {
+        "sha256" => Hash::Sha2(Box::new(digest::Context::new(&digest::SHA256))),
+        "sha384" => Hash::Sha2(Box::new(digest::Context::new(&digest::SHA384))),
+        "sha512" => Hash::Sha2(Box::new(digest::Context::new(&digest::SHA512))),
+        "blake3" => Hash::Blake3(Box::default()),
         _ => {
             return Err(bad(
-                "set source-controller's --artifact-digest-algo to sha256, sha384 or sha512",
+                "set source-controller's --artifact-digest-algo to sha256, sha384, sha512 or blake3",
             ));
         }
     };
-    match hex::decode(value) {
-        Ok(bytes) if bytes.len() == algorithm.output_len() => Ok((name, algorithm)),
-        _ => Err(bad("it is not a hex value of that algorithm's length")),
+    if hex::decode(value).is_err() || value.len() != hash.hex().len() {
+        return Err(bad("it is not a hex value of that algorithm's length"));
     }
+    Ok((name, hash))
 }
 
 fn client() -> reqwest::Result<&'static reqwest::Client> {
@@ -78,16 +102,19 @@ fn client() -> reqwest::Result<&'static reqwest::Client> {
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
+    // An image without system certificates can still reach Flux, which serves plain HTTP.
+    let client =
+        patient_client().build().or_else(|_| patient_client().tls_certs_only([]).build())?;
+    Ok(CLIENT.get_or_init(|| client))
+}
+
+/// A client with the time limits of a download.
+pub(crate) fn patient_client() -> reqwest::ClientBuilder {
     // An error only means that a provider is installed already.
     #[expect(deprecated, reason = "ring is the one provider that is built in")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = || {
-        reqwest::Client::builder()
-            .connect_timeout(CONNECT_LIMIT)
-            .read_timeout(SILENCE_LIMIT)
-            .timeout(DOWNLOAD_LIMIT)
-    };
-    // An image without system certificates can still reach Flux, which serves plain HTTP.
-    let client = builder().build().or_else(|_| builder().tls_certs_only([]).build())?;
-    Ok(CLIENT.get_or_init(|| client))
+    reqwest::Client::builder()
+        .connect_timeout(CONNECT_LIMIT)
+        .read_timeout(SILENCE_LIMIT)
+        .timeout(DOWNLOAD_LIMIT)
 }

@@ -18,7 +18,7 @@ use crate::{Error, Origin, Snapshot};
 /// What is known about an origin.
 #[derive(Clone, Debug)]
 pub enum Availability {
-    /// The first fetch has not finished.
+    /// The first fetch has not finished, or the ref has not been read since an edit.
     Fetching,
     /// The newest revision seen. It stays while a newer one is being fetched.
     Ready(Arc<Snapshot>),
@@ -68,11 +68,20 @@ struct State {
 }
 
 struct Followed {
-    /// Each subscriber's poll interval.
-    subscribers: HashMap<String, Duration>,
+    subscribers: HashMap<String, Subscription>,
     availability: Availability,
+    /// How many refreshes had been asked for when the look behind `availability` began.
+    answered: u64,
     schedule: watch::Sender<Schedule>,
     task: AbortHandle,
+}
+
+#[derive(Default)]
+struct Subscription {
+    poll: Duration,
+    edits: Vec<String>,
+    /// The refresh that must be answered before this subscriber is told anything.
+    awaits: u64,
 }
 
 impl Sources {
@@ -102,6 +111,20 @@ impl Sources {
     /// A Git branch or tag is polled at the shortest `poll` of its subscribers, and at most once a
     /// second. Failures are retried with backoff where [`Error::retry_can_help`].
     pub fn want(&self, subscriber: &str, origin: Origin, poll: Duration) -> Availability {
+        self.want_after(subscriber, origin, poll, Vec::new())
+    }
+
+    /// Like [`Self::want`], for a subscriber that has made `edits`.
+    ///
+    /// An edit that its last call lacked has the origin looked at now. A branch or tag is then
+    /// `Fetching`, for this subscriber alone, until a look that began after this call has ended.
+    pub fn want_after(
+        &self,
+        subscriber: &str,
+        origin: Origin,
+        poll: Duration,
+        edits: Vec<String>,
+    ) -> Availability {
         let mut state = self.0.state();
         if state.origins.get(subscriber).is_some_and(|earlier| **earlier != origin) {
             state.unbind(subscriber);
@@ -111,13 +134,21 @@ impl Sources {
             None => Arc::new(origin),
         };
         state.origins.insert(subscriber.to_owned(), origin.clone());
+        let (moves, is_first) = (origin.moves(), !state.followed.contains_key(&origin));
         let followed =
             state.followed.entry(origin.clone()).or_insert_with(|| self.follow(origin, poll));
-        match followed.subscribers.insert(subscriber.to_owned(), poll) {
-            Some(earlier) if earlier < poll => followed.reschedule(),
+        let subscription = followed.subscribers.entry(subscriber.to_owned()).or_default();
+        if !is_first && edits.iter().any(|edit| !subscription.edits.contains(edit)) {
+            followed.schedule.send_modify(|schedule| schedule.refreshes += 1);
+            subscription.awaits = if moves { followed.schedule.borrow().refreshes } else { 0 };
+        }
+        subscription.edits = edits;
+        let is_answered = subscription.awaits <= followed.answered;
+        match std::mem::replace(&mut subscription.poll, poll) {
+            earlier if earlier < poll && !earlier.is_zero() => followed.reschedule(),
             _ => followed.poll_at_least_every(poll),
         }
-        followed.availability.clone()
+        if is_answered { followed.availability.clone() } else { Availability::Fetching }
     }
 
     /// What is known of `origin`, after a first fetch if nobody wants it yet.
@@ -148,14 +179,6 @@ impl Sources {
         }
     }
 
-    /// Polls the subscriber's origin now, or retries it without waiting out the backoff.
-    pub fn refresh(&self, subscriber: &str) {
-        let state = self.0.state();
-        if let Some(followed) = state.origins.get(subscriber).and_then(|o| state.followed.get(o)) {
-            followed.schedule.send_modify(|schedule| schedule.refreshes += 1);
-        }
-    }
-
     /// Unbinds the subscriber. An origin that nobody wants is no longer fetched or kept.
     pub fn forget(&self, subscriber: &str) {
         self.0.state().unbind(subscriber);
@@ -165,28 +188,35 @@ impl Sources {
         let (schedule, receiver) = watch::channel(Schedule { poll, refreshes: 0 });
         let (shared, fetcher) = (Arc::downgrade(&self.0), self.0.fetcher.clone());
         let task = self.0.runtime.spawn(async move {
-            fetcher.follow(&origin, receiver, |news| publish(&shared, &origin, news)).await;
+            let publish = |news, answered| publish(&shared, &origin, news, answered);
+            fetcher.follow(&origin, receiver, publish).await;
         });
         Followed {
             subscribers: HashMap::new(),
             availability: Availability::Fetching,
+            answered: 0,
             schedule,
             task: task.abort_handle(),
         }
     }
 }
 
-fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability) {
+fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability, answered: u64) {
     let Some(shared) = shared.upgrade() else { return };
     let subscribers: Vec<String> = {
         let mut state = shared.state();
         let Some(followed) = state.followed.get_mut(origin) else { return };
         // An aborted task can get this far after its origin was dropped and wanted again.
-        if followed.task.id() != tokio::task::id() || followed.availability.same_as(&news) {
+        if followed.task.id() != tokio::task::id() {
             return;
         }
+        let is_news = !followed.availability.same_as(&news);
+        let before = std::mem::replace(&mut followed.answered, answered);
         followed.availability = news;
-        followed.subscribers.keys().cloned().collect()
+        let concerned = followed.subscribers.iter().filter(|(_, subscription)| {
+            subscription.awaits <= answered && (is_news || subscription.awaits > before)
+        });
+        concerned.map(|(name, _)| name.clone()).collect()
     };
     shared.published.notify_waiters();
     for subscriber in subscribers {
@@ -220,7 +250,7 @@ impl Followed {
     }
 
     fn reschedule(&self) {
-        if let Some(&poll) = self.subscribers.values().min() {
+        if let Some(poll) = self.subscribers.values().map(|it| it.poll).min() {
             self.schedule.send_modify(|schedule| schedule.poll = poll);
         }
     }

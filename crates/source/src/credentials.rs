@@ -48,6 +48,12 @@ impl Credentials {
         }
         Ok(Self(Arc::new(keys)))
     }
+
+    /// Only the certificate authority, which is no secret.
+    pub(crate) fn authority_alone(&self) -> Option<Self> {
+        let authority = Some(self.0.authority.clone()?);
+        Some(Self(Arc::new(Keys { authority, ..Keys::default() })))
+    }
 }
 
 impl fmt::Debug for Credentials {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A failure to fetch, unpack or analyse a source.
@@ -50,11 +51,19 @@ pub enum Error {
 
     #[error("the path {path:?} {problem}")]
     BadPath { path: String, problem: &'static str },
+    #[error("the module may read the Git submodule {submodule:?}, which could not be fetched")]
+    Submodule { submodule: PathBuf, source: Arc<Error> },
+    #[error("the module may read {path:?}, whose content could not be fetched from Git LFS")]
+    LargeFile { path: PathBuf, source: Arc<Error> },
     #[error(
-        "the module {module:?} may read from the Git submodule {submodule:?}, and submodules are \
-         not fetched; use a Flux GitRepository with recurseSubmodules, or a remote module source"
+        "the module computes a path or runs a program, so the whole source counts. If it does not \
+         read the following, set spec.changeDetection.skip to Always"
     )]
-    Submodule { module: PathBuf, submodule: PathBuf },
+    WholeSource(#[source] Box<Error>),
+    #[error("{0}")]
+    NotFetched(&'static str),
+    #[error("the LFS server of {url} {problem}")]
+    Lfs { url: String, problem: String },
 
     #[error("cannot follow {name}: {problem}")]
     BadSource { name: String, problem: &'static str },
@@ -74,7 +83,12 @@ impl Error {
     /// Whether the same request may succeed later without anyone changing it.
     pub fn retry_can_help(&self) -> bool {
         match self {
+            Self::Submodule { source, .. } | Self::LargeFile { source, .. } => {
+                source.retry_can_help()
+            }
+            Self::WholeSource(source) => source.retry_can_help(),
             Self::Io { .. }
+            | Self::Lfs { .. }
             | Self::Interrupted(_)
             | Self::Download { .. }
             | Self::DigestMismatch { .. }
@@ -93,7 +107,7 @@ impl Error {
             | Self::BadRef { .. }
             | Self::BadCredentials(_)
             | Self::BadPath { .. }
-            | Self::Submodule { .. }
+            | Self::NotFetched(_)
             | Self::BadSource { .. }
             | Self::UnknownBackend { .. }
             | Self::StateAtRisk { .. } => false,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::error::blocking;
-use crate::git::{Access, Remote, Repository, Tip};
+use crate::git::{Access, Assembly, Remote, Repository, Stock, Tip};
 use crate::scratch::Scratch;
+use crate::snapshot::Home;
 use crate::{Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, artifact};
 
 const MAX_FETCHES: usize = 8;
@@ -33,23 +34,57 @@ pub(crate) struct Fetcher {
     polls: Semaphore,
 }
 
-/// The outcome for one commit, which fetching it again would not change.
-type Settled = Option<(Tip, Availability)>;
+/// What the polls of one origin remember.
+#[derive(Default)]
+struct Memory {
+    settled: Option<Settled>,
+    stock: Stock,
+}
+
+/// The outcome for one commit.
+struct Settled {
+    tip: Tip,
+    availability: Availability,
+    at: Instant,
+    /// How long after `at` it is fetched again, if a module needs something that it lacks.
+    patience: Duration,
+    is_due_again: bool,
+}
+
+impl Settled {
+    /// The snapshot, if fetching it again could fill a gap.
+    fn incomplete(&self) -> Option<&Snapshot> {
+        match &self.availability {
+            Availability::Ready(snapshot) if snapshot.gaps().may_close() => Some(snapshot),
+            _ => None,
+        }
+    }
+}
+
+/// Returns once the settled commit is to be fetched again, which may be never.
+async fn until_due_again(settled: &mut Option<Settled>) {
+    let Some(settled) = settled else { return std::future::pending().await };
+    let Some(snapshot) = settled.incomplete() else { return std::future::pending().await };
+    snapshot.gaps().until_missed().await;
+    sleep_until(settled.at + settled.patience).await;
+    settled.is_due_again = true;
+}
 
 impl Fetcher {
     pub fn new(settings: Settings) -> Self {
         Self { settings, fetches: Semaphore::new(MAX_FETCHES), polls: Semaphore::new(MAX_POLLS) }
     }
 
-    /// Publishes every outcome, and returns once no further attempt could give another.
+    /// Publishes every outcome, with the number of refreshes that it answers. Returns once no
+    /// further attempt could give another.
     pub async fn follow(
         &self,
         origin: &Origin,
         mut schedule: watch::Receiver<Schedule>,
-        publish: impl Fn(Availability),
+        publish: impl Fn(Availability, u64),
     ) {
-        let moves = matches!(origin, Origin::Git { reference, .. } if !matches!(reference, GitRef::Commit(_)));
-        let mut settled = None;
+        let moves = origin.moves();
+        let mut memory = Memory::default();
         let mut backoff = FIRST_RETRY;
         loop {
             let refreshes = schedule.borrow_and_update().refreshes;
@@ -58,13 +93,13 @@ impl Fetcher {
                     self.download(url, digest, revision).await.map(ready)
                 }
                 Origin::Git { url, reference, credentials } => {
-                    self.poll(url, reference, credentials.as_ref(), &mut settled).await
+                    self.poll(url, reference, credentials.as_ref(), &mut memory).await
                 }
             };
             let retry = match outcome {
                 Ok(availability) => {
-                    publish(availability);
-                    if !moves {
+                    publish(availability, refreshes);
+                    if !moves && memory.settled.as_ref().and_then(Settled::incomplete).is_none() {
                         return;
                     }
                     backoff = FIRST_RETRY;
@@ -73,7 +108,8 @@ impl Fetcher {
                 Err(error) => {
                     tracing::debug!(?origin, %error, "source is unavailable");
                     let hopeless = !error.retry_can_help();
-                    publish(Availability::Failed(Arc::new(error)));
+                    let answered = if hopeless { u64::MAX } else { refreshes };
+                    publish(Availability::Failed(Arc::new(error)), answered);
                     if hopeless {
                         return;
                     }
@@ -83,16 +119,20 @@ impl Fetcher {
                 }
             };
             let delay = |poll: Duration| if moves { retry.min(poll.max(MIN_POLL)) } else { retry };
-            wait(&mut schedule, refreshes, delay).await;
+            tokio::select! {
+                biased;
+                () = until_due_again(&mut memory.settled), if retry == Duration::MAX => {}
+                () = wait(&mut schedule, refreshes, delay) => {}
+            }
         }
     }
 
     async fn download(&self, url: &str, digest: &str, revision: &str) -> Result<Snapshot, Error> {
         let _place = self.fetches.acquire().await;
-        let files = Scratch::new(&self.settings.dir)?;
-        artifact::download(url, digest, &Snapshot::archive_in(&files)).await?;
+        let home = Home::new(&self.settings.dir)?;
+        artifact::download(url, digest, &home.archive()).await?;
         let (revision, limits) = (revision.to_owned(), self.settings.limits.clone());
-        blocking(move || Snapshot::verify(files, revision, Vec::new(), &limits)).await
+        blocking(move || Snapshot::of_artifact(home, revision, &limits)).await
     }
 
     /// A commit that is unusable is `Ok(Failed)`: the next one may be fine.
@@ -101,34 +141,46 @@ impl Fetcher {
         url: &str,
         reference: &GitRef,
         credentials: Option<&Credentials>,
-        settled: &mut Settled,
+        memory: &mut Memory,
     ) -> Result<Availability, Error> {
         let remote = Remote::parse(url, self.settings.allow_file_urls)?;
         let place = self.polls.acquire().await;
         let access = Access::isolated(remote, credentials, &self.settings.dir)?;
         let mut tip = access.resolve(reference).await?;
         drop(place);
-        if let Some((known, availability)) = settled
-            && *known == tip
-        {
-            return Ok(availability.clone());
-        }
-        let availability = match self.fetch(&access, &mut tip).await {
+        let patience = match memory.settled.as_ref().filter(|settled| settled.tip == tip) {
+            Some(settled) if !settled.is_due_again => return Ok(settled.availability.clone()),
+            Some(settled) => (settled.patience * 2).min(LONGEST_RETRY),
+            None => FIRST_RETRY,
+        };
+        let availability = match self.fetch(access, &mut tip, &mut memory.stock).await {
             Ok(snapshot) => ready(snapshot),
             Err(error) if error.retry_can_help() => return Err(error),
             Err(error) => Availability::Failed(Arc::new(error)),
         };
-        *settled = Some((tip, availability.clone()));
+        memory.settled = Some(Settled {
+            tip,
+            availability: availability.clone(),
+            at: Instant::now(),
+            patience,
+            is_due_again: false,
+        });
         Ok(availability)
     }
 
-    async fn fetch(&self, access: &Access, tip: &mut Tip) -> Result<Snapshot, Error> {
+    async fn fetch(
+        &self,
+        access: Access,
+        tip: &mut Tip,
+        stock: &mut Stock,
+    ) -> Result<Snapshot, Error> {
         let _place = self.fetches.acquire().await;
         // A store for each fetch: no object can pass from one origin's credentials to another's.
         let store = Scratch::new(&self.settings.dir)?;
         let repository = Repository::init(store.path(), tip.object_format()).await?;
         tip.commit = access.fetch(tip, &repository).await?;
-        repository.snapshot(tip, &self.settings.dir, &self.settings.limits).await
+        let assembly = Assembly::new(&self.settings.dir, &self.settings.limits)?;
+        assembly.whole(access, &repository, tip, stock).await
     }
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! Origin --(Sources: one fetch per revision)--> Snapshot --(per path)--> Module
 //!   |- a Flux artifact, checked against its digest
-//!   '- a Git repository, which `checkout` can make from a user's directory
+//!   '- a Git repository with its submodules and LFS content; `checkout` makes one of a directory
 //! ```
 
 pub mod archive;
@@ -13,7 +13,9 @@ pub mod checkout;
 mod credentials;
 mod error;
 mod follow;
+mod gaps;
 mod git;
+mod lfs;
 mod module;
 mod origin;
 mod scratch;
@@ -23,6 +25,7 @@ mod tree;
 pub use cache::{Availability, Settings, Sources};
 pub use credentials::Credentials;
 pub use error::Error;
+pub use git::GitPart;
 pub use module::{
     Backend, FingerprintKey, Module, References, Scope, Sensitive, TEMPLATE, with_approval,
 };

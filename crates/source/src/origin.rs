@@ -11,7 +11,7 @@ pub enum Origin {
     Artifact {
         /// Where the source controller serves it.
         url: String,
-        /// `ALGORITHM:HEX` with sha256, sha384 or sha512; the download must match it.
+        /// `ALGORITHM:HEX` with sha256, sha384, sha512 or blake3; the download must match it.
         digest: String,
         /// The revision that Flux reports, passed on unchanged.
         revision: String,
@@ -25,6 +25,13 @@ pub enum Origin {
         /// The only credentials that will be used.
         credentials: Option<Credentials>,
     },
+}
+
+impl Origin {
+    /// Whether it can come to name another revision.
+    pub(crate) fn moves(&self) -> bool {
+        matches!(self, Self::Git { reference, .. } if !matches!(reference, GitRef::Commit(_)))
+    }
 }
 
 /// What to follow in a Git repository.

@@ -8,11 +8,59 @@ use std::sync::{Arc, Mutex, PoisonError};
 use ring::digest::Digest;
 use tokio::sync::OnceCell;
 
-use crate::Error;
-use crate::archive::{self, Limits};
+use crate::archive::{self, ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Writer};
 use crate::error::blocking;
+use crate::gaps::{Gap, Gaps};
 use crate::module::{self, Analysis, FingerprintKey, Module, Scope};
 use crate::scratch::Scratch;
+use crate::{Error, GitPart, lfs};
+
+const FLUX_HAS_NO_LFS: &str = "the Flux artifact holds only its pointer; use spec.git, or, if the \
+                               module does not need the file, list it in .sourceignore";
+
+/// Where a snapshot's files are. They are removed with the last clone.
+#[derive(Clone, Debug)]
+pub(crate) struct Home(Arc<Scratch>);
+
+impl Home {
+    pub fn new(parent: &Path) -> Result<Self, Error> {
+        Scratch::new(parent).map(|files| Self(Arc::new(files)))
+    }
+
+    pub fn archive(&self) -> PathBuf {
+        self.0.path().join("source.tar.gz")
+    }
+
+    /// The source's files.
+    pub fn tree(&self) -> PathBuf {
+        self.0.path().join("tree")
+    }
+
+    /// The `.git` directories, each at its path in the source. They are kept apart from the
+    /// files, so that no fingerprint or glob meets them.
+    pub fn metadata(&self) -> PathBuf {
+        self.0.path().join("metadata")
+    }
+
+    /// Packs `paths`, and the `.git` directories up to `git`. Returns the archive's size. Blocks.
+    pub fn pack(&self, paths: &[PathBuf], git: Option<GitPart>, into: &Path) -> Result<u64, Error> {
+        let mut writer = Writer::create(into)?;
+        writer.add_all(&self.tree(), &archive::list(&self.tree(), paths)?)?;
+        let mut metadata = archive::list(&self.metadata(), &[PathBuf::new()])?;
+        metadata.retain(|path, _| GitPart::of(path).is_some_and(|part| Some(part) <= git));
+        writer.add_all(&self.metadata(), &metadata)?;
+        writer.finish()?;
+        Ok(into.metadata().map_err(Error::io("inspect", into))?.len())
+    }
+
+    /// Makes the archive of everything. Blocks.
+    pub fn pack_all(&self) -> Result<(), Error> {
+        match self.pack(&[PathBuf::new()], Some(GitPart::Rest), &self.archive())? {
+            ..=MAX_ARCHIVE_BYTES => Ok(()),
+            _ => Err(ARCHIVE_TOO_LARGE),
+        }
+    }
+}
 
 /// An archive that is known to unpack safely. Its files are removed when it is dropped.
 #[derive(Debug)]
@@ -22,44 +70,66 @@ pub struct Snapshot {
     digest: String,
     /// The archive, unpacked.
     tree: PathBuf,
-    /// Git submodules, whose files the archive lacks.
-    submodules: Vec<PathBuf>,
+    gaps: Gaps,
+    /// Whether it comes with a `.git`.
+    has_metadata: bool,
+    /// The files that differ from their blobs in Git.
+    converted: Vec<PathBuf>,
     analyses: Memo<(PathBuf, Vec<PathBuf>), Analysis>,
     matches: Memo<String, Vec<PathBuf>>,
     /// By reach, so that modules which count the whole source hash it once between them.
     contents: Memo<Vec<PathBuf>, Digest>,
-    _files: Scratch,
+    home: Home,
 }
 
 impl Snapshot {
-    /// Where [`Self::verify`] expects the archive.
-    pub(crate) fn archive_in(files: &Scratch) -> PathBuf {
-        files.path().join("source.tar.gz")
-    }
-
-    /// Unpacks the archive in `files` once, which checks it. Blocks.
-    pub(crate) fn verify(
-        files: Scratch,
+    /// Unpacks the downloaded archive in `home` once, which checks it. Blocks.
+    pub(crate) fn of_artifact(
+        home: Home,
         revision: String,
-        submodules: Vec<PathBuf>,
         limits: &Limits,
     ) -> Result<Self, Error> {
-        let archive = Self::archive_in(&files);
-        let tree = files.path().join("tree");
-        archive::unpack(&archive, &tree, limits)?;
-        let digest = archive::sha256_file(&archive).map_err(Error::io("read", &archive))?;
-        let (analyses, matches, contents) = (Memo::new(), Memo::new(), Memo::new());
+        let (tree, mut gaps) = (home.tree(), Gaps::default());
+        archive::extract(&home.archive(), &tree, limits, false)?;
+        // By content, since Flux leaves `.gitattributes` out.
+        let pointers = lfs::pointers_below(&tree)?;
+        let cause = Arc::new(Error::NotFetched(FLUX_HAS_NO_LFS));
+        for path in &pointers {
+            gaps.add(path.clone(), Gap::LargeFile(cause.clone()));
+        }
+        gaps.withhold(&tree)?;
+        // Links are dealt with again wherever the archive is unpacked. Pointers are not.
+        if !pointers.is_empty() {
+            home.pack_all()?;
+        }
+        Self::new(home, revision, gaps, pointers)
+    }
+
+    /// For a `home` whose tree and archive are complete. Blocks.
+    pub(crate) fn new(
+        home: Home,
+        revision: String,
+        gaps: Gaps,
+        converted: Vec<PathBuf>,
+    ) -> Result<Self, Error> {
+        let archive = home.archive();
         Ok(Self {
             revision,
+            digest: archive::sha256_file(&archive).map_err(Error::io("read", &archive))?,
             archive,
-            digest,
-            tree,
-            submodules,
-            analyses,
-            matches,
-            contents,
-            _files: files,
+            tree: home.tree(),
+            gaps,
+            has_metadata: home.metadata().exists(),
+            converted,
+            analyses: Memo::new(),
+            matches: Memo::new(),
+            contents: Memo::new(),
+            home,
         })
+    }
+
+    pub(crate) fn gaps(&self) -> &Gaps {
+        &self.gaps
     }
 
     /// The revision as Flux writes it: `main@sha1:HASH`, or `sha1:HASH` for a pinned commit.
@@ -82,9 +152,28 @@ impl Snapshot {
         &self.digest
     }
 
-    /// Packs only `paths` into the file `into`. Blocks.
-    pub fn pack(&self, paths: &[PathBuf], into: &Path) -> Result<(), Error> {
-        archive::pack(&self.tree, paths, into)
+    /// Packs only `reach` into the file `into`, and tells whether its files took at most `limit`
+    /// bytes. Blocks.
+    ///
+    /// The commit comes with them. So does the rest of Git's metadata for the whole source, which
+    /// is the reach of a module that runs a program, as far as twice the limit allows.
+    pub fn pack(&self, reach: &[PathBuf], limit: u64, into: &Path) -> Result<bool, Error> {
+        if self.home.pack(reach, None, into)? > limit {
+            return Ok(false);
+        }
+        let parts: &[GitPart] = match reach {
+            _ if !self.has_metadata => &[],
+            [only] if only.as_os_str().is_empty() => {
+                &[GitPart::Rest, GitPart::Trees, GitPart::Commit]
+            }
+            _ => &[GitPart::Commit],
+        };
+        for part in parts {
+            if self.home.pack(reach, Some(*part), into)? <= 2 * limit {
+                return Ok(true);
+            }
+        }
+        Ok(parts.is_empty())
     }
 
     pub(crate) fn tree(&self) -> &Path {
@@ -103,7 +192,7 @@ impl Snapshot {
         scope: &Scope,
         key: &FingerprintKey,
     ) -> Result<Module, Error> {
-        let (path, Analysis { reach, known, is_pinned, runs_programs }) =
+        let (path, Analysis { reach, known, named, is_pinned, runs_programs, .. }) =
             self.analyse(path, scope).await?;
         let (tree, counted) =
             (self.tree.clone(), if scope.is_complete { known } else { reach.clone() });
@@ -113,7 +202,13 @@ impl Snapshot {
             .get(counted.clone(), move || module::content_digest(&tree, &paths))
             .await?;
         let fingerprint = key.sign(&[path.as_os_str().as_encoded_bytes(), content.as_ref()]);
-        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, uses_lfs: false })
+        let meets_git = |read: &PathBuf| read.as_os_str().is_empty() || GitPart::of(read).is_some();
+        let uses_lfs = (self.has_metadata && named.iter().any(meets_git))
+            || self
+                .converted
+                .iter()
+                .any(|file| counted.iter().any(|start| file.starts_with(start)));
+        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, uses_lfs })
     }
 
     /// The normalised path of a module, and what its files show.
@@ -123,7 +218,7 @@ impl Snapshot {
         scope: &Scope,
     ) -> Result<(PathBuf, Analysis), Error> {
         let path = module::normalise(given)?;
-        self.refuse_submodules(&path, |submodule| path.starts_with(submodule))?;
+        self.gaps.refuse_way_to(&self.tree, &path)?;
         let mut files = scope
             .files
             .iter()
@@ -139,22 +234,8 @@ impl Snapshot {
         let asked = (path.clone(), files.clone());
         let found =
             self.analyses.get(asked, move || module::analyse(&tree, &directory, files)).await?;
-        self.refuse_submodules(&path, |submodule| {
-            found
-                .reach
-                .iter()
-                .any(|read| read.starts_with(submodule) || submodule.starts_with(read))
-        })?;
+        self.gaps.refuse_reach(&found, scope.is_complete)?;
         Ok((path, found))
-    }
-
-    fn refuse_submodules(&self, module: &Path, used: impl Fn(&Path) -> bool) -> Result<(), Error> {
-        match self.submodules.iter().find(|submodule| used(submodule)) {
-            Some(found) => {
-                Err(Error::Submodule { module: module.into(), submodule: found.clone() })
-            }
-            None => Ok(()),
-        }
     }
 }
 

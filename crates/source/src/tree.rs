@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use crate::Error;
@@ -131,6 +131,27 @@ pub(crate) fn walk_through_links(
         }
     }
     Ok(outermost)
+}
+
+/// The links below `root` that lead out of it, with their targets.
+pub(crate) fn leaving_links(root: &Path) -> Result<BTreeSet<(PathBuf, PathBuf)>, Error> {
+    let mut leaving = BTreeSet::new();
+    for link in walk(root, Path::new(""), &|_| true, &mut Listing::new())? {
+        if resolve(root, &link)?.target.is_none() {
+            let target = read_link(&root.join(&link))?;
+            leaving.insert((link, target));
+        }
+    }
+    Ok(leaving)
+}
+
+/// Replaces a file or link by a link to itself. Reading that is an error, whereas a missing file
+/// would be passed over in silence by `fileset` and `fileexists`.
+pub(crate) fn withhold(root: &Path, path: &Path) -> Result<(), Error> {
+    let full = root.join(path);
+    fs::remove_file(&full)
+        .and_then(|()| symlink(path.file_name().unwrap_or_default(), &full))
+        .map_err(Error::io("replace", &full))
 }
 
 /// Drops `.`, `..` and a leading `/` without looking at any file; `None` if the path climbs out.

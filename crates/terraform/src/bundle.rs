@@ -15,6 +15,7 @@ use nigari_api::{
     names::{OWNER_UID, label_value},
     terraform::TerraformStatus,
 };
+use nigari_runner::{MAX_PLAN_TEXT_BYTES, PLAN_LIMITS, READABLE_PLAN};
 use nigari_source::archive;
 use ring::digest::{SHA256, digest};
 
@@ -27,7 +28,10 @@ use crate::{
 /// The label on every Secret of a blob: its digest, shortened.
 pub(crate) const BLOB_LABEL: &str = "nigari.dev/blob";
 
-/// A source that packs to more than this is not stored, and is fetched again when it is needed.
+/// Masking can make a plan's text longer than the engine printed it.
+const MAX_TEXT_BYTES: u64 = 4 * MAX_PLAN_TEXT_BYTES;
+
+/// A source whose files pack to more than this is not stored, and is fetched again when it is needed.
 pub(crate) const MAX_SOURCE_BYTES: u64 = 2 << 20;
 
 /// One object's blobs.
@@ -147,13 +151,9 @@ pub async fn readable_plan(client: &Client, object: &Terraform) -> Result<Option
 /// The text in a plan's archive.
 pub(crate) async fn text_of_plan(bytes: Vec<u8>) -> Result<String, Problem> {
     let read = move || {
-        let scratch = nigari_runner::private_temp_dir()?;
-        let (file, unpacked) = (scratch.path().join("plan.tar.gz"), scratch.path().join("plan"));
-        std::fs::write(&file, bytes)?;
-        std::fs::create_dir(&unpacked)?;
-        archive::unpack(&file, &unpacked, &archive::Limits::default())
-            .map_err(std::io::Error::other)?;
-        std::fs::read_to_string(unpacked.join(nigari_runner::READABLE_PLAN))
+        let text =
+            archive::read_entry(&bytes, READABLE_PLAN.as_ref(), MAX_TEXT_BYTES, &PLAN_LIMITS);
+        String::from_utf8(text.map_err(std::io::Error::other)?).map_err(std::io::Error::other)
     };
     blocking(read).await.map_err(Problem::of(STORAGE_FAILED, "unpack the plan"))
 }

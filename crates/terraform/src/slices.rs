@@ -14,7 +14,8 @@ use crate::{
 const FORMAT: &str = "1";
 /// A Secret holds at most 1 MiB.
 pub(crate) const SLICE_BYTES: usize = 900 << 10;
-const MAX_SLICES: usize = 64;
+/// A plan archive is the largest thing that is stored.
+const MAX_SLICES: usize = (nigari_runner::MAX_PLAN_BYTES as usize).div_ceil(SLICE_BYTES);
 
 /// Names must follow from the content: a Secret that exists is taken to hold its slice already.
 pub(crate) async fn put(

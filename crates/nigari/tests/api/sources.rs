@@ -3,11 +3,12 @@
 use std::net::Ipv4Addr;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::Patch;
 use serde_json::json;
 
 use crate::{
     support::{
-        assert_has,
+        assert_has, eventually,
         flux::{Artifact, Flux, source_ref},
         git,
         space::{Space, ready},
@@ -89,6 +90,26 @@ async fn a_bad_artifact_is_named_and_a_good_one_mends_it() {
     assert_eq!(app.results().await, [""; 0]);
     flux.publish(&world, "GitRepository", "infra", &good).await;
     app.until_ready().await;
+}
+
+#[tokio::test]
+async fn an_artifact_from_before_an_edit_of_its_source_is_not_used() {
+    let (world, flux) = (World::start().await, flux().await);
+    flux.publish(&world, "GitRepository", "infra", &Artifact::of(&[("main.tf", LEDGER)])).await;
+    let edit = Patch::Merge(json!({ "spec": { "ref": { "branch": "next" } } }));
+    Flux::api(&world, "GitRepository").patch("infra", &Default::default(), &edit).await.unwrap();
+    let app = world
+        .stack("app", source_ref("GitRepository", "infra"), json!({ "approvePlan": "auto" }))
+        .await;
+    eventually("the old artifact has arrived", async || (flux.downloads() == 1).then_some(()))
+        .await;
+    app.edit(json!({ "interval": "2h" })).await;
+    app.until("it waits", |status| ready(status).message == "Fetching the source").await;
+
+    let next = Artifact::of(&[("main.tf", &LEDGER.replace("\"one\"", "\"two\""))]);
+    flux.announce(&world, "GitRepository", "infra", &next).await;
+    app.until_ready_at(&next.revision).await;
+    assert_eq!(world.scratch.ledger(), ["apply two"]);
 }
 
 #[tokio::test]

@@ -17,7 +17,9 @@ use super::{attempt, command};
 
 pub async fn git(repository: &Path, line: &str) -> String {
     let mut git = command("git");
-    git.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(repository);
+    git.env("GIT_CONFIG_GLOBAL", "/dev/null")
+        .env("GIT_CONFIG_NOSYSTEM", "1")
+        .current_dir(repository);
     git.args(["-c", "user.name=Test", "-c", "user.email=test@example.com"])
         .args(line.split_whitespace());
     attempt(&mut git, "").await.unwrap().trim().to_owned()

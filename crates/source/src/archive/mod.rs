@@ -11,9 +11,10 @@ use std::path::Path;
 
 use ring::digest::{Context, Digest, SHA256};
 
-pub(crate) use pack::Writer;
-pub use pack::pack;
-pub use unpack::unpack;
+pub(crate) use pack::{Writer, list};
+pub use pack::{pack, preserve};
+pub(crate) use unpack::extract;
+pub use unpack::{read_entry, restore, unpack};
 
 use crate::Error;
 
@@ -41,20 +42,26 @@ impl Default for Limits {
 }
 
 /// Counts entries against [`Limits`].
-pub(crate) struct Tally<'a> {
-    limits: &'a Limits,
+#[derive(Clone)]
+pub(crate) struct Tally {
+    limits: Limits,
     bytes: u64,
     entries: u64,
 }
 
-impl<'a> Tally<'a> {
-    pub fn new(limits: &'a Limits) -> Self {
-        Self { limits, bytes: 0, entries: 0 }
+impl Tally {
+    pub fn new(limits: &Limits) -> Self {
+        Self { limits: limits.clone(), bytes: 0, entries: 0 }
     }
 
     /// Counts one entry of this size, before it is written.
     pub fn add(&mut self, bytes: u64) -> Result<(), Error> {
         self.entries += 1;
+        self.grow(bytes)
+    }
+
+    /// Counts further bytes of an entry.
+    pub fn grow(&mut self, bytes: u64) -> Result<(), Error> {
         self.bytes = self.bytes.saturating_add(bytes);
         if self.entries > self.limits.max_entries {
             return Err(Error::TooLarge { limit: self.limits.max_entries, unit: "entries" });

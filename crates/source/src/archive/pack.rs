@@ -1,13 +1,16 @@
-//! Writes archives whose bytes depend only on names, contents and executable bits.
+//! Writes archives whose bytes depend only on names, contents and modes.
 
-use std::fs::File;
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{EntryType, Header};
 
+use super::{Limits, Tally, sha256};
 use crate::Error;
 use crate::tree::{self, Listing};
 
@@ -16,6 +19,44 @@ use crate::tree::{self, Listing};
 /// Directories are taken recursively, the empty path is the whole root, and missing paths are
 /// skipped. Links are stored as links. Equal files always give equal bytes.
 pub fn pack(root: &Path, paths: &[PathBuf], into: &Path) -> Result<(), Error> {
+    let mut writer = Writer::create(into)?;
+    writer.add_all(root, &list(root, paths)?)?;
+    writer.finish()
+}
+
+/// Archives exactly `entries` for [`super::restore`], in their order and with their permissions.
+///
+/// A file that equals an earlier one is stored as a reference to it. Fails if restoring the
+/// archive would pass `limits`.
+pub fn preserve(
+    root: &Path,
+    entries: &[PathBuf],
+    into: &Path,
+    limits: &Limits,
+) -> Result<(), Error> {
+    let (mut writer, mut tally) = (Writer::create(into)?, Tally::new(limits));
+    let mut stored: HashMap<Vec<u8>, &PathBuf> = HashMap::new();
+    for path in entries {
+        let full = root.join(path);
+        let Some(metadata) = tree::inspect(&full)? else { continue };
+        let mode = metadata.permissions().mode() & 0o777;
+        let size = if metadata.is_file() { metadata.len() } else { 0 };
+        tally.add(size)?;
+        if size > 0 {
+            let digest = sha256(&full).map_err(Error::io("read", &full))?;
+            let first = *stored.entry(digest.as_ref().to_vec()).or_insert(path);
+            if first != path {
+                writer.link(header(EntryType::Link, mode, 0), path, first)?;
+                continue;
+            }
+        }
+        writer.add(root, path, &metadata, mode)?;
+    }
+    writer.finish()
+}
+
+/// All that is at or below `paths`, and the links that lead there.
+pub(crate) fn list(root: &Path, paths: &[PathBuf]) -> Result<Listing, Error> {
     let mut listing = Listing::new();
     for path in paths {
         for start in without_linked_parents(root, path)? {
@@ -23,20 +64,7 @@ pub fn pack(root: &Path, paths: &[PathBuf], into: &Path) -> Result<(), Error> {
         }
     }
     listing.remove(Path::new(""));
-
-    let mut writer = Writer::create(into)?;
-    for (path, metadata) in &listing {
-        let full = root.join(path);
-        if metadata.is_dir() {
-            writer.directory(path)?;
-        } else if metadata.is_symlink() {
-            writer.symlink(path, &tree::read_link(&full)?)?;
-        } else {
-            let content = File::open(&full).map_err(Error::io("open", &full))?;
-            writer.file(path, tree::is_executable(metadata), metadata.len(), content)?;
-        }
-    }
-    writer.finish()
+    Ok(listing)
 }
 
 /// The real location of `path`, and the links that lead to its directory.
@@ -68,13 +96,34 @@ impl Writer {
         Ok(Self { builder: tar::Builder::new(encoder), path: path.to_owned() })
     }
 
-    pub fn directory(&mut self, path: &Path) -> Result<(), Error> {
-        let mut header = header(EntryType::Directory, 0o755, 0);
-        self.builder.append_data(&mut header, path, io::empty()).map_err(Error::io("archive", path))
+    /// Of each mode, only the executable bit is kept.
+    pub fn add_all(&mut self, root: &Path, listing: &Listing) -> Result<(), Error> {
+        listing.iter().try_for_each(|(path, metadata)| {
+            let is_open = metadata.is_dir() || tree::is_executable(metadata);
+            self.add(root, path, metadata, if is_open { 0o755 } else { 0o644 })
+        })
     }
 
-    pub fn symlink(&mut self, path: &Path, target: &Path) -> Result<(), Error> {
-        let mut header = header(EntryType::Symlink, 0o777, 0);
+    fn add(
+        &mut self,
+        root: &Path,
+        path: &Path,
+        metadata: &Metadata,
+        mode: u32,
+    ) -> Result<(), Error> {
+        let full = root.join(path);
+        if metadata.is_dir() {
+            self.content(header(EntryType::Directory, mode, 0), path, 0, io::empty())
+        } else if metadata.is_symlink() {
+            self.link(header(EntryType::Symlink, 0o777, 0), path, &tree::read_link(&full)?)
+        } else {
+            let (size, file) =
+                (metadata.len(), File::open(&full).map_err(Error::io("open", &full))?);
+            self.content(header(EntryType::Regular, mode, size), path, size, file)
+        }
+    }
+
+    fn link(&mut self, mut header: Header, path: &Path, target: &Path) -> Result<(), Error> {
         // `append_link` respells targets that fit in the header, and keeps longer ones as they are.
         match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
             Ok(()) => self.builder.append_data(&mut header, path, io::empty()),
@@ -84,14 +133,13 @@ impl Writer {
     }
 
     /// Takes exactly `size` bytes from `content`.
-    pub fn file(
+    fn content(
         &mut self,
+        mut header: Header,
         path: &Path,
-        executable: bool,
         size: u64,
         content: impl Read,
     ) -> Result<(), Error> {
-        let mut header = header(EntryType::Regular, if executable { 0o755 } else { 0o644 }, size);
         let mut content = content.take(size);
         self.builder
             .append_data(&mut header, path, &mut content)

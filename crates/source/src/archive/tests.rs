@@ -69,9 +69,6 @@ fn entries_that_leave_the_root_are_refused() {
     let cases: &[(&[Entry], &str)] = &[
         (&[("../x", Regular, "")], "has a path that leaves"),
         (&[("a/../../x", Regular, "")], "has a path that leaves"),
-        (&[("a", Symlink, "../x")], "is a link that leaves"),
-        (&[("a", Symlink, "missing/../../x")], "is a link that leaves"),
-        (&[("a", Symlink, "b/.."), ("b", Symlink, ".")], "is a link that leaves"),
         (&[("a", Link, "../archive")], "is a hard link that leaves"),
         (&[("a", Symlink, "../archive"), ("b", Link, "a")], "is a hard link that leaves"),
         (&[("a", Symlink, ".."), ("a/x", Regular, "")], "written through a link"),
@@ -88,14 +85,24 @@ fn entries_that_leave_the_root_are_refused() {
 }
 
 #[test]
-fn absolute_paths_and_links_are_refused() {
+fn an_absolute_path_is_refused_and_a_leaving_link_cannot_be_followed() {
     let place = Place::new();
     let outside = place.at("x").display().to_string();
     let error = place.unpack(&[(&outside, Regular, "")]).unwrap_err();
     assert!(error.to_string().contains("has a path that leaves"), "{error}");
-    let error = place.unpack(&[("a", Symlink, &outside)]).unwrap_err();
-    assert!(error.to_string().contains("is a link that leaves"), "{error}");
     assert!(!place.at("x").exists());
+
+    let cases: &[&[Entry]] = &[
+        &[("a", Symlink, &outside)],
+        &[("a", Symlink, "../x")],
+        &[("a", Symlink, "missing/../../x")],
+        &[("a", Symlink, "b/.."), ("b", Symlink, ".")],
+    ];
+    for entries in cases {
+        let place = Place::new();
+        place.unpack(entries).unwrap();
+        assert_eq!(fs::read_link(place.at("out/a")).unwrap(), Path::new("a"), "{entries:?}");
+    }
 }
 
 #[test]
@@ -128,8 +135,8 @@ fn a_second_archive_replaces_files_without_following_links() {
 fn a_second_archive_cannot_turn_an_earlier_link_outward() {
     let place = Place::new();
     place.unpack(&[("dir/", Directory, ""), ("up", Symlink, "dir/..")]).unwrap();
-    let error = place.unpack(&[("dir", Symlink, ".")]).unwrap_err();
-    assert!(error.to_string().contains("\"up\" is a link that leaves"), "{error}");
+    place.unpack(&[("dir", Symlink, ".")]).unwrap();
+    assert_eq!(fs::read_link(place.at("out/up")).unwrap(), Path::new("up"));
 }
 
 #[test]

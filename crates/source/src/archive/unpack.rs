@@ -1,10 +1,9 @@
 //! Unpacks archives that nobody has vouched for.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
@@ -12,7 +11,7 @@ use tar::EntryType;
 
 use super::{BUFFER_BYTES, Limits, Tally};
 use crate::Error;
-use crate::tree::{self, Listing};
+use crate::tree;
 
 /// What may stand between two entries' contents. `tar` reads long names into memory.
 const MAX_HEADER_BYTES: u64 = 256 << 10;
@@ -24,46 +23,81 @@ const MAX_NAME_BYTES: usize = 255;
 
 /// Unpacks `archive` into the directory `into`, replacing files that are already there.
 ///
-/// Nothing is ever written outside `into` or through a link. Of a file's mode only the executable
-/// bit is kept. After an error the directory holds part of the archive and must be discarded.
+/// Nothing is ever written outside `into` or through a link, and a link that would leave `into`
+/// is made one that cannot be followed. Of a file's mode only the executable bit is kept. After an
+/// error the directory holds part of the archive and must be discarded.
 pub fn unpack(archive: &Path, into: &Path, limits: &Limits) -> Result<(), Error> {
+    let already_leaving = tree::leaving_links(into)?;
+    extract(archive, into, limits, false)?;
+    // Only now is it known where links lead: a later entry can redirect an earlier link.
+    let leaving = tree::leaving_links(into)?;
+    leaving.difference(&already_leaving).try_for_each(|(link, _)| tree::withhold(into, link))
+}
+
+/// Like [`unpack`], but permissions and links come back as [`super::preserve`] found them.
+pub fn restore(archive: &Path, into: &Path, limits: &Limits) -> Result<(), Error> {
+    extract(archive, into, limits, true)
+}
+
+/// The file `name`, of at most `limit` bytes, from an archive that unpacks within `limits`.
+/// Nothing is written, and no link is followed.
+pub fn read_entry(
+    archive: &[u8],
+    name: &Path,
+    limit: u64,
+    limits: &Limits,
+) -> Result<Vec<u8>, Error> {
+    let mut found = None;
+    each_entry(archive, limits, |entry| {
+        if entry.header().entry_type().is_file() && entry.path().is_ok_and(|path| path == name) {
+            if entry.size() > limit {
+                return Err(Error::TooLarge { limit, unit: "bytes in one file" });
+            }
+            entry.read_to_end(found.insert(Vec::new())).map_err(Error::CorruptArchive)?;
+        }
+        Ok(found.is_none())
+    })?;
+    found.ok_or_else(|| Error::io("find", name)(io::ErrorKind::NotFound.into()))
+}
+
+/// Leaves links as they are, wherever they lead.
+pub(crate) fn extract(
+    archive: &Path,
+    into: &Path,
+    limits: &Limits,
+    keeps_modes: bool,
+) -> Result<(), Error> {
     let file = File::open(archive).map_err(Error::io("open", archive))?;
     fs::create_dir_all(into).map_err(Error::io("create", into))?;
-    let already_escaping = escaping_links(into)?;
+    let mut destination = Destination { root: into, tally: Tally::new(limits), keeps_modes };
+    each_entry(file, limits, |entry| destination.add(entry).map(|()| true))
+}
 
+/// Goes on for as long as `visit` returns true.
+fn each_entry<R: Read>(
+    file: R,
+    limits: &Limits,
+    mut visit: impl FnMut(&mut tar::Entry<'_, Metered<'_, MultiGzDecoder<R>>>) -> Result<bool, Error>,
+) -> Result<(), Error> {
     let headers = limits.max_entries.saturating_mul(MEAN_HEADER_BYTES);
     let total = limits.max_unpacked_bytes.saturating_add(headers).saturating_add(MAX_HEADER_BYTES);
     let allowance = Cell::new(MAX_HEADER_BYTES);
     let stream = Metered { inner: MultiGzDecoder::new(file), allowance: &allowance, total };
     let mut tar = tar::Archive::new(stream);
-    let mut destination = Destination { root: into, tally: Tally::new(limits) };
     for entry in tar.entries().map_err(Error::CorruptArchive)? {
         let mut entry = entry.map_err(Error::CorruptArchive)?;
         allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
-        destination.add(&mut entry)?;
+        if !visit(&mut entry)? {
+            return Ok(());
+        }
+        // Unread content would count as the next header.
+        io::copy(&mut entry, &mut io::sink()).map_err(Error::CorruptArchive)?;
         allowance.set(MAX_HEADER_BYTES);
     }
     // The gzip checksum comes after tar's end marker.
     allowance.set(total);
     io::copy(&mut tar.into_inner(), &mut io::sink()).map_err(Error::CorruptArchive)?;
-
-    // Only now is it known where links lead: a later entry can redirect an earlier link.
-    match escaping_links(into)?.difference(&already_escaping).next() {
-        Some((link, _)) => Err(refuse(link, "is a link that leaves the source")),
-        None => Ok(()),
-    }
-}
-
-/// Links that leave `root`, with their targets.
-fn escaping_links(root: &Path) -> Result<BTreeSet<(PathBuf, PathBuf)>, Error> {
-    let mut escaping = BTreeSet::new();
-    for link in tree::walk(root, Path::new(""), &|_| true, &mut Listing::new())? {
-        if tree::resolve(root, &link)?.target.is_none() {
-            let target = tree::read_link(&root.join(&link))?;
-            escaping.insert((link, target));
-        }
-    }
-    Ok(escaping)
+    Ok(())
 }
 
 /// A reader that fails once the current allowance or the total is used up.
@@ -88,7 +122,8 @@ impl<R: Read> Read for Metered<'_, R> {
 
 struct Destination<'a> {
     root: &'a Path,
-    tally: Tally<'a>,
+    tally: Tally,
+    keeps_modes: bool,
 }
 
 impl Destination<'_> {
@@ -104,18 +139,20 @@ impl Destination<'_> {
         }
         self.make_parents(&path)?;
         let full = self.root.join(&path);
+        let mode = entry.header().mode().unwrap_or(0o644) & 0o777;
         match kind {
             EntryType::Directory => {
                 self.tally.add(0)?;
-                if tree::inspect(&full)?.is_some_and(|found| found.is_dir()) {
-                    return Ok(());
+                if !tree::inspect(&full)?.is_some_and(|found| found.is_dir()) {
+                    remove(&full)?;
+                    fs::create_dir(&full).map_err(Error::io("create", &full))?;
                 }
-                remove(&full)?;
-                fs::create_dir(&full).map_err(Error::io("create", &full))
+                // Later entries go into it.
+                self.keep_mode(&full, mode | 0o700)
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let mode = entry.header().mode().map_err(Error::CorruptArchive)?;
-                self.write(&full, mode & 0o100 != 0, entry.size(), entry)
+                self.write(&full, mode & 0o100 != 0, entry.size(), entry)?;
+                self.keep_mode(&full, mode)
             }
             EntryType::Symlink => {
                 let target = link_target(entry, &path)?;
@@ -123,9 +160,20 @@ impl Destination<'_> {
                 remove(&full)?;
                 symlink(target, &full).map_err(Error::io("create", &full))
             }
-            EntryType::Link => self.copy(&link_target(entry, &path)?, &path),
+            EntryType::Link => {
+                self.copy(&link_target(entry, &path)?, &path)?;
+                self.keep_mode(&full, mode)
+            }
             _ => Err(refuse(&path, "is a device, a pipe or another special file")),
         }
+    }
+
+    fn keep_mode(&self, full: &Path, mode: u32) -> Result<(), Error> {
+        if !self.keeps_modes {
+            return Ok(());
+        }
+        fs::set_permissions(full, Permissions::from_mode(mode))
+            .map_err(Error::io("set the mode of", full))
     }
 
     fn make_parents(&mut self, path: &Path) -> Result<(), Error> {

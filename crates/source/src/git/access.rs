@@ -8,6 +8,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use super::remote::{Http, Transport};
 use super::{Remote, diagnosis, process};
@@ -25,6 +26,8 @@ const SSH: &str = "ssh -F /dev/null -i identity -o IdentitiesOnly=yes -o Identit
     -o StrictHostKeyChecking=yes -o UserKnownHostsFile=known_hosts -o UpdateHostKeys=no \
     -o GlobalKnownHostsFile=/dev/null -o ConnectTimeout=15 -o ServerAliveInterval=20";
 
+const GRANT_LIMIT: Duration = Duration::from_secs(60);
+
 /// Git prints no secret itself. Blanking out a shorter one would mostly hit its own words.
 const MIN_REDACTED_BYTES: usize = 6;
 
@@ -39,9 +42,17 @@ const CONFIG: &[(&str, &str)] = &[
     ("http.lowSpeedTime", "60"),
 ];
 
+/// What identifies us to a remote over HTTP.
+pub(crate) enum Login {
+    Bearer(String),
+    Basic(String, String),
+}
+
 /// A remote, and the means to reach it.
 pub(crate) struct Access {
     pub(super) remote: Remote,
+    pub(super) credentials: Option<Credentials>,
+    login: Option<Login>,
     /// Holds key files; absent when the user's own set-up applies.
     home: Option<Scratch>,
     config: Vec<(String, String)>,
@@ -68,10 +79,10 @@ impl Access {
                 setup
                     .set("GIT_ALLOW_PROTOCOL", if http.encrypted { "https" } else { "http:https" });
             }
-            Transport::Ssh { has_user } => setup.ssh(*has_user, keys, home.path())?,
+            Transport::Ssh(ssh) => setup.ssh(!ssh.user.is_empty(), keys, home.path())?,
             Transport::File(_) => setup.set("GIT_ALLOW_PROTOCOL", "file"),
         }
-        Ok(setup.finish(remote, Some(home)))
+        Ok(Self { credentials: credentials.cloned(), ..setup.finish(remote, Some(home)) })
     }
 
     /// Uses the user's own configuration, agent and credential helpers.
@@ -94,6 +105,59 @@ impl Access {
         &self.remote
     }
 
+    /// For an HTTP remote: the one `scheme://host:port` that may see its login and certificate.
+    pub fn server(&self) -> Option<&str> {
+        match &self.remote.transport {
+            Transport::Http(http) => Some(&http.server),
+            _ => None,
+        }
+    }
+
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
+    pub fn keys(&self) -> Option<&Keys> {
+        self.credentials.as_ref().map(|credentials| &*credentials.0)
+    }
+
+    /// Blanks out the secrets that a server has repeated.
+    pub fn redact(&self, text: String) -> String {
+        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "<redacted>"))
+    }
+
+    /// What `git-lfs-authenticate` prints on the server. `None` if this is no SSH remote, or the
+    /// server has no such command.
+    pub async fn lfs_grant(&self) -> Result<Option<String>, Error> {
+        let (Transport::Ssh(ssh), Some(home)) = (&self.remote.transport, &self.home) else {
+            return Ok(None);
+        };
+        let mut shell = process::isolated_program("/bin/sh", home.path());
+        shell.envs(self.variables.iter().cloned());
+        shell.args(["-c", r#"exec $GIT_SSH_COMMAND "$@""#, "ssh"]);
+        shell.args(ssh.port.map(|port| format!("-p{port}")));
+        shell.args((!ssh.user.is_empty()).then(|| format!("-l{}", ssh.user)));
+        // Forges read the command themselves, and other servers hand it to a shell.
+        let is_plain = ssh.path.chars().all(|c| c.is_alphanumeric() || "/._-~".contains(c));
+        let path = match is_plain {
+            true => ssh.path.clone(),
+            false => format!("'{}'", ssh.path.replace('\'', r"'\''")),
+        };
+        shell.arg(ssh.host.trim_matches(['[', ']']));
+        shell.arg(format!("git-lfs-authenticate {path} download"));
+        let is_unknown =
+            |said: &str| said.contains("git-lfs-authenticate:") && said.contains("not found");
+        match self.within(GRANT_LIMIT, process::run(shell)).await? {
+            Ok(grant) => Ok(Some(grant)),
+            Err(complaint) if is_unknown(&complaint) => Ok(None),
+            Err(complaint) => Err(self.explain(complaint)),
+        }
+    }
+
+    fn explain(&self, complaint: String) -> Error {
+        diagnosis::explain(&self.remote.url, &self.redact(complaint), self.home.is_some())
+    }
+
     /// Runs a `git` command that talks to the remote, in `repository` or outside any.
     pub(super) async fn run(
         &self,
@@ -103,11 +167,7 @@ impl Access {
         let mut git = self.command();
         // Without this, git would adopt the configuration of a repository around our directory.
         git.env("GIT_DIR", repository.unwrap_or(Path::new("/dev/null"))).args(args);
-        process::run(git).await?.map_err(|complaint| {
-            let blank = |text: String, secret: &String| text.replace(secret, "<redacted>");
-            let complaint = self.secrets.iter().fold(complaint, blank);
-            diagnosis::explain(&self.remote.url, &complaint, self.home.is_some())
-        })
+        process::run(git).await?.map_err(|complaint| self.explain(complaint))
     }
 
     fn command(&self) -> Command {
@@ -129,6 +189,7 @@ impl Access {
 
 #[derive(Default)]
 struct Setup {
+    login: Option<Login>,
     config: Vec<(String, String)>,
     variables: Vec<(&'static str, OsString)>,
     secrets: Vec<String>,
@@ -139,6 +200,8 @@ impl Setup {
         self.secrets.retain(|secret| secret.len() >= MIN_REDACTED_BYTES);
         Access {
             remote,
+            credentials: None,
+            login: self.login,
             home,
             config: self.config,
             variables: self.variables,
@@ -184,6 +247,7 @@ impl Setup {
             (Some(token), _, None) => {
                 self.configure("http.extraHeader", &format!("Authorization: Bearer {token}"));
                 self.secrets.push(token.clone());
+                self.login = Some(Login::Bearer(token.clone()));
             }
             (None, username, password) => {
                 // An empty value drops the helpers configured so far.
@@ -204,6 +268,7 @@ impl Setup {
     /// Git asks this helper only about `http.server`, also after a redirect.
     fn basic(&mut self, http: &Http, username: &str, password: &str) {
         self.configure(format!("credential.{}.helper", http.server), CREDENTIAL_HELPER);
+        self.login = Some(Login::Basic(username.to_owned(), password.to_owned()));
         self.set("NIGARI_USERNAME", username);
         self.set("NIGARI_PASSWORD", password);
         self.secrets.push(if password.is_empty() { username } else { password }.to_owned());

@@ -77,7 +77,7 @@ pub(super) fn explain(url: &str, complaint: &str, isolated: bool) -> Error {
 }
 
 /// The complaint as a short line without control characters.
-pub(super) fn one_line(complaint: &str) -> String {
+pub(crate) fn one_line(complaint: &str) -> String {
     let words: Vec<&str> = complaint
         .lines()
         .filter(|line| !BOILERPLATE.iter().any(|start| line.starts_with(start)))

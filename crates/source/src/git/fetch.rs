@@ -9,7 +9,8 @@ use crate::archive::{ARCHIVE_TOO_LARGE, MAX_ARCHIVE_BYTES};
 use crate::{Error, GitRef};
 
 const POLL_LIMIT: Duration = Duration::from_secs(60);
-const FETCH_LIMIT: Duration = Duration::from_secs(600);
+const KNOCK_LIMIT: Duration = Duration::from_secs(20);
+pub(super) const FETCH_LIMIT: Duration = Duration::from_secs(600);
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const SHA1_DIGITS: usize = 40;
 const SHA256_DIGITS: usize = 64;
@@ -19,7 +20,7 @@ const SHA256_DIGITS: usize = 64;
 pub(crate) struct Tip {
     pub commit: String,
     /// The full name of the ref; none for a pinned commit.
-    name: Option<String>,
+    pub(super) name: Option<String>,
 }
 
 impl Tip {
@@ -70,6 +71,12 @@ impl Access {
         Ok(Tip { commit, name: Some(name) })
     }
 
+    /// Fails soon for a remote that does not answer.
+    pub(super) async fn knock(&self) -> Result<(), Error> {
+        let args = ["ls-remote", "--", &self.remote.url, "HEAD"];
+        self.within(KNOCK_LIMIT, self.run(None, &args)).await.map(drop)
+    }
+
     /// Fetches `tip` without history, and returns the commit that arrived: the ref may have moved.
     pub async fn fetch(&self, tip: &Tip, into: &Repository) -> Result<String, Error> {
         let allowed = into.packed_bytes() + MAX_ARCHIVE_BYTES;
@@ -86,7 +93,8 @@ impl Access {
 
     async fn transfer(&self, tip: &Tip, into: &Repository) -> Result<String, Error> {
         const ARRIVED: &str = "refs/nigari/fetched";
-        let fetch = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+        // Git brings the tags of that commit along, for `git describe`.
+        let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
         let refspec = format!("+{}:{ARRIVED}", tip.name.as_ref().unwrap_or(&tip.commit));
         let shallow = [&fetch[..], &["--depth=1", "--", &self.remote.url, &refspec]].concat();
         let missing = || self.missing(&GitRef::Commit(tip.commit.clone()));
@@ -104,7 +112,7 @@ impl Access {
         }
     }
 
-    async fn within<T>(
+    pub(super) async fn within<T>(
         &self,
         limit: Duration,
         work: impl Future<Output = Result<T, Error>>,

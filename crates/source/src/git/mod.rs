@@ -1,15 +1,24 @@
 //! Drives the `git` command line.
 
 mod access;
+mod assembly;
 mod diagnosis;
 mod fetch;
 mod import;
+mod metadata;
+mod neighbours;
 mod process;
 mod remote;
 mod repository;
+mod stock;
+mod work_tree;
 
-pub(crate) use access::Access;
+pub(crate) use access::{Access, Login};
+pub(crate) use assembly::Assembly;
+pub(crate) use diagnosis::one_line;
 pub(crate) use fetch::{Tip, is_commit_hash};
 pub(crate) use import::{Content, Import};
-pub(crate) use remote::Remote;
+pub use metadata::GitPart;
+pub(crate) use remote::{Remote, is_loopback};
 pub(crate) use repository::{Repository, unignored_files};
+pub(crate) use stock::Stock;

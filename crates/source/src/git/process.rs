@@ -56,8 +56,13 @@ const REPOSITORY_VARIABLES: &[&str] = &[
 
 /// `git` without the machine's or the user's configuration, working in the directory `home`.
 pub(super) fn isolated(home: &Path) -> Command {
-    let mut git = Command::new("git");
-    git.env_clear();
+    isolated_program("git", home)
+}
+
+/// Another program in the environment of [`isolated`].
+pub(super) fn isolated_program(program: &str, home: &Path) -> Command {
+    let mut git = Command::new(program);
+    git.env_clear().env("GIT_ATTR_NOSYSTEM", "1");
     let unchanged = INHERITED.iter().map(|name| (*name, *name));
     for (from, to) in TRANSLATED.iter().copied().chain(unchanged) {
         git.envs(env::var_os(from).map(|value| (to, value)));

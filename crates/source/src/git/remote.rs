@@ -12,12 +12,24 @@ const OTHER_TRANSPORT: &str = "only https://, http://, ssh:// and user@host:path
 const OPTION: &str = "it looks like a command-line option";
 
 /// How a repository is reached.
+#[derive(Clone)]
 pub(super) enum Transport {
     Http(Http),
-    Ssh { has_user: bool },
+    Ssh(Ssh),
     File(PathBuf),
 }
 
+#[derive(Clone)]
+pub(super) struct Ssh {
+    /// Empty if the URL names none.
+    pub user: String,
+    pub host: String,
+    pub port: Option<u16>,
+    /// As the server is told it.
+    pub path: String,
+}
+
+#[derive(Clone)]
 pub(super) struct Http {
     /// `scheme://host:port`, the only place that credentials go.
     pub server: String,
@@ -29,12 +41,13 @@ pub(super) struct Http {
 }
 
 /// A checked Git URL.
+#[derive(Clone)]
 pub(crate) struct Remote {
     /// Holds no secret, so it may go on a command line and into messages.
     pub(super) url: String,
     pub(super) transport: Transport,
     /// Host and path, the same for each spelling of one repository.
-    location: String,
+    pub(super) location: String,
 }
 
 impl Remote {
@@ -103,12 +116,7 @@ impl Remote {
         url.set_password(None)
             .and_then(|()| url.set_username(""))
             .map_err(|()| "it has no host")?;
-        let loopback = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
+        let loopback = is_loopback(&url);
         let server = url.origin().ascii_serialization();
         let http =
             Http { server, encrypted: url.scheme() == "https", loopback, username, password };
@@ -123,10 +131,11 @@ impl Remote {
         let (user, host) = (decode(url.username())?, url.host_str().unwrap_or_default());
         check_ssh_destination(&user, host)?;
         let rest = &url[url::Position::BeforeUsername..];
+        let (port, path) = (url.port().filter(|port| *port != 22), decode(url.path())?);
         Ok(Self {
             url: format!("ssh://{rest}"),
-            transport: Transport::Ssh { has_user: !user.is_empty() },
-            location: location(host, url.port().filter(|port| *port != 22), url.path()),
+            transport: Transport::Ssh(Ssh { user, host: host.to_owned(), port, path }),
+            location: location(host, port, url.path()),
         })
     }
 
@@ -146,11 +155,21 @@ impl Remote {
         }
         let (user, host) = destination.rsplit_once('@').unwrap_or(("", destination));
         check_ssh_destination(user, host)?;
+        let ssh = Ssh { user: user.into(), host: host.into(), port: None, path: path.into() };
         Ok(Self {
             url: text.to_owned(),
-            transport: Transport::Ssh { has_user: !user.is_empty() },
+            transport: Transport::Ssh(ssh),
             location: location(host, None, path),
         })
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
     }
 }
 
@@ -180,7 +199,7 @@ fn location(host: &str, port: Option<u16>, path: &str) -> String {
 fn decode(text: &str) -> Result<String, &'static str> {
     let decoded = percent_decode_str(text).decode_utf8().ok();
     let decoded = decoded.filter(|text| !text.contains(char::is_control));
-    Ok(decoded.ok_or("its user or password is not a line of text")?.into_owned())
+    Ok(decoded.ok_or("its user, password or path is not a line of text")?.into_owned())
 }
 
 #[cfg(test)]

@@ -1,23 +1,18 @@
-//! A private bare repository, and the way from one of its commits to an archive.
+//! A private bare repository.
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
-use std::process::{ChildStdin, ChildStdout, Command};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
-use super::process::{self, Piped};
-use super::{Tip, diagnosis};
-use crate::archive::{ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Tally, Writer};
-use crate::error::blocking;
-use crate::scratch::Scratch;
+use super::{Assembly, Tip, diagnosis, process};
+use crate::archive::Limits;
 use crate::{Error, Snapshot};
 
 const LOCAL_LIMIT: Duration = Duration::from_secs(60);
-/// For a line of a tree's listing, and for a link's target.
-const MAX_RECORD_BYTES: u64 = 8 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Repository {
@@ -34,6 +29,11 @@ impl Repository {
         Ok(repository)
     }
 
+    /// The repository that [`Self::init`] has made at `path`.
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self { path }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -48,21 +48,14 @@ impl Repository {
         Ok(commit.trim().to_owned())
     }
 
-    /// Archives and checks the commit, in a new directory below `dir`.
+    /// The commit without its submodules and LFS content, in a new directory below `dir`.
     pub async fn snapshot(
         &self,
         tip: &Tip,
         dir: &Path,
         limits: &Limits,
     ) -> Result<Snapshot, Error> {
-        let (repository, tip, limits) = (self.clone(), tip.clone(), limits.clone());
-        let files = Scratch::new(dir)?;
-        blocking(move || {
-            let submodules =
-                repository.export(&tip.commit, &Snapshot::archive_in(&files), &limits)?;
-            Snapshot::verify(files, tip.revision(), submodules, &limits)
-        })
-        .await
+        Assembly::new(dir, limits)?.alone(self, tip).await
     }
 
     pub(super) fn packed_bytes(&self) -> u64 {
@@ -82,91 +75,31 @@ impl Repository {
             Error::Git { command: args.join(" "), detail: diagnosis::one_line(&complaint) }
         })
     }
+}
 
-    /// Writes the commit's blobs as they are, which `git archive` would not: it obeys attributes
-    /// that drop and rewrite files. Returns the paths of submodules.
-    fn export(&self, commit: &str, archive: &Path, limits: &Limits) -> Result<Vec<PathBuf>, Error> {
-        let failed = |error| Error::io("read a commit from", &self.path)(error);
-        let mut lister = Piped::start(self.command(&["ls-tree", "-r", "-t", "-z", commit]))?;
-        let mut listing = BufReader::new(lister.pipes().map_err(failed)?.1);
-        let mut reader = Piped::start(self.command(&["cat-file", "--batch"]))?;
-        let (requests, replies) = reader.pipes().map_err(failed)?;
-        let mut blobs = Blobs { requests, replies: BufReader::new(replies) };
-
-        let mut writer = Writer::create(archive)?;
-        let mut tally = Tally::new(limits);
-        let mut submodules = Vec::new();
-        while let Some(Entry { mode, id, path }) = Entry::read(&mut listing).map_err(failed)? {
-            let refuse = |problem| Err(Error::UnsafeEntry { path: path.clone(), problem });
-            if !path.components().all(|part| matches!(part, Component::Normal(_))) {
-                return refuse("has a path that leaves the source");
-            }
-            if mode == "040000" || mode == "160000" {
-                tally.add(0)?;
-                writer.directory(&path)?;
-                submodules.extend((mode == "160000").then_some(path));
-                continue;
-            }
-            let size = blobs.open(&id).map_err(failed)?;
-            tally.add(size)?;
-            if mode != "120000" {
-                writer.file(&path, mode == "100755", size, &mut blobs.replies)?;
-            } else if size <= MAX_RECORD_BYTES {
-                let mut target = vec![0; size as usize];
-                blobs.replies.read_exact(&mut target).map_err(failed)?;
-                writer.symlink(&path, Path::new(OsStr::from_bytes(&target)))?;
-            } else {
-                return refuse("is a link without a usable target");
-            }
-            blobs.replies.read_exact(&mut [0]).map_err(failed)?;
-        }
-        lister.finish().map_err(failed)?;
-        writer.finish()?;
-        if fs::metadata(archive).map_err(Error::io("inspect", archive))?.len() > MAX_ARCHIVE_BYTES {
-            return Err(ARCHIVE_TOO_LARGE);
-        }
-        Ok(submodules)
+/// Gives a local `git` its `input`, and returns what it printed. Blocks.
+pub(super) fn output(mut git: Command, input: &[u8]) -> Result<Vec<u8>, Error> {
+    if !input.is_empty() {
+        // From a file, git can never wait for us to read while we wait for it to.
+        let dir = git.get_current_dir().unwrap_or(Path::new(".")).to_owned();
+        let file = tempfile::tempfile_in(&dir)
+            .and_then(|mut file| file.write_all(input).and_then(|()| file.rewind()).map(|()| file));
+        git.stdin(file.map_err(Error::io("write a file in", &dir))?);
     }
-}
-
-/// A record of `git ls-tree -z`: `MODE TYPE ID\tPATH`.
-struct Entry {
-    mode: String,
-    id: String,
-    path: PathBuf,
-}
-
-impl Entry {
-    fn read(listing: &mut impl BufRead) -> io::Result<Option<Self>> {
-        let mut record = Vec::new();
-        if listing.take(MAX_RECORD_BYTES).read_until(0, &mut record)? == 0 {
-            return Ok(None);
-        }
-        let parse = || {
-            let mut parts = record.strip_suffix(&[0])?.splitn(2, |byte| *byte == b'\t');
-            let mut fields = str::from_utf8(parts.next()?).ok()?.split(' ');
-            let (mode, id) = (fields.next()?.to_owned(), fields.nth(1)?.to_owned());
-            Some(Self { mode, id, path: OsStr::from_bytes(parts.next()?).into() })
-        };
-        parse().map(Some).ok_or_else(|| io::Error::other("a path in it is too long"))
+    let output = git.output().map_err(process::not_started)?;
+    if output.status.success() {
+        return Ok(output.stdout);
     }
+    let mut words = git.get_args().map(OsStr::to_string_lossy);
+    let command = words.find(|word| !word.starts_with('-') && !word.contains('='));
+    let detail = diagnosis::one_line(&String::from_utf8_lossy(&output.stderr));
+    Err(Error::Git { command: command.unwrap_or_default().into_owned(), detail })
 }
 
-/// A conversation with `git cat-file --batch`.
-struct Blobs {
-    requests: ChildStdin,
-    replies: BufReader<ChildStdout>,
-}
-
-impl Blobs {
-    /// Returns the blob's size. Its content and a newline are next in `replies`.
-    fn open(&mut self, id: &str) -> io::Result<u64> {
-        self.requests.write_all(format!("{id}\n").as_bytes())?;
-        let mut header = String::new();
-        self.replies.read_line(&mut header)?;
-        let size = header.trim_end().split_once(" blob ").and_then(|(_, size)| size.parse().ok());
-        size.ok_or_else(|| io::Error::other(format!("it lacks the blob {id}")))
-    }
+/// The paths that `git` has printed with `-z`.
+pub(super) fn paths_in(output: &[u8]) -> Vec<PathBuf> {
+    let names = output.split(|byte| *byte == 0).filter(|name| !name.is_empty());
+    names.map(|name| OsStr::from_bytes(name).into()).collect()
 }
 
 /// The tracked and the unignored files of the user's work tree at `top`, without writing to it.
@@ -176,6 +109,5 @@ pub(crate) fn unignored_files(top: &Path) -> Result<Option<Vec<PathBuf>>, Error>
     git.current_dir(top).args(["-c", "core.fsmonitor=false", "ls-files", "-z"]);
     git.args(["--cached", "--others", "--exclude-standard"]);
     let output = git.output().map_err(process::not_started)?;
-    let names = output.stdout.split(|byte| *byte == 0).filter(|name| !name.is_empty());
-    Ok(output.status.success().then(|| names.map(|name| OsStr::from_bytes(name).into()).collect()))
+    Ok(output.status.success().then(|| paths_in(&output.stdout)))
 }

@@ -27,11 +27,12 @@ pub(crate) use trace::Trace;
 
 use globset::GlobBuilder;
 
-use crate::Error;
 use crate::tree::{self, Listing};
+use crate::{Error, GitPart};
 
 /// A Go template in a root module, which is rendered over `main.tf`.
 pub const TEMPLATE: &str = "main.tf.tpl";
+const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 /// A root module within a snapshot.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +51,8 @@ pub struct Module {
     pub is_pinned: bool,
     /// Whether it runs a program, which may read anything.
     pub runs_programs: bool,
-    /// Whether a path that counts is kept in Git LFS.
+    /// Whether it sees anything but the commit's blobs: a file that counts is kept in Git LFS or
+    /// converted by `.gitattributes`, or it names `.git` or the directory that holds it.
     pub uses_lfs: bool,
 }
 
@@ -72,6 +74,13 @@ pub(crate) struct Analysis {
     pub reach: Vec<PathBuf>,
     /// The part of that which is named.
     pub known: Vec<PathBuf>,
+    /// The paths that are read by name, with the links passed on the way. Unlike `known`, it lacks
+    /// what merely lies in a module's directory.
+    pub named: Vec<PathBuf>,
+    /// The directories of the module and of the local modules that it calls.
+    pub modules: Vec<PathBuf>,
+    /// Whether it asks which files there are at a computed path.
+    pub probes: bool,
     pub is_pinned: bool,
     pub runs_programs: bool,
 }
@@ -109,14 +118,38 @@ pub(crate) fn locate(root: &Path, path: &Path) -> Result<PathBuf, Error> {
 pub(crate) fn analyse(root: &Path, path: &Path, also: Vec<PathBuf>) -> Result<Analysis, Error> {
     let is_templated = root.join(locate(root, path)?).join(TEMPLATE).exists();
     let trace = Trace::of(root, path)?;
-    let starts = trace.modules.into_iter().chain(trace.reads).chain(also);
+    let named = named(root, &trace, &also)?;
+    // No fingerprint covers Git's own files.
+    let reads_git = trace.reads.iter().any(|read| GitPart::of(read).is_some());
+    let modules = Vec::from_iter(trace.modules);
+    let starts = modules.iter().cloned().chain(trace.reads).chain(also);
     let known = tree::walk_through_links(root, starts, &|_| true, &mut Listing::new())?;
     Ok(Analysis {
         reach: if trace.unbounded || is_templated { vec![PathBuf::new()] } else { known.clone() },
         known,
-        is_pinned: !trace.floats && !is_templated,
+        named,
+        modules,
+        probes: trace.probes,
+        is_pinned: !trace.floats && !is_templated && !reads_git,
         runs_programs: trace.runs_programs,
     })
+}
+
+fn named(root: &Path, trace: &Trace, also: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let is_loaded = |name: &String| {
+        config::stem(name).is_some() || config::is_automatic_tfvars(name) || name == TEMPLATE
+    };
+    let mut files = also.to_vec();
+    for module in &trace.modules {
+        let names = config::names(&root.join(module))?.into_iter().filter(is_loaded);
+        files.extend(names.chain([LOCK_FILE.to_owned()]).map(|name| module.join(name)));
+    }
+    let mut named = Vec::from_iter(trace.reads.iter().chain(&trace.searched).cloned());
+    for file in files {
+        let tree::Resolved { target, links } = tree::resolve(root, &file)?;
+        named.extend(links.into_iter().chain(target));
+    }
+    Ok(named)
 }
 
 /// The paths that `glob` matches. Only `**` crosses a `/`. Blocks.

@@ -69,6 +69,8 @@ pub(super) struct Scan {
     pub paths: Vec<(Use, Base, String)>,
     /// It computes a path.
     pub unbounded: bool,
+    /// It asks which files there are at a computed path, and takes "none" for an answer.
+    pub probes: bool,
     pub runs_programs: bool,
     pub needs: Needs,
     /// Calls of local modules, whose own files show what becomes of their arguments.
@@ -155,7 +157,7 @@ impl Scan {
         let wildcard = glob.text.find(['*', '?', '[', '{']).unwrap_or(glob.text.len());
         let (fixed, rest) = glob.text.split_at(glob.text[..wildcard].rfind('/').unwrap_or(0));
         if !spelling.complete || !glob.is_plain() || rest.contains("..") {
-            self.unbounded = true;
+            (self.unbounded, self.probes) = (true, true);
             return self.path(Use::Read, directory);
         }
         if spelling.base.is_none() && spelling.text.is_empty() {
@@ -192,6 +194,7 @@ impl Visit for Scan {
                 arguments.next();
             }
             (name, Some(path), _) if READERS.contains(&name) || name == "direxists" => {
+                self.probes |= name.ends_with("exists") && !spell(path).complete;
                 self.path(Use::Read, path);
                 arguments.next();
             }

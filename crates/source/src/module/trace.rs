@@ -14,6 +14,10 @@ pub(crate) struct Trace {
     pub modules: BTreeSet<PathBuf>,
     /// Other paths that they name, and the links passed on the way to any of these.
     pub reads: BTreeSet<PathBuf>,
+    /// Those of `modules` that `fileset` searches.
+    pub searched: BTreeSet<PathBuf>,
+    /// They ask which files there are at a path that cannot be determined.
+    pub probes: bool,
     /// They may also read paths that cannot be determined.
     pub unbounded: bool,
     pub runs_programs: bool,
@@ -28,7 +32,7 @@ impl Trace {
             let mut tracer = Tracer {
                 root,
                 working_directory: module,
-                lock_file: config::read(&root.join(module).join(".terraform.lock.hcl")).ok(),
+                lock_file: config::read(&root.join(module).join(super::LOCK_FILE)).ok(),
                 trace: Self::default(),
                 templates: BTreeSet::new(),
                 pending: vec![(Use::Module, module.to_owned())],
@@ -70,7 +74,10 @@ impl Tracer<'_> {
             Use::Template if full.is_file() && self.templates.insert(real.clone()) => {
                 self.template(&full);
             }
-            Use::Search if self.trace.modules.contains(&real) => return Ok(()),
+            Use::Search if self.trace.modules.contains(&real) => {
+                self.trace.searched.insert(real);
+                return Ok(());
+            }
             _ => {}
         }
         self.trace.reads.insert(real);
@@ -105,6 +112,7 @@ impl Tracer<'_> {
 
     fn adopt(&mut self, scan: Scan, module: &Path) {
         self.trace.unbounded |= scan.unbounded || scan.runs_programs;
+        self.trace.probes |= scan.probes;
         self.trace.runs_programs |= scan.runs_programs;
         self.trace.floats |= !scan.needs.are_pinned(self.lock_file.as_deref());
         for (purpose, base, text) in scan.paths {

@@ -4,11 +4,11 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nigari_source::{FingerprintKey, Origin, archive};
+use nigari_source::{FingerprintKey, Origin, Scope, archive};
 use ring::digest::{Algorithm, SHA256, SHA384, SHA512, digest};
 
 use crate::http::{Server, response};
-use crate::support::{Cache, Files, eventually};
+use crate::support::{Cache, Files, eventually, module, pointer};
 
 const REVISION: &str = "main@sha1:1234";
 
@@ -56,7 +56,12 @@ async fn each_algorithm_is_verified() {
         let other = artifact(&server, name, algorithm, b"other");
         assert!(cache.refuses(&other, "but its source announces").await.retry_can_help());
     }
-    cache.refuses(&artifact(&server, "blake3", &SHA256, &bytes), "--artifact-digest-algo").await;
+    let digest = format!("blake3:{}", hex::encode(blake3::hash(&bytes).as_bytes()));
+    cache
+        .ready(&Origin::Artifact { url: server.url.clone(), digest, revision: REVISION.into() })
+        .await;
+    cache.refuses(&artifact(&server, "blake3", &SHA256, &bytes), "but its source announces").await;
+    cache.refuses(&artifact(&server, "md5", &SHA256, &bytes), "--artifact-digest-algo").await;
 }
 
 #[tokio::test]
@@ -67,11 +72,7 @@ async fn a_failed_download_is_retried_and_a_bad_archive_is_not() {
         true => response("200 OK", &body),
         false => response("503 Unavailable", b""),
     });
-    let escaping = packed(&[("link", "-> ../outside")]);
-    let (corrupt, unsafe_server, cache) = (serving(b"junk"), serving(&escaping), Cache::new());
-
-    let origin = artifact(&unsafe_server, "sha256", &SHA256, &escaping);
-    assert!(!cache.refuses(&origin, "link that leaves the source").await.retry_can_help());
+    let (corrupt, cache) = (serving(b"junk"), Cache::new());
     cache.refuses(&artifact(&corrupt, "sha256", &SHA256, b"junk"), "corrupt").await;
     // This takes one backoff, in which the corrupt archive would have been retried too.
     cache.reaches(&artifact(&flaky, "sha256", &SHA256, &bytes), REVISION).await;
@@ -98,6 +99,39 @@ async fn a_fingerprint_is_keyed_and_names_its_module() {
     assert_eq!(module("/a", b"key").await, first);
     assert_ne!(module("a", b"other").await.fingerprint, first.fingerprint);
     assert_ne!(module("b", b"key").await.fingerprint, first.fingerprint);
+}
+
+#[tokio::test]
+async fn a_pointer_or_a_leaving_link_stops_only_the_modules_that_may_read_it() {
+    let bytes = packed(&[
+        ("assets/payload.bin", &pointer("content")),
+        ("plain/main.tf", ""),
+        ("plain/venv/python", "-> /usr/bin/python3"),
+        ("named/main.tf", r#"locals { a = file("../assets/payload.bin") }"#),
+        ("computed/main.tf", "locals { a = file(var.name) }"),
+        ("follows/main.tf", r#"locals { a = file("../plain/venv/python") }"#),
+        ("loads/main.tf", "-> ../../outside.tf"),
+        ("gone", "-> /etc"),
+    ]);
+    let (server, cache) = (serving(&bytes), Cache::new());
+    let snapshot = cache.ready(&artifact(&server, "sha256", &SHA256, &bytes)).await;
+    assert!(!module(&snapshot, "plain").await.unwrap().uses_lfs);
+    for (path, why) in [
+        ("named", "holds only its pointer; use spec.git"),
+        ("computed", "set spec.changeDetection.skip to Always"),
+        ("follows", "\"plain/venv/python\" is a link that leaves"),
+        ("loads", "\"loads/main.tf\" is a link that leaves"),
+        ("gone/module", "\"gone\" is a link that leaves"),
+    ] {
+        let error = module(&snapshot, path).await.unwrap_err();
+        assert!(error.contains(why), "{path}: {error}");
+    }
+    let complete = Scope { is_complete: true, ..Scope::default() };
+    snapshot.module_with("computed", &complete, &FingerprintKey::new(b"key")).await.unwrap();
+    let files = Files::unpacked(&snapshot);
+    for withheld in ["assets/payload.bin", "gone"] {
+        assert!(files.at(withheld).try_exists().is_err(), "{withheld}");
+    }
 }
 
 #[tokio::test]

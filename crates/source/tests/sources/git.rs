@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use nigari_source::{Error, FingerprintKey, GitRef};
+use nigari_source::{Availability, GitRef, archive};
 
 use crate::http::{Request, Server, git_backend};
 use crate::support::{
-    Cache, Files, HOURLY, eventually, origin, rerun, rerun_argument, with_secret,
+    Cache, Files, HOURLY, eventually, module, origin, rerun, rerun_argument, with_secret,
 };
 
 #[tokio::test]
@@ -40,26 +40,106 @@ async fn a_sha256_repository_can_be_fetched() {
     let repository = Files::new(&[("main.tf", "")]);
     repository.git(&["init", "--initial-branch=main", "--object-format=sha256"]);
     let commit = repository.commit();
-    let snapshot = Cache::new().ready(&origin(&repository.url(), GitRef::Head)).await;
+    let cache = Cache::new();
+    let snapshot = cache.ready(&origin(&repository.url(), GitRef::Head)).await;
     assert_eq!(snapshot.revision(), format!("main@sha256:{commit}"));
+    assert_eq!(Files::unpacked(&snapshot).git(&["log", "--format=%H"]), commit);
 }
 
 #[tokio::test]
-async fn the_archive_holds_the_commit_whatever_its_attributes_say() {
+async fn the_archive_holds_what_a_clone_has() {
+    let attributes = "*.tf export-ignore\n*.sh export-subst eol=crlf ident\n";
     let repository = Files::repository(&[
-        (".gitattributes", "*.tf export-ignore\n*.sh export-subst eol=crlf ident\n"),
-        ("dir/main.tf", ""),
-        ("link", "-> dir/main.tf"),
-        ("run.sh", "$Format:%H$ $Id$\n"),
+        (".gitattributes", attributes),
+        ("plain/main.tf", ""),
+        ("link", "-> plain/main.tf"),
+        ("absolute", "-> /etc/hostname"),
+        ("scripts/main.tf", ""),
+        ("scripts/run.sh", "$Format:%H$ $Id$\n"),
     ]);
-    fs::set_permissions(repository.at("run.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(repository.at("scripts/run.sh"), fs::Permissions::from_mode(0o755))
+        .unwrap();
     repository.commit();
-    let files =
-        Files::unpacked(&*Cache::new().ready(&origin(&repository.url(), GitRef::Head)).await);
-    assert_eq!(files.names(), [".gitattributes", "dir/main.tf", "link", "run.sh"]);
-    assert_eq!(files.read("run.sh"), "$Format:%H$ $Id$\n");
-    assert!(files.at("link").is_symlink());
-    assert_ne!(fs::metadata(files.at("run.sh")).unwrap().permissions().mode() & 0o100, 0);
+    repository.git(&["tag", "--annotate", "--message=Release", "v1"]);
+    let (clone, cache) = (Files::new(&[]), Cache::new());
+    clone.git(&["clone", &repository.url(), "."]);
+
+    let snapshot = cache.ready(&origin(&repository.url(), GitRef::Head)).await;
+    let files = Files::unpacked(&snapshot);
+    assert_eq!(files.git(&["ls-files"]), clone.git(&["ls-files"]));
+    assert_eq!(files.read("scripts/run.sh"), clone.read("scripts/run.sh"));
+    assert!(files.read("scripts/run.sh").ends_with(" $\r\n"));
+    assert!(files.at("link").is_symlink() && files.at("absolute").try_exists().is_err());
+    assert_ne!(fs::metadata(files.at("scripts/run.sh")).unwrap().permissions().mode() & 0o100, 0);
+    assert!(module(&snapshot, "scripts").await.unwrap().uses_lfs);
+    assert!(!module(&snapshot, "plain").await.unwrap().uses_lfs);
+    for question in [
+        "rev-parse HEAD",
+        "branch --show-current",
+        "log -1",
+        "status --short --branch",
+        "describe --dirty",
+        "remote get-url origin",
+        "show HEAD:scripts/run.sh",
+        "fsck --no-progress",
+    ] {
+        let question = Vec::from_iter(question.split(' '));
+        assert_eq!(files.git(&question), clone.git(&question));
+    }
+    let tagged = cache.ready(&origin(&repository.url(), GitRef::Tag("v1".into()))).await;
+    assert_eq!(Files::unpacked(&tagged).git(&["describe"]), "v1");
+}
+
+#[tokio::test]
+async fn git_metadata_counts_for_no_fingerprint_and_is_stored_only_as_needed() {
+    let repository = Files::repository(&[
+        ("a/main.tf", ""),
+        ("b/main.tf", r#"locals { a = fileset("..", "**") }"#),
+    ]);
+    let (origin, cache) = (origin(&repository.url(), GitRef::Head), Cache::new());
+    let before = module(&*cache.ready(&origin).await, "b").await.unwrap();
+    assert!(before.uses_lfs && before.counted == [std::path::Path::new("")]);
+    let commit = repository.commit();
+    cache.sources.refresh_git(|_| true);
+    let snapshot = cache.reaches(&origin, &commit).await;
+    assert_eq!(module(&snapshot, "b").await.unwrap(), before);
+
+    for (reach, has_everything) in [("a", false), ("", true)] {
+        let (packed, files) = (Files::new(&[]), Files::new(&[]));
+        assert!(!snapshot.pack(&[reach.into()], 10, &packed.at("it")).unwrap());
+        assert!(snapshot.pack(&[reach.into()], 1 << 20, &packed.at("it")).unwrap());
+        archive::unpack(&packed.at("it"), &files.root, &Default::default()).unwrap();
+        assert_eq!(files.git(&["log", "-1", "--format=%H"]), commit);
+        assert_eq!(files.names().iter().any(|name| name.contains("blobs")), has_everything);
+    }
+}
+
+#[tokio::test]
+async fn after_an_edit_only_a_newer_look_counts_and_only_for_that_subscriber() {
+    let (repository, cache) = (Files::repository(&[("main.tf", "")]), Cache::new());
+    let origin = origin(&repository.url(), GitRef::Head);
+    cache.ready(&origin).await;
+    let seen = |edit: &str| match cache.sources.want_after(
+        "editor",
+        origin.clone(),
+        HOURLY,
+        vec![edit.into()],
+    ) {
+        Availability::Ready(snapshot) => Some(snapshot.revision().to_owned()),
+        _ => None,
+    };
+    for (edit, commits) in [("created", true), ("changed", false), ("again", true)] {
+        let head = if commits { repository.commit() } else { repository.head() };
+        let wakes = || cache.woken.borrow().iter().filter(|name| *name == "editor").count();
+        let before = wakes();
+        assert_eq!(seen(edit), None);
+        assert!(matches!(
+            cache.sources.want("object", origin.clone(), HOURLY),
+            Availability::Ready(_)
+        ));
+        eventually("it is woken", || wakes() > before).await;
+        assert_eq!(seen(edit), Some(format!("trunk@sha1:{head}")));
+    }
 }
 
 #[tokio::test]
@@ -83,12 +163,15 @@ async fn the_shortest_interval_applies_and_only_a_new_commit_is_fetched() {
 
 #[tokio::test]
 async fn an_unusable_commit_does_not_stop_the_next_one() {
-    let repository = Files::repository(&[("link", "-> ../outside")]);
-    let (origin, cache) = (origin(&repository.url(), GitRef::Head), Cache::new());
-    cache.refuses(&origin, "link that leaves the source").await;
-    fs::remove_file(repository.at("link")).unwrap();
+    let repository = Files::repository(&[("main.tf", "")]);
+    let origin = origin(&repository.url(), GitRef::Head);
+    let cache = Cache::with(|settings| settings.limits.max_entries = 30);
+    (0..30).for_each(|number| repository.write(&format!("many/{number}"), ""));
+    repository.commit();
+    cache.refuses(&origin, "the limit is 30 entries").await;
+    fs::remove_dir_all(repository.at("many")).unwrap();
     let commit = repository.commit();
-    cache.sources.refresh("refused");
+    cache.sources.refresh_git(|_| true);
     cache.reaches(&origin, &commit).await;
 }
 
@@ -159,25 +242,6 @@ async fn refs_that_are_not_names_are_refused() {
         (GitRef::Commit("abc1234".into()), "full hash"),
     ] {
         assert!(!cache.refuses(&origin(&repository.url(), reference), why).await.retry_can_help());
-    }
-}
-
-#[tokio::test]
-async fn only_modules_that_reach_a_submodule_are_refused() {
-    let repository = Files::repository(&[
-        ("plain/main.tf", ""),
-        ("user/main.tf", r#"module "a" { source = "../vendor/lib/a" }"#),
-    ]);
-    let gitlink = format!("160000,{},vendor/lib", repository.head());
-    repository.git(&["update-index", "--add", "--cacheinfo", &gitlink]);
-    repository.git(&["commit", "--message=Add a submodule"]);
-    let cache = Cache::new();
-    let snapshot = cache.ready(&origin(&repository.url(), GitRef::Head)).await;
-    let key = FingerprintKey::new(b"key");
-    snapshot.module("plain", &key).await.unwrap();
-    for path in ["user", "vendor/lib/a"] {
-        let error = snapshot.module(path, &key).await.unwrap_err();
-        assert!(matches!(&error, Error::Submodule { submodule, .. } if submodule == "vendor/lib"));
     }
 }
 

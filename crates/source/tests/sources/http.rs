@@ -17,7 +17,7 @@ pub struct Request {
     pub target: String,
     /// By lower-case name.
     headers: HashMap<String, String>,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
 }
 
 impl Request {
@@ -99,8 +99,12 @@ pub fn unauthorized() -> Vec<u8> {
 
 /// Serves the repository in `root` as `/repo.git`.
 pub fn git_backend(root: &Path, request: &Request) -> Vec<u8> {
+    git_backend_at("/repo.git", root, request)
+}
+
+pub fn git_backend_at(prefix: &str, root: &Path, request: &Request) -> Vec<u8> {
     let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
-    let Some(path) = path.strip_prefix("/repo.git") else { return response("404 Not Found", b"") };
+    let Some(path) = path.strip_prefix(prefix) else { return response("404 Not Found", b"") };
     let mut backend = Command::new("git");
     backend.arg("http-backend").env("GIT_PROJECT_ROOT", root).envs([
         ("GIT_HTTP_EXPORT_ALL", "1"),

@@ -6,6 +6,8 @@ mod checkout;
 mod git;
 mod http;
 mod https;
+mod lfs;
 mod ssh;
 mod state;
+mod submodules;
 mod support;

@@ -2,11 +2,13 @@
 
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nigari_source::GitRef;
 
+use crate::lfs::{self, Store};
 use crate::support::{Cache, Files, origin, run, with_secret};
 
 const SSHD: &str = "/usr/sbin/sshd";
@@ -15,6 +17,8 @@ const PASSPHRASE: &str = "open $esame";
 /// Lets the keys `plain` and `locked` in, but not `stranger`.
 struct Sshd {
     keys: Files,
+    /// On the server's `PATH`.
+    programs: tempfile::TempDir,
     repository: Files,
     port: u16,
 }
@@ -36,7 +40,12 @@ impl Sshd {
         }
         keys.write("authorized", &(keys.read("plain.pub") + &keys.read("locked.pub")));
         let authorized = keys.at("authorized").display().to_string().replace('%', "%%");
-        let config = format!("AuthorizedKeysFile \"{authorized}\"\nStrictModes no\nUsePAM no\n");
+        let programs = tempfile::tempdir().unwrap();
+        let config = format!(
+            "AuthorizedKeysFile \"{authorized}\"\nStrictModes no\nUsePAM no\n\
+             ForceCommand PATH={}:$PATH; eval \"$SSH_ORIGINAL_COMMAND\"\n",
+            programs.path().display()
+        );
         keys.write("config", &config);
 
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -54,7 +63,7 @@ impl Sshd {
                 sshd.stderr(Stdio::null()).status().unwrap();
             }
         });
-        Some(Self { keys, repository: Files::repository(&[("main.tf", "")]), port })
+        Some(Self { keys, programs, repository: Files::repository(&[("main.tf", "")]), port })
     }
 
     fn url(&self) -> String {
@@ -101,4 +110,28 @@ async fn a_wrong_key_on_either_side_is_named() {
     let unlisted = [("identity", &*sshd.keys.read("plain")), ("known_hosts", "# nobody")];
     cache.refuses(&with_secret(&sshd.url(), &unlisted), "host key is unknown").await;
     cache.refuses(&origin(&sshd.url(), GitRef::Head), "identity and known_hosts").await;
+}
+
+#[tokio::test]
+async fn lfs_content_and_a_submodule_come_with_the_same_key() {
+    let (Some(sshd), cache) = (Sshd::start(), Cache::new()) else { return };
+    let store = Store::start(None, "RemoteAuth granted", &["large"], None);
+    let grant = serde_json::json!({
+        "href": format!("{}/repo.git/info/lfs", store.server.url),
+        "header": { "Authorization": "RemoteAuth granted" },
+    });
+    let program = sshd.programs.path().join("git-lfs-authenticate");
+    let script =
+        format!("#!/bin/sh\ntest -d \"$1/.git\" && test $2 = download && echo '{grant}'\n");
+    std::fs::write(&program, script).unwrap();
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
+    lfs::track(&sshd.repository, "payload.bin", "large");
+    let library = Files::repository(&[("file", "shared")]);
+    let name = library.url().rsplit('/').next().unwrap().to_owned();
+    sshd.repository.add_submodule("library", &format!("../{name}"), &library.head());
+
+    let keys =
+        [("identity", &*sshd.keys.read("plain")), ("known_hosts", &sshd.known_hosts("host"))];
+    let files = Files::unpacked(&*cache.ready(&with_secret(&sshd.url(), &keys)).await);
+    assert_eq!([files.read("payload.bin"), files.read("library/file")], ["large", "shared"]);
 }

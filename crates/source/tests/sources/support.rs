@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use nigari_source::archive::{self, Limits};
 use nigari_source::{
-    Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, Sources,
+    Availability, Credentials, Error, FingerprintKey, GitRef, Module, Origin, Settings, Snapshot,
+    Sources,
 };
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -68,7 +69,9 @@ impl Files {
 
     pub fn git(&self, args: &[&str]) -> String {
         let mut git = Command::new("git");
-        git.current_dir(&self.root).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.current_dir(&self.root)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("GIT_CONFIG_NOSYSTEM", "1");
         run(git.args(["-c", "user.name=Test", "-c", "user.email=test@example.test"]).args(args))
     }
 
@@ -76,6 +79,16 @@ impl Files {
         self.git(&["add", "--all"]);
         self.git(&["commit", "--allow-empty", "--message=Change"]);
         self.head()
+    }
+
+    /// Commits `commit` of the repository at `url` as a submodule.
+    pub fn add_submodule(&self, path: &str, url: &str, commit: &str) {
+        for (key, value) in [("path", path), ("url", url)] {
+            self.git(&["config", "--file=.gitmodules", &format!("submodule.{path}.{key}"), value]);
+        }
+        fs::create_dir_all(self.at(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+        self.commit();
     }
 
     pub fn head(&self) -> String {
@@ -185,6 +198,25 @@ pub fn credentials(keys: &[(&str, &str)]) -> Result<Credentials, Error> {
 pub fn with_secret(url: &str, keys: &[(&str, &str)]) -> Origin {
     let credentials = Some(credentials(keys).unwrap());
     Origin::Git { url: url.to_owned(), reference: GitRef::Head, credentials }
+}
+
+/// The module at `path`, or the error with its causes.
+pub async fn module(snapshot: &Snapshot, path: &str) -> Result<Module, String> {
+    snapshot.module(path, &FingerprintKey::new(b"key")).await.map_err(|error| {
+        let first: &dyn std::error::Error = &error;
+        let causes = std::iter::successors(Some(first), |error| (*error).source());
+        Vec::from_iter(causes.map(ToString::to_string)).join(": ")
+    })
+}
+
+/// What Git LFS calls this content.
+pub fn oid(content: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, content.as_bytes()))
+}
+
+pub fn pointer(content: &str) -> String {
+    let (oid, size) = (oid(content), content.len());
+    format!("version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n")
 }
 
 pub async fn eventually(what: &str, holds: impl Fn() -> bool) {

@@ -111,8 +111,8 @@ async fn source(blobs: &Blobs<'_>, files: &SourceFiles) -> Result<Option<String>
     let pack = move || {
         let scratch = nigari_runner::private_temp_dir()?;
         let file = scratch.path().join("source.tar.gz");
-        snapshot.pack(&reach, &file).map_err(std::io::Error::other)?;
-        (file.metadata()?.len() <= MAX_SOURCE_BYTES).then(|| std::fs::read(file)).transpose()
+        let fits = snapshot.pack(&reach, MAX_SOURCE_BYTES, &file).map_err(std::io::Error::other)?;
+        fits.then(|| std::fs::read(file)).transpose()
     };
     match blocking(pack).await.map_err(Problem::of(STORAGE_FAILED, "pack the source"))? {
         Some(bytes) => blobs.put(&bytes).await.map(Some),

@@ -8,14 +8,16 @@ use kube::{
 };
 use nigari_api::{
     Terraform,
-    names::RECONCILE_REQUEST,
-    terraform::{DataKind, GitReference, GitSource, SourceKind, SourceRef},
+    names::{ACCEPT_STATE, BREAK_GLASS, ONE_OFF, RECONCILE_REQUEST, REPLAN},
+    terraform::{DataKind, GitReference, GitSource, SourceKind, SourceRef, TerraformSpec},
 };
 use nigari_source::{Availability, Credentials, GitRef, Origin, Snapshot};
+use serde_json::json;
 use url::{Position, Url};
 
 use super::{Policy, Unavailable, data};
 use crate::{
+    bundle::sha256,
     context::{Context, Key},
     problem::{
         Problem,
@@ -41,11 +43,22 @@ pub(super) fn flux_input(reader: &Key, reference: &SourceRef) -> Input {
     (kind, reader.resolve(reference.namespace.as_ref(), &reference.name))
 }
 
+/// Annotations that ask for a run.
+const REQUESTS: [&str; 5] = [RECONCILE_REQUEST, REPLAN, ONE_OFF, ACCEPT_STATE, BREAK_GLASS];
+
 pub(crate) async fn origin_of(context: &Context, object: &Terraform) -> Result<Origin, Problem> {
+    Ok(find(context, object).await?.0)
+}
+
+/// Also says why the origin must not be used yet, if Flux made it before an edit of its source.
+async fn find(
+    context: &Context,
+    object: &Terraform,
+) -> Result<(Origin, Option<Unavailable>), Problem> {
     let key = Key::of(object);
     match (&object.spec.source_ref, &object.spec.git) {
         (Some(reference), None) => flux_origin(context, &key, reference).await,
-        (None, Some(git)) => git_origin(context, &key, git, None).await,
+        (None, Some(git)) => Ok((git_origin(context, &key, git, None).await?, None)),
         _ => {
             Err(Problem::permanent(INVALID_SPEC, "Set exactly one of spec.sourceRef and spec.git"))
         }
@@ -59,17 +72,12 @@ pub(super) async fn latest(
     policy: &Policy,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let key = Key::of(object);
-    let origin = origin_of(context, object).await;
+    let found = find(context, object).await;
     // Credentials that were withdrawn must not go on being used.
-    let origin = origin.inspect_err(|_| context.sources.forget(&key.to_string()))?;
-    let snapshot = want(context, &key.to_string(), origin, policy);
-
-    let status = object.status.as_ref().filter(|status| status.active_run.is_none());
-    let request = object.annotations().get(RECONCILE_REQUEST);
-    if request.is_some()
-        && status.is_some_and(|status| status.last_handled_reconcile_at.as_ref() != request)
-    {
-        context.sources.refresh(&key.to_string());
+    let (origin, lag) = found.inspect_err(|_| context.sources.forget(&key.to_string()))?;
+    let snapshot = want(context, &key.to_string(), origin, policy, edits(object, policy));
+    if let Some(lag) = lag {
+        return Err(lag);
     }
     // Flux may serve a commit that nobody has vouched for.
     match (snapshot?, object.spec.pull_request_commit()) {
@@ -78,6 +86,30 @@ pub(super) async fn latest(
         }
         (snapshot, _) => Ok(snapshot),
     }
+}
+
+/// What has been asked of the object. The branch is read again after each new one of these: whoever
+/// merges and then edits expects a run with both, and the edit alone could undo the merge.
+fn edits(object: &Terraform, policy: &Policy) -> Vec<String> {
+    let (metadata, status) = (&object.metadata, object.status.as_ref());
+    let spec = TerraformSpec { approve_plan: None, ..object.spec.clone() };
+    let whole = json!([metadata.uid, metadata.deletion_timestamp, spec]).to_string();
+    let mut edits = vec![sha256(whole.as_bytes())];
+    // An approval asks for the plan that was shown, which needs no head.
+    let approves = status.and_then(|status| status.plan.pending.as_ref()).is_some_and(|plan| {
+        object.spec.approve_plan.as_ref() == Some(plan) || policy.approves(plan)
+    });
+    let applies = status.and_then(|status| status.active_run.as_ref()).is_some_and(|run| {
+        run.spec.plan.is_some() && Some(run.spec.generation) == metadata.generation
+    });
+    if !approves && !applies {
+        edits.extend(metadata.generation.map(|generation| generation.to_string()));
+    }
+    for name in REQUESTS {
+        let request = object.annotations().get(name);
+        edits.extend(request.map(|value| sha256(format!("{name}={value}").as_bytes())));
+    }
+    edits
 }
 
 /// An earlier revision, where the source can still supply it.
@@ -90,7 +122,7 @@ pub(super) async fn at_revision(
     let key = Key::of(object);
     if let (Some(git), Some((_, commit))) = (&object.spec.git, revision.rsplit_once(':')) {
         let origin = git_origin(context, &key, git, Some(commit)).await?;
-        return want(context, &pinned_subscriber(&key), origin, policy);
+        return want(context, &pinned_subscriber(&key), origin, policy, Vec::new());
     }
     match latest(context, object, policy).await? {
         snapshot if snapshot.revision() == revision => Ok(snapshot),
@@ -117,12 +149,13 @@ fn want(
     subscriber: &str,
     origin: Origin,
     policy: &Policy,
+    edits: Vec<String>,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let revision = match &origin {
         Origin::Artifact { revision, .. } => Some(revision.clone()),
         Origin::Git { .. } => None,
     };
-    match context.sources.want(subscriber, origin, policy.git_poll) {
+    match context.sources.want_after(subscriber, origin, policy.git_poll, edits) {
         Availability::Ready(snapshot) => Ok(snapshot),
         Availability::Fetching => Err(Unavailable::Fetching { revision }),
         Availability::Failed(error) => Err(Problem::of_source(&error).into()),
@@ -133,7 +166,7 @@ async fn flux_origin(
     context: &Context,
     reader: &Key,
     reference: &SourceRef,
-) -> Result<Origin, Problem> {
+) -> Result<(Origin, Option<Unavailable>), Problem> {
     let (kind, source) = flux_input(reader, reference);
     if reference
         .api_version
@@ -168,13 +201,34 @@ async fn flux_origin(
             let url = moved.map_or(url, |(host, url)| {
                 format!("{}://{host}{}", url.scheme(), &url[Position::BeforePath..])
             });
-            Ok(Origin::Artifact { url, digest, revision })
+            Ok((
+                Origin::Artifact { url, digest, revision },
+                lag(&found, &format!("{kind} {source}")),
+            ))
         }
         _ => Err(Problem::passing(
             ARTIFACT_FAILED,
             format!("{kind} {source} has no artifact yet; its status says why"),
         )),
     }
+}
+
+/// Flux keeps serving the artifact of an earlier URL or ref until it has fetched the present one.
+fn lag(source: &DynamicObject, name: &str) -> Option<Unavailable> {
+    let (status, generation) = (&source.data["status"], source.metadata.generation?);
+    if status["observedGeneration"].as_i64()? >= generation
+        || source.data["spec"]["suspend"] == true
+    {
+        return None;
+    }
+    let has_failed = status["conditions"].as_array().into_iter().flatten().any(|it| {
+        it["type"] == "Ready" && it["status"] == "False" && it["observedGeneration"] == generation
+    });
+    let message = format!("{name} has not been fetched since it was edited; its status says why");
+    Some(match has_failed {
+        true => Problem::passing(ARTIFACT_FAILED, message).into(),
+        false => Unavailable::Fetching { revision: None },
+    })
 }
 
 async fn git_origin(

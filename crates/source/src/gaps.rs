@@ -1,0 +1,109 @@
+//! What a snapshot lacks, and which modules cannot do without it.
+//!
+//! A gap stops only the modules that may read it, since a repository holds much besides them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::module::Analysis;
+use crate::{Error, tree};
+
+/// Why a path does not hold what it would in a clone.
+#[derive(Debug)]
+pub(crate) enum Gap {
+    /// It is a link that leaves the source.
+    Link,
+    Submodule(Arc<Error>),
+    /// Its content is in Git LFS.
+    LargeFile(Arc<Error>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gaps {
+    by_path: BTreeMap<PathBuf, Gap>,
+    /// Whether a module has been stopped by a gap that another fetch could fill.
+    is_missed: watch::Sender<bool>,
+}
+
+impl Gaps {
+    pub fn add(&mut self, path: PathBuf, gap: Gap) {
+        self.by_path.insert(path, gap);
+    }
+
+    /// Adds the links that leave `root`, and makes those and LFS pointers unreadable, for the
+    /// reads that no analysis foresees. Returns their paths. Blocks.
+    pub fn withhold(&mut self, root: &Path) -> Result<Vec<PathBuf>, Error> {
+        self.by_path
+            .extend(tree::leaving_links(root)?.into_iter().map(|(link, _)| (link, Gap::Link)));
+        let files = self.by_path.iter().filter(|(_, gap)| !matches!(gap, Gap::Submodule(_)));
+        files.map(|(path, _)| tree::withhold(root, path).map(|()| path.clone())).collect()
+    }
+
+    /// Whether fetching the same revision again could fill one.
+    pub fn may_close(&self) -> bool {
+        self.by_path.values().any(|gap| match gap {
+            Gap::Link => false,
+            Gap::Submodule(cause) | Gap::LargeFile(cause) => cause.retry_can_help(),
+        })
+    }
+
+    /// Returns once a module has needed such a one.
+    pub async fn until_missed(&self) {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.is_missed.subscribe().wait_for(|is_missed| *is_missed).await;
+    }
+
+    /// Fails if the way to a module's directory leads through a gap.
+    pub fn refuse_way_to(&self, root: &Path, module: &Path) -> Result<(), Error> {
+        if self.by_path.is_empty() {
+            return Ok(());
+        }
+        let tree::Resolved { target, links } = tree::resolve(root, module)?;
+        self.refuse(|path, _| links.iter().chain(&target).any(|way| way.starts_with(path)))
+    }
+
+    /// Fails if a module may read a gap. With `is_complete`, it reads only what is known.
+    pub fn refuse_reach(&self, found: &Analysis, is_complete: bool) -> Result<(), Error> {
+        let is_entered =
+            |path: &Path| found.named.iter().chain(&found.modules).any(|it| it.starts_with(path));
+        let lies_in =
+            |path: &Path, starts: &[PathBuf]| starts.iter().any(|it| path.starts_with(it));
+        self.refuse(|path, gap| match gap {
+            Gap::Link => is_entered(path),
+            Gap::Submodule(_) => is_entered(path) || lies_in(path, &found.named),
+            Gap::LargeFile(_) => lies_in(path, &found.known),
+        })?;
+        if is_complete {
+            return Ok(());
+        }
+        let unnamed = self.refuse(|path, gap| match gap {
+            Gap::Link => false,
+            // Reading a file of an empty submodule fails by itself. A search finds nothing.
+            Gap::Submodule(_) => found.probes,
+            Gap::LargeFile(_) => lies_in(path, &found.reach),
+        });
+        unnamed.map_err(|error| Error::WholeSource(Box::new(error)))
+    }
+
+    fn refuse(&self, is_needed: impl Fn(&Path, &Gap) -> bool) -> Result<(), Error> {
+        let Some((path, gap)) = self.by_path.iter().find(|(path, gap)| is_needed(path, gap)) else {
+            return Ok(());
+        };
+        let path = path.clone();
+        let error = match gap {
+            Gap::Link => {
+                let problem = "is a link that leaves the source, and the module follows it";
+                Error::UnsafeEntry { path, problem }
+            }
+            Gap::Submodule(cause) => Error::Submodule { submodule: path, source: cause.clone() },
+            Gap::LargeFile(cause) => Error::LargeFile { path, source: cause.clone() },
+        };
+        if error.retry_can_help() {
+            self.is_missed.send_replace(true);
+        }
+        Err(error)
+    }
+}

@@ -1,0 +1,137 @@
+//! Reaches the URLs that a repository names: its submodules and its LFS server.
+//!
+//! Whoever commits chooses these, so credentials go along only to the host that they are for.
+
+use std::path::Path;
+
+use super::remote::Transport;
+use super::{Access, Remote};
+use crate::Error;
+use crate::origin::redact_url;
+
+impl Remote {
+    /// The repository that this one calls `url`, which may be relative to its own URL.
+    pub fn neighbour(&self, url: &str) -> Result<Self, Error> {
+        let refuse = |problem| Error::BadUrl { url: redact_url(url), problem };
+        let absolute = match url.starts_with("./") || url.starts_with("../") {
+            true => join(&self.url, url).ok_or_else(|| refuse("it climbs out of its server"))?,
+            false => url.to_owned(),
+        };
+        let remote = Self::parse(&absolute, true)?;
+        if remote.local_path().is_some() && self.local_path().is_none() {
+            return Err(refuse("a repository on a server cannot name one on the manager's disk"));
+        }
+        Ok(remote)
+    }
+
+    /// The same host and path over HTTPS.
+    pub fn over_https(&self) -> Result<Self, Error> {
+        Self::parse(&format!("https://{}/{}", self.host(), self.path()), false)
+    }
+
+    fn host(&self) -> &str {
+        let authority = self.location.split('/').next().unwrap_or_default();
+        let port = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        port.map_or(authority, |(host, _)| host)
+    }
+
+    fn path(&self) -> &str {
+        self.location.split_once('/').map_or("", |(_, path)| path)
+    }
+
+    /// The repository at `path`, on this server and by this transport.
+    fn with_path(&self, path: &str) -> Result<Self, Error> {
+        let server = self.url.strip_suffix(self.path()).unwrap_or(&self.url);
+        Self::parse(&format!("{server}{path}"), false)
+    }
+}
+
+impl Access {
+    /// The ways to reach `remote`, to be tried in turn. Key files go below `dir`.
+    pub fn ways_to(&self, remote: &Remote, dir: &Path) -> Vec<Result<Self, Error>> {
+        let own = |mut remote: Remote| {
+            // A login in the URL is for that server too.
+            if let (Transport::Http(ours), Transport::Http(theirs)) =
+                (&self.remote.transport, &mut remote.transport)
+                && (theirs.username.is_none() || theirs.password.is_none())
+            {
+                theirs.username.clone_from(&ours.username);
+                theirs.password.clone_from(&ours.password);
+            }
+            Self::isolated(remote, self.credentials.as_ref(), dir)
+        };
+        let is_same_host = self.remote.host() == remote.host();
+        match (&self.remote.transport, &remote.transport) {
+            (Transport::Http(ours), Transport::Http(theirs)) if ours.server == theirs.server => {
+                vec![own(remote.clone())]
+            }
+            (Transport::Ssh(ours), Transport::Ssh(theirs))
+                if is_same_host && ours.port == theirs.port =>
+            {
+                vec![own(remote.clone())]
+            }
+            // People write a submodule's URL for their own way of logging in, which may not be ours.
+            (Transport::Http(_), Transport::Ssh(_)) | (Transport::Ssh(_), Transport::Http(_))
+                if is_same_host =>
+            {
+                vec![own(remote.clone()), self.remote.with_path(remote.path()).and_then(own)]
+            }
+            (_, Transport::Ssh(_)) => vec![Err(Error::NotFetched(
+                "it is on another SSH server, to which no credentials are sent; give it an https:// \
+                 URL if it is public, or move it to this server",
+            ))],
+            _ => {
+                // A private authority takes the place of the public ones, so it comes second.
+                let authority = self.credentials.as_ref().and_then(|it| it.authority_alone());
+                let choices = [None].into_iter().chain(authority.as_ref().map(Some));
+                choices
+                    .map(|credentials| Self::isolated(remote.clone(), credentials, dir))
+                    .collect()
+            }
+        }
+    }
+}
+
+/// Applies `./` and `../` as Git does: `base` counts as a directory.
+fn join(base: &str, mut relative: &str) -> Option<String> {
+    let path_start = match base.split_once("://") {
+        Some((scheme, rest)) => scheme.len() + "://".len() + rest.find('/').unwrap_or(rest.len()),
+        None => base.find("]:").map(|bracket| bracket + 1).or_else(|| base.find(':'))? + 1,
+    };
+    let (server, path) = base.split_at(path_start);
+    let root = if path.starts_with('/') || base.contains("://") { "/" } else { "" };
+    let mut parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+    loop {
+        if let Some(rest) = relative.strip_prefix("../") {
+            parts.pop()?;
+            relative = rest;
+        } else if let Some(rest) = relative.strip_prefix("./") {
+            relative = rest;
+        } else {
+            parts.push(relative);
+            return Some(format!("{server}{root}{}", parts.join("/")));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_url_stays_on_its_server() {
+        for (base, relative, expected) in [
+            ("https://host/a/b.git", "../c.git", Some("https://host/a/c.git")),
+            ("https://host/a/b/", "../../c/./d", Some("https://host/c/d")),
+            ("ssh://git@host:2/a/b", "./c", Some("ssh://git@host:2/a/b/c")),
+            ("git@host:a/b.git", "../../c/d.git", Some("git@host:c/d.git")),
+            ("git@[::1]:/a/b", "../c", Some("git@[::1]:/a/c")),
+            ("https://host/a", "../../other/b", None),
+            ("git@host:a", "../../b", None),
+            ("https://host/a", "file:///a", None),
+        ] {
+            let found = Remote::parse(base, false).unwrap().neighbour(relative).ok();
+            assert_eq!(found.as_ref().map(Remote::url), expected, "{base} {relative}");
+        }
+    }
+}
