@@ -144,6 +144,8 @@ pub struct Creation {
     pub finished: bool,
     /// The provider's id for the resource, if that is known.
     pub id: Option<String>,
+    /// True if it replaces a resource.
+    pub replaces: Option<bool>,
     /// True if the resource that it replaces had been destroyed.
     pub predecessor_destroyed: Option<bool>,
 }

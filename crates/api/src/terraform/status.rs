@@ -63,7 +63,7 @@ pub struct TerraformStatus {
     pub state_unverified: Option<bool>,
     /// Since when this object has applied to that state. Of several objects, the earliest may.
     pub state_held_since: Option<MicroTime>,
-    /// The state that the latest run found to be another object's.
+    /// The state that a run found to be another object's, until this one has taken it over.
     pub contested_state: Option<StateIdentity>,
     /// Keyed hashes of the state's values that came from Secrets, which therefore stay masked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -125,6 +125,9 @@ pub struct PlanStatus {
     /// The addresses that the pending plan creates or replaces, up to 64 KiB.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub creates: Vec<String>,
+    /// Those of them that it replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
     /// Who or what has approved the pending plan, while its apply has not begun.
     pub approved_by: Option<String>,
     /// When a change window opens for the pending plan, if it waits for nothing else.
@@ -135,6 +138,13 @@ pub struct PlanStatus {
 }
 
 impl PlanStatus {
+    /// Forgets the pending plan, and returns its id.
+    pub fn clear_pending(&mut self) -> Option<String> {
+        self.saved = None;
+        (self.holds, self.creates, self.replaces) = Default::default();
+        self.pending.take()
+    }
+
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -154,6 +164,7 @@ pub struct PlanHold {
 pub enum HoldReason {
     ApplyCutOff,
     Recovery,
+    Takeover,
     Upgrade,
 }
 
@@ -246,6 +257,9 @@ pub struct Claim {
     /// The addresses that it creates or replaces, up to 64 KiB.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub creates: Vec<String>,
+    /// Those of them that it replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
 }
 
 /// How the latest run ended.

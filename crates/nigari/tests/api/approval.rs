@@ -220,3 +220,25 @@ async fn a_plan_larger_than_a_secret_is_stored_and_a_large_source_is_fetched_aga
     app.until_ready().await;
     assert_eq!(world.scratch.ledger(), ["apply one"]);
 }
+
+#[tokio::test]
+async fn a_file_that_planning_wrote_outside_the_source_reaches_an_apply_that_lacks_it() {
+    let module = r#"
+        data "external" "build" {
+          program = ["sh", "-c", <<-EOT
+            mkdir -p $SCRATCH/built; echo bundle >$SCRATCH/built/app.zip
+            echo "{\"path\": \"$SCRATCH/built/app.zip\"}"
+          EOT
+          ]
+        }
+        resource "terraform_data" "it" {
+          provisioner "local-exec" { command = "cat ${data.external.build.result.path} >>$SCRATCH/ledger" }
+        }"#;
+    let world = World::with(module, "").await;
+    let app = world.app(json!({})).await;
+    let plan = app.until_pending(None).await;
+    std::fs::remove_dir_all(world.scratch.path("built")).unwrap();
+    app.approve(&plan).await;
+    app.until_ready().await;
+    assert_eq!(world.scratch.ledger(), ["bundle"]);
+}

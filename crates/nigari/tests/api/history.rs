@@ -103,7 +103,9 @@ async fn a_cancelled_apply_stays_stopped_until_someone_asks() {
     assert_has(&app.until_stalled("TFExecApplyFailed").await, "interrupted");
     assert_has(&world.exits(1, "cancel app").await, "no run in progress");
     world.scratch.remove("hold");
-    world.exits(0, "reconcile app --wait").await;
+    // What it was creating is in doubt.
+    world.exits(3, "reconcile app --wait").await;
+    world.exits(0, "approve app --wait").await;
 }
 
 #[tokio::test]

@@ -59,9 +59,9 @@ async fn the_lock_of_a_runner_that_died_unwatched_is_released() {
     kill_process_group(world.runners()[0], Signal::KILL).unwrap();
     world.scratch.remove("hold");
     world.start_manager("").await;
-    app.until_ready().await;
+    app.until_pending(None).await;
     let runs = app.runs().await;
-    assert_eq!(app.results().await, ["Failed", "Failed", "Applied"]);
+    assert_eq!(app.results().await, ["Failed", "Failed", "Planned"]);
     assert!(runs[1].spec.unlock.is_none() && runs[2].spec.unlock.is_some());
 }
 
@@ -74,8 +74,8 @@ async fn the_lock_of_an_engine_that_was_killed_alone_is_released() {
     world.until_logged(0, "Creating...").await;
     kill_process(engine_of(world.runners()[0]).unwrap(), Signal::KILL).unwrap();
     world.scratch.remove("hold");
-    assert_has(&world.until_event("ApplyCutOff").await, "In flight: create terraform_data.entry");
-    app.until_ready().await;
+    assert_has(&world.until_event("ApplyCutOff").await, "terraform_data.entry (in flight)");
+    app.until_pending(None).await;
     assert!(!world.is_locked().await);
 }
 

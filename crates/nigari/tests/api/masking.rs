@@ -57,6 +57,7 @@ async fn what_is_known_to_be_no_secret_is_shown() {
     let app = r#"
         variable "name" {}
         variable "derived" {}
+        variable "values" {}
         variable "user" {
           sensitive = true
           default   = "postgres"
@@ -68,6 +69,7 @@ async fn what_is_known_to_be_no_secret_is_shown() {
             public = true
             login  = var.user
             token  = var.derived
+            url    = "postgres://app:${var.values.pin}@db"
           }
         }"#;
     let world = World::with(app, "").await;
@@ -82,14 +84,21 @@ async fn what_is_known_to_be_no_secret_is_shown() {
     world
         .put_secret("backend", json!({ "in_cluster_config": "false", "load_config_file": "true" }))
         .await;
-    let stack =
-        world.app(json!({ "varsFrom": from("base"), "backendConfigsFrom": from("backend") })).await;
+    world.put_secret("db", json!({ "pin": "postgres" })).await;
+    let stack = world
+        .app(json!({
+            "varsFrom": from("base"),
+            "backendConfigsFrom": from("backend"),
+            "readInputsFromSecrets": [{ "name": "db", "as": "db" }],
+            "values": { "pin": "${{ .db.pin }}" },
+        }))
+        .await;
     let first = stack.until_pending(None).await;
     for form in viewed(&world, &stack).await {
         ["db.billing.internal", "true", "terraform_data.postgres"]
             .iter()
             .for_each(|it| assert_has(&form, it));
-        assert!(!form.contains("hush"), "{form}");
+        assert!(!form.contains("hush") && !form.contains("app:postgres"), "{form}");
     }
     stack.approve(&first).await;
     stack.until_ready().await;

@@ -1,5 +1,6 @@
 //! Whose a state is: no object plans from nothing beside one, or applies to another's.
 
+use nigari_api::names::APPROVE_PLAN;
 use serde_json::{Value, json};
 
 use crate::{
@@ -73,6 +74,12 @@ async fn the_second_object_on_a_state_stops_and_takes_over_once_the_first_has_go
     assert_eq!(world.scratch.ledger(), ["apply one"]);
 
     first.delete().await;
+    let plan = second.until_pending(None).await;
+    assert_has(
+        &ready(&second.get().await.status.unwrap()).message,
+        "was another object's until now",
+    );
+    second.annotate(APPROVE_PLAN, &plan).await;
     second.until_ready().await;
     assert_eq!(world.scratch.ledger(), ["apply one", "destroy one", "apply two"]);
 }

@@ -86,7 +86,7 @@ async fn the_lock_of_a_killed_container_is_released_and_a_new_plan_is_made() {
     attempt(kill.arg(container.trim_start_matches("containerd://")), "").await.unwrap();
 
     assert_has(&site.until_event("RunnerLost").await, "exited with 137");
-    assert_has(&site.until_event("ApplyCutOff").await, "In flight: create terraform_data.it");
+    assert_has(&site.until_event("ApplyCutOff").await, "terraform_data.it (in flight)");
     app.until_pending(Some(&plan)).await;
     site.until_event("ForceUnlock").await;
 }

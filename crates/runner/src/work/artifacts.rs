@@ -1,7 +1,8 @@
 //! What a run hands to the manager: its plan in each form, and its outputs.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
@@ -15,7 +16,7 @@ use super::{
     directory::unwritable,
     disclosure::{Disclosure, Secrets},
     flow::{Flow, Origin},
-    leaves,
+    leaves, outside,
     plan_archive::{self, PLAN_FILE},
     plan_text,
     state::State,
@@ -32,8 +33,14 @@ pub(super) struct Masking {
     pub follows_secrets: bool,
     plain_variables: HashMap<String, Vec<String>>,
     secrets: OnceLock<Arc<Secrets>>,
-    /// The verdict on the plan's values, and its diff.
-    plan: OnceCell<(Disclosure, Vec<u8>)>,
+    plan: OnceCell<ExaminedPlan>,
+}
+
+/// What the plan's JSON has shown.
+struct ExaminedPlan {
+    disclosure: Disclosure,
+    diff: Vec<u8>,
+    outside_files: BTreeSet<PathBuf>,
 }
 
 /// Raw, so that numbers keep every digit.
@@ -141,7 +148,7 @@ impl Workbench {
                 tokio::fs::read(self.directory.root().join(PLAN_FILE)).await.map_err(unwritable)
             }
             Artifact::PlanJson => self.show(run, "-json").await,
-            Artifact::PlanDiff => Ok(self.judged_plan(run).await?.1.clone()),
+            Artifact::PlanDiff => Ok(self.examined_plan(run).await?.diff.clone()),
             Artifact::PlanText => self.plan_text(run).await.map(String::into_bytes),
             _ => self.plan_archive(run).await,
         }
@@ -152,34 +159,40 @@ impl Workbench {
         self.engine.capture(run, Stage::Plan, &["show", form, &plan], MAX_PLAN_TEXT_BYTES).await
     }
 
-    async fn judged_plan(&self, run: &Run) -> Result<&(Disclosure, Vec<u8>), Failure> {
-        let judge = async || {
+    async fn examined_plan(&self, run: &Run) -> Result<&ExaminedPlan, Failure> {
+        let examine = async || {
             let (plan, secrets) = (self.show(run, "-json").await?, self.secrets());
             let mut redactor = self.engine.redactor().clone();
-            let judged = spawn_blocking(move || {
+            let (directory, since) = (self.directory.clone(), self.prepared_at);
+            let examined = spawn_blocking(move || {
                 let disclosure = secrets.in_plan(&plan, &mut redactor);
                 let diff = diff::masked(&plan, &disclosure).ok()?;
-                Some((disclosure, diff, redactor))
+                let outside_files = outside::named_in(&plan, directory.root(), since);
+                Some((ExaminedPlan { disclosure, diff, outside_files }, redactor))
             });
             let invalid = Failure::retryable(Stage::Plan, "the plan is not valid JSON");
-            let (disclosure, diff, redactor) = judged.await.ok().flatten().ok_or(invalid)?;
+            let (plan, redactor) = examined.await.ok().flatten().ok_or(invalid)?;
             *self.engine.redactor() = redactor;
-            Ok((disclosure, diff))
+            Ok(plan)
         };
-        self.masking.plan.get_or_try_init(judge).await
+        self.masking.plan.get_or_try_init(examine).await
     }
 
     pub(super) async fn plan_text(&self, run: &Run) -> Result<String, Failure> {
-        let ((disclosure, _), shown) =
-            (self.judged_plan(run).await?, self.show(run, "-no-color").await?);
-        Ok(plan_text::masked(&String::from_utf8_lossy(&shown), disclosure))
+        let (plan, shown) = (self.examined_plan(run).await?, self.show(run, "-no-color").await?);
+        Ok(plan_text::masked(&String::from_utf8_lossy(&shown), &plan.disclosure))
     }
 
     /// The plan, its text and the files that planning wrote, as one archive.
     async fn plan_archive(&self, run: &Run) -> Result<Vec<u8>, Failure> {
         let text = self.plan_text(run).await?;
-        let directory = self.directory.clone();
-        spawn_blocking(move || plan_archive::pack(directory.root(), &directory.given, &text))
+        let (directory, files) =
+            (self.directory.clone(), self.examined_plan(run).await?.outside_files.clone());
+        let pack = move || {
+            outside::keep(&files, directory.root()).map_err(unwritable)?;
+            plan_archive::pack(directory.root(), &directory.given, &text)
+        };
+        spawn_blocking(pack)
             .await
             .map_err(|error| Failure::retryable(Stage::Plan, error.to_string()))?
     }

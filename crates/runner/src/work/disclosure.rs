@@ -2,7 +2,7 @@
 //!
 //! A value is hidden if a secret flowed into its attribute, if an earlier run found that, or if it
 //! holds a secret's text. A short secret that the module's own files hold as part of a word, as
-//! `postgres` is of `postgres-16`, proves nothing by its text, and only hides values equal to it.
+//! `postgres` is of `postgres-16`, does not hide what is known to be made from constants.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -48,6 +48,10 @@ struct Sieve<'a> {
     all: &'a Redactor,
     /// The secrets whose text says enough.
     telling: Redactor,
+    /// Those that are also common words.
+    words: Redactor,
+    /// Values that are made from constants somewhere.
+    plain: HashSet<String>,
     origins: HashMap<(Vec<String>, Vec<String>), Origin>,
     /// Values that were hidden elsewhere. Providers copy them into attributes that they compute.
     copies: HashSet<String>,
@@ -86,14 +90,18 @@ impl Secrets {
             secrets: self,
             all,
             telling: Redactor::new(telling),
+            words: Redactor::new(words.clone()),
+            plain: HashSet::new(),
             origins: HashMap::new(),
             copies: HashSet::new(),
             hidden: HashMap::new(),
         };
-        // The second round finds the copies of what the first has hidden.
-        for _ in 0..2 {
-            each(&mut |address, values| sieve.walk(address, values, &mut Vec::new()));
-        }
+        each(&mut |address, values| {
+            walk(values, &mut Vec::new(), &mut |path, leaf| sieve.survey(address, path, leaf))
+        });
+        each(&mut |address, values| {
+            walk(values, &mut Vec::new(), &mut |path, leaf| sieve.sift(address, path, leaf))
+        });
         let whole = words.into_iter().filter(|it| !self.public.contains(it));
         sieve.telling.learn(whole.map(|word| Value::from(word).to_string()));
         Disclosure { hidden: sieve.hidden, text: sieve.telling }
@@ -125,8 +133,10 @@ impl Secrets {
         let values =
             BTreeSet::from_iter(hidden.into_values().flat_map(HashMap::into_values).flatten());
         let traces = values.iter().take(MAX_TRACES).map(|value| self.trace(value)).collect();
-        let is_missed =
-            |value: &String| value.len() >= state::SHORTEST_SECRET && !redactor.finds(value);
+        // The lines of a longer text are mostly innocent.
+        let is_missed = |value: &String| {
+            value.len() >= state::SHORTEST_SECRET && !value.contains('\n') && !redactor.finds(value)
+        };
         redactor.learn(Vec::from_iter(values.into_iter().filter(is_missed)));
         traces
     }
@@ -151,37 +161,52 @@ impl Secrets {
     }
 }
 
-impl Sieve<'_> {
-    fn walk<'v>(&mut self, address: &str, value: &'v Value, path: &mut Vec<&'v str>) {
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.walk(address, item, path)),
-            Value::Object(fields) => {
-                for (key, field) in fields {
-                    path.push(key);
-                    self.walk(address, field, path);
-                    path.pop();
-                }
+/// Calls `visit` with the keys that lead to each string or number, and its text.
+fn walk<'v>(value: &'v Value, path: &mut Vec<&'v str>, visit: &mut impl FnMut(&[&str], &str)) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| walk(item, path, visit)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                path.push(key);
+                walk(field, path, visit);
+                path.pop();
             }
-            Value::String(text) => self.sift(address, path, text),
-            Value::Number(number) => self.sift(address, path, &number.to_string()),
-            Value::Null | Value::Bool(_) => {}
+        }
+        Value::String(text) if !text.is_empty() => visit(path, text),
+        Value::Number(number) => visit(path, &number.to_string()),
+        _ => {}
+    }
+}
+
+impl Sieve<'_> {
+    fn origin(&mut self, address: &str, path: &[&str]) -> Origin {
+        let place = self.origins.entry(Flow::place(address, path));
+        *place.or_insert_with_key(|place| self.secrets.flow.origin(place.clone()))
+    }
+
+    /// Notes the values whose origin is known, by which their copies are judged.
+    fn survey(&mut self, address: &str, path: &[&str], leaf: &str) {
+        match self.origin(address, path) {
+            Origin::Plain if self.words.finds(leaf) => self.plain.extend([leaf.to_owned()]),
+            Origin::Secret if !self.shows(Origin::Secret, leaf) => {
+                self.copies.extend([leaf.to_owned()])
+            }
+            _ => {}
         }
     }
 
     fn sift(&mut self, address: &str, path: &[&str], leaf: &str) {
-        if leaf.is_empty() || self.shows(address, path, leaf) {
-            return;
+        let origin = self.origin(address, path);
+        if !self.shows(origin, leaf) {
+            let attribute = attribute_of(address, path.first().copied().unwrap_or_default());
+            let values =
+                self.hidden.entry(address.to_owned()).or_default().entry(attribute.to_owned());
+            values.or_default().insert(leaf.to_owned());
         }
-        let attribute = attribute_of(address, path.first().copied().unwrap_or_default());
-        let values = self.hidden.entry(address.to_owned()).or_default().entry(attribute.to_owned());
-        values.or_default().insert(leaf.to_owned());
-        self.copies.insert(leaf.to_owned());
     }
 
-    fn shows(&mut self, address: &str, path: &[&str], leaf: &str) -> bool {
-        let Secrets { flow, public, settings, traces, .. } = self.secrets;
-        let place = self.origins.entry(Flow::place(address, path));
-        let origin = *place.or_insert_with_key(|place| flow.origin(place.clone()));
+    fn shows(&self, origin: Origin, leaf: &str) -> bool {
+        let Secrets { public, settings, traces, .. } = self.secrets;
         let is_public = public.contains(leaf);
         let is_known = self.all.values().contains(leaf) && !settings.iter().any(|it| it == leaf);
         let is_traced = || !traces.is_empty() && traces.contains(&self.secrets.trace(leaf));
@@ -191,9 +216,21 @@ impl Sieve<'_> {
             Origin::Secret => is_public && !is_known && !is_traced(),
             _ if leaf.len() < SHORTEST => true,
             Origin::Plain if is_public => true,
+            Origin::Unknown
+                if self.words.finds(leaf) && !is_public && !self.plain.contains(leaf) =>
+            {
+                false
+            }
             _ => !is_known && !self.copies.contains(leaf) && !is_traced(),
         }
     }
+}
+
+/// A number of many digits was rounded when it was judged.
+pub(super) fn is_among(leaf: &str, hidden: &BTreeSet<String>) -> bool {
+    hidden.contains(leaf)
+        || serde_json::from_str::<serde_json::Number>(leaf)
+            .is_ok_and(|it| hidden.contains(&it.to_string()))
 }
 
 /// An output has no attributes, whatever keys its value has.
@@ -217,11 +254,7 @@ impl Disclosure {
     /// Whether `leaf`, a string's text or a number's digits, may be shown where it stands: under
     /// the top-level `attribute` of `address`. An output is `output.NAME`, with no attribute.
     pub fn shows(&self, address: &str, attribute: &str, leaf: &str) -> bool {
-        // A number of many digits was rounded when it was judged.
-        let rounded = || serde_json::from_str::<serde_json::Number>(leaf).map(|it| it.to_string());
-        self.hidden(address, attribute).is_none_or(|hidden| {
-            !hidden.contains(leaf) && !rounded().is_ok_and(|number| hidden.contains(&number))
-        })
+        self.hidden(address, attribute).is_none_or(|hidden| !is_among(leaf, hidden))
     }
 
     /// An address, an attribute's path or a remark, as it may be shown.

@@ -18,16 +18,21 @@ pub(super) struct Journal {
     /// In the order in which they began.
     creations: Vec<Creation>,
     positions: HashMap<String, usize>,
+    replaced: HashSet<String>,
     destroyed: HashSet<String>,
 }
 
 impl Journal {
     pub fn note(&mut self, activity: &Activity) {
         match activity {
+            Activity::WillReplace(address) => {
+                self.replaced.insert(address.clone());
+            }
             Activity::Began(it) if it.action == "create" => {
                 self.positions.insert(it.address.clone(), self.creations.len());
                 self.creations.push(Creation {
                     address: it.address.clone(),
+                    replaces: self.replaced.contains(&it.address),
                     predecessor_destroyed: self.destroyed.contains(&it.address),
                     ..Creation::default()
                 });
@@ -81,11 +86,7 @@ pub(super) fn settled(doubts: &[Creation], state: &State, creates: &[String]) ->
     let is_settled = |doubt: &&Creation| {
         state.instances.get(&doubt.address).is_some_and(|tracked| match doubt.id.is_empty() {
             // After a replacement, the state may still have the predecessor.
-            true => {
-                !tracked.is_tainted
-                    && !doubt.predecessor_destroyed
-                    && !creates.contains(&doubt.address)
-            }
+            true => !tracked.is_tainted && !doubt.replaces && !creates.contains(&doubt.address),
             false => tracked.is(doubt),
         })
     };
@@ -150,5 +151,7 @@ mod tests {
         let doubt = |address: &str| Creation { address: address.into(), ..Creation::default() };
         let doubts = ["a.saved", "a.replaced", "a.half", "a.missing"].map(doubt);
         assert_eq!(settled(&doubts, &state(), &["a.replaced".into()]), ["a.saved"]);
+        let replacement = Creation { replaces: true, ..doubt("a.replaced") };
+        assert_eq!(settled(&[replacement], &state(), &[]), [""; 0]);
     }
 }

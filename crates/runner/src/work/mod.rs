@@ -15,6 +15,7 @@ mod journal;
 mod kept;
 mod marked;
 mod mirror;
+mod outside;
 mod plan_archive;
 mod plan_text;
 mod recovery;
@@ -148,6 +149,7 @@ async fn plan(
         }
         Some(saved) => {
             state::unchanged_since_plan(&saved.state.clone().unwrap_or_default(), &state.identity)?;
+            outside::restore(bench.directory.root()).map_err(directory::unwritable)?;
             Some(Changes::default())
         }
         None => {
@@ -196,6 +198,7 @@ async fn stages(run: &Arc<Run>, bench: &Workbench, finished: &mut Finished) -> R
             None => journal::settled(&job.in_doubt, &state, &changes.creates),
         };
         changes.creates.truncate(journal::fitting(changes.creates.iter().map(String::len)));
+        changes.replaces.retain(|address| changes.creates.contains(address));
         run.record(Kind::Gate(Gate {
             engine,
             state: Some(state.identity.clone()),

@@ -1,44 +1,43 @@
 //! Masking a plan as the engine prints it, attribute by attribute.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use super::{MASK, disclosure::Disclosure};
+use super::{
+    MASK,
+    address::split_at,
+    disclosure::{Disclosure, is_among},
+};
 
 const OUTPUTS_HEADING: &str = "Changes to Outputs:";
 const FORCES: &str = " # forces replacement";
-/// The columns in which the names of a resource's attributes and of outputs start.
-const ATTRIBUTE_COLUMN: usize = 8;
+/// The column in which the names of outputs start.
 const OUTPUT_COLUMN: usize = 4;
+/// The engine spreads a text of several lines, or one that is JSON, over the lines after these.
+const SPREADERS: [&str; 3] = ["<<-EOT", "<<EOT", "jsonencode("];
 
 pub(super) fn masked(text: &str, disclosure: &Disclosure) -> String {
     let lines = Vec::from_iter(text.lines());
     let (mut shown, mut rest) = (String::new(), &lines[..]);
-    // Absent among the outputs.
-    let mut resource = Some("");
+    // The resource is absent among the outputs. Its attributes' names start in the column.
+    let (mut resource, mut column, mut in_heading) = (Some(""), usize::MAX, false);
     while let Some(line) = rest.first() {
-        if *line == OUTPUTS_HEADING {
-            resource = None;
-        } else if let Some(heading) = line.strip_prefix("  # ").filter(|it| !it.starts_with('(')) {
-            resource = Some(subject(heading));
+        let heading = line.trim_start().strip_prefix("# ").filter(|_| margin(line) <= 2);
+        match heading {
+            Some(heading) if !in_heading => {
+                (resource, column) = (Some(subject(heading)), usize::MAX)
+            }
+            None if in_heading => column = rest.get(1).map_or(column, |first| margin(first)),
+            None if *line == OUTPUTS_HEADING => (resource, column) = (None, OUTPUT_COLUMN),
+            _ => {}
         }
-        let column = if resource.is_some() { ATTRIBUTE_COLUMN } else { OUTPUT_COLUMN };
-        let name = name_at(line, column);
-        let length = name.map_or(1, |_| {
-            1 + (1..rest.len()).take_while(|at| continues(&rest[*at..], column)).count()
-        });
-        let (block, later) = rest.split_at(length);
+        let name = name_at(line, column).filter(|_| !in_heading);
+        in_heading = heading.is_some();
+        let (block, later) = rest.split_at(name.map_or(1, |_| extent(rest, column)));
         let hidden = name.and_then(|name| match resource {
             Some(address) => disclosure.hidden(address, name),
             None => disclosure.hidden(&format!("output.{name}"), ""),
         });
-        let block = match hidden {
-            None => block.join("\n"),
-            Some(values) if values.iter().all(|value| is_printed_as_it_is(value)) => {
-                let mask = |text: String, value| text.replace(&format!("\"{value}\""), MASK);
-                values.iter().fold(block.join("\n"), mask)
-            }
-            Some(_) => collapsed(block, column + name.unwrap_or_default().len()),
-        };
+        let block = hidden.map_or_else(|| block.join("\n"), |hidden| without(block, hidden));
         shown += &disclosure.text.redact(&block);
         shown.push('\n');
         rest = later;
@@ -46,42 +45,69 @@ pub(super) fn masked(text: &str, disclosure: &Disclosure) -> String {
     shown
 }
 
-/// The address that starts a heading such as `a.b["c d"] will be created`.
+/// The address, as the plan's JSON has it, in a heading such as `a.b["c d"] will be created`.
 fn subject(heading: &str) -> &str {
-    super::address::split_at(heading, ' ').first().copied().unwrap_or(heading)
+    match split_at(heading, ' ')[..] {
+        [_, "has", "moved", "to", address] | [address, ..] => address,
+        [] => heading,
+    }
 }
 
-/// The name of the attribute or block that `line` starts, after its sign.
+/// The width of the spaces and signs that start `line`.
+fn margin(line: &str) -> usize {
+    line.find(|letter| !" +-~/=.".contains(letter)).unwrap_or(line.len())
+}
+
+/// The name of the attribute or block that `line` starts in `column`.
 fn name_at(line: &str, column: usize) -> Option<&str> {
-    let (margin, text) = line.split_at_checked(column)?;
+    let text = line.get(column..).filter(|_| margin(line) == column)?;
     let end = text.find(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter))?;
-    let starts_name = text.starts_with(|letter: char| letter.is_alphabetic() || letter == '_');
-    (is_margin(margin) && starts_name && !text.starts_with("EOT")).then(|| &text[..end])
+    Some(&text[..end]).filter(|name| !name.is_empty())
 }
 
-fn is_margin(text: &str) -> bool {
-    text.chars().all(|letter| " +-~/<=.".contains(letter))
+/// How many lines the value takes that starts in `column` of the first. Those that are set in
+/// further belong to it, as do those that close it, and empty ones before either.
+fn extent(lines: &[&str], column: usize) -> usize {
+    let continues = |at: &usize| {
+        lines[*at..].iter().find(|line| !line.trim().is_empty()).is_some_and(|line| {
+            let text = line.get(column..).filter(|_| margin(line) >= column).unwrap_or_default();
+            text.starts_with([' ', '}', ']', ')']) || text.starts_with("EOT")
+        })
+    };
+    1 + (1..lines.len()).take_while(continues).count()
 }
 
-/// Whether the first of `lines` belongs to the value above it: it is set in further, or closes it.
-/// So does an empty line before such a one.
-fn continues(lines: &[&str], column: usize) -> bool {
-    let line = lines.iter().find(|line| !line.trim().is_empty());
-    line.and_then(|line| line.split_at_checked(column)).is_some_and(|(margin, text)| {
-        is_margin(margin) && (text.starts_with([' ', '}', ']', ')']) || text.starts_with("EOT"))
-    })
-}
-
-/// The engine spreads JSON and texts of several lines out, and quotes no number.
-fn is_printed_as_it_is(value: &str) -> bool {
-    let is_simple =
-        |letter: char| (letter.is_ascii_graphic() || letter == ' ') && !"\"\\".contains(letter);
-    value.chars().all(is_simple) && serde_json::from_str::<Value>(value).is_err()
-}
-
-fn collapsed(block: &[&str], name_end: usize) -> String {
-    let forces = if block.iter().any(|line| line.ends_with(FORCES)) { FORCES } else { "" };
-    format!("{} = {MASK}{forces}", &block[0][..name_end])
+/// One attribute's lines, without these values.
+fn without(mut lines: &[&str], hidden: &BTreeSet<String>) -> String {
+    let is_spread =
+        |value: &String| value.contains('\n') || value.trim_start().starts_with(['{', '[']);
+    let is_escaped =
+        |value: &String| value.chars().any(|it| !(' '..='~').contains(&it) || "\"\\".contains(it));
+    let (has_spread, has_escaped) = (hidden.iter().any(is_spread), hidden.iter().any(is_escaped));
+    let mask = |word: &str| {
+        let value = word.strip_suffix(',').unwrap_or(word);
+        let text = value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value);
+        match is_among(text, hidden) || (has_escaped && text.contains('\\')) {
+            true => format!("{MASK}{}", &word[value.len()..]),
+            false => word.to_owned(),
+        }
+    };
+    let mut shown = Vec::new();
+    while let Some(line) = lines.first() {
+        let words = split_at(line, ' ');
+        let starts = |word: &&str| SPREADERS.iter().any(|it| word.starts_with(it));
+        let spreader = words.iter().position(starts).filter(|_| has_spread);
+        let mut words =
+            Vec::from_iter(words[..spreader.unwrap_or(words.len())].iter().map(|word| mask(word)));
+        let (value, later) = lines.split_at(spreader.map_or(1, |_| extent(lines, margin(line))));
+        if spreader.is_some() {
+            let forces = value.iter().any(|line| line.ends_with(FORCES));
+            words.push(format!("{MASK}{}", if forces { FORCES } else { "" }));
+        }
+        shown.push(words.join(" "));
+        lines = later;
+    }
+    shown.join("\n")
 }
 
 #[cfg(test)]
@@ -89,6 +115,37 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn every_kind_of_heading_leads_to_its_resource_and_a_number_hides_no_neighbour() {
+        let change = json!({ "before": { "spec": [{ "port": 54321, "image": "app:1", "note": "x 54321 \"y\"" }] } });
+        let plan = json!({ "resource_changes": [{ "address": "a.b", "change": change }] });
+        let disclosure = Disclosure::hiding(plan.to_string().as_bytes(), &["54321"]);
+        for (start, indent) in [
+            (
+                "  # a.b must be replaced\n  # Warning: this will destroy the imported resource\n-/+",
+                8,
+            ),
+            ("  # a.b will be removed from the OpenTofu state but will not be destroyed\n  .", 4),
+            ("  # a.old has moved to a.b\n   ", 8),
+        ] {
+            let print = |port: &str, note: &str| {
+                let body = [
+                    "spec {",
+                    "    image = \"app:1\"",
+                    &format!("    note = {note}"),
+                    &format!("    port = {port}"),
+                    "}",
+                ];
+                let body = body.map(|line| format!("{}{line}\n", " ".repeat(indent))).concat();
+                format!("{start} resource \"a\" \"b\" {{\n{body}}}\n")
+            };
+            assert_eq!(
+                masked(&print("54321", &json!("x 54321 \"y\"").to_string()), &disclosure),
+                print(MASK, MASK)
+            );
+        }
+    }
 
     #[test]
     fn a_value_that_the_engine_spreads_out_is_masked_as_a_whole_and_its_neighbours_stay() {

@@ -4,7 +4,7 @@
 
 use super::{Workbench, state::State, workbench::LOCK_WAIT};
 use crate::{
-    protocol::{Failure, Stage},
+    protocol::{Creation, Failure, Stage},
     server::Run,
 };
 
@@ -19,7 +19,13 @@ impl Workbench {
         for import in self.job.recovered.iter().filter(|_| self.job.saved_plan.is_none()) {
             let Some(tracked) = state.instances.get(&import.address) else { continue };
             let aside = aside(&import.address, state.identity.serial);
-            let (command, destination): (&[&str], _) = match tracked.id == import.id {
+            // An id for importing may differ from the one in the state.
+            let is_ours = |doubt: &Creation| {
+                doubt.address == import.address
+                    && (!doubt.replaces || (!doubt.id.is_empty() && doubt.id == tracked.id))
+            };
+            let is_same = tracked.id == import.id || self.job.in_doubt.iter().any(is_ours);
+            let (command, destination): (&[&str], _) = match is_same {
                 true if tracked.is_tainted => (&["untaint"], None),
                 true => continue,
                 false if import.predecessor_destroyed => (&["state", "rm"], None),

@@ -115,6 +115,8 @@ struct Problem {
 pub(super) enum Activity {
     AwaitsLock,
     Reads,
+    /// The plan replaces the resource at this address.
+    WillReplace(String),
     Began(Operation),
     Completed(Operation),
     Failed(Operation),
@@ -189,6 +191,11 @@ impl Report {
         };
         self.activity = match line.kind.as_str() {
             "state_lock_acquire" => Some(Activity::AwaitsLock),
+            "planned_change" => line
+                .change
+                .as_ref()
+                .filter(|change| change.action == "replace")
+                .map(|change| Activity::WillReplace(redactor.address(&change.resource.addr))),
             "refresh_start" => Some(Activity::Reads),
             "apply_start" if hook.action == "read" => Some(Activity::Reads),
             "apply_start" => Some(Activity::Began(operation())),
@@ -243,6 +250,7 @@ impl Report {
         if changes.examples.len() < MAX_EXAMPLES {
             changes.examples.push(shorten(&format!("{action} {address}"), MAX_DETAIL_BYTES));
         }
+        changes.replaces.extend((action == "replace").then(|| address.clone()));
         changes.creates.extend((!CREATE_NOTHING.contains(&action)).then_some(address));
     }
 

@@ -38,7 +38,10 @@ impl Tracer {
     pub fn note(&mut self, activity: Activity, is_interrupted: bool) {
         let trace = &mut self.trace;
         // The engine touches a resource only under the lock.
-        if activity != Activity::AwaitsLock && trace.started > 0 && trace.locked == 0 {
+        if !matches!(activity, Activity::AwaitsLock | Activity::WillReplace(_))
+            && trace.started > 0
+            && trace.locked == 0
+        {
             trace.locked = unix_micros();
         }
         self.journal.note(&activity);
@@ -46,7 +49,7 @@ impl Tracer {
         let name = |change: Operation| format!("{} {}", change.action, change.address);
         match activity {
             Activity::AwaitsLock => trace.waited = true,
-            Activity::Reads => {}
+            Activity::Reads | Activity::WillReplace(_) => {}
             Activity::Began(change) => drop(self.in_flight.insert(name(change))),
             Activity::Completed(change) => {
                 trace.completed += u32::from(self.in_flight.remove(&name(change)))

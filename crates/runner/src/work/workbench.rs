@@ -4,7 +4,7 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use flate2::{Compression, read::GzEncoder};
@@ -46,6 +46,8 @@ pub(crate) struct Workbench {
     /// The engine's, once the directory is initialised.
     pub(super) version: OnceLock<String>,
     pub(super) masking: Masking,
+    /// Whatever is newer, the engine has written.
+    pub(super) prepared_at: SystemTime,
 }
 
 impl Workbench {
@@ -62,7 +64,16 @@ impl Workbench {
         let engine = Engine::new(directory.clone(), job.environment.clone(), redactor);
         let in_cluster = job.state_lease.clone().map(InCluster::new);
         let version = directory.warm_engine.clone().map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Self { job, in_cluster, directory, engine, first_redactor, version, masking })
+        Ok(Self {
+            job,
+            in_cluster,
+            directory,
+            engine,
+            first_redactor,
+            version,
+            masking,
+            prepared_at: SystemTime::now(),
+        })
     }
 
     pub(super) fn job(&self) -> &Job {

@@ -236,6 +236,7 @@ fn doubt_on_wire(doubt: &Creation, id: Option<&String>) -> protocol::Creation {
         address: doubt.address.clone(),
         finished: doubt.finished,
         id: id.cloned().unwrap_or_default(),
+        replaces: doubt.replaces == Some(true),
         predecessor_destroyed: doubt.predecessor_destroyed == Some(true),
     }
 }

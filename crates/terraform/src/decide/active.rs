@@ -190,13 +190,8 @@ fn at_gate(
     if seen.links.is_upstream_applying {
         return None;
     }
-    let claim = |plan: &str, Assent { approved_by, approver }, changes, creates| Claim {
-        plan: plan.to_owned(),
-        runner,
-        approved_by,
-        approver,
-        changes,
-        creates,
+    let claim = |plan: &str, Assent { approved_by, approver }, changes, (creates, replaces)| {
+        Claim { plan: plan.to_owned(), runner, approved_by, approver, changes, creates, replaces }
     };
     let saved = seen.status.plan.saved.as_ref();
     if spec.plan.is_some() {
@@ -205,7 +200,12 @@ fn at_gate(
             return None;
         };
         return Some(Step::Claim {
-            claim: claim(&saved?.id, assent, saved?.changes, seen.status.plan.creates.clone()),
+            claim: claim(
+                &saved?.id,
+                assent,
+                saved?.changes,
+                (seen.status.plan.creates.clone(), seen.status.plan.replaces.clone()),
+            ),
             fresh: None,
         });
     }
@@ -234,7 +234,8 @@ fn at_gate(
     };
     Some(match Clearance::of(seen, policy, &id.text, findings, is_held, None, now) {
         Clearance::Go(assent) => {
-            let creates = gate.changes.iter().flat_map(|it| it.creates.clone()).collect();
+            let creates =
+                gate.changes.clone().map(|it| (it.creates, it.replaces)).unwrap_or_default();
             Step::Claim {
                 claim: claim(&id.text, assent, changes(&gate), creates),
                 fresh: Some((id, gate)),

@@ -6,7 +6,10 @@ use nigari_api::{
 };
 use nigari_runner::{MASK, address::resource_type, protocol::Gate};
 
-use crate::observe::Observed;
+use crate::{
+    observe::{Observed, is_same_state},
+    report::state_identity,
+};
 
 const MAX_NAMED: usize = 5;
 
@@ -14,6 +17,7 @@ pub(crate) fn holds(seen: &Observed, run: &RunSpec, gate: &Gate) -> Vec<PlanHold
     let all = [
         (HoldReason::ApplyCutOff, repeats(&seen.status, run, gate)),
         (HoldReason::Recovery, destroys_predecessors(&seen.status, run, gate)),
+        (HoldReason::Takeover, takes_over(&seen.status, gate)),
         (HoldReason::Upgrade, departures(seen, gate)),
     ];
     all.into_iter()
@@ -69,6 +73,12 @@ fn destroys_predecessors(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -
     let recovers = status.in_doubt.iter().any(|doubt| imports.contains_key(&doubt.address));
     (recovers && gate.changes.as_ref()?.destroy > 0)
         .then(|| "it imports what an apply that was cut off has left, and also destroys".to_owned())
+}
+
+/// The other object may only have been frozen, or have left its resources behind on purpose.
+fn takes_over(status: &TerraformStatus, gate: &Gate) -> Option<String> {
+    is_same_state(status.contested_state.as_ref()?, &state_identity(gate.state.as_ref()?))
+        .then(|| "its state was another object's until now".to_owned())
 }
 
 fn departures(seen: &Observed, gate: &Gate) -> Option<String> {

@@ -14,7 +14,7 @@ use nigari_operator::paging;
 
 use super::{
     data::{self, Data},
-    holder::may_apply,
+    holder::{is_same_state, may_apply},
     source::flux_input,
 };
 use crate::{
@@ -138,12 +138,20 @@ pub(super) async fn assess(
     let links = Links {
         change_to: (!is_settled).then(|| Vec::from_iter(wanted)),
         dependants: match is_destroying {
-            true => dependants(context, object, |other| !is_empty(other)).await?,
+            true => dependants(context, object, |other| has_own_resources(other, object)).await?,
             false => Vec::new(),
         },
         is_upstream_applying: upstream.iter().any(|other| other.status().is_some_and(is_applying)),
     };
     Ok((links, hold))
+}
+
+/// One that only plans, or that shares the state, could never be rid of what its status counts.
+fn has_own_resources(dependant: &Terraform, dependency: &Terraform) -> bool {
+    let [one, other] = [dependant, dependency].map(|it| it.status.as_ref()?.state.as_ref());
+    may_apply(&dependant.spec)
+        && !is_empty(dependant)
+        && !one.zip(other).is_some_and(|(one, other)| is_same_state(one, other))
 }
 
 fn is_applying(status: &TerraformStatus) -> bool {

@@ -118,7 +118,8 @@ pub(super) async fn has_unread_state(
     object: &Terraform,
     status: &TerraformStatus,
 ) -> Result<bool, Problem> {
-    let Some(secret) = StateSecret::seen_as(object, None) else {
+    let is_known_place = object.spec.backend_configs_from.is_none();
+    let Some(secret) = StateSecret::seen_as(object, None).filter(|_| is_known_place) else {
         // The deletion itself makes a generation.
         let generation = object.metadata.generation.unwrap_or_default() - 1;
         let last = status.last_run.as_ref().filter(|_| status.state.is_some());

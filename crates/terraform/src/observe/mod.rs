@@ -16,7 +16,7 @@ mod variables;
 pub(crate) use backend::imports;
 pub use dependencies::dependencies_of;
 pub(crate) use dependencies::{Links, finalizer_of};
-pub(crate) use holder::{held_since, may_apply};
+pub(crate) use holder::{held_since, is_same_state, may_apply};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::{ResourceExt, api::PostParams};

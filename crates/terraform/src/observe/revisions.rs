@@ -16,12 +16,16 @@ use nigari_api::{
     Terraform,
     names::{RECONCILE_REQUEST, REPLAN},
     run::RunResult,
-    terraform::{GitSource, SourceRef, TerraformStatus},
+    terraform::{TerraformSpec, TerraformStatus},
 };
 use nigari_source::Snapshot;
+use serde_json::json;
 
 use super::{dependencies::Upstream, module_of};
-use crate::context::{Context, Key};
+use crate::{
+    bundle::sha256,
+    context::{Context, Key},
+};
 
 /// How long a person has to approve a plan while commits change only files that the module does not
 /// name, and while they come faster than plans can be made.
@@ -33,8 +37,8 @@ pub(crate) struct Revisions(Mutex<HashMap<Key, Course>>);
 
 #[derive(Clone)]
 struct Course {
-    /// A change of any of these asks for the latest revision.
-    asked: (Option<SourceRef>, Option<GitSource>, Option<String>, Option<String>, bool),
+    /// A hash of what people have asked for. Any change of that is about the latest revision.
+    asked: String,
     current: Arc<Snapshot>,
     /// Whether a commit has superseded a run or a plan since the object was last at rest.
     was_overtaken: bool,
@@ -56,15 +60,7 @@ impl Revisions {
     ) -> Arc<Snapshot> {
         let (key, spec, status) =
             (Key::of(object), &object.spec, object.status.clone().unwrap_or_default());
-        let annotation = |name| object.annotations().get(name).cloned();
-        let is_deleted = object.metadata.deletion_timestamp.is_some();
-        let asked = (
-            spec.source_ref.clone(),
-            spec.git.clone(),
-            annotation(RECONCILE_REQUEST),
-            annotation(REPLAN),
-            is_deleted,
-        );
+        let asked = asked(object);
         let earlier = self.courses().get(&key).filter(|course| course.asked == asked).cloned();
         let mut course = earlier.unwrap_or_else(|| Course {
             asked,
@@ -132,6 +128,12 @@ impl Revisions {
     fn courses(&self) -> MutexGuard<'_, HashMap<Key, Course>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn asked(object: &Terraform) -> String {
+    let spec = TerraformSpec { approve_plan: None, ..object.spec.clone() };
+    let requests = [RECONCILE_REQUEST, REPLAN].map(|name| object.annotations().get(name));
+    sha256(json!([spec, requests, object.metadata.deletion_timestamp]).to_string().as_bytes())
 }
 
 impl Course {

@@ -21,6 +21,7 @@ pub(crate) fn creation(heard: &protocol::Creation) -> Creation {
         started: true,
         finished: heard.finished,
         id: Some(heard.id.clone()).filter(|id| !id.is_empty()),
+        replaces: heard.replaces.then_some(true),
         predecessor_destroyed: heard.predecessor_destroyed.then_some(true),
     }
 }
@@ -39,7 +40,11 @@ pub(crate) fn list_doubts(status: &TerraformStatus) -> Option<String> {
 fn unheard(claim: &Claim, heard: &[Creation]) -> (Vec<Creation>, i64) {
     let others =
         claim.creates.iter().filter(|address| heard.iter().all(|it| it.address != **address));
-    let others = others.map(|address| Creation { address: address.clone(), ..Creation::default() });
+    let others = others.map(|address| Creation {
+        address: address.clone(),
+        replaces: claim.replaces.contains(address).then_some(true),
+        ..Creation::default()
+    });
     let all = Vec::from_iter(heard.iter().cloned().chain(others));
     let more = claim.changes.add - all.len() as i64;
     (all, more.max(0))

@@ -107,8 +107,8 @@ impl Book<'_> {
         {
             status.upgraded = None;
         }
-        (status.plan.pending, status.plan.saved) = (None, None);
-        (status.plan.holds, status.plan.creates) = (Vec::new(), Vec::new());
+        status.plan.clear_pending();
+        status.contested_state = None;
         (status.state_unverified, status.adopted) = (Some(true), None);
         status.active_run = Some(ActiveRun { claim: Some(claim.clone()), ..run.clone() });
         self.carried_out(&run.spec);
@@ -251,7 +251,7 @@ impl Book<'_> {
     fn in_sync(&mut self, last: &mut LastRun, finished: &Finished) {
         self.succeeded(last, finished);
         self.carried_out(&last.spec);
-        self.report.status.upgraded = None;
+        (self.report.status.upgraded, self.report.status.contested_state) = (None, None);
         self.forget_recurring_drift();
         if self.report.status.plan.saved.is_some() {
             self.drop_plan("nothing is left to change");
@@ -312,8 +312,9 @@ impl Book<'_> {
         self.drop_plan("a drift check has found other changes");
         self.made_plan(&last.spec, id, gate);
         self.report.status.plan.holds = holds(self.seen, &last.spec, gate);
-        self.report.status.plan.creates =
-            gate.changes.iter().flat_map(|it| it.creates.clone()).collect();
+        let changes = gate.changes.clone().unwrap_or_default();
+        (self.report.status.plan.creates, self.report.status.plan.replaces) =
+            (changes.creates, changes.replaces);
         (last.plan, last.changes) = (Some(saved.id.clone()), Some(saved.changes));
         match Standing::of(self.seen, &self.report.status, &saved, self.now) {
             Standing { reason: reason::PLAN_DENIED, message, .. } => {
@@ -436,10 +437,8 @@ impl Book<'_> {
     }
 
     fn drop_plan(&mut self, why: &str) {
-        let plan = &mut self.report.status.plan;
-        (plan.saved, plan.holds, plan.creates) = (None, Vec::new(), Vec::new());
         self.conditions().remove("Plan");
-        if let Some(plan) = self.report.status.plan.pending.take() {
+        if let Some(plan) = self.report.status.plan.clear_pending() {
             self.report.notify(
                 false,
                 reason::PLAN_SUPERSEDED,

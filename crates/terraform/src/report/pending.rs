@@ -112,6 +112,9 @@ fn how(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
             );
         }
     }
+    if seen.is_deleted() {
+        text += &format!(" {ORPHAN}.");
+    }
     if let Some(latest) = &seen.deferred {
         text += &format!(
             " It is of {}; {latest} is planned after it, or by `nigari replan`.",

@@ -10,7 +10,7 @@ use super::facts::Book;
 use crate::{
     context::Key,
     decide::was_upgraded,
-    observe::{held_since, may_apply},
+    observe::{held_since, is_same_state, may_apply},
     problem::{Problem, reason},
 };
 
@@ -33,7 +33,8 @@ impl Book<'_> {
         let since = held_since(object, status, &state).unwrap_or(now);
         status.state_held_since = may_apply(&object.spec).then_some(MicroTime(since));
         status.upgraded = was_upgraded(status).then_some(true);
-        (status.state, status.state_unverified, status.contested_state) = (Some(state), None, None);
+        status.contested_state.take_if(|contested| !is_same_state(contested, &state));
+        (status.state, status.state_unverified) = (Some(state), None);
     }
 
     /// Returns the run's failure.
