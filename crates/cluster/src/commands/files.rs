@@ -36,6 +36,10 @@ const LAUNCHER: &[(&str, &str)] = embed![
 ];
 /// The launcher looks here first.
 const BINARY_LINK: &str = "terraform.d/nigari";
+/// The user's variables. OpenTofu does not load this name by itself.
+pub const VARIABLES: &str = "tofu.tfvars";
+/// A link to them, which it does load, and after other such files.
+pub const VARIABLES_LINK: &str = "zz-tofu.auto.tfvars";
 const RECORD: &str = "terraform.d/nigari-module.json";
 
 /// What was written, so that a later release can tell its own files from edited ones.
@@ -63,6 +67,18 @@ pub fn write_provider(dir: &Path) -> Result<()> {
     let _ = fs::remove_file(&link);
     symlink(std::env::current_exe()?, &link)
         .with_context(|| format!("failed to write {}", link.display()))
+}
+
+/// The file is made too, since OpenTofu refuses a link that leads nowhere.
+pub fn link_variables(dir: &Path) -> Result<()> {
+    let (file, link) = (dir.join(VARIABLES), dir.join(VARIABLES_LINK));
+    if file.symlink_metadata().is_err() {
+        write(&file, "# Your settings. tofu.tfvars.example shows some.\n")?;
+    }
+    match symlink(VARIABLES, &link) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        linked => linked.with_context(|| format!("failed to write {}", link.display())),
+    }
 }
 
 /// Returns the files that differ from ours and were left as they are.

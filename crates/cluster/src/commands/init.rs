@@ -18,6 +18,7 @@ pub async fn run(module: &Module) -> Result<()> {
     for name in files::write_module(&module.dir)? {
         say(&format!("Keeping your {name}. For this release's, move it away and run this again."));
     }
+    files::link_variables(&module.dir)?;
     files::write_provider(&module.dir)?;
     say(&format!("The module is in {dir}."));
 

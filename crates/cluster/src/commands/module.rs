@@ -7,12 +7,11 @@ use nigari_devenv::tools::on_path;
 use nigari_shell::table::say;
 use serde_json::Value;
 
+use super::files::{VARIABLES, VARIABLES_LINK};
 use crate::{
     plugin::value::{items, text},
     process::{STEP_LIMIT, command, run, tool},
 };
-
-const VARIABLES: &str = "tofu.tfvars";
 
 pub struct Module {
     pub dir: PathBuf,
@@ -37,9 +36,11 @@ impl Module {
         Ok(Self { dir: dir.unwrap_or_else(usual), tofu: tool("tofu", &say).await? })
     }
 
-    /// OpenTofu does not load this file by itself.
+    /// For a directory in which `init` has not linked the variables yet.
     pub fn var_file(&self) -> Option<String> {
-        self.dir.join(VARIABLES).exists().then(|| format!("-var-file={VARIABLES}"))
+        let is_unlinked =
+            self.dir.join(VARIABLES).exists() && !self.dir.join(VARIABLES_LINK).exists();
+        is_unlinked.then(|| format!("-var-file={VARIABLES}"))
     }
 
     pub async fn tofu(&self, args: &[&str], input: &str) -> Result<String> {

@@ -56,8 +56,9 @@ pub fn schema() -> Block {
         .with(Required, STRING, "name")
         .with(Defaulted, STRING, "node_image kubeconfig_path")
         .with(Optional, BOOL, "wait_for_ready enforce_limits")
-        // None is sensitive in tehcyx/kind, and an existing output of one would fail if it were here.
-        .with(Computed, STRING, "kubeconfig client_certificate client_key cluster_ca_certificate")
+        .with(Computed, STRING, "client_certificate cluster_ca_certificate")
+        // Both hold the admin's key, and a destroy's plan prints every attribute that is not hidden.
+        .with(Secret, STRING, "kubeconfig client_key")
         .with(Computed, STRING, "id endpoint instance")
         .with(Computed, BOOL, "completed in_sync imported")
         .with(Computed, NUMBER, "ready_nodes")

@@ -46,9 +46,17 @@ impl Resource for DataDirectory {
     }
 
     async fn plan(&self, plan: &mut Plan) -> Result<()> {
-        plan.replace_if_changed(&["root"]);
-        let is_ending = !plan.prior.is_null() && (plan.next.is_null() || !plan.replace.is_empty());
-        if is_ending && wipes(&plan.prior, plan.preserve_data) {
+        // A new root is an update: the delete of a replacement could not be told from a destroy's.
+        let stays = plan.is_update() && plan.prior["root"] == plan.next["root"];
+        if plan.is_update() && !stays {
+            plan.next["path"] = Value::Null;
+            plan.warnings.push((
+                format!("This leaves {} as it is", root(&plan.prior).shared().display()),
+                "Nothing in it is moved to the new directory, and no later destroy wipes it."
+                    .to_owned(),
+            ));
+        }
+        if !plan.prior.is_null() && plan.next.is_null() && wipes(&plan.prior, plan.preserve_data) {
             let old = root(&plan.prior);
             old.check_may_wipe()?;
             plan.warnings.push((
@@ -60,7 +68,6 @@ impl Resource for DataDirectory {
         if plan.next.is_null() || !is_known(&plan.next["root"]) {
             return Ok(());
         }
-        let stays = plan.is_update() && plan.replace.is_empty();
         if wipes(&plan.next, plan.preserve_data) && is_known(&plan.next["owner"]) {
             // A renamed cluster takes its own directory along.
             let before = stays.then(|| root(&plan.prior).check_may_wipe());
@@ -77,7 +84,7 @@ impl Resource for DataDirectory {
                 false => Ok(()),
             };
         }
-        root(next).prepare(!prior.is_null() && root(prior).is_ours())?;
+        root(next).prepare(prior["root"] == next["root"] && root(prior).is_ours())?;
         next["path"] = root(next).shared().display().to_string().into();
         Ok(())
     }

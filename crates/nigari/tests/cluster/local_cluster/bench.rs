@@ -105,9 +105,7 @@ impl Bench {
     pub fn tofu_command(&self, line: &str) -> Command {
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
         let approve = if ["apply", "destroy"].contains(&verb) { "-auto-approve" } else { "" };
-        self.command(&format!(
-            "tofu -chdir=infra/tofu {verb} -no-color -var-file=tofu.tfvars {approve} {rest}"
-        ))
+        self.command(&format!("tofu -chdir=infra/tofu {verb} -no-color {approve} {rest}"))
     }
 
     /// All that OpenTofu said, on one line because it wraps its messages.

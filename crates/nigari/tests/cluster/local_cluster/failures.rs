@@ -106,7 +106,7 @@ async fn a_creation_that_fails_or_is_interrupted_leaves_nothing_and_harms_no_dat
                 }}
               }}
             }}
-            output "kubeconfig" {{ value = kind_cluster.own.kubeconfig }}
+            output "endpoint" {{ value = kind_cluster.own.endpoint }}
             "#,
             bench.name,
             nigari_testbed::NODE_IMAGE

@@ -10,10 +10,7 @@ async fn the_default_cluster_shares_files_trusts_its_registry_and_is_wiped_on_de
     let bench = Bench::new("").await;
     let init = output(&mut bench.command("nigari cluster init"), "").await;
     assert!(init.status.success(), "{}", String::from_utf8_lossy(&init.stderr));
-    assert_has(
-        &String::from_utf8_lossy(&init.stdout),
-        "tofu -chdir=infra/tofu apply -var-file=tofu.tfvars",
-    );
+    assert_has(&String::from_utf8_lossy(&init.stdout), "tofu -chdir=infra/tofu apply\n");
     let lock = include_str!("../../../../../infra/tofu/.terraform.lock.hcl");
     assert_eq!(bench.read("infra/tofu/.terraform.lock.hcl"), lock);
     assert_eq!(bench.containers().await, "");
@@ -71,11 +68,13 @@ async fn the_default_cluster_shares_files_trusts_its_registry_and_is_wiped_on_de
     );
     let advice = bench.run("nigari cluster destroy").await;
     assert_has(&advice, &format!("everything in {shared}:\n    link\n    private\n"));
-    assert_has(&advice, "tofu -chdir=infra/tofu destroy -var-file=tofu.tfvars");
+    assert_has(&advice, "tofu -chdir=infra/tofu destroy\n");
     assert!(
         !bench.tofu("plan -destroy -var preserve_stateful_data=true").await.contains("This wipes")
     );
-    assert_has(&bench.tofu("destroy").await, &format!("This wipes {shared}"));
+    let destroyed = bench.tofu("destroy").await;
+    assert_has(&destroyed, &format!("This wipes {shared}"));
+    assert!(!destroyed.contains("PRIVATE KEY") && !destroyed.contains("client-key-data"));
     bench.assert_destroyed().await;
     assert_eq!((bench.shared(), bench.read("outside/precious")), (vec![], "kept".into()));
 }

@@ -31,7 +31,7 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     assert_kept();
     let status = bench.status().await;
     assert_eq!(status["condition"], "Orphaned");
-    assert_has(status["next"][0].as_str().unwrap(), "apply -var-file=tofu.tfvars");
+    assert_has(status["next"][0].as_str().unwrap(), "tofu -chdir=infra/tofu apply");
     bench.set(&shapes(0));
     reader.run("nigari cluster init").await;
     reader.answer("tofu -chdir=infra/tofu apply", "yes\n").await;
@@ -95,7 +95,7 @@ async fn adopt(bench: &Bench, reader: &mut Reader) {
     reader.with("cicd", &bench.name).with("DATA_ROOT", "infra/data").run("echo").await;
     assert_has(&bench.try_tofu("apply").await.unwrap_err(), "exists and is not in this state");
     reader.with("cicd", &bench.name).run("tofu -chdir=infra/tofu import").await;
-    let applied = reader.answer("tofu -chdir=infra/tofu apply -var-file", "yes\n").await;
+    let applied = reader.answer("tofu -chdir=infra/tofu apply", "yes\n").await;
     assert!(!applied.contains("This replaces"), "{applied}");
     assert_has(&bench.tofu("plan -detailed-exitcode").await, "No changes");
     bench.run("tofu -chdir=old destroy -auto-approve").await;

@@ -1,0 +1,60 @@
+//! What the local cluster's module does before it needs Docker.
+
+use serde_json::{Value, json};
+
+use crate::{
+    support::{NIGARI, assert_has, at_home, attempt, command, tools},
+    world::Scratch,
+};
+
+#[tokio::test]
+async fn settings_hold_old_data_stays_and_a_destroy_shows_no_key() {
+    let scratch = Scratch::new().await;
+    let tofu = tools().await.path("tofu").unwrap();
+    let path = format!("{}:{}", tofu.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let run = async |program: &str, line: &str| {
+        let mut command = command(program);
+        at_home(&mut command, &scratch.path("")).args(line.split(' ')).env("PATH", &path);
+        command.env("DOCKER_HOST", format!("unix://{}", scratch.path("absent.sock").display()));
+        let joined = |said: String| Vec::from_iter(said.split_whitespace()).join(" ");
+        attempt(&mut command, "").await.map(joined).map_err(joined)
+    };
+    let tofu = async |line: &str| run("tofu", &format!("-chdir=infra/tofu {line} -no-color")).await;
+    let apply = "apply -auto-approve -target=kind_data_directory.this";
+    let settings = |root: &str| {
+        let text = format!("cluster_name = \"mine\"\ndata_root = \"../{root}\"\n");
+        scratch.write("infra/tofu/tofu.tfvars", &text);
+    };
+
+    run(NIGARI, "cluster init").await.unwrap();
+    settings("first");
+    tofu(apply).await.unwrap();
+    assert_eq!(scratch.read("infra/first/.nigari-data"), "mine\n");
+
+    scratch.write("infra/first/shared/precious", "kept");
+    scratch.write("infra/theirs/shared/file", "");
+    settings("theirs");
+    assert_has(&tofu(apply).await.unwrap_err(), "was not made by this module");
+    settings("second");
+    assert_has(&tofu(apply).await.unwrap(), "first/shared as it is");
+    assert_eq!(scratch.read("infra/second/.nigari-data"), "mine\n");
+    assert_eq!(scratch.read("infra/first/shared/precious"), "kept");
+
+    // As in a checkout that was updated without `init`.
+    scratch.remove("infra/tofu/zz-tofu.auto.tfvars");
+    assert_has(&tofu("plan").await.unwrap_err(), "ignore cluster_name, data_root in tofu.tfvars");
+    tofu("plan -var-file=tofu.tfvars").await.unwrap();
+    run(NIGARI, "cluster init").await.unwrap();
+
+    let file = "infra/tofu/terraform.tfstate";
+    let mut state: Value = serde_json::from_str(&scratch.read(file)).unwrap();
+    let mut cluster = state["resources"][0].clone();
+    let attributes = json!({ "name": "mine", "client_key": "hush", "kubeconfig": "hush" });
+    cluster["type"] = "kind_cluster".into();
+    cluster["instances"] = json!([{ "schema_version": 1, "attributes": attributes }]);
+    state["resources"].as_array_mut().unwrap().push(cluster);
+    scratch.write(file, &state.to_string());
+    let plan = tofu("plan -destroy -refresh=false").await.unwrap();
+    assert_has(&plan, "client_key = (sensitive value)");
+    assert!(!plan.contains("hush"), "{plan}");
+}
