@@ -16,6 +16,12 @@ pub const CONSOLE_URL: &str = "console-url";
 const FORMAT: &str = "1";
 /// Holds the format's version, and is locked while `dev` runs.
 const MARKER: &str = "nigari-dev";
+pub const CAPTURES: &str = "captures";
+
+/// Holds each source's default directory.
+pub fn defaults() -> Result<PathBuf> {
+    Ok(nigari_devenv::data_dir()?.join("dev"))
+}
 
 pub(crate) struct Directory {
     root: PathBuf,
@@ -26,9 +32,7 @@ impl Directory {
     pub fn claim(given: Option<PathBuf>, source: Option<&Name>) -> Result<Self> {
         let root = match given {
             Some(dir) => dir,
-            None => nigari_devenv::data_dir()?
-                .join("dev")
-                .join(source.map_or("default".to_owned(), Name::unique)),
+            None => defaults()?.join(source.map_or("default".to_owned(), Name::unique)),
         };
         let unusable = || format!("failed to use {} (--dir)", root.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&root).with_context(unusable)?;
@@ -75,7 +79,7 @@ impl Directory {
     }
 
     pub fn captures(&self, name: &Name) -> PathBuf {
-        self.root.join("captures").join(name.unique())
+        self.root.join(CAPTURES).join(name.unique())
     }
 
     /// Scripts wait for these files, so each appears whole, and only while all is ready.

@@ -1,6 +1,6 @@
 //! Following a source: publish each change, show each plan, ask, and report the result.
 
-use std::pin::pin;
+use std::{path::Path, pin::pin};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
@@ -13,7 +13,8 @@ use kube::{
 };
 use nigari_api::{Terraform, names::SENSITIVE_OUTPUTS, terraform::TerraformSpec};
 use nigari_operator::conditions::find;
-use nigari_terraform::{Handle, readable_plan};
+use nigari_source::checkout::Capture;
+use nigari_terraform::{Handle, Settings, readable_plan};
 use serde_json::json;
 use tokio::{
     sync::broadcast,
@@ -23,15 +24,20 @@ use tokio::{
 use crate::{
     Console, Source,
     answers::Answers,
+    echoes::{Echoes, Phase},
+    embedded_state, predecessors,
     project::{NAMESPACE, Project, SOURCE_ANNOTATION},
 };
 
 const FIELD_MANAGER: &str = "nigari-dev";
+/// How many plans `--once` offers, if each goes stale before its apply.
+const MAX_OFFERS: usize = 3;
 
 pub(crate) struct Follower<'a> {
     project: Project,
     source: &'a Source,
     client: Client,
+    settings: Settings,
     objects: Api<Terraform>,
     console: &'a dyn Console,
     apply_log: broadcast::Receiver<(String, String)>,
@@ -42,6 +48,8 @@ pub(crate) struct Follower<'a> {
     shown_plan: Option<String>,
     question: Option<Question>,
     capture_error: Option<String>,
+    echoes: Echoes,
+    offers: usize,
 }
 
 struct Question {
@@ -62,6 +70,7 @@ impl<'a> Follower<'a> {
         source: &'a Source,
         client: &Client,
         manager: &Handle,
+        settings: Settings,
         console: &'a dyn Console,
     ) -> Result<Self> {
         let objects = Api::<Terraform>::namespaced(client.clone(), NAMESPACE);
@@ -70,7 +79,8 @@ impl<'a> Follower<'a> {
             objects.get_opt(&name.short).await.context("failed to read the Terraform object")?;
         let other =
             earlier.as_ref().and_then(|earlier| earlier.annotations().get(SOURCE_ANNOTATION));
-        if let Some(other) = other.filter(|other| **other != name.identity) {
+        let is_gone = |source: &str| source.starts_with('/') && !Path::new(source).exists();
+        if let Some(other) = other.filter(|other| **other != name.identity && !is_gone(other)) {
             bail!(
                 "this --dir holds the state of {other} under the name {}; choose another --dir. \
                  If the module has only moved, start `nigari dev` without a source and remove the \
@@ -78,8 +88,12 @@ impl<'a> Follower<'a> {
                 name.short
             );
         }
+        if let Some(earlier) = earlier.as_ref().filter(|_| project.checkout.directory().is_some()) {
+            embedded_state::hand_over(client, earlier, &project.capture.state, console).await?;
+        }
         console.say(&project.state_note());
-        let written = publish(&objects, &project).await?;
+        let written = publish(&objects, &project, &settings).await?;
+        predecessors::record(&project)?;
         if written.spec.destroy == Some(true) {
             console.say(
                 "The object has spec.destroy set, so every plan destroys. \
@@ -94,6 +108,9 @@ impl<'a> Follower<'a> {
             shown_plan: None,
             question: None,
             capture_error: None,
+            echoes: Echoes::default(),
+            offers: 0,
+            settings,
             project,
             source,
             objects,
@@ -126,7 +143,7 @@ impl<'a> Follower<'a> {
                     // The watch starts again by itself.
                     let Ok(update) = update else { continue };
                     let object = update.context("the Terraform object was deleted")?;
-                    if let Flow::Done = self.on_status(&object).await? {
+                    if let Flow::Done = self.on_update(&object).await? {
                         return Ok(());
                     }
                 }
@@ -136,27 +153,77 @@ impl<'a> Follower<'a> {
         }
     }
 
+    async fn on_update(&mut self, object: &Terraform) -> Result<Flow> {
+        if self.source.once || self.project.checkout.directory().is_none() {
+            return self.on_status(object).await;
+        }
+        let (before, now) = (self.echoes.phase(), Phase::of(object));
+        let mut capture = None;
+        if before != now && before != Phase::Idle {
+            // What the run has written last must not pass for an edit.
+            capture = self.capture().await;
+        }
+        let is_due = self.echoes.enter(now, &mut |message| self.console.say(message));
+        let capture = capture.filter(|_| is_due);
+        if before == Phase::Planning {
+            if now == Phase::Idle
+                && object.status.as_ref().is_none_or(|it| it.plan.pending.is_none())
+            {
+                self.echoes.note_settled();
+            }
+            // First, so that a plan which is out of date already is not offered.
+            self.adopt(capture).await?;
+            return self.on_status(object).await;
+        }
+        let flow = self.on_status(object).await?;
+        // Under `auto` nobody would be asked, and the applies could go on for ever.
+        self.adopt(capture.filter(|_| object.spec.approve_plan.as_deref() != Some("auto"))).await?;
+        Ok(flow)
+    }
+
     async fn poll_source(&mut self) -> Result<()> {
+        let capture = self.capture().await;
+        if self.project.checkout.directory().is_none() || self.echoes.is_edited() {
+            self.adopt(capture).await?;
+        }
+        Ok(())
+    }
+
+    async fn capture(&mut self) -> Option<Capture> {
         match self.project.checkout.capture().await {
-            Ok(capture) if capture == self.project.capture => self.capture_error = None,
             Ok(capture) => {
                 self.capture_error = None;
-                let earlier = std::mem::replace(&mut self.project.capture, capture);
-                self.console.say("The source has changed.");
-                if (&earlier.state, &earlier.workspace)
+                self.echoes.note(self.project.checkout.take_changes().await);
+                if (&capture.state, &capture.workspace)
                     != (&self.project.capture.state, &self.project.capture.workspace)
                 {
-                    self.console.say(&self.project.state_note());
+                    self.echoes.note_edit();
                 }
-                self.written = publish(&self.objects, &self.project).await?;
+                Some(capture)
             }
+            // A run changes files under a capture, and `init` is in the middle of its own.
+            Err(_) if self.echoes.phase() != Phase::Idle => None,
             Err(error) => {
                 let message = format!("Cannot follow the source: {:#}", anyhow::Error::from(error));
                 if self.capture_error.replace(message.clone()) != Some(message.clone()) {
                     self.console.say(&message);
                 }
+                None
             }
         }
+    }
+
+    /// Points the object at `capture`, if that is news.
+    async fn adopt(&mut self, capture: Option<Capture>) -> Result<()> {
+        let Some(capture) = capture.filter(|it| *it != self.project.capture) else { return Ok(()) };
+        let earlier = std::mem::replace(&mut self.project.capture, capture);
+        self.console.say("The source has changed.");
+        if (&earlier.state, &earlier.workspace)
+            != (&self.project.capture.state, &self.project.capture.workspace)
+        {
+            self.console.say(&self.project.state_note());
+        }
+        self.written = publish(&self.objects, &self.project, &self.settings).await?;
         Ok(())
     }
 
@@ -232,8 +299,17 @@ impl<'a> Follower<'a> {
         };
         self.shown_plan = Some(plan.to_owned());
         self.console.show(&format!("\n{}\n", text.trim()));
-        if self.source.approve {
-            return self.approve(plan).await;
+        self.offers += 1;
+        ensure!(
+            !self.source.once || self.offers <= MAX_OFFERS,
+            "{MAX_OFFERS} plans went stale before their apply; \
+             stop whatever keeps changing the state or the module's files"
+        );
+        let doubt = self.doubt(object, &text).await;
+        match doubt {
+            Some(doubt) => self.console.say(&format!("This plan needs a person: {doubt}.")),
+            None if self.source.approve => return self.approve(plan).await,
+            None => {}
         }
         self.answers.forget_typed();
         let password = self
@@ -250,6 +326,22 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    /// Why `--approve` does not answer for the pending plan, whose text this is.
+    async fn doubt(&self, object: &Terraform, text: &str) -> Option<String> {
+        let saved = object.status.as_ref()?.plan.saved.as_ref()?;
+        if saved.state.resources == 0 {
+            self.console.say("The state has no resources, so this plan starts from nothing.");
+            if let Some(doubt) = predecessors::look(&self.project, self.console).await {
+                return Some(doubt);
+            }
+        }
+        let is_directory = self.project.checkout.directory().is_some();
+        if is_directory && text.contains(&*self.project.copies.to_string_lossy()) {
+            return Some("it changes a path that names a copy of your directory".to_owned());
+        }
+        self.echoes.doubt()
+    }
+
     async fn on_answer(&mut self, answer: Option<String>) -> Result<()> {
         let Some(Question { plan, password }) = self.question.take() else { return Ok(()) };
         let refusal = match (answer.as_deref(), &password) {
@@ -258,6 +350,11 @@ impl<'a> Follower<'a> {
             }
             (Some("y" | "yes"), None) => return self.approve(&plan).await,
             (Some("n" | "no"), _) => format!("{plan} was not applied"),
+            (None, _) if self.source.approve => {
+                format!(
+                    "{plan} was not applied, as there is no input to ask on; answer at a terminal"
+                )
+            }
             (None, _) => format!(
                 "{plan} was not applied, as there is no input to ask on; pass --approve to apply it"
             ),
@@ -323,9 +420,18 @@ impl<'a> Follower<'a> {
     }
 }
 
-async fn publish(objects: &Api<Terraform>, project: &Project) -> Result<Terraform> {
-    let (params, manifest) =
-        (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(project.manifest()?));
+async fn publish(
+    objects: &Api<Terraform>,
+    project: &Project,
+    settings: &Settings,
+) -> Result<Terraform> {
+    let manifest = project.manifest()?;
+    if let Some(directory) = project.checkout.directory() {
+        settings
+            .run_in_directory(&serde_json::from_value(manifest.clone())?, directory)
+            .context("failed to tell the manager of the directory")?;
+    }
+    let (params, manifest) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(manifest));
     objects
         .patch(&project.name.short, &params, &manifest)
         .await

@@ -3,10 +3,15 @@
 //! The source is captured into a private Git repository, and an ordinary `Terraform` object points
 //! at one commit of it. Its plans always wait for approval, and `--approve` only answers for the
 //! user. So nothing is ever applied that was not shown, and nothing once `dev` has stopped asking.
+//!
+//! For a directory, the commit only says when to run: the engine runs in the directory itself.
 
 mod answers;
 mod directory;
+mod echoes;
+mod embedded_state;
 mod follow;
+mod predecessors;
 mod project;
 mod terminals;
 mod web;
@@ -103,6 +108,7 @@ async fn serve(
     );
     let terminals = crds.map_err(Into::into).and(terminals)?;
     plane.rediscover().await?;
+    let mut settings = None;
     let controller = match options.manager {
         true => {
             let runner = ProcessSettings {
@@ -112,11 +118,15 @@ async fn serve(
                 kubeconfig: Some(plane.kubeconfig().to_owned()),
                 lifeline: Some(plane.lease_path().to_owned()),
             };
-            let settings = Settings::local(directory.manager(), runner);
+            let settings = settings.insert(Settings::local(directory.manager(), runner));
+            // Through the cache, `init` would give the person's lock file only this platform's sums.
+            if project.as_ref().is_some_and(|project| project.checkout.directory().is_some()) {
+                settings.behaviour.downloads.budget = 0;
+            }
             Some(
                 Controller::new(
                     client.clone(),
-                    settings,
+                    settings.clone(),
                     &mut Registry::default(),
                     Readiness::default(),
                 )
@@ -127,9 +137,9 @@ async fn serve(
     };
     let handle = controller.as_ref().map(Controller::handle);
     // Before the manager starts, so that it never runs the commit of an earlier start.
-    let follower = match project.zip(options.source.as_ref()).zip(handle.as_ref()) {
-        Some(((project, source), handle)) => {
-            Some(Follower::start(project, source, &client, handle, console).await?)
+    let follower = match project.zip(options.source.as_ref()).zip(handle.as_ref().zip(settings)) {
+        Some(((project, source), (handle, settings))) => {
+            Some(Follower::start(project, source, &client, handle, settings, console).await?)
         }
         None => None,
     };

@@ -1,6 +1,6 @@
 //! The followed source, and the `Terraform` object that stands for it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hcl::{Block, Body};
@@ -52,7 +52,11 @@ pub(crate) struct Project {
     pub name: Name,
     pub checkout: Checkout,
     pub capture: Capture,
-    dev_dir: String,
+    /// Where its captures are kept.
+    pub store: PathBuf,
+    pub dev_dir: PathBuf,
+    /// Where runs that are not in place unpack the source.
+    pub copies: PathBuf,
     started: String,
 }
 
@@ -69,11 +73,13 @@ impl Project {
         .await?;
         let capture = checkout.capture().await?;
         Ok(Self {
+            store: directory.captures(&name),
+            copies: directory.manager().join("work"),
             name,
             checkout,
             capture,
             started: jiff::Timestamp::now().to_string(),
-            dev_dir: directory.root().display().to_string(),
+            dev_dir: directory.root().to_owned(),
         })
     }
 
@@ -84,7 +90,7 @@ impl Project {
     pub fn state_note(&self) -> String {
         match (&self.capture.state, &self.capture.workspace) {
             (StateHome::Embedded, _) => {
-                format!("State is kept in the embedded cluster, under {}.", self.dev_dir)
+                format!("State is kept in the embedded cluster, under {}.", self.dev_dir.display())
             }
             (StateHome::Declared, workspace) => format!(
                 "State is kept in the module's own backend, in workspace {}.",
@@ -112,6 +118,9 @@ impl Project {
             "runnerPodTemplate": { "spec": { "env": [{ "name": "NIGARI_DEV_STARTED", "value": self.started }] } },
             "writeOutputsToSecret": { "name": self.outputs_secret() },
         });
+        if self.checkout.directory().is_some() {
+            spec["upgradeOnInit"] = false.into();
+        }
         match &self.capture.state {
             StateHome::Embedded => {}
             StateHome::Declared => spec["backendConfig"] = json!({ "disable": true }),
@@ -125,6 +134,7 @@ impl Project {
             "kind": "Terraform",
             "metadata": {
                 "name": self.name.short,
+                "namespace": NAMESPACE,
                 "annotations": { SOURCE_ANNOTATION: self.name.identity },
             },
             "spec": spec,

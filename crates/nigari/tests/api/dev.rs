@@ -1,8 +1,13 @@
 //! `nigari dev`, as a person runs it. Each start brings up a control plane of its own.
 
-use std::{fs::File, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use rustix::process::Signal;
+use serde_json::json;
 use tokio::{io::AsyncWriteExt, process::Child, time::timeout};
 
 use crate::{
@@ -18,7 +23,14 @@ struct Dev<'a> {
 fn dev_command(scratch: &Scratch, line: &str) -> tokio::process::Command {
     let mut dev = scratch.command(NIGARI);
     dev.current_dir(scratch.path("")).args(["dev", "--dir", "dir"]).args(line.split_whitespace());
+    // The person's other `dev` directories are searched for a module that has moved.
+    dev.env("XDG_DATA_HOME", scratch.path("data"));
     dev
+}
+
+async fn by_hand(scratch: &Scratch, dir: &str, line: &str) -> String {
+    let mut tofu = scratch.command(tools().await.path("tofu").unwrap());
+    attempt(tofu.current_dir(scratch.path(dir)).args(line.split(' ')), "").await.unwrap()
 }
 
 impl<'a> Dev<'a> {
@@ -78,15 +90,18 @@ fn children(scratch: &Scratch) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn the_readmes_command_applies_and_a_second_start_finds_its_state() {
+async fn the_readmes_command_applies_and_its_state_moves_with_the_module() {
     let scratch = Scratch::new().await;
-    let hello = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/hello");
+    scratch.write("hello/main.tf", include_str!("../../../../examples/hello/main.tf"));
+    let hello = scratch.path("hello");
     let first = attempt(dev_command(&scratch, "--approve --once").arg(&hello), "").await.unwrap();
     assert_has(&first, "terraform_data.greeting will be created");
     assert_has(&first, "greeting = \"Hello, world!\"");
     assert_eq!(children(&scratch), [""; 0]);
 
-    let second = attempt(dev_command(&scratch, "--once").arg(&hello), "").await.unwrap();
+    fs::create_dir(scratch.path("moved")).unwrap();
+    fs::rename(hello, scratch.path("moved/hello")).unwrap();
+    let second = attempt(&mut dev_command(&scratch, "moved/hello --once"), "").await.unwrap();
     assert_eq!(second.trim(), "Outputs:\n\ngreeting = \"Hello, world!\"");
 }
 
@@ -172,15 +187,7 @@ async fn a_git_url_is_followed_and_its_module_keeps_its_own_backend() {
 async fn a_directory_with_local_state_is_planned_from_that_state() {
     let scratch = Scratch::new().await;
     scratch.write("module/main.tf", LEDGER);
-    let tofu = tools().await.path("tofu").unwrap();
-    let by_hand = async |line: &str| {
-        attempt(
-            scratch.command(&tofu).current_dir(scratch.path("module")).args(line.split(' ')),
-            "",
-        )
-        .await
-    };
-    by_hand("apply -auto-approve").await.unwrap();
+    by_hand(&scratch, "module", "apply -auto-approve").await;
 
     scratch.write("module/terraform.tfvars", "text = \"two\"");
     assert_has(
@@ -193,7 +200,100 @@ async fn a_directory_with_local_state_is_planned_from_that_state() {
         "must be replaced",
     );
     assert_eq!(scratch.ledger(), ["apply one", "destroy one", "apply two"]);
-    by_hand("plan -detailed-exitcode").await.unwrap();
+    by_hand(&scratch, "module", "plan -detailed-exitcode").await;
+}
+
+const PLACED: &str = r#"
+data "terraform_remote_state" "net" {
+  backend = "local"
+  config  = { path = "../net/terraform.tfstate" }
+}
+resource "terraform_data" "placed" {
+  triggers_replace = [abspath(path.module), path.cwd, data.terraform_remote_state.net.outputs.id]
+  provisioner "local-exec" { command = "echo placed >>$SCRATCH/ledger" }
+}
+"#;
+/// Every apply has something to do, and writes something new.
+const RESTLESS: &str = r#"
+resource "terraform_data" "restless" {
+  triggers_replace = timestamp()
+  provisioner "local-exec" { command = "sh make.sh" }
+}
+output "done" { value = terraform_data.restless.id }
+"#;
+
+#[tokio::test]
+async fn the_engine_runs_in_the_directory_and_what_it_writes_stays_and_starts_no_loop() {
+    let scratch = Scratch::new().await;
+    let script = "git rev-parse HEAD >commit; echo $$ >>key; echo made >>$SCRATCH/ledger";
+    let net = "output \"id\" { value = 7 }";
+    scratch.commit(&[("app/main.tf", PLACED), ("app/make.sh", script), ("net/main.tf", net)]).await;
+    by_hand(&scratch, "repo/net", "apply -auto-approve").await;
+    by_hand(&scratch, "repo/app", "apply -auto-approve").await;
+    scratch.write("repo/app/restless.tf", RESTLESS);
+
+    let mut dev = Dev::start(&scratch, "repo/app --approve");
+    dev.until_shown("files that the last apply may have written").await;
+    assert_eq!(scratch.ledger(), ["placed", "made"]);
+    assert_eq!(scratch.read("repo/app/commit").trim(), scratch.git("rev-parse HEAD").await);
+    assert!(dev.stop(Signal::TERM).await);
+    let files = fs::read_dir(scratch.path("repo/app")).unwrap().map(|it| it.unwrap().file_name());
+    let mut files = Vec::from_iter(files.filter(|name| name != ".terraform"));
+    files.sort();
+    let state = ["terraform.tfstate", "terraform.tfstate.backup"];
+    assert_eq!(
+        files,
+        [&["commit", "key", "main.tf", "make.sh", "restless.tf"][..], &state].concat()
+    );
+
+    // `--once` does not follow edits, so only the runner can notice this one.
+    let mut dev = Dev::start(&scratch, "repo/app --once");
+    dev.until_shown("[yes/no]").await;
+    scratch.write("repo/app/make.sh", "echo unapproved >>$SCRATCH/ledger");
+    dev.answer("yes").await;
+    let is_asked_again =
+        async || (scratch.read("screen").matches("[yes/no]").count() == 2).then_some(());
+    eventually("a new plan is offered", is_asked_again).await;
+    assert_eq!(scratch.ledger(), ["placed", "made"]);
+    dev.stop(Signal::TERM).await;
+}
+
+#[tokio::test]
+async fn state_in_the_embedded_cluster_is_found_and_handed_to_its_directory() {
+    let scratch = Scratch::new().await;
+    let module = format!("{LEDGER}\nresource \"terraform_data\" \"at\" {{ input = path.cwd }}");
+    scratch.commit(&[("main.tf", &module)]).await;
+    scratch.write("renamed/main.tf", &module);
+
+    // The object and the captures, as a release that ran every module in a copy left them.
+    let mut dev = Dev::start(&scratch, "");
+    dev.until_shown("Ready.").await;
+    let source = json!({ "nigari.dev/dev-source": scratch.path("app") });
+    let object = json!({
+        "apiVersion": "infra.contrib.fluxcd.io/v1alpha2", "kind": "Terraform",
+        "metadata": { "name": "app", "annotations": source },
+        "spec": { "git": { "url": scratch.url() }, "interval": "10m", "approvePlan": "auto" },
+    });
+    let kubeconfig = scratch.path("dir/kubeconfig");
+    kubectl(&kubeconfig, "create -f -", &object.to_string()).await.unwrap();
+    kubectl(&kubeconfig, "wait tf/app --for condition=Ready --timeout 2m", "").await.unwrap();
+    let manual = r#"patch tf app --type merge --patch {"spec":{"approvePlan":null}}"#;
+    kubectl(&kubeconfig, manual, "").await.unwrap();
+    assert!(dev.stop(Signal::TERM).await);
+    scratch.git("clone --quiet --bare . ../dir/captures/app-0/captures.git").await;
+
+    let once = async |line: &str, input| attempt(&mut dev_command(&scratch, line), input).await;
+    let refusal = once("renamed --approve --once", "").await.unwrap_err();
+    assert_has(&refusal, "a module with the same name or files was followed before");
+
+    fs::rename(scratch.path("renamed"), scratch.path("app")).unwrap();
+    let mut dev = Dev::start(&scratch, "app --approve --once");
+    dev.until_shown("a path that names a copy of your directory").await;
+    dev.answer("yes").await;
+    assert!(timeout(LIMIT, dev.process.wait()).await.unwrap().unwrap().success());
+    assert_has(&scratch.read("screen"), "The state has moved");
+    assert_eq!(scratch.ledger(), ["apply one"]);
+    by_hand(&scratch, "app", "plan -detailed-exitcode").await;
 }
 
 #[tokio::test]
@@ -278,4 +378,5 @@ async fn each_start_plans_with_its_own_environment_and_workspace() {
     assert_has(&once("", "TF_VAR_text", "mistake").await.unwrap_err(), "was not applied");
     assert_has(&once("--approve", "TF_VAR_text", "meant").await.unwrap(), "space = \"prod\"");
     assert_eq!(scratch.ledger(), ["apply meant"]);
+    assert_eq!(by_hand(&scratch, "module", "workspace list").await.trim(), "* default\n  prod");
 }

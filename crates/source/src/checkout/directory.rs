@@ -1,12 +1,13 @@
 //! Follows a directory, committed or not, by comparing file times.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::inputs::{Scope, from_root, root};
-use super::{Capture, state};
+use super::{Capture, Change, Changes, state};
 use crate::Error;
 use crate::error::blocking;
 use crate::git::{Content, Import, Repository};
@@ -21,6 +22,7 @@ const CLOCK_TICK: Duration = Duration::from_secs(2);
 pub(super) struct Directory {
     location: Arc<Location>,
     last: Option<Arc<Seen>>,
+    pub changes: Changes,
 }
 
 /// Paths are relative to `/`.
@@ -62,7 +64,11 @@ impl Directory {
             in_repository: work_tree.is_some(),
             excluded: excluded.iter().map(|path| from_root(path)).collect(),
         };
-        Ok(Self { location: Arc::new(Location { module, scope, repository }), last: None })
+        Ok(Self {
+            location: Arc::new(Location { module, scope, repository }),
+            last: None,
+            changes: Changes::new(),
+        })
     }
 
     pub async fn capture(&mut self) -> Result<Capture, Error> {
@@ -77,6 +83,9 @@ impl Directory {
         let seen = seen.await?;
         if self.last.as_ref().is_none_or(|last| last.capture.commit != seen.capture.commit) {
             self.location.repository.keep(&seen.capture.commit).await?;
+        }
+        if let Some(last) = self.last.as_ref().filter(|last| !Arc::ptr_eq(last, &seen)) {
+            self.changes.extend(changes(&last.files, &seen.files));
         }
         Ok(self.last.insert(seen).capture.clone())
     }
@@ -157,11 +166,30 @@ impl Location {
     }
 }
 
+fn stamp(file: &Metadata) -> impl PartialEq + use<> {
+    let times = (file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
+    (file.ino(), file.mode(), file.len(), times)
+}
+
 fn stamps(files: &Listing) -> impl Iterator<Item = impl PartialEq> {
-    files.iter().map(|(path, file)| {
-        let times = (file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-        (path, file.ino(), file.mode(), file.len(), times)
-    })
+    files.iter().map(|(path, file)| (path, stamp(file)))
+}
+
+fn changes(before: &Listing, after: &Listing) -> Changes {
+    let change = |path: &PathBuf| {
+        let name = path.to_string_lossy();
+        let name = name.strip_suffix(".json").unwrap_or(&name);
+        let change = match (before.get(path), after.get(path)) {
+            (Some(before), Some(after)) if stamp(before) == stamp(after) => return None,
+            _ if [".tf", ".tofu", ".tfvars"].iter().any(|ending| name.ends_with(ending)) => {
+                Change::Configuration
+            }
+            (Some(_), Some(_)) => Change::Rewritten,
+            _ => Change::CameOrWent,
+        };
+        Some((root().join(path), change))
+    };
+    before.keys().chain(after.keys()).filter_map(change).collect()
 }
 
 /// Moves `top` up until it holds `path`.

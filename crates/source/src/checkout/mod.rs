@@ -8,6 +8,7 @@ mod inputs;
 mod mirror;
 mod state;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -22,12 +23,16 @@ use crate::origin::redact_url;
 use crate::scratch::Scratch;
 use crate::{Error, module};
 
+const REPOSITORY: &str = "captures.git";
+const LOOKUP_LIMIT: Duration = Duration::from_secs(30);
 const DIRECTORY_POLL: Duration = Duration::from_millis(500);
 const REMOTE_POLL: Duration = Duration::from_secs(10);
 
 /// A source that is being followed. It never writes to that source.
 pub struct Checkout {
     url: String,
+    repository: PathBuf,
+    directory: Option<PathBuf>,
     poll_interval: Duration,
     follower: Mutex<Follower>,
 }
@@ -53,11 +58,11 @@ pub struct Capture {
 /// Where a module's state is, so that no run starts a second one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StateHome {
-    /// No backend is declared and there is no local state.
+    /// A URL's module declares no backend.
     Embedded,
     /// The module declares `cloud` or a backend other than `local`, and keeps it.
     Declared,
-    /// The directory has local state or declares the `local` backend.
+    /// The module declares the `local` backend, or lies in a directory and declares none.
     LocalFile {
         /// The default workspace's state file; absolute.
         path: PathBuf,
@@ -65,6 +70,20 @@ pub enum StateHome {
         workspace_dir: PathBuf,
     },
 }
+
+/// What has happened to a file in a followed directory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    /// Anything, to a file of configuration or variables.
+    Configuration,
+    /// Another file was written over.
+    Rewritten,
+    /// Another file has come or gone.
+    CameOrWent,
+}
+
+/// Changes, by the files' absolute paths.
+pub type Changes = BTreeMap<PathBuf, Change>;
 
 impl Checkout {
     /// Prepares to follow `source`, a directory or a Git URL.
@@ -86,7 +105,8 @@ impl Checkout {
         // Captures hold ignored files, which is where secrets are kept.
         fs::set_permissions(&store, fs::Permissions::from_mode(0o700))
             .map_err(Error::io("protect", &store))?;
-        let repository = Repository::init(&store.join("captures.git"), "sha1").await?;
+        let repository = Repository::init(&store.join(REPOSITORY), "sha1").await?;
+        let (repository_path, mut spelt) = (repository.path().to_owned(), None);
         let url = Remote::parse(&repository.path().to_string_lossy(), true)?.url().to_owned();
 
         let (poll_interval, follower) = match place {
@@ -94,7 +114,9 @@ impl Checkout {
                 let problem = "a directory is followed as it is on disk; drop --ref, or give a URL";
                 return Err(Error::BadSource { name: source.to_owned(), problem });
             }
-            Place::Directory(source) => {
+            Place::Directory(real) => {
+                spelt = Some(as_spelt(source, &real, &path));
+                let source = real;
                 let exclude = exclude.canonicalize().or_else(|_| std::path::absolute(exclude));
                 let excluded = [exclude.map_err(Error::io("resolve", &source))?, store];
                 let directory = Directory::new(&source, &path, &excluded, repository)?;
@@ -106,7 +128,32 @@ impl Checkout {
                 (poll, Follower::Mirror(Box::new(mirror)))
             }
         };
-        Ok(Self { url, poll_interval, follower: Mutex::new(follower) })
+        let follower = Mutex::new(follower);
+        Ok(Self { url, repository: repository_path, directory: spelt, poll_interval, follower })
+    }
+
+    /// The module's directory, as a shell that changed to it would name it. A URL has none.
+    pub fn directory(&self) -> Option<&Path> {
+        self.directory.as_deref()
+    }
+
+    /// How the files of a directory have changed between captures, since this was last called.
+    pub async fn take_changes(&self) -> Changes {
+        match &mut *self.follower.lock().await {
+            Follower::Directory(directory) => std::mem::take(&mut directory.changes),
+            Follower::Mirror(_) => Changes::new(),
+        }
+    }
+
+    /// Whether another `store` has ever captured the same module's files, under any path.
+    pub async fn is_known_to(&self, capture: &Capture, store: &Path) -> bool {
+        let module = format!("{}:{}", capture.commit, capture.path);
+        match ask(&self.repository, &["rev-parse", "--verify", &module]).await {
+            Some(tree) => {
+                ask(&store.join(REPOSITORY), &["cat-file", "-e", tree.trim()]).await.is_some()
+            }
+            None => false,
+        }
     }
 
     /// The `file://` URL of the private repository.
@@ -127,6 +174,24 @@ impl Checkout {
             Follower::Mirror(mirror) => mirror.capture().await,
         }
     }
+}
+
+/// What Git prints about `repository`, unless it fails.
+async fn ask(repository: &Path, arguments: &[&str]) -> Option<String> {
+    let mut git = tokio::process::Command::new("git");
+    git.arg("--git-dir").arg(repository).args(arguments).kill_on_drop(true);
+    let output = tokio::time::timeout(LOOKUP_LIMIT, git.output()).await.ok()?.ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The engine takes its directory's name from `PWD`, links and all, and `abspath` puts it in state.
+fn as_spelt(source: &str, real_source: &Path, path: &Path) -> PathBuf {
+    let real: PathBuf = real_source.iter().chain(path).collect();
+    let here = PathBuf::from(std::env::var_os("PWD").unwrap_or_default());
+    let spelt = inputs::root().join(inputs::from_root(&here.join(source).join(path)));
+    let is_same =
+        spelt.canonicalize().is_ok_and(|it| real.canonicalize().is_ok_and(|real| real == it));
+    if is_same { spelt } else { real }
 }
 
 /// Names a module the same way however its source and path are spelt, and without credentials:

@@ -21,7 +21,6 @@ pub(super) fn of_directory(
 ) -> Result<StateHome, Error> {
     let initialised = check_initialisation(directory, backend)?;
     let home = match backend {
-        None if !has_local_state(directory)? => StateHome::Embedded,
         Some(backend) if backend.kind != "local" => StateHome::Declared,
         _ => StateHome::LocalFile {
             path: directory.join(local_setting(backend, "path")?.unwrap_or(STATE_FILE)),
@@ -51,9 +50,8 @@ pub(super) fn of_directory(
 /// Refuses to start from nothing beside state that `-state` or a forgotten workspace left.
 fn check_other_local_states(directory: &Path, home: &StateHome) -> Result<(), Error> {
     let starts_empty = match home {
-        StateHome::Embedded => true,
         StateHome::LocalFile { path, .. } => !holds_resources(path),
-        StateHome::Declared => false,
+        StateHome::Declared | StateHome::Embedded => false,
     };
     if !starts_empty || selected_workspace(directory)?.is_some() {
         return Ok(());

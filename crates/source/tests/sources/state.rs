@@ -43,13 +43,13 @@ async fn a_backend_is_found_however_it_is_declared() {
 }
 
 #[tokio::test]
-async fn without_a_backend_or_state_the_state_is_embedded() {
+async fn without_a_backend_or_state_a_directory_gets_local_state() {
     for files in [
         &[("main.tf", "# backend \"s3\" {}\nlocals { backend = 1 }")][..],
         &[("main.tf", S3), ("main.tofu", "")],
         &[("main.tf", "an error for OpenTofu to report {")],
     ] {
-        assert_eq!(home(files).await, Ok(StateHome::Embedded), "{files:?}");
+        assert!(matches!(home(files).await, Ok(StateHome::LocalFile { .. })), "{files:?}");
     }
 }
 

@@ -4,6 +4,7 @@ mod pod;
 mod pod_spec;
 mod pod_state;
 mod process;
+mod user_directory;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
@@ -67,8 +68,13 @@ impl Runners {
     }
 
     /// The person's own directory that the object's source was captured from, or nothing.
-    pub fn user_directory(&self, _object: &Terraform) -> String {
-        String::new()
+    pub fn user_directory(&self, object: &Terraform) -> String {
+        match self {
+            Self::Pods(_) => String::new(),
+            Self::Processes(processes) => {
+                user_directory::of(&processes.dir, object).unwrap_or_default()
+            }
+        }
     }
 
     /// Starts a runner for `run`, or returns the one that was started for it before.

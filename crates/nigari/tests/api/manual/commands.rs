@@ -47,10 +47,8 @@ async fn trying_it_locally() {
     assert!(kubeconfig.starts_with(scratch.path(".local/share/nigari/dev")), "{kubeconfig:?}");
     asking.stdin.as_mut().unwrap().write_all(b"yes\n").await.unwrap();
     eventually("it has applied", async || scratch.read("screen").find("\nOutputs:")).await;
-    reader.export("KUBECONFIG", kubeconfig);
-    reader.with("NAME", "infra").run("kubectl get secret").await;
     stop(asking).await;
-    assert_eq!(reader.improvise("tofu state list").await, "terraform_data.entry\n");
+    assert_eq!(reader.improvise("tofu -chdir=infra state list").await, "terraform_data.entry\n");
 
     scratch.write("infra/terraform.tfvars", "text = \"two\"");
     assert_has(&reader.run("nigari dev ./infra --approve").await, "text = \"two\"");
@@ -58,7 +56,13 @@ async fn trying_it_locally() {
 
     let remote = format!("[url \"{}\"]\ninsteadOf = git@example.com:team/infra.git", scratch.url());
     scratch.write(".gitconfig", &remote);
-    stop(dev(&mut reader, &scratch, "nigari dev git@", "from-git").await.0).await;
+    let (mut asking, kubeconfig) = dev(&mut reader, &scratch, "nigari dev git@", "[yes/no]").await;
+    asking.stdin.as_mut().unwrap().write_all(b"yes\n").await.unwrap();
+    eventually("it has applied", async || scratch.read("screen").find("\nOutputs:")).await;
+    reader.export("KUBECONFIG", kubeconfig);
+    reader.with("NAME", "prod").run("kubectl get secret").await;
+    stop(asking).await;
+    assert_has(&reader.improvise("tofu output").await, "from-git");
 
     let (bare, kubeconfig) = dev(&mut reader, &scratch, "nigari dev", "export KUBECONFIG").await;
     reader.export("KUBECONFIG", kubeconfig);

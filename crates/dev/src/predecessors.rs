@@ -1,0 +1,71 @@
+//! Finding an earlier source that a module without state may have moved from.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nigari_source::checkout::StateHome;
+
+use crate::{
+    Console,
+    directory::{CAPTURES, defaults},
+    project::Project,
+};
+
+/// Beside a source's captures, its identity. A source without this file was last followed by a
+/// release that kept a directory's state in the embedded cluster.
+const RECORD: &str = "source-v1";
+const MAX_SOURCES: usize = 1000;
+
+pub(crate) fn record(project: &Project) -> Result<()> {
+    let file = project.store.join(RECORD);
+    fs::write(&file, &project.name.identity)
+        .with_context(|| format!("failed to write {}", file.display()))
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Says which earlier sources had this module's name or files. Returns a doubt if the state of one
+/// may be in its embedded cluster, where it would not have moved along.
+pub(crate) async fn look(project: &Project, console: &dyn Console) -> Option<String> {
+    if project.capture.state == StateHome::Declared {
+        return None;
+    }
+    let usual = defaults().and_then(|dir| Ok(dir.canonicalize()?));
+    let dirs = usual.iter().flat_map(|dir| entries(dir)).chain([project.dev_dir.clone()]);
+    let stores: BTreeSet<_> = dirs.flat_map(|dir| entries(&dir.join(CAPTURES))).collect();
+    let mut doubt = None;
+    for store in stores.iter().filter(|store| **store != project.store).take(MAX_SOURCES) {
+        let source = fs::read_to_string(store.join(RECORD)).ok();
+        // A directory that is still there has not moved.
+        if source.as_ref().is_some_and(|source| Path::new(source).exists()) {
+            continue;
+        }
+        let unique = store.file_name().unwrap_or_default().to_string_lossy();
+        let is_namesake = unique.rsplit_once('-').is_some_and(|it| it.0 == project.name.short);
+        if !is_namesake && !project.checkout.is_known_to(&project.capture, store).await {
+            continue;
+        }
+        let dir = store.ancestors().nth(2).unwrap_or(store).display();
+        match source {
+            Some(source) if source.starts_with('/') => console.say(&format!(
+                "If this module has moved from {source}, bring its terraform.tfstate along."
+            )),
+            Some(source) => console.say(&format!(
+                "If this is the module that was followed at {source}, its state may be in {dir}."
+            )),
+            None => {
+                doubt = Some(format!(
+                    "a module with the same name or files was followed before, and may have its state \
+                     in {dir}. If it is this one, give its directory the old name, and add --dir '{dir}'"
+                ));
+            }
+        }
+    }
+    doubt
+}
