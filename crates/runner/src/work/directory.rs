@@ -346,11 +346,16 @@ impl Directory {
 
     /// Describes the backend that `init` chose, and refuses one that would go with this directory.
     pub fn backend(&self, workspace: &str) -> Result<String, Failure> {
-        let mut note = fs::read(self.module().join(INIT_NOTES[0])).unwrap_or_default();
-        if let Some(in_place) = &self.in_place {
-            note = in_place.backend_note(note);
+        backend::chosen(&self.backend_note(), &self.root, workspace)
+    }
+
+    /// What `init` has noted of the backend. A local one in a person's directory is spelt out.
+    pub fn backend_note(&self) -> Vec<u8> {
+        let note = fs::read(self.module().join(INIT_NOTES[0])).unwrap_or_default();
+        match &self.in_place {
+            Some(in_place) => in_place.backend_note(note),
+            None => note,
         }
-        backend::chosen(&note, &self.root, workspace)
     }
 
     /// Moves state that the engine could not write out of the way of [`Self::clear`].

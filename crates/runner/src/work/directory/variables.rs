@@ -52,6 +52,7 @@ fn commands_for(version_line: &str) -> Option<Commands> {
             "workspace",
             "force-unlock",
             "state",
+            "untaint",
             "validate",
             "plan",
             "show",
