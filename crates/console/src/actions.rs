@@ -21,6 +21,12 @@ pub struct SeenPlan {
     digest: String,
 }
 
+/// The approved plan that the person was told a resume would apply.
+#[derive(Deserialize)]
+pub struct Announced {
+    plan: Option<String>,
+}
+
 /// The run that the person was looking at.
 #[derive(Deserialize)]
 pub struct SeenRun {
@@ -37,6 +43,16 @@ pub async fn approve(user: User, at: At, Json(seen): Json<SeenPlan>) -> Result<S
     Ok(StatusCode::NO_CONTENT)
 }
 
+pub async fn withdraw(user: User, at: At, Json(seen): Json<SeenPlan>) -> Result<StatusCode> {
+    let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    let pending = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
+    if pending.is_none_or(|plan| plan.digest != seen.digest) {
+        return Err(Failure::new(409, format!("{} is no longer pending", seen.id)));
+    }
+    nigari_terraform::withdraw(&user.0.client, &object).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 pub async fn reconcile(user: User, at: At) -> Result<StatusCode> {
     merge(
         &user,
@@ -50,7 +66,15 @@ pub async fn suspend(user: User, at: At) -> Result<StatusCode> {
     merge(&user, &at, json!({ "spec": { "suspend": true } })).await
 }
 
-pub async fn resume(user: User, at: At) -> Result<StatusCode> {
+pub async fn resume(user: User, at: At, Json(seen): Json<Announced>) -> Result<StatusCode> {
+    let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    let plan = object.status.unwrap_or_default().plan;
+    if let Some((id, by)) = plan.pending.zip(plan.approved_by)
+        && seen.plan.as_ref() != Some(&id)
+    {
+        let message = format!("{id} has just been approved by {by}, and resuming would apply it");
+        return Err(Failure::new(409, message));
+    }
     merge(&user, &at, json!({ "spec": { "suspend": false } })).await
 }
 

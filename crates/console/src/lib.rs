@@ -83,6 +83,7 @@ impl Console {
             .route("/plan", get(object::plan))
             .route("/outputs", get(object::outputs))
             .route("/approve", post(actions::approve))
+            .route("/withdraw", post(actions::withdraw))
             .route("/reconcile", post(actions::reconcile))
             .route("/suspend", post(actions::suspend))
             .route("/resume", post(actions::resume))

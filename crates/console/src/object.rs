@@ -31,8 +31,9 @@ const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 pub async fn watch(user: User, at: At, upgrade: WebSocketUpgrade) -> Response {
     socket::serve(upgrade, async move |outbox, _| {
-        let (approve, edit, enter) = tokio::try_join!(
+        let (approve, withdraw, edit, enter) = tokio::try_join!(
             may(&user, &at.namespace, ["create", "nigari.dev", "approvals", "", ""]),
+            may(&user, &at.namespace, ["delete", "nigari.dev", "approvals", "", ""]),
             may(
                 &user,
                 &at.namespace,
@@ -41,7 +42,7 @@ pub async fn watch(user: User, at: At, upgrade: WebSocketUpgrade) -> Response {
             may(&user, &at.namespace, ["create", "", "pods", "exec", ""]),
         )?;
         outbox
-            .send(json!({ "rights": { "approve": approve, "edit": edit, "enter": enter && edit } }))
+            .send(json!({ "rights": { "approve": approve, "withdraw": withdraw || edit, "edit": edit, "enter": enter && edit } }))
             .await;
         tokio::try_join!(follow_object(&user, &at, &outbox), follow_runs(&user, &at, &outbox))
             .map(drop)

@@ -77,10 +77,11 @@ impl Summary {
             (Some(ready), Some(plan))
                 if state == State::Approval && !ready.message.contains("does not count") =>
             {
-                describe(&plan.findings, Effect::Hold)
-                    .map_or(format!("{} awaits approval", plan.id), |holds| {
-                        format!("Held by {holds}")
-                    })
+                let guards =
+                    describe(&plan.findings, Effect::Hold).map(|it| format!("Held by {it}"));
+                let hold = status.and_then(|it| it.plan.holds.first());
+                let hold = hold.map(|it| format!("{} is held: {}", plan.id, it.message));
+                hold.or(guards).unwrap_or(format!("{} awaits approval", plan.id))
             }
             (ready, _) => {
                 ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned()

@@ -74,6 +74,9 @@ pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
         _ => None,
     })?;
     print_findings(findings(object))?;
+    let holds = object.status.iter().flat_map(|status| &status.plan.holds);
+    let holds = String::from_iter(holds.map(|hold| format!("hold: {}\n", hold.message)));
+    print_lines(&holds, |_, _| Some(Colour::Yellow))?;
     // The engine's own summary leaves out moves and outputs.
     let saved = object.status.as_ref().and_then(|status| status.plan.saved.as_ref());
     let counts = saved.map(|saved| format!(": {}", saved.changes)).unwrap_or_default();
@@ -134,6 +137,9 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
     match nigari_terraform::approve(&place.cluster.client, &object, &id).await? {
         Route::Approval(user) => say(&format!("Approved {id} as {user}.")),
         Route::Edit => say(&format!("Approved {id}.")),
+    }
+    if object.spec.suspend == Some(true) {
+        say(&format!("{name} is suspended, so the plan is applied after `nigari resume {name}`."));
     }
     if !args.wait {
         return Ok(ExitCode::SUCCESS);

@@ -65,7 +65,12 @@ export interface Details {
   summary: Summary;
   status: {
     conditions?: Condition[];
-    plan?: { saved?: SavedPlan; lastApplied?: string };
+    plan?: {
+      saved?: SavedPlan;
+      lastApplied?: string;
+      approvedBy?: string;
+      holds?: { reason: string; message: string }[];
+    };
     activeRun?: { name: string; spec: RunSpec };
     lastRun?: { name: string };
     lastAttemptedRevision?: string;
@@ -86,6 +91,7 @@ export interface Details {
 
 export interface Rights {
   approve: boolean;
+  withdraw: boolean;
   edit: boolean;
   enter: boolean;
 }

@@ -5,8 +5,8 @@ import { useState } from "preact/hooks";
 import { call, useLive } from "../api";
 import { useTitle } from "../router";
 import { BreakGlass } from "../terminals/shell";
-import type { Details, Rights, Run } from "../types";
-import { Badge, Dialog, Empty, Loading, Notice, Refusal, shorten, useAction } from "../ui";
+import type { Details, Rights, Run, SavedPlan } from "../types";
+import { Badge, Dialog, Empty, inWords, Loading, Notice, Refusal, shorten, useAction } from "../ui";
 import { Overview } from "./overview";
 import { PlanTab } from "./plan";
 import { RunsTab } from "./runs";
@@ -56,7 +56,7 @@ export function ObjectPage({ id, tab, run }: { id: string; tab: string; run: str
             {object.deleted && <Badge state="failed">Being deleted</Badge>}
           </h1>
         </div>
-        {rights.edit && <Actions id={id} object={object} />}
+        <Actions id={id} object={object} rights={rights} />
       </div>
       {loss && <Notice tone="waiting">{loss.message}. What you see may be out of date.</Notice>}
       <nav class="tabs" aria-label="This object">
@@ -82,15 +82,28 @@ export function ObjectPage({ id, tab, run }: { id: string; tab: string; run: str
   );
 }
 
-function Actions({ id, object }: { id: string; object: Details }): JSX.Element {
+function Actions({ id, object, rights }: { id: string; object: Details; rights: Rights }): JSX.Element {
   const { isBusy, failure, act } = useAction();
   const [toCancel, setToCancel] = useState("");
+  // As it was when the dialog opened, so that the dialog never comes to mean another plan.
+  const [toApply, setToApply] = useState<{ plan: SavedPlan; by: string }>();
   const active = object.status.activeRun?.name;
+  const { saved, approvedBy } = object.status.plan ?? {};
+  const approved = saved && approvedBy ? { plan: saved, by: approvedBy } : undefined;
+  const closeDialogs = () => {
+    setToCancel("");
+    setToApply(undefined);
+  };
+  const resume = approved ? (
+    <button type="button" onClick={() => setToApply(approved)}>
+      Resume and apply {approved.plan.id}
+    </button>
+  ) : undefined;
   const button = (verb: string, text: string, body?: object) => (
     <button
       type="button"
       disabled={isBusy}
-      onClick={() => act(() => call("POST", `objects/${id}/${verb}`, body).finally(() => setToCancel("")))}
+      onClick={() => act(() => call("POST", `objects/${id}/${verb}`, body).finally(closeDialogs))}
     >
       {text}
     </button>
@@ -98,23 +111,37 @@ function Actions({ id, object }: { id: string; object: Details }): JSX.Element {
   return (
     <div class="actions">
       {failure && <Notice tone="failed">{failure.message}</Notice>}
-      {active && (
+      {approved &&
+        rights.withdraw &&
+        button("withdraw", "Withdraw approval", { id: approved.plan.id, digest: approved.plan.digest })}
+      {rights.edit && active && (
         <button type="button" onClick={() => setToCancel(active)}>
           Cancel run
         </button>
       )}
-      {object.suspended ? (
-        button("resume", "Resume")
-      ) : (
+      {rights.edit && object.suspended && (resume ?? button("resume", "Resume", {}))}
+      {rights.edit && !object.suspended && (
         <>
           {button("reconcile", "Reconcile")}
           {button("suspend", "Suspend")}
         </>
       )}
+      {toApply && (
+        <Dialog
+          title={`Resume ${id}?`}
+          onClose={closeDialogs}
+          action={button("resume", "Resume and apply", { plan: toApply.plan.id })}
+        >
+          <p>
+            That starts the apply of <code>{toApply.plan.id}</code>, unless its inputs have changed or a
+            window is closed. It has {inWords(toApply.plan.changes)}, and is approved by {toApply.by}.
+          </p>
+        </Dialog>
+      )}
       {toCancel && (
         <Dialog
           title={`Cancel ${toCancel}?`}
-          onClose={() => setToCancel("")}
+          onClose={closeDialogs}
           action={button("cancel", "Interrupt it", { id: toCancel })}
         >
           <p>

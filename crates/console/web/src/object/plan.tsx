@@ -65,7 +65,9 @@ function PinnedPlan({
   const { saved, diff } = value;
   const findings = saved.findings ?? [];
   const isCurrent = saved.digest === pending;
+  const { approvedBy, holds = [] } = (isCurrent && object.status.plan) || {};
   const obstacle = () => {
+    if (approvedBy) return `It is approved by ${approvedBy}.`;
     if (object.planOnly) return "This object only plans.";
     if (findings.some(({ effect }) => effect === "deny")) return "A denied plan cannot be approved.";
     const needsApproval = findings.some(({ effect, policy }) => effect === "hold" && policy);
@@ -102,6 +104,11 @@ function PinnedPlan({
           </button>
         </Notice>
       )}
+      {holds.map(({ reason, message }) => (
+        <Notice key={reason} tone="approval">
+          This plan is held: {message}.
+        </Notice>
+      ))}
       <div class="plan">
         <div class="changes">
           {warning}
@@ -153,7 +160,15 @@ function PinnedPlan({
           </section>
         </aside>
       </div>
-      {isAsking && <Confirm id={id} saved={saved} warning={warning} onClose={() => setAsking(false)} />}
+      {isAsking && (
+        <Confirm
+          id={id}
+          saved={saved}
+          isSuspended={object.suspended}
+          warning={warning}
+          onClose={() => setAsking(false)}
+        />
+      )}
     </>
   );
 }
@@ -170,11 +185,13 @@ function lackOf(diff: Plan["diff"]): string | undefined {
 function Confirm({
   id,
   saved,
+  isSuspended,
   warning,
   onClose,
 }: {
   id: string;
   saved: SavedPlan;
+  isSuspended: boolean;
   warning: ComponentChildren;
   onClose(): void;
 }): JSX.Element {
@@ -194,12 +211,13 @@ function Confirm({
           disabled={isBusy}
           onClick={approve}
         >
-          Approve and apply
+          {isSuspended ? "Approve" : "Approve and apply"}
         </button>
       }
     >
       <p>
-        <code>{saved.id}</code> has {inWords(saved.changes)}. Exactly this plan is applied, once.
+        <code>{saved.id}</code> has {inWords(saved.changes)}. Exactly this plan is applied, once
+        {isSuspended && ", when someone resumes the object"}.
       </p>
       {warning}
       {failure && <Notice tone="failed">{failure.message}</Notice>}
