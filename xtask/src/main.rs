@@ -25,6 +25,8 @@ enum Task {
     Test(tiers::Args),
     /// Run the manager under random faults, and judge by what the modules did
     Chaos(seeded::Chaos),
+    /// Run generated modules, or one of yours, with the bare engine and through Nigari, and compare
+    Oracle(seeded::Oracle),
     /// Run the parsers' fuzz tests and the simulation of the decision function for longer
     Fuzz(seeded::Fuzz),
     /// Measure speed, memory and storage, beside the peers whose binaries are given
@@ -66,6 +68,7 @@ async fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Test(args) => tiers::run(&args).await?,
         Task::Chaos(args) => args.run().await?,
+        Task::Oracle(args) => args.run().await?,
         Task::Fuzz(args) => args.run().await?,
         Task::Bench(args) => bench::run(&args).await?,
         Task::Lint => lint::run().await?,

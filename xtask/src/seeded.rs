@@ -1,8 +1,8 @@
 //! Longer runs of the tests that take a seed.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nigari_devenv::tools::{Set, Tools};
 use nigari_testbed::{process::show, progress};
 
@@ -21,6 +21,22 @@ pub struct Chaos {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Oracle {
+    /// How many repositories to generate
+    #[arg(long, default_value_t = 50)]
+    rounds: u64,
+    /// Chooses the first repository and its edits. Each further round has the next seed
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Apply and destroy the module in this directory instead, with moto in the place of AWS
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["rounds", "seed"])]
+    source: Option<PathBuf>,
+    /// The module's directory inside the source
+    #[arg(long, requires = "source")]
+    path: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Fuzz {
     /// How many inputs each test gets
     #[arg(long, default_value_t = 100_000)]
@@ -34,6 +50,27 @@ impl Chaos {
     pub async fn run(self) -> Result<()> {
         Tools::ensure(Set::Test, &progress).await?;
         test(&["--test", "api", "--", "--nocapture", "chaos::"], self.faults, self.seed).await
+    }
+}
+
+impl Oracle {
+    pub async fn run(self) -> Result<()> {
+        for set in [Set::Test, Set::Dev] {
+            Tools::ensure(set, &progress).await?;
+        }
+        let Some(source) = self.source else {
+            let selection = ["--test", "api", "--", "--nocapture", "oracle::generated_"];
+            return test(&selection, self.rounds, self.seed).await;
+        };
+        let source = source
+            .canonicalize()
+            .with_context(|| format!("failed to find {}", source.display()))?;
+        Tools::ensure(Set::Aws, &progress).await?;
+        let mut test = cargo();
+        test.args(["test", "--workspace", "--test", "api", "--"]);
+        test.args(["--nocapture", "--ignored", "oracle::the_given_"]);
+        test.env("NIGARI_SOURCE", source).env("NIGARI_PATH", self.path.unwrap_or_default());
+        show(&mut test, LIMIT).await
     }
 }
 

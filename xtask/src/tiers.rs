@@ -49,7 +49,7 @@ pub async fn run(args: &Args) -> Result<()> {
     };
     // Inside a test, the download would be silent and would count against that test's limits.
     // The testbed may also have no way out.
-    for set in [Set::Test, Set::Dev, Set::Cluster, Set::Helm] {
+    for set in [Set::Test, Set::Aws, Set::Dev, Set::Cluster, Set::Helm] {
         Tools::ensure(set, &progress).await?;
     }
     for tier in tiers {

@@ -67,7 +67,7 @@ impl Tools {
     }
 
     /// A `filesystem_mirror` directory that serves the pinned providers to both OpenTofu and
-    /// Terraform. Only [`Set::Test`] has one, and only when a conda client installed it.
+    /// Terraform. Only [`Set::Test`] and [`Set::Aws`] have one, and only from a conda client.
     pub fn provider_mirror(&self) -> Option<PathBuf> {
         Some(self.prefix.join(conda::PROVIDERS)).filter(|dir| dir.is_dir())
     }

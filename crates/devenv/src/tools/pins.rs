@@ -1,6 +1,6 @@
 //! The one list of pinned tools.
 
-use Set::{Cluster, Dev, Helm, Kubectl, Lint, Test};
+use Set::{Aws, Cluster, Dev, Helm, Kubectl, Lint, Test};
 
 /// The OpenTofu release that `nigari dev`, the tests and the runner image use.
 pub const OPENTOFU_VERSION: &str = "1.11.5";
@@ -21,6 +21,8 @@ pub enum Set {
     Lint,
     /// All of the above, the parts of a kind node, Flux's CLI, Terraform and some providers.
     Test,
+    /// The AWS provider, and moto to answer it. At 2 GB they are kept apart from [`Set::Test`].
+    Aws,
 }
 
 /// A conda-forge package.
@@ -29,7 +31,7 @@ pub(super) struct Pin {
     pub version: &'static str,
     /// The executables that we use from its `bin` directory.
     pub programs: &'static [&'static str],
-    /// [`Set::Test`] has every package, listed here or not.
+    /// [`Set::Test`] has every package but those of [`Set::Aws`], listed here or not.
     sets: &'static [Set],
 }
 
@@ -65,11 +67,16 @@ const PINS: &[Pin] = &[
     pin("terraform-provider-null", "3.3.0", &[], &[Test]),
     pin("terraform-provider-random", "3.9.0", &[], &[Test]),
     pin("terraform-provider-time", "0.14.0", &[], &[Test]),
+    pin("terraform-provider-aws", "6.46.0", &[], &[Aws]),
+    pin("moto", "5.1.22", &["moto_server"], &[Aws]),
 ];
 
 impl Set {
     pub(super) fn pins(self) -> impl Iterator<Item = &'static Pin> {
-        PINS.iter().filter(move |pin| self == Test || pin.sets.contains(&self))
+        PINS.iter().filter(move |pin| match self {
+            Test => pin.sets != [Aws],
+            _ => pin.sets.contains(&self),
+        })
     }
 
     pub(super) fn programs(self) -> impl Iterator<Item = &'static str> {
@@ -83,6 +90,7 @@ impl Set {
 
     pub(super) fn name(self) -> &'static str {
         match self {
+            Aws => "aws",
             Cluster => "cluster",
             Dev => "dev",
             Helm => "helm",

@@ -1,0 +1,2 @@
+size   = 40
+limits = { cpu = 16, note = "large" }

@@ -1,0 +1,1 @@
+output "engine" { value = "from the .tf file" }

@@ -1,0 +1,1 @@
+variable "tier" { default = "as overridden" }

@@ -1,0 +1,2 @@
+api: {replicas: 2}
+"web front": {replicas: 1}

@@ -1,0 +1,2 @@
+api: {replicas: 1}
+büro: {replicas: 2}
