@@ -5,13 +5,6 @@ resource "kind_data_directory" "this" {
   owner        = var.cluster_name
   preserve     = local.data_mode.preserve
   helper_image = local.node_image
-
-  lifecycle {
-    precondition {
-      condition     = length(local.dropped_settings) == 0
-      error_message = "This would ignore ${join(", ", local.dropped_settings)} in tofu.tfvars. Run `nigari cluster init`, after which that file always counts."
-    }
-  }
 }
 
 resource "kind_cluster" "this" {

@@ -7,10 +7,6 @@ terraform {
       source  = "nigari.local/nigari/kind"
       version = "1.0.0"
     }
-    # Built into the engine.
-    terraform = {
-      source = "terraform.io/builtin/terraform"
-    }
   }
 }
 

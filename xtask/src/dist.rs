@@ -65,7 +65,7 @@ async fn archive(binary: &Path, work: &Path, out: &Path) -> Result<()> {
     let dir = work.join(&name);
     fs::create_dir_all(dir.join("completions"))?;
     fs::copy(binary, dir.join("nigari"))?;
-    copy(&["LICENSE", "README.md", "docs", "examples"], &dir).await?;
+    copy(&["LICENSE", "README.md", "CHANGELOG.md", "docs", "examples"], &dir).await?;
     fs::write(dir.join("THIRD-PARTY"), licences::notices().await?)?;
     for (shell, file) in COMPLETIONS {
         let script = quiet(command(binary).args(["completions", shell])).await?;

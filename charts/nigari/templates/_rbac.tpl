@@ -67,7 +67,7 @@ annotations: {{- . | nindent 2 }}
   verbs: [list, watch, create, deletecollection]
 - apiGroups: [source.toolkit.fluxcd.io]
   resources: [gitrepositories, ocirepositories, buckets]
-  verbs: [get, list, watch]
+  verbs: [get, list, watch, patch]
 {{- if .Values.branchPlanner.enabled }}
 - apiGroups: [infra.contrib.fluxcd.io]
   resources: [terraforms]

@@ -84,6 +84,7 @@ fn details(object: &Terraform) -> Value {
         .source_ref
         .as_ref()
         .map(|it| format!("{} {}", json!(it.kind).as_str().unwrap_or_default(), it.name));
+    let approved_by = object.status.as_ref().and_then(|status| status.plan.approved_by.as_deref());
     json!({
         "summary": Summary::of(object),
         "status": object.status.clone().unwrap_or_default(),
@@ -94,6 +95,8 @@ fn details(object: &Terraform) -> Value {
         "approvePlan": if spec.force == Some(true) { Some("auto") } else { spec.approve_plan.as_deref() },
         "planOnly": spec.plan_only == Some(true),
         "suspended": spec.suspend == Some(true),
+        "onResuming": nigari_terraform::on_resuming(object),
+        "withdrawable": approved_by.is_some_and(nigari_terraform::is_withdrawable),
         "deleted": object.metadata.deletion_timestamp.is_some(),
     })
 }

@@ -167,31 +167,13 @@ pub async fn suspend(place: &Place, args: Selection, suspend: bool) -> Result<Ex
         say(&match suspend {
             true => format!("Suspended {namespace}/{name}."),
             false => {
-                format!("Resumed {namespace}/{name}.{}", on_resuming(&object).unwrap_or_default())
+                let next =
+                    nigari_terraform::on_resuming(&object).map(|it| format!(" It now {it}."));
+                format!("Resumed {namespace}/{name}.{}", next.unwrap_or_default())
             }
         });
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// What a suspended object does next, if that changes anything without a further word.
-fn on_resuming(object: &Terraform) -> Option<String> {
-    let (spec, plan) = (&object.spec, &object.status.as_ref()?.plan);
-    let is_automatic = spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true);
-    let is_deleted = object.metadata.deletion_timestamp.is_some();
-    match plan.saved.as_ref().zip(plan.approved_by.as_ref()) {
-        _ if spec.suspend != Some(true) || spec.plan_only == Some(true) => None,
-        _ if is_deleted => spec
-            .destroy_resources_on_deletion?
-            .then(|| " It now destroys its resources.".to_owned()),
-        Some((plan, approver)) => Some(format!(
-            " It now applies {} ({}), approved by {approver}, unless its inputs have changed.",
-            plan.id, plan.changes
-        )),
-        None => {
-            is_automatic.then(|| " It now plans what has changed, and applies that.".to_owned())
-        }
-    }
 }
 
 pub async fn withdraw(place: &Place, Named { name }: Named) -> Result<ExitCode> {

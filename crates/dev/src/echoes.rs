@@ -36,6 +36,8 @@ pub(crate) struct Echoes {
     during_run: Changes,
     /// During how many plans in a row each file was rewritten.
     plans: BTreeMap<PathBuf, usize>,
+    /// During how many plans in a row files came or went, which may have new names each time.
+    comings: usize,
     /// During how many applies in a row the configuration changed.
     applies: usize,
     /// A file that the last apply may have written, if nothing was edited since.
@@ -84,6 +86,12 @@ impl Echoes {
 
     fn after_plan(&mut self, say: &mut dyn FnMut(&str)) -> bool {
         let (earlier, mut is_due) = (take(&mut self.plans), false);
+        if self.during_run.values().any(|change| *change == Change::CameOrWent) {
+            self.comings += 1;
+            is_due = self.comings < STREAK;
+        } else {
+            self.comings = 0;
+        }
         for (file, change) in take(&mut self.during_run) {
             let count = earlier.get(&file).map_or(1, |count| count + 1);
             if count == STREAK {
@@ -129,6 +137,8 @@ mod tests {
     fn plans_that_rewrite_a_file_come_to_an_end_and_edits_never_do() {
         let echoes = &mut Echoes::default();
         let due = [Change::Rewritten; 4].map(|change| run(echoes, Phase::Planning, change));
+        assert_eq!(due, [true, true, false, false]);
+        let due = [Change::CameOrWent; 4].map(|change| run(echoes, Phase::Planning, change));
         assert_eq!(due, [true, true, false, false]);
         assert!((0..9).all(|_| run(echoes, Phase::Planning, Change::Configuration)));
     }

@@ -1,6 +1,6 @@
 //! Following a source: publish each change, show each plan, ask, and report the result.
 
-use std::{path::Path, pin::pin};
+use std::pin::pin;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
@@ -79,8 +79,8 @@ impl<'a> Follower<'a> {
             objects.get_opt(&name.short).await.context("failed to read the Terraform object")?;
         let other =
             earlier.as_ref().and_then(|earlier| earlier.annotations().get(SOURCE_ANNOTATION));
-        let is_gone = |source: &str| source.starts_with('/') && !Path::new(source).exists();
-        if let Some(other) = other.filter(|other| **other != name.identity && !is_gone(other)) {
+        let has_moved = earlier.as_ref().is_some_and(|it| predecessors::has_moved(it, &project));
+        if let Some(other) = other.filter(|other| **other != name.identity && !has_moved) {
             bail!(
                 "this --dir holds the state of {other} under the name {}; choose another --dir. \
                  If the module has only moved, start `nigari dev` without a source and remove the \
@@ -328,8 +328,11 @@ impl<'a> Follower<'a> {
 
     /// Why `--approve` does not answer for the pending plan, whose text this is.
     async fn doubt(&self, object: &Terraform, text: &str) -> Option<String> {
-        let saved = object.status.as_ref()?.plan.saved.as_ref()?;
-        if saved.state.resources == 0 {
+        let plan = &object.status.as_ref()?.plan;
+        if !plan.holds.is_empty() {
+            return Some(Vec::from_iter(plan.holds.iter().map(|it| &*it.message)).join(", and "));
+        }
+        if plan.saved.as_ref()?.state.resources == 0 {
             self.console.say("The state has no resources, so this plan starts from nothing.");
             if let Some(doubt) = predecessors::look(&self.project, self.console).await {
                 return Some(doubt);

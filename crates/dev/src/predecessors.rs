@@ -7,12 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kube::ResourceExt;
+use nigari_api::Terraform;
 use nigari_source::checkout::StateHome;
+use serde_json::Value;
 
 use crate::{
     Console,
     directory::{CAPTURES, defaults},
-    project::Project,
+    project::{Project, SOURCE_ANNOTATION},
 };
 
 /// Beside a source's captures, its identity. A source without this file was last followed by a
@@ -24,6 +27,21 @@ pub(crate) fn record(project: &Project) -> Result<()> {
     let file = project.store.join(RECORD);
     fs::write(&file, &project.name.identity)
         .with_context(|| format!("failed to write {}", file.display()))
+}
+
+/// Whether the directory that `earlier` followed is gone, and `project`'s holds the state that it had.
+pub(crate) fn has_moved(earlier: &Terraform, project: &Project) -> bool {
+    let StateHome::LocalFile { path, workspace_dir } = &project.capture.state else { return false };
+    let file = match &project.capture.workspace {
+        Some(workspace) => &workspace_dir.join(workspace).join("terraform.tfstate"),
+        None => path,
+    };
+    let state: Value =
+        serde_json::from_slice(&fs::read(file).unwrap_or_default()).unwrap_or_default();
+    let known = earlier.status.as_ref().and_then(|status| status.state.as_ref());
+    let source = earlier.annotations().get(SOURCE_ANNOTATION);
+    source.is_some_and(|source| source.starts_with('/') && !Path::new(source).exists())
+        && known.is_some_and(|known| state["lineage"] == known.lineage)
 }
 
 fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -56,9 +74,12 @@ pub(crate) async fn look(project: &Project, console: &dyn Console) -> Option<Str
             Some(source) if source.starts_with('/') => console.say(&format!(
                 "If this module has moved from {source}, bring its terraform.tfstate along."
             )),
-            Some(source) => console.say(&format!(
-                "If this is the module that was followed at {source}, its state may be in {dir}."
-            )),
+            Some(source) => {
+                doubt = Some(format!(
+                    "a module with the same name or files was followed at {source}, and may have \
+                     its state in {dir}"
+                ));
+            }
             None => {
                 doubt = Some(format!(
                     "a module with the same name or files was followed before, and may have its state \

@@ -83,7 +83,10 @@ impl Gaps {
             Gap::Link => false,
             // Reading a file of an empty submodule fails by itself. A search finds nothing.
             Gap::Submodule(_) => found.probes,
-            Gap::LargeFile(_) => lies_in(path, &found.reach),
+            // So does reading a withheld pointer. Content that is only late is worth the wait.
+            Gap::LargeFile(cause) => {
+                (found.probes || cause.retry_can_help()) && lies_in(path, &found.reach)
+            }
         });
         unnamed.map_err(|error| Error::WholeSource(Box::new(error)))
     }

@@ -203,12 +203,12 @@ impl Snapshot {
             .await?;
         let fingerprint = key.sign(&[path.as_os_str().as_encoded_bytes(), content.as_ref()]);
         let meets_git = |read: &PathBuf| read.as_os_str().is_empty() || GitPart::of(read).is_some();
-        let uses_lfs = (self.has_metadata && named.iter().any(meets_git))
+        let needs_clone = (self.has_metadata && (runs_programs || named.iter().any(meets_git)))
             || self
                 .converted
                 .iter()
                 .any(|file| counted.iter().any(|start| file.starts_with(start)));
-        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, uses_lfs })
+        Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, needs_clone })
     }
 
     /// The normalised path of a module, and what its files show.

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use crate::{
     context::{Key, reread},
+    decide::STANDING_ORDERS,
     problem::{
         Problem,
         reason::{ACCESS_DENIED, APPROVAL_FAILED},
@@ -160,6 +161,29 @@ async fn edit(client: &Client, object: &Terraform, change: Value) -> kube::Resul
         PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
     objects.patch(&object.name_any(), &params, &Patch::Merge(change)).await
+}
+
+/// What a suspended object does once it is resumed, if that changes anything without a further word.
+pub fn on_resuming(object: &Terraform) -> Option<String> {
+    let (spec, plan) = (&object.spec, &object.status.as_ref()?.plan);
+    let is_automatic = spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true);
+    let is_deleted = object.metadata.deletion_timestamp.is_some();
+    match plan.saved.as_ref().zip(plan.approved_by.as_ref()) {
+        _ if spec.suspend != Some(true) || spec.plan_only == Some(true) => None,
+        _ if is_deleted => {
+            spec.destroy_resources_on_deletion?.then(|| "destroys its resources".to_owned())
+        }
+        Some((plan, approver)) => Some(format!(
+            "applies {} ({}), approved by {approver}, unless its inputs have changed",
+            plan.id, plan.changes
+        )),
+        None => is_automatic.then(|| "plans what has changed, and applies that".to_owned()),
+    }
+}
+
+/// Whether a person has approved the pending plan. The spec's standing orders cannot be withdrawn.
+pub fn is_withdrawable(approved_by: &str) -> bool {
+    !STANDING_ORDERS.contains(&approved_by)
 }
 
 /// Takes back every approval of the plan that `object` has pending, and returns what those were.

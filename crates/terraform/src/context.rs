@@ -25,7 +25,7 @@ use crate::{
     guards::Guards,
     metrics::Metrics,
     notify::Notifier,
-    observe::Revisions,
+    observe::{FluxReads, Revisions},
     problem::{Problem, reason},
     runners::Runners,
     schema::Schema,
@@ -80,6 +80,7 @@ pub(crate) struct Context {
     pub trust: Arc<Trust>,
     pub sources: Sources,
     pub revisions: Revisions,
+    pub flux_reads: FluxReads,
     pub downloads: Downloads,
     /// When this manager first looked at an object.
     pub began: OnceLock<Timestamp>,
@@ -130,6 +131,7 @@ impl Context {
     pub fn forget(&self, key: &Key) {
         crate::observe::forget_source(self, key);
         self.revisions.forget(key);
+        self.flux_reads.forget(key);
         let inputs = self.waker.depend(key, Vec::new());
         // A dependency's deletion may have been waiting for this.
         inputs

@@ -118,6 +118,7 @@ impl Controller {
             attendants: Attendants::new(&settings),
             downloads,
             revisions: Default::default(),
+            flux_reads: Default::default(),
             began: Default::default(),
             metrics: Metrics::register(registry),
             notifier: Notifier::new(settings.behaviour.events_address.clone()),

@@ -39,7 +39,7 @@ mod views;
 mod wake;
 mod watches;
 
-pub use approvals::{Route, approve, withdraw};
+pub use approvals::{Route, approve, is_withdrawable, on_resuming, withdraw};
 pub use attend::http_client;
 pub use backups::{Backup, BackupKind, Backups};
 pub use bundle::{readable_plan, sha256};

@@ -28,6 +28,7 @@ const MODULE: &[(&str, &str)] = embed![
     "scripts/volume-preserve.sh",
     "scripts/volume-remove.sh",
     "scripts/volume-setup.sh",
+    "settings.tf",
     "tofu.tfvars.example",
     "variables.tf",
 ];

@@ -84,6 +84,9 @@ export interface Details {
   workspace: string | null;
   interval: string;
   approvePlan: string | null;
+  /** What it does once resumed, if that changes anything unasked. */
+  onResuming: string | null;
+  withdrawable: boolean;
   planOnly: boolean;
   suspended: boolean;
   deleted: boolean;

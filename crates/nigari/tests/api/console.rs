@@ -95,6 +95,8 @@ async fn a_commits_plan_appears_is_approved_and_is_applied_with_live_logs() {
     );
     browser.click("Suspend").await;
     browser.click("Resume").await;
+    browser.until("It then plans what has changed, and applies that.").await;
+    browser.click("Go on").await;
     browser.click("Reconcile").await;
     app.until("the request is handled", |status| status.last_handled_reconcile_at.is_some()).await;
 

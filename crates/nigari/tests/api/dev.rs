@@ -103,6 +103,11 @@ async fn the_readmes_command_applies_and_its_state_moves_with_the_module() {
     fs::rename(hello, scratch.path("moved/hello")).unwrap();
     let second = attempt(&mut dev_command(&scratch, "moved/hello --once"), "").await.unwrap();
     assert_eq!(second.trim(), "Outputs:\n\ngreeting = \"Hello, world!\"");
+
+    fs::remove_dir_all(scratch.path("moved")).unwrap();
+    scratch.write("stranger/hello/main.tf", "");
+    let refusal = attempt(&mut dev_command(&scratch, "stranger/hello --approve --once"), "").await;
+    assert_has(&refusal.unwrap_err(), "choose another --dir");
 }
 
 #[tokio::test]

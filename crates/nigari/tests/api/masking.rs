@@ -116,3 +116,27 @@ async fn what_is_known_to_be_no_secret_is_shown() {
     }
     assert_has(&world.exits(0, "logs app").await, "terraform_data.postgres: Plan to update");
 }
+
+#[tokio::test]
+async fn a_secret_stays_masked_through_values_and_through_a_template() {
+    let direct = r#"
+        variable "values" {}
+        resource "terraform_data" "direct" {
+          input = { a = upper(var.values.db.pin), b = var.values.db.titled, c = "${var.values.db.size}-disk" }
+        }"#;
+    let template = r#"resource "terraform_data" "rendered" { input = "{{ .values.db.pin }}" }"#;
+    let world = World::with(direct, "").await;
+    world.scratch.commit(&[("templated/main.tf.tpl", template)]).await;
+    world.put_secret("db", json!({ "pin": "hush-pin" })).await;
+    for (path, shown) in [(".", "large-disk"), ("templated", "terraform_data.rendered")] {
+        let db =
+            json!({ "pin": "${{ .db.pin }}", "titled": "${{ .db.pin | title }}", "size": "large" });
+        let inputs = json!([{ "name": "db", "as": "db" }]);
+        let spec = json!({ "path": path, "readInputsFromSecrets": inputs, "values": { "db": db } });
+        let stack = world.named(&path.replace('.', "direct"), spec).await;
+        stack.until_pending(None).await;
+        for form in viewed(&world, &stack).await {
+            assert!(!form.to_lowercase().contains("hush") && form.contains(shown), "{form}");
+        }
+    }
+}

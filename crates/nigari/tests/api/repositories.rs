@@ -1,13 +1,24 @@
 //! Repositories with links, large files, submodules and large module trees.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, net::Ipv4Addr, os::unix::fs::symlink};
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
+use nigari_api::names::RECONCILE_REQUEST;
 use nigari_terraform::sha256;
 use serde_json::json;
 
 use crate::{
-    support::{assert_has, git, space::ready, write_files},
+    support::{
+        assert_has, eventually,
+        flux::{Artifact, Flux, source_ref},
+        git,
+        space::ready,
+        write_files,
+    },
     world::{LEDGER, World, shared_kubeconfig},
 };
 
@@ -144,4 +155,28 @@ async fn no_run_uses_a_head_from_before_the_edit_that_asked_for_it() {
         world.scratch.ledger()[..4],
         ["apply merged", "apply one", "destroy merged", "apply requested"]
     );
+}
+
+#[tokio::test]
+async fn an_object_that_is_pointed_at_another_flux_source_has_that_read_again() {
+    let (world, flux) = (World::start().await, Flux::serve(Ipv4Addr::LOCALHOST.into()).await);
+    let merged = LEDGER.replace("\"one\"", "\"merged\"");
+    let [old, new] = [LEDGER, &merged].map(|module| Artifact::of(&[("main.tf", module)]));
+    flux.publish(&world, "GitRepository", "main", &old).await;
+    flux.publish(&world, "GitRepository", "feature", &new).await;
+    let auto = json!({ "approvePlan": "auto" });
+    let app = world.stack("app", source_ref("GitRepository", "feature"), auto).await;
+    app.until_ready().await;
+
+    app.edit(source_ref("GitRepository", "main")).await;
+    let sources = Flux::api(&world, "GitRepository");
+    let request = eventually("Flux is asked to read main", async || {
+        sources.get("main").await.unwrap().annotations().get(RECONCILE_REQUEST).cloned()
+    })
+    .await;
+    flux.announce(&world, "GitRepository", "main", &new).await;
+    let answer = Patch::Merge(json!({ "status": { "lastHandledReconcileAt": request } }));
+    sources.patch_status("main", &PatchParams::default(), &answer).await.unwrap();
+    app.until_ready().await;
+    assert_eq!(world.scratch.ledger(), ["apply merged"]);
 }

@@ -142,7 +142,9 @@ impl Run {
     /// own backend_override.tf is now used". An existing object's first such plan waits for a person.
     pub fn note_departure(&self, what: String) {
         self.journal.send_if_modified(|journal| {
-            journal.departures.push(what);
+            if !journal.departures.contains(&what) {
+                journal.departures.push(what);
+            }
             false
         });
     }

@@ -251,7 +251,7 @@ impl Runner for Service {
             run.stop().await;
             run.set_trace(&protocol::Trace::default());
             if let Some(workbench) = run.workbench.get() {
-                workbench.clear(run.has_succeeded()).await;
+                workbench.clear(&run, run.has_succeeded()).await;
             }
         }
         let mut slot = self.slot();

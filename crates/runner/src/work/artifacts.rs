@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use super::{
-    Workbench, diff,
+    Redactor, Workbench, diff,
     directory::unwritable,
     disclosure::{Disclosure, Secrets},
     flow::{Flow, Origin},
@@ -59,8 +59,13 @@ struct Output<'a> {
 impl Masking {
     pub fn new(job: &Job, variables: &[u8]) -> Self {
         let given: HashMap<String, Value> = serde_json::from_slice(variables).unwrap_or_default();
-        // `values` is rendered from Secrets.
-        let is_plain = |name: &String| !job.secret_variables.contains(name) && name != "values";
+        // Only a part of `values` may be rendered from Secrets.
+        let rendered = Redactor::new(job.secret_values.clone());
+        let plain_leaves = |(name, value): (&String, &Value)| {
+            let mut found = leaves(value);
+            found.retain(|leaf| name != "values" || !rendered.finds(leaf));
+            (name.clone(), found)
+        };
         let lists = [
             &job.secret_variables,
             &job.secret_environment,
@@ -71,8 +76,8 @@ impl Masking {
             follows_secrets: lists.iter().any(|it| !it.is_empty()) || !job.files.is_empty(),
             plain_variables: given
                 .iter()
-                .filter(|(name, _)| is_plain(name))
-                .map(|(name, it)| (name.clone(), leaves(it)))
+                .filter(|(name, _)| !job.secret_variables.contains(name))
+                .map(plain_leaves)
                 .collect(),
             secrets: OnceLock::new(),
             plan: OnceCell::new(),

@@ -382,6 +382,15 @@ mod tests {
     }
 
     #[test]
+    fn an_actions_arguments_are_masked() {
+        let action = json!({ "address": "action.a.b", "config_values": { "a": "from-a-secret", "b": "plain" } });
+        let plan = json!({ "action_invocations": [action] }).to_string().into_bytes();
+        let shown = masked(&plan, &Disclosure::hiding(&plan, &["from-a-secret"])).unwrap();
+        let shown = String::from_utf8(shown).unwrap();
+        assert!(shown.contains("plain") && !shown.contains("from-a-secret"), "{shown}");
+    }
+
+    #[test]
     fn a_replacement_comes_first_with_what_forces_it() {
         let Diff { entries, .. } = diff(json!([
             { "address": "a.new", "change": { "actions": ["create"], "after": { "x": null } } },

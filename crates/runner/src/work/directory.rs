@@ -189,7 +189,10 @@ impl Directory {
         // A person's directory keeps what `init` made by itself.
         if self.in_place.is_none() {
             // After the stamps, so that the modules and the lock file are stored with the plan.
-            self.warm_engine = shelf.take(job).map_err(unwritable)?;
+            if let Some(initialised) = shelf.take(job).map_err(unwritable)? {
+                self.warm_engine = Some(initialised.engine);
+                self.departures.extend(initialised.departures);
+            }
             self.shelf = Some(shelf);
         }
         // Rendered last, so that it is stored with the plan: a second rendering could differ.
@@ -218,6 +221,7 @@ impl Directory {
             replace(&self.module.join(generated::imports_name(&own)), job.imports.as_bytes())?;
         }
         self.departures.extend(variables.departures(&self.module, &own));
+        self.departures.extend(variables.departure_from_options(job));
         if variables::would_be_listed(&self.module, &own) {
             self.departures
                 .push("the module's directory no longer holds our variable files".into());

@@ -124,6 +124,9 @@ impl Secrets {
                     .iter()
                     .for_each(|side| visit(&address, &change[side]));
             }
+            for action in plan["action_invocations"].as_array().into_iter().flatten() {
+                visit(action["address"].as_str().unwrap_or_default(), &action["config_values"]);
+            }
         })
     }
 

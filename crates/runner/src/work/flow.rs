@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use nigari_source::References;
+use nigari_source::{References, TEMPLATE};
 use serde::Deserialize;
 
 use super::address;
@@ -35,7 +35,7 @@ pub(super) struct Flow {
     /// By the names of the calls that lead to each, as an index into `configurations`.
     modules: HashMap<Vec<String>, usize>,
     configurations: Vec<References>,
-    /// The root variables that are not plain.
+    /// The root variables that are not plain, and such parts of them as `values.db.password`.
     variables: HashMap<String, Origin>,
 }
 
@@ -62,7 +62,12 @@ impl Flow {
             installed.into_iter().chain([Installed { key: String::new(), dir: ".".to_owned() }])
         {
             let index = *read.entry(module.join(dir)).or_insert_with_key(|dir| {
-                flow.configurations.push(References::in_module(dir));
+                let mut found = References::in_module(dir);
+                // What looks like a constant may be a secret that the template has put there.
+                if dir.join(TEMPLATE).exists() {
+                    (found.is_partial, found.literals) = (true, BTreeSet::new());
+                }
+                flow.configurations.push(found);
                 flow.configurations.len() - 1
             });
             flow.modules.insert(key.split_terminator('.').map(str::to_owned).collect(), index);
@@ -94,6 +99,7 @@ impl Flow {
         let keys = match rest {
             ["output", name] => vec!["output", name, "value"],
             ["data", _, _] => rest.to_vec(),
+            ["action", _, _] => [rest, &["config"]].concat(),
             _ => [&["resource"], rest].concat(),
         };
         (module, keys.iter().chain(path).map(|key| (*key).to_owned()).collect())
@@ -161,8 +167,11 @@ impl Flow {
         };
         let Some((root, rest)) = reference.split_first() else { return Origin::Plain };
         match (root.as_str(), rest, module.split_last()) {
-            ("var", [name, ..], None) => {
-                return *self.variables.get(name).unwrap_or(&Origin::Plain);
+            ("var", [_, ..], None) => {
+                let used = rest.join(".") + ".";
+                let overlaps = |name: &str| used.starts_with(name) || name.starts_with(&used);
+                let met = self.variables.iter().filter(|(name, _)| overlaps(&format!("{name}.")));
+                return met.map(|(_, origin)| *origin).max().unwrap_or(Origin::Plain);
             }
             ("var", _, Some((call, parent))) => look(parent, &["module", call], rest),
             ("local", ..) => look(module, &["locals"], rest),

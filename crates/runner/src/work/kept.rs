@@ -22,7 +22,7 @@ use crate::{
 
 const DATA_DIR: &str = ".terraform";
 const LOCK_FILE: &str = ".terraform.lock.hcl";
-const NOTE_FILE: &str = "note-v1.json";
+const NOTE_FILE: &str = "note-v2.json";
 
 /// The directory beside `root` that outlasts a run.
 pub fn kept_directory(root: &Path) -> PathBuf {
@@ -34,7 +34,17 @@ struct Note {
     /// A hash of what `init` depends on, and the engine would not notice a change of.
     key: String,
     fingerprint: String,
-    engine: String,
+    #[serde(flatten)]
+    initialised: Initialised,
+}
+
+/// What a run that skips `init` would have learnt from it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Initialised {
+    /// The engine's version.
+    pub engine: String,
+    /// See [`Run::note_departure`].
+    pub departures: Vec<String>,
 }
 
 /// The place for one object's initialised directory.
@@ -68,9 +78,9 @@ impl Shelf {
         Self { dir: kept_directory(root).join("init"), module, key }
     }
 
-    /// Moves what fits the job into its module, and drops the rest. Returns the engine's version if
-    /// that was anything.
-    pub fn take(&self, job: &Job) -> io::Result<Option<String>> {
+    /// Moves what fits the job into its module, and drops the rest. Returns its note if that was
+    /// anything.
+    pub fn take(&self, job: &Job) -> io::Result<Option<Initialised>> {
         let note = fs::read(self.dir.join(NOTE_FILE)).unwrap_or_default();
         // An apply would find out that it needs `init` only after its approval has been used.
         let note = serde_json::from_slice::<Note>(&note).ok().filter(|note| {
@@ -93,7 +103,7 @@ impl Shelf {
                 fs::rename(self.dir.join(LOCK_FILE), self.module.join(LOCK_FILE))?;
             }
         }
-        remove(&self.dir).map(|()| note.map(|note| note.engine))
+        remove(&self.dir).map(|()| note.map(|note| note.initialised))
     }
 
     /// Lets `init` start from nothing.
@@ -101,17 +111,14 @@ impl Shelf {
         remove(&self.module.join(DATA_DIR))
     }
 
-    pub fn put(&self, job: &Job, engine: &str) -> io::Result<()> {
+    pub fn put(&self, job: &Job, initialised: Initialised) -> io::Result<()> {
         private_dir(&self.dir)?;
         for name in [DATA_DIR, LOCK_FILE].into_iter().filter(|name| self.module.join(name).exists())
         {
             fs::rename(self.module.join(name), self.dir.join(name))?;
         }
-        let note = Note {
-            key: self.key.clone(),
-            fingerprint: job.fingerprint.clone(),
-            engine: engine.to_owned(),
-        };
+        let note =
+            Note { key: self.key.clone(), fingerprint: job.fingerprint.clone(), initialised };
         replace(&self.dir.join(NOTE_FILE), &serde_json::to_vec(&note)?)
     }
 }

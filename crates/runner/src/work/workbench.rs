@@ -13,11 +13,11 @@ use tokio::time::sleep;
 use super::{
     artifacts::Masking,
     backend,
-    directory::{Directory, INIT_NOTES, remove, replace, unwritable},
+    directory::{Directory, remove, replace, unwritable},
     engine::Engine,
     extras::quote,
     in_cluster::InCluster,
-    kept::kept_directory,
+    kept::{Initialised, kept_directory},
     plan_archive::PLAN_FILE,
     redact::Redactor,
     report::Report,
@@ -124,6 +124,7 @@ impl Workbench {
     }
 
     pub(super) async fn read_state(&self, run: &Run) -> Result<State, Failure> {
+        let workspace = self.workspace_in_use();
         let backend = self.directory.backend(&self.job.workspace)?;
         // The backend's variables can send it to another cluster.
         let is_redirected = std::env::vars_os()
@@ -140,9 +141,8 @@ impl Workbench {
             }
         };
         let mut state = self.learn_from(&pulled, self.first_redactor.redact(&backend))?;
-        let note = std::fs::read(self.directory.module().join(INIT_NOTES[0])).unwrap_or_default();
-        state.identity.place =
-            backend::place(&note, &self.job.workspace, |name| self.engine.variable(name));
+        let note = self.directory.backend_note();
+        state.identity.place = backend::place(&note, &workspace, |name| self.engine.variable(name));
         Ok(state)
     }
 
@@ -247,12 +247,13 @@ impl Workbench {
     }
 
     /// Removes the source, the variables and the plan. What `init` made may stay if it has served.
-    pub async fn clear(&self, has_served: bool) {
+    pub async fn clear(&self, run: &Run, has_served: bool) {
         let (directory, job) = (self.directory.clone(), self.job.clone());
         let engine = self.version.get().filter(|_| job.warm && has_served).cloned();
+        let initialised = engine.map(|engine| Initialised { engine, departures: run.departures() });
         let clear = move || {
-            let kept = match directory.shelf.as_ref().zip(engine) {
-                Some((shelf, engine)) => shelf.put(&job, &engine),
+            let kept = match directory.shelf.as_ref().zip(initialised) {
+                Some((shelf, initialised)) => shelf.put(&job, initialised),
                 None if job.warm => Ok(()),
                 None => remove(&kept_directory(directory.root())),
             };

@@ -2,7 +2,7 @@
 //!
 //! Only the commit itself must succeed. Whatever else fails becomes a gap.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,6 +33,8 @@ pub(crate) struct Assembly {
     room: u64,
     /// For all submodules and LFS content.
     deadline: Instant,
+    /// The servers that have not answered. Asking each again would keep others' fetches waiting.
+    silent: HashSet<String>,
     /// The paths of the commit and its submodules, each after those that hold it.
     work_trees: Vec<PathBuf>,
     gaps: Gaps,
@@ -49,6 +51,7 @@ impl Assembly {
             tally: Tally::new(limits),
             room: ROOM_BYTES,
             deadline: Instant::now() + FETCH_LIMIT,
+            silent: HashSet::new(),
             work_trees: Vec::new(),
             gaps: Gaps::default(),
             converted: Vec::new(),
@@ -143,11 +146,21 @@ impl Assembly {
         let tip = Tip { commit: submodule.commit.clone(), name: None };
         let place = stock.place_of(&format!("commit-{}", tip.commit), &self.dir)?;
         if !place.exists() {
+            if self.silent.contains(remote.authority()) {
+                return Err(too_slow(&remote));
+            }
             let fetch = timeout_at(self.deadline, fetch_to(&place, root, &remote, &tip, &self.dir));
-            fetch.await.map_err(|_| too_slow(&remote))??;
+            let fetched = fetch.await.unwrap_or_else(|_| Err(too_slow(&remote)));
+            if matches!(fetched, Err(Error::Timeout { .. })) {
+                self.silent.insert(remote.authority().to_owned());
+            }
+            fetched?;
         }
-        let repository = Repository::at(place);
+        let repository = Repository::at(place.clone());
         if 2 * repository.packed_bytes() > self.room {
+            // What is refused counts towards no limit, so it cannot stay.
+            blocking(move || fs::remove_dir_all(&place).map_err(Error::io("remove", &place)))
+                .await?;
             return Err(ARCHIVE_TOO_LARGE);
         }
         let findings = self.check_out(repository, tip, &remote.url, submodule.path.clone()).await?;

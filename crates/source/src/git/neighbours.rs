@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use super::remote::Transport;
+use super::remote::{Http, Transport};
 use super::{Access, Remote};
 use crate::Error;
 use crate::origin::redact_url;
@@ -29,8 +29,22 @@ impl Remote {
         Self::parse(&format!("https://{}/{}", self.host(), self.path()), false)
     }
 
+    /// Whether this repository may send us to `host` without TLS. Metadata services, and much else
+    /// that trusts its network, speak nothing but plain HTTP.
+    pub fn may_name_plain(&self, host: &str) -> bool {
+        match &self.transport {
+            Transport::Http(Http { encrypted: false, .. }) | Transport::File(_) => true,
+            _ => self.host() == host,
+        }
+    }
+
+    /// The host, with its port if that is not the usual one.
+    pub(super) fn authority(&self) -> &str {
+        self.location.split('/').next().unwrap_or_default()
+    }
+
     fn host(&self) -> &str {
-        let authority = self.location.split('/').next().unwrap_or_default();
+        let authority = self.authority();
         let port = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
         port.map_or(authority, |(host, _)| host)
     }
@@ -80,6 +94,13 @@ impl Access {
                 "it is on another SSH server, to which no credentials are sent; give it an https:// \
                  URL if it is public, or move it to this server",
             ))],
+            (_, Transport::Http(Http { encrypted: false, .. }))
+                if !self.remote.may_name_plain(remote.host()) =>
+            {
+                vec![Err(Error::NotFetched(
+                    "it is on another host, over plain HTTP; give it an https:// URL",
+                ))]
+            }
             _ => {
                 // A private authority takes the place of the public ones, so it comes second.
                 let authority = self.credentials.as_ref().and_then(|it| it.authority_alone());
@@ -117,6 +138,21 @@ fn join(base: &str, mut relative: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_repository_on_plain_http_can_name_another_host_on_it() {
+        let dir = tempfile::tempdir().unwrap();
+        for (root, named, is_reached) in [
+            ("https://forge.example/a", "http://inner.example/b", false),
+            ("https://forge.example/a", "https://inner.example/b", true),
+            ("https://forge.example/a", "http://forge.example:3000/b", true),
+            ("http://forge.example/a", "http://inner.example/b", true),
+        ] {
+            let root = Access::isolated(Remote::parse(root, false).unwrap(), None, dir.path());
+            let ways = root.unwrap().ways_to(&Remote::parse(named, false).unwrap(), dir.path());
+            assert_eq!(ways.iter().any(Result::is_ok), is_reached, "{named}");
+        }
+    }
 
     #[test]
     fn a_relative_url_stays_on_its_server() {

@@ -4,7 +4,10 @@ use std::env;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -104,6 +107,21 @@ pub(super) async fn run(git: Command) -> Result<Result<String, String>, Error> {
         })
     };
     finished.await.map_err(Error::io("read from", Path::new("git")))
+}
+
+/// Runs a local `git` to its end, or kills it after `limit`. Blocks.
+pub(super) fn output_within(git: &mut Command, limit: Duration) -> io::Result<Output> {
+    let child = git.spawn()?;
+    let pid = Pid::from_child(&child);
+    let (running, ended) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+            let _ = kill_process_group(pid, Signal::KILL);
+        }
+    });
+    let output = child.wait_with_output();
+    drop(running);
+    output
 }
 
 /// Keeps the first `limit` bytes, and reads on so that the writer is never stuck.

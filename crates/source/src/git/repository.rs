@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use super::fetch::FETCH_LIMIT;
 use super::{Assembly, Tip, diagnosis, process};
 use crate::archive::Limits;
 use crate::{Error, Snapshot};
@@ -86,13 +87,16 @@ pub(super) fn output(mut git: Command, input: &[u8]) -> Result<Vec<u8>, Error> {
             .and_then(|mut file| file.write_all(input).and_then(|()| file.rewind()).map(|()| file));
         git.stdin(file.map_err(Error::io("write a file in", &dir))?);
     }
-    let output = git.output().map_err(process::not_started)?;
+    let output = process::output_within(&mut git, FETCH_LIMIT).map_err(process::not_started)?;
     if output.status.success() {
         return Ok(output.stdout);
     }
     let mut words = git.get_args().map(OsStr::to_string_lossy);
     let command = words.find(|word| !word.starts_with('-') && !word.contains('='));
-    let detail = diagnosis::one_line(&String::from_utf8_lossy(&output.stderr));
+    let detail = match output.status.code() {
+        Some(_) => diagnosis::one_line(&String::from_utf8_lossy(&output.stderr)),
+        None => "it took too long, or was killed".to_owned(),
+    };
     Err(Error::Git { command: command.unwrap_or_default().into_owned(), detail })
 }
 

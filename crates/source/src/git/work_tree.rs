@@ -1,6 +1,6 @@
 //! Checks one commit out as a clone would, with its attributes. Everything here blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
@@ -25,6 +25,10 @@ const MAX_TEXT_BYTES: u64 = 1 << 20;
 const MAX_BLOB_PACK_BYTES: u64 = 64 << 20;
 /// `$Id$` with a SHA-256 in it is this many times as long.
 const IDENT_GROWTH: u64 = 18;
+/// A line break becomes two characters, of up to four bytes each.
+const ENCODING_GROWTH: u64 = 8;
+/// Git converts most files in memory, and gives up on one that needs more than this.
+const MAX_ALLOCATION: &str = "256m";
 const NO_CONVERSION: &str = "* -text !eol -ident -filter !working-tree-encoding\n";
 
 /// A commit, and where in a snapshot it belongs.
@@ -93,15 +97,16 @@ impl WorkTree {
         }
         self.git(&["read-tree", &self.tip.commit])?;
         let has_attributes = sizes.keys().any(|path| path.ends_with(".gitattributes"));
-        let with = |attribute: &str| match has_attributes {
-            true => self
-                .git(&["ls-files", "-z", &format!(":(attr:{attribute})")])
-                .map(|it| paths_in(&it)),
+        let matching = |pathspec: &str| match has_attributes {
+            true => self.git(&["ls-files", "-z", pathspec]).map(|it| paths_in(&it)),
             false => Ok(Vec::new()),
         };
-        // No other conversion can make a small file a huge one.
-        let expanding: u64 = with("ident")?.iter().filter_map(|path| sizes.get(path)).sum();
-        tally.clone().grow(expanding * IDENT_GROWTH)?;
+        let size_of = |pathspec: &str| -> Result<u64, Error> {
+            Ok(matching(pathspec)?.iter().filter_map(|path| sizes.get(path)).sum())
+        };
+        // No other conversion can more than double a file. A pathspec cannot ask for any value.
+        let encoded = size_of(":/")?.saturating_sub(size_of(":(attr:!working-tree-encoding)")?);
+        tally.clone().grow(size_of(":(attr:ident)")? * IDENT_GROWTH + encoded * ENCODING_GROWTH)?;
         self.git(&["checkout-index", "--all"])?;
 
         let mut findings = Findings::default();
@@ -112,7 +117,7 @@ impl WorkTree {
                 findings.converted.push(self.path.join(path));
             }
         }
-        for path in with("filter=lfs")? {
+        for path in matching(":(attr:filter=lfs)")? {
             if tree::resolve(&self.files(), &path)?.links.is_empty()
                 && let Some(pointer) = Pointer::in_file(&self.files().join(&path))?
             {
@@ -158,6 +163,7 @@ impl WorkTree {
         let mut lister = Piped::start(self.repository.command(&args))?;
         let mut listing = BufReader::new(lister.pipes().map_err(failed)?.1);
         let mut contents = Contents::default();
+        let (mut listed, mut directories) = (HashSet::new(), HashSet::from([PathBuf::new()]));
         while let Some(Entry { mode, id, size, path }) =
             Entry::read(&mut listing).map_err(failed)?
         {
@@ -169,8 +175,17 @@ impl WorkTree {
                 return refuse("has a name that Git does not check out");
             }
             tally.add(size)?;
+            // Git makes no such tree. With one, a later write could pass through a link.
+            if !path.parent().is_some_and(|it| directories.contains(it))
+                || !listed.insert(path.clone())
+            {
+                return refuse("is listed twice, or outside its directory");
+            }
             match mode.as_str() {
-                "040000" => contents.objects.trees.extend([&id, "\n"]),
+                "040000" => {
+                    contents.objects.trees.extend([&id, "\n"]);
+                    directories.insert(path);
+                }
                 "160000" => contents.gitlinks.push((path, id)),
                 "120000" if size == 0 || size > MAX_LINK_BYTES => {
                     return refuse("is a link without a usable target");
@@ -242,6 +257,7 @@ impl WorkTree {
         let mut git = self.repository.command(args);
         git.current_dir(self.files()).env("GIT_WORK_TREE", self.files());
         git.env("GIT_INDEX_FILE", self.git_dir().join("index"));
+        git.env("GIT_ALLOC_LIMIT", MAX_ALLOCATION);
         output(git, b"")
     }
 

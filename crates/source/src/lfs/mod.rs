@@ -90,7 +90,7 @@ impl Server<'_> {
                 access = access.ways_to(&https, dir).swap_remove(0)?;
             }
         }
-        let web = Web::new(&access);
+        let web = Web::new(&access, self.root.remote());
         let mut endpoint = match grant {
             Some(grant) => serde_json::from_str(&grant)
                 .map_err(|_| web.blame("gave no usable answer to git-lfs-authenticate"))?,

@@ -12,20 +12,22 @@ use url::Url;
 use super::batch::Action;
 use crate::Error;
 use crate::artifact::patient_client;
-use crate::git::{Access, Login, is_loopback, one_line};
+use crate::git::{Access, Login, Remote, is_loopback, one_line};
 
 const MAX_REDIRECTS: usize = 5;
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 
 pub(super) struct Web<'a> {
     access: &'a Access,
+    /// The source's own remote.
+    root: &'a Remote,
     /// By whether they show the client certificate, and whether they avoid proxies.
     clients: Mutex<HashMap<(bool, bool), Client>>,
 }
 
 impl<'a> Web<'a> {
-    pub fn new(access: &'a Access) -> Self {
-        Self { access, clients: Mutex::default() }
+    pub fn new(access: &'a Access, root: &'a Remote) -> Self {
+        Self { access, root, clients: Mutex::default() }
     }
 
     /// Posts `body`, or gets if there is none. Any answer but a success is an error.
@@ -37,6 +39,9 @@ impl<'a> Web<'a> {
             let is_own = self.access.server() == Some(url.origin().ascii_serialization().as_str());
             let is_private = match url.scheme() {
                 "https" => true,
+                "http" if !self.root.may_name_plain(url.host_str().unwrap_or_default()) => {
+                    return Err(self.blame("named another host over plain HTTP; have it use HTTPS"));
+                }
                 // A remote on plain HTTP has no login, and nothing that a header could give away.
                 "http" => is_loopback(&url) || is_own,
                 _ => return Err(unusable()),

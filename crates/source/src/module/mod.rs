@@ -52,8 +52,8 @@ pub struct Module {
     /// Whether it runs a program, which may read anything.
     pub runs_programs: bool,
     /// Whether it sees anything but the commit's blobs: a file that counts is kept in Git LFS or
-    /// converted by `.gitattributes`, or it names `.git` or the directory that holds it.
-    pub uses_lfs: bool,
+    /// converted by `.gitattributes`, or it may read `.git`.
+    pub needs_clone: bool,
 }
 
 /// What counts for a module besides the paths that it names.

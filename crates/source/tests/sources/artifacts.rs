@@ -108,14 +108,16 @@ async fn a_pointer_or_a_leaving_link_stops_only_the_modules_that_may_read_it() {
         ("plain/main.tf", ""),
         ("plain/venv/python", "-> /usr/bin/python3"),
         ("named/main.tf", r#"locals { a = file("../assets/payload.bin") }"#),
-        ("computed/main.tf", "locals { a = file(var.name) }"),
+        ("computed/main.tf", r#"locals { a = fileset(var.dir, "*") }"#),
+        ("program/main.tf", "resource \"a\" \"b\" {\n provisioner \"local-exec\" {}\n}"),
         ("follows/main.tf", r#"locals { a = file("../plain/venv/python") }"#),
         ("loads/main.tf", "-> ../../outside.tf"),
         ("gone", "-> /etc"),
     ]);
     let (server, cache) = (serving(&bytes), Cache::new());
     let snapshot = cache.ready(&artifact(&server, "sha256", &SHA256, &bytes)).await;
-    assert!(!module(&snapshot, "plain").await.unwrap().uses_lfs);
+    assert!(!module(&snapshot, "plain").await.unwrap().needs_clone);
+    assert!(module(&snapshot, "program").await.unwrap().runs_programs);
     for (path, why) in [
         ("named", "holds only its pointer; use spec.git"),
         ("computed", "set spec.changeDetection.skip to Always"),

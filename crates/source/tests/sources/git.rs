@@ -71,8 +71,8 @@ async fn the_archive_holds_what_a_clone_has() {
     assert!(files.read("scripts/run.sh").ends_with(" $\r\n"));
     assert!(files.at("link").is_symlink() && files.at("absolute").try_exists().is_err());
     assert_ne!(fs::metadata(files.at("scripts/run.sh")).unwrap().permissions().mode() & 0o100, 0);
-    assert!(module(&snapshot, "scripts").await.unwrap().uses_lfs);
-    assert!(!module(&snapshot, "plain").await.unwrap().uses_lfs);
+    assert!(module(&snapshot, "scripts").await.unwrap().needs_clone);
+    assert!(!module(&snapshot, "plain").await.unwrap().needs_clone);
     for question in [
         "rev-parse HEAD",
         "branch --show-current",
@@ -98,7 +98,7 @@ async fn git_metadata_counts_for_no_fingerprint_and_is_stored_only_as_needed() {
     ]);
     let (origin, cache) = (origin(&repository.url(), GitRef::Head), Cache::new());
     let before = module(&*cache.ready(&origin).await, "b").await.unwrap();
-    assert!(before.uses_lfs && before.counted == [std::path::Path::new("")]);
+    assert!(before.needs_clone && before.counted == [std::path::Path::new("")]);
     let commit = repository.commit();
     cache.sources.refresh_git(|_| true);
     let snapshot = cache.reaches(&origin, &commit).await;
@@ -257,4 +257,29 @@ async fn a_missing_tool_is_named() {
     rerun("git", &[("PATH", &bin.root)]);
     bin.write("git", &format!("-> {}/git", bin.git(&["--exec-path"])));
     rerun("ssh", &[("PATH", &bin.root)]);
+}
+
+#[tokio::test]
+async fn a_tree_that_lists_a_name_twice_is_refused() {
+    let repository = Files::repository(&[("main.tf", "")]);
+    let blob = repository.git(&["rev-parse", "HEAD:main.tf"]);
+    let entries = format!("100644 blob {blob}\\tmain.tf\\n").repeat(2);
+    let mut shell = std::process::Command::new("sh");
+    shell.current_dir(&repository.root).args(["-c", &format!("printf '{entries}' | git mktree")]);
+    let commit = repository.git(&["commit-tree", "-m", "Twice", &crate::support::run(&mut shell)]);
+    repository.git(&["update-ref", "HEAD", &commit]);
+    Cache::new().refuses(&origin(&repository.url(), GitRef::Head), "is listed twice").await;
+}
+
+#[tokio::test]
+async fn files_that_an_encoding_would_grow_past_the_limit_are_refused() {
+    let lines = "\n".repeat(1 << 20);
+    let repository = Files::repository(&[("main.tf", ""), ("lines.txt", &lines)]);
+    let cache = || Cache::with(|settings| settings.limits.max_unpacked_bytes = 4 << 20);
+    let origin = origin(&repository.url(), GitRef::Head);
+    cache().ready(&origin).await;
+    repository.write(".gitattributes", "*.txt working-tree-encoding=UTF-32LE\n");
+    repository.git(&["add", ".gitattributes"]);
+    repository.git(&["commit", "-m", "Encode"]);
+    cache().refuses(&origin, "too large").await;
 }

@@ -93,7 +93,7 @@ async fn content_arrives_once_and_is_checked_and_credentials_stay_with_their_ser
     cache.sources.refresh_git(|_| true);
     let snapshot = cache.reaches(&origin, &commit).await;
 
-    assert!(module(&snapshot, "good").await.unwrap().uses_lfs);
+    assert!(module(&snapshot, "good").await.unwrap().needs_clone);
     let files = Files::unpacked(&snapshot);
     assert_eq!(files.read("good/payload.bin"), "large");
     assert_eq!(files.read("good/example.txt"), pointer("not tracked"));

@@ -75,11 +75,16 @@ impl Clearance {
     }
 }
 
+/// What approves a plan in no person's name.
+pub(crate) const STANDING_ORDERS: [&str; 3] =
+    ["destroyResourcesOnDeletion", "force", "approvePlan: auto"];
+
 fn standing_order(seen: &Observed, policy: &Policy, plan: &str) -> Option<String> {
+    let [deletion, force, auto] = STANDING_ORDERS;
     let order = match policy.approval {
-        _ if seen.is_deleted() => "destroyResourcesOnDeletion",
-        Approval::Auto if seen.object.spec.force == Some(true) => "force",
-        Approval::Auto => "approvePlan: auto",
+        _ if seen.is_deleted() => deletion,
+        Approval::Auto if seen.object.spec.force == Some(true) => force,
+        Approval::Auto => auto,
         _ => return named_in_object(seen, plan).filter(|_| policy.approves(plan)),
     };
     Some(order.to_owned())

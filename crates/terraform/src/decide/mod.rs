@@ -8,7 +8,7 @@ mod schedule;
 mod session;
 
 pub(crate) use active::{changes, shape};
-pub(crate) use clearance::{Assent, Clearance};
+pub(crate) use clearance::{Assent, Clearance, STANDING_ORDERS};
 pub(crate) use holds::{holds, remaining_holds, was_upgraded};
 use jiff::Timestamp;
 use kube::ResourceExt;

@@ -30,7 +30,7 @@ pub(super) fn observed(object: Terraform, revision: &str, fingerprint: &str) -> 
             fingerprint: fingerprint.into(),
             one_off: None,
             is_conclusive: true,
-            uses_lfs: false,
+            needs_clone: false,
         }),
         outputs_missing: false,
         run: None,
@@ -168,6 +168,7 @@ fn nothing_is_claimed_while_the_source_is_unknown_or_has_changed() {
     world.seen.inputs = Err(Unavailable::Fetching { revision: None });
     assert_eq!(world.step(), Step::Wait(Waiting::Run));
     world.seen.inputs = Ok(Inputs {
+        needs_clone: false,
         revision: "main@sha1:ffff".into(),
         fingerprint: "second".into(),
         is_conclusive: true,

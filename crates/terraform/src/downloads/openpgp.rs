@@ -125,15 +125,15 @@ impl Keys {
         let key = self.0.iter().rfind(|key| key.has_issued(signature)).ok_or_else(|| {
             format!("they are signed by the unknown key {}", hex::encode_upper(signature.issuer))
         })?;
-        let is_past = |end: Option<i64>| end.is_some_and(|end| end <= now);
+        let created = signature.seconds(CREATED).unwrap_or(now);
+        // A release outlives the key that signed it.
         for key in [key, &self.0[key.primary]] {
-            if key.is_revoked || is_past(key.expires) {
-                let fate = if key.is_revoked { "is revoked" } else { "has expired" };
+            if key.is_revoked || key.expires.is_some_and(|end| end <= created) {
+                let fate = if key.is_revoked { "is revoked" } else { "had expired when it signed" };
                 return Err(format!("the key {} {fate}", key.name()));
             }
         }
-        let created = signature.seconds(CREATED).unwrap_or_default();
-        if is_past(signature.seconds(SIGNATURE_LIFETIME).map(|lifetime| created + lifetime)) {
+        if signature.seconds(SIGNATURE_LIFETIME).is_some_and(|lifetime| created + lifetime <= now) {
             return Err("the signature has expired".to_owned());
         }
         let understood = [CREATED, SIGNATURE_LIFETIME, ISSUER, ISSUER_FINGERPRINT];
@@ -357,13 +357,16 @@ mod tests {
             assert_eq!(verdict(sample, sample, DOCUMENT, 2024), Ok(()));
             assert!(verdict(sample, sample, b"other", 2024).unwrap_err().contains("do not match"));
         }
-        for (key, signature, year, complaint) in [
-            (rsa, ED25519, 2024, "unknown key"),
-            (rsa, rsa, 2025, "has expired"),
-            (REVOKED, REVOKED, 2024, "is revoked"),
-        ] {
+        for (key, signature, year, complaint) in
+            [(rsa, ED25519, 2024, "unknown key"), (REVOKED, REVOKED, 2024, "is revoked")]
+        {
             assert!(verdict(key, signature, DOCUMENT, year).unwrap_err().contains(complaint));
         }
+        assert_eq!(verdict(rsa, rsa, DOCUMENT, 2030), Ok(()));
+        let mut expired = Keys::parse(parts(rsa).0).unwrap();
+        expired.0.iter_mut().for_each(|key| key.expires = Some(key.created));
+        let refusal = expired.verify(DOCUMENT, parts(rsa).1.as_bytes(), Timestamp::MAX);
+        assert!(refusal.unwrap_err().contains("had expired"));
         assert!(Keys::parse("ssh-ed25519 AAAA").is_err_and(|why| why.contains("gpg --export")));
     }
 

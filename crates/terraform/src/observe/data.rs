@@ -42,6 +42,14 @@ pub(crate) struct Exemptions {
     pub settings: Vec<String>,
 }
 
+/// The parts of `spec.values` that are rendered from a secret.
+#[derive(Clone, Default)]
+pub(crate) struct SecretParts {
+    /// Such as `values.db.password`. A list counts as a whole.
+    pub paths: Vec<String>,
+    pub texts: Vec<String>,
+}
+
 /// The end of the key that gives the type of an output which is no string.
 pub(super) const TYPE_SUFFIX: &str = "__type";
 

@@ -36,9 +36,10 @@ pub(crate) struct Material {
 }
 
 impl Material {
-    /// The names of the variables whose values must not be reported.
+    /// The names of the variables, and of the parts of `values`, that must not be reported.
     pub fn secret_variables(&self) -> impl Iterator<Item = &String> {
-        self.recipe.variables.secret.difference(&self.recipe.variables.plain)
+        let variables = &self.recipe.variables;
+        variables.secret.difference(&variables.plain).chain(&variables.secret_parts.paths)
     }
 
     /// The other texts that must not be.
@@ -49,6 +50,7 @@ impl Material {
                 texts.swap_remove(position);
             }
         }
+        texts.extend(self.recipe.variables.secret_parts.texts.iter().cloned());
         texts
     }
 
@@ -196,7 +198,7 @@ async fn live(
             revision: snapshot.revision().to_owned(),
             fingerprint,
             one_off: policy.one_off.clone(),
-            uses_lfs: module.uses_lfs,
+            needs_clone: module.needs_clone,
         },
         recipe,
         source: SourceFiles::Fetched { snapshot, reach: module.reach },
@@ -268,7 +270,7 @@ async fn last_applied(
         fingerprint: kept.fingerprint.clone(),
         one_off: None,
         is_conclusive: false,
-        uses_lfs: false,
+        needs_clone: false,
     };
     Ok(Material { inputs, recipe, source, is_pinned: false, exemptions: Exemptions::default() })
 }

@@ -4,6 +4,7 @@ mod backend;
 mod data;
 mod dependencies;
 mod files;
+mod flux_reads;
 mod holder;
 mod material;
 mod policy;
@@ -16,6 +17,7 @@ mod variables;
 pub(crate) use backend::imports;
 pub use dependencies::dependencies_of;
 pub(crate) use dependencies::{Links, finalizer_of};
+pub(crate) use flux_reads::FluxReads;
 pub(crate) use holder::{held_since, is_same_state, may_apply};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
@@ -91,7 +93,7 @@ pub(crate) struct Inputs {
     pub one_off: Option<OneOff>,
     /// Whether the fingerprint says all, so that a new revision by itself needs no run.
     pub is_conclusive: bool,
-    pub uses_lfs: bool,
+    pub needs_clone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -15,7 +15,7 @@ use nigari_source::{Availability, Credentials, GitRef, Origin, Snapshot};
 use serde_json::json;
 use url::{Position, Url};
 
-use super::{Policy, Unavailable, data};
+use super::{Policy, Unavailable, data, flux_reads::has_failed};
 use crate::{
     bundle::sha256,
     context::{Context, Key},
@@ -50,7 +50,7 @@ pub(crate) async fn origin_of(context: &Context, object: &Terraform) -> Result<O
     Ok(find(context, object).await?.0)
 }
 
-/// Also says why the origin must not be used yet, if Flux made it before an edit of its source.
+/// Also says why the origin must not be used yet, if Flux made it before an edit.
 async fn find(
     context: &Context,
     object: &Terraform,
@@ -72,6 +72,7 @@ pub(super) async fn latest(
     policy: &Policy,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let key = Key::of(object);
+    context.flux_reads.note(object, object.spec.source_ref.as_ref().map(|it| flux_input(&key, it)));
     let found = find(context, object).await;
     // Credentials that were withdrawn must not go on being used.
     let (origin, lag) = found.inspect_err(|_| context.sources.forget(&key.to_string()))?;
@@ -201,10 +202,14 @@ async fn flux_origin(
             let url = moved.map_or(url, |(host, url)| {
                 format!("{}://{host}{}", url.scheme(), &url[Position::BeforePath..])
             });
-            Ok((
-                Origin::Artifact { url, digest, revision },
-                lag(&found, &format!("{kind} {source}")),
-            ))
+            let is_current = context.flux_reads.is_current(reader, &api, &found).await;
+            let is_current = is_current.map_err(Problem::api(
+                ARTIFACT_FAILED,
+                format!("have {kind} {source} read again"),
+            ))?;
+            let lag = (!is_current || is_behind_its_spec(&found))
+                .then(|| lag(&found, &format!("{kind} {source}")));
+            Ok((Origin::Artifact { url, digest, revision }, lag))
         }
         _ => Err(Problem::passing(
             ARTIFACT_FAILED,
@@ -214,21 +219,19 @@ async fn flux_origin(
 }
 
 /// Flux keeps serving the artifact of an earlier URL or ref until it has fetched the present one.
-fn lag(source: &DynamicObject, name: &str) -> Option<Unavailable> {
-    let (status, generation) = (&source.data["status"], source.metadata.generation?);
-    if status["observedGeneration"].as_i64()? >= generation
-        || source.data["spec"]["suspend"] == true
-    {
-        return None;
-    }
-    let has_failed = status["conditions"].as_array().into_iter().flatten().any(|it| {
-        it["type"] == "Ready" && it["status"] == "False" && it["observedGeneration"] == generation
-    });
-    let message = format!("{name} has not been fetched since it was edited; its status says why");
-    Some(match has_failed {
+fn is_behind_its_spec(source: &DynamicObject) -> bool {
+    let observed = source.data["status"]["observedGeneration"].as_i64();
+    observed.is_some()
+        && observed < source.metadata.generation
+        && source.data["spec"]["suspend"] != true
+}
+
+fn lag(source: &DynamicObject, name: &str) -> Unavailable {
+    let message = format!("{name} has not been fetched since the last edit; its status says why");
+    match has_failed(source) {
         true => Problem::passing(ARTIFACT_FAILED, message).into(),
         false => Unavailable::Fetching { revision: None },
-    })
+    }
 }
 
 async fn git_origin(

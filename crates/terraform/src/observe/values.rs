@@ -7,7 +7,7 @@ use nigari_runner::Redactor;
 use nigari_template::{INLINE_START, inline};
 use serde_json::{Map, Value};
 
-use super::data::{self, Exemptions, Reference};
+use super::data::{self, Exemptions, Reference, SecretParts};
 use crate::{
     bundle::blocking,
     context::{Context, Key},
@@ -21,7 +21,7 @@ pub(super) async fn render(
     object: &Terraform,
     secrets: &mut Vec<String>,
     exemptions: &mut Exemptions,
-) -> Result<Option<Value>, Problem> {
+) -> Result<Option<(Value, SecretParts)>, Problem> {
     let (mut inputs, mut plain) = (Map::new(), Map::new());
     for input in object.spec.read_inputs_from_secrets.iter().flatten() {
         let source = Reference::new("readInputsFromSecrets", DataKind::Secret, &input.name, None);
@@ -31,20 +31,19 @@ pub(super) async fn render(
         });
         let fields = Map::from_iter(fields);
         let open = fields.iter().filter(|(key, _)| data.plain.contains(*key));
-        plain.insert(input.alias.clone(), open.map(|(_, value)| value.clone()).collect());
+        plain.insert(
+            input.alias.clone(),
+            Map::from_iter(open.map(|(key, value)| (key.clone(), value.clone()))).into(),
+        );
         inputs.insert(input.alias.clone(), fields.into());
     }
     let Some(template) = object.spec.values.clone() else { return Ok(None) };
-    let inputs = Value::Object(inputs);
+    let (inputs, plain_inputs) = (Value::Object(inputs), Value::Object(plain));
     secrets.extend(nigari_runner::leaves(&inputs));
-    exemptions.plain_texts.extend(nigari_runner::leaves(&plain.into()));
+    exemptions.plain_texts.extend(nigari_runner::leaves(&plain_inputs));
     let work = move || {
-        Ok(Renderer {
-            inputs,
-            room: nigari_runner::MAX_VARIABLES_BYTES as usize,
-            deadline: Instant::now() + TIME_LIMIT,
-        }
-        .value(template, "spec.values"))
+        let mut renderer = Renderer::new(inputs, plain_inputs);
+        Ok(renderer.value(template, "spec.values").map(|value| (value, renderer.secret)))
     };
     let rendered = blocking(work).await.map_err(Problem::of(VARS_FAILED, "render spec.values"))?;
     rendered
@@ -54,19 +53,30 @@ pub(super) async fn render(
 
 struct Renderer {
     inputs: Value,
+    /// The same without the secret ones.
+    plain_inputs: Value,
+    secret: SecretParts,
     room: usize,
     deadline: Instant,
 }
 
 impl Renderer {
+    fn new(inputs: Value, plain_inputs: Value) -> Self {
+        let room = nigari_runner::MAX_VARIABLES_BYTES as usize;
+        let deadline = Instant::now() + TIME_LIMIT;
+        Self { inputs, plain_inputs, secret: SecretParts::default(), room, deadline }
+    }
+
     fn value(&mut self, template: Value, path: &str) -> Result<Value, String> {
         match template {
-            Value::String(text) => match self.whole_collection(&text).cloned() {
-                Some(collection) => {
-                    self.spend(collection.to_string().len(), path).map(|()| collection)
-                }
-                None => self.text(&text, path).map(Value::String),
-            },
+            Value::String(text) => {
+                let rendered = match whole_collection(&self.inputs, &text).cloned() {
+                    Some(whole) => self.spend(whole.to_string().len(), path).map(|()| whole)?,
+                    None => Value::String(self.text(&text, path)?),
+                };
+                self.note_if_secret(&text, &rendered, path);
+                Ok(rendered)
+            }
             Value::Array(items) => {
                 items.into_iter().map(|item| self.value(item, &format!("{path}[]"))).collect()
             }
@@ -94,10 +104,24 @@ impl Renderer {
         Ok(())
     }
 
-    /// The list or map that `text` names, if it does nothing else. Go would print it as `[a b]`.
-    fn whole_collection(&self, text: &str) -> Option<&Value> {
-        let path = text.strip_prefix(INLINE_START)?.strip_suffix("}}")?.trim().strip_prefix('.')?;
-        let found = path.split('.').try_fold(&self.inputs, |value, field| value.get(field))?;
-        (found.is_array() || found.is_object()).then_some(found)
+    /// A text is secret if it would come out otherwise without the secret inputs.
+    fn note_if_secret(&mut self, template: &str, rendered: &Value, path: &str) {
+        if self.inputs == self.plain_inputs || !template.contains(INLINE_START) {
+            return;
+        }
+        let open = whole_collection(&self.plain_inputs, template).cloned();
+        let open = open.or_else(|| inline(template, &self.plain_inputs).ok().map(Value::String));
+        if open.as_ref() != Some(rendered) {
+            let path = path.trim_start_matches("spec.").split("[]").next();
+            self.secret.paths.extend(path.map(str::to_owned));
+            self.secret.texts.extend(nigari_runner::leaves(rendered));
+        }
     }
+}
+
+/// The list or map that `text` names, if it does nothing else. Go would print it as `[a b]`.
+fn whole_collection<'a>(inputs: &'a Value, text: &str) -> Option<&'a Value> {
+    let path = text.strip_prefix(INLINE_START)?.strip_suffix("}}")?.trim().strip_prefix('.')?;
+    let found = path.split('.').try_fold(inputs, |value, field| value.get(field))?;
+    (found.is_array() || found.is_object()).then_some(found)
 }

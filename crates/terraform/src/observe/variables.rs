@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    data::{self, Data, Exemptions, Reference},
+    data::{self, Data, Exemptions, Reference, SecretParts},
     values,
 };
 use crate::{
@@ -29,6 +29,8 @@ pub(crate) struct Variables {
     /// Those of them that are plain outputs of another object.
     #[serde(skip)]
     pub plain: BTreeSet<String>,
+    #[serde(skip)]
+    pub secret_parts: SecretParts,
 }
 
 /// Adds to `secrets` what the `values` template could read.
@@ -39,8 +41,11 @@ pub(super) async fn collect(
     exemptions: &mut Exemptions,
 ) -> Result<Variables, Problem> {
     let (mut variables, key) = (Variables::default(), Key::of(object));
-    if let Some(rendered) = values::render(context, object, secrets, exemptions).await? {
+    if let Some((rendered, secret_parts)) =
+        values::render(context, object, secrets, exemptions).await?
+    {
         variables.set("values", rendered, false);
+        variables.secret_parts = secret_parts;
     }
     for variable in object.spec.vars.iter().flatten() {
         let name = &variable.name;

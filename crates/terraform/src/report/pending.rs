@@ -11,6 +11,7 @@ use nigari_guard::Closure;
 use nigari_operator::shorten;
 
 use crate::{
+    approvals::is_withdrawable,
     decide::{Assent, Clearance, ORPHAN, remaining_holds},
     observe::{Approval, Observed},
     problem::reason,
@@ -55,9 +56,10 @@ impl Standing {
             }
             Some(Clearance::Go(assent) | Clearance::Closed(_, assent)) if seen.is_suspended() => {
                 let name = seen.object.name_any();
-                let wait = format!(
-                    "is applied after `nigari resume {name}`. `nigari withdraw {name}` takes the approval back"
-                );
+                let mut wait = format!("is applied after `nigari resume {name}`");
+                if is_withdrawable(&assent.approved_by) {
+                    wait += &format!(". `nigari withdraw {name}` takes the approval back");
+                }
                 approved(reason::SUSPENDED, assent, wait)
             }
             Some(Clearance::Closed(Closure { by, until, opens }, assent)) => {

@@ -87,16 +87,22 @@ function Actions({ id, object, rights }: { id: string; object: Details; rights: 
   const [toCancel, setToCancel] = useState("");
   // As it was when the dialog opened, so that the dialog never comes to mean another plan.
   const [toApply, setToApply] = useState<{ plan: SavedPlan; by: string }>();
+  const [toStart, setToStart] = useState("");
   const active = object.status.activeRun?.name;
   const { saved, approvedBy } = object.status.plan ?? {};
   const approved = saved && approvedBy ? { plan: saved, by: approvedBy } : undefined;
   const closeDialogs = () => {
     setToCancel("");
     setToApply(undefined);
+    setToStart("");
   };
   const resume = approved ? (
     <button type="button" onClick={() => setToApply(approved)}>
       Resume and apply {approved.plan.id}
+    </button>
+  ) : object.onResuming ? (
+    <button type="button" onClick={() => setToStart(object.onResuming ?? "")}>
+      Resume
     </button>
   ) : undefined;
   const button = (verb: string, text: string, body?: object) => (
@@ -112,6 +118,7 @@ function Actions({ id, object, rights }: { id: string; object: Details; rights: 
     <div class="actions">
       {failure && <Notice tone="failed">{failure.message}</Notice>}
       {approved &&
+        object.withdrawable &&
         rights.withdraw &&
         button("withdraw", "Withdraw approval", { id: approved.plan.id, digest: approved.plan.digest })}
       {rights.edit && active && (
@@ -136,6 +143,11 @@ function Actions({ id, object, rights }: { id: string; object: Details; rights: 
             That starts the apply of <code>{toApply.plan.id}</code>, unless its inputs have changed or a
             window is closed. It has {inWords(toApply.plan.changes)}, and is approved by {toApply.by}.
           </p>
+        </Dialog>
+      )}
+      {toStart && (
+        <Dialog title={`Resume ${id}?`} onClose={closeDialogs} action={button("resume", "Go on", {})}>
+          <p>It then {toStart}.</p>
         </Dialog>
       )}
       {toCancel && (

@@ -44,6 +44,12 @@ async fn settings_hold_old_data_stays_and_a_destroy_shows_no_key() {
     scratch.remove("infra/tofu/zz-tofu.auto.tfvars");
     assert_has(&tofu("plan").await.unwrap_err(), "ignore cluster_name, data_root in tofu.tfvars");
     tofu("plan -var-file=tofu.tfvars").await.unwrap();
+    let shapes = "# domain = \"old\"\nnode_shapes = [\n  \
+        { name = \"one\", role = \"control-plane\", memory = \"4Gi\", cpu = 2 },\n]\n";
+    scratch.write("infra/tofu/tofu.tfvars", shapes);
+    assert_has(&tofu("plan").await.unwrap_err(), "ignore name in tofu.tfvars");
+    tofu("plan -var-file=tofu.tfvars").await.unwrap();
+    settings("second");
     run(NIGARI, "cluster init").await.unwrap();
 
     let file = "infra/tofu/terraform.tfstate";

@@ -18,7 +18,11 @@ fn pages() -> Vec<(PathBuf, String)> {
     let paths = listed.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages = paths.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let read = |path| (fs::read_to_string(&path).unwrap(), path);
-    pages.chain([root.join("README.md")]).map(read).map(|(text, path)| (path, text)).collect()
+    pages
+        .chain(["README.md", "CHANGELOG.md"].map(|name| root.join(name)))
+        .map(read)
+        .map(|(text, path)| (path, text))
+        .collect()
 }
 
 /// An example is a whole object, Helm values, or a part of a `Terraform`. The server only

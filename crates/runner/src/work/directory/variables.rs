@@ -126,6 +126,19 @@ impl Variables {
         self.files.iter().try_for_each(write).map_err(unwritable)
     }
 
+    /// In the first layout, an option from the runner's environment won over every variable of ours.
+    pub fn departure_from_options(&self, job: &Job) -> Option<String> {
+        let sets_variables = |name: &&str| {
+            let options = job.environment.get(*name).cloned().or_else(|| std::env::var(name).ok());
+            options.is_some_and(|options| options.contains("-var"))
+        };
+        let name = ["TF_CLI_ARGS", "TF_CLI_ARGS_plan"].into_iter().find(sets_variables)?;
+        let has_values = assignments(FIRST_LAYOUT_FILE, &String::from_utf8_lossy(&self.values))
+            .is_some_and(|values| !values.is_empty());
+        (has_values || !self.files.is_empty())
+            .then(|| format!("the spec's variables now win over those in {name}"))
+    }
+
     /// The variables that one of the module's files would have set otherwise in the first layout.
     pub fn departures(&self, module: &Path, names: &[OsString]) -> Vec<String> {
         let rivals = names.iter().filter(|name| is_automatic(name));

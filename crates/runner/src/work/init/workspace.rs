@@ -77,6 +77,13 @@ impl Workbench {
         }
     }
 
+    /// For a job that names none, `init` selects the only one that has a `cloud` block's tags.
+    pub(in crate::work) fn workspace_in_use(&self) -> String {
+        let is_open = self.job.workspace == DEFAULT && !self.directory.is_in_place();
+        let selected = is_open.then(|| fs::read_to_string(self.selection()).ok()).flatten();
+        selected.unwrap_or_else(|| self.job.workspace.clone())
+    }
+
     fn selection(&self) -> PathBuf {
         self.directory.module().join(".terraform/environment")
     }
