@@ -308,15 +308,19 @@ spec:
                   holdActions:
                     description: >-
                       A plan with one of these actions waits for approval. `delete` includes
-                      replacements.
+                      `replace` and `forget`.
                     items:
                       enum:
                       - create
                       - update
                       - delete
                       - replace
+                      - forget
+                      - import
+                      - move
+                      - output
                       type: string
-                    maxItems: 4
+                    maxItems: 8
                     type: array
                   rules:
                     description: CEL rules over the plan's JSON.
@@ -2827,8 +2831,23 @@ spec:
                             description: Resources to destroy.
                             format: int64
                             type: integer
+                          forget:
+                            default: 0
+                            description: Resources to take out of the state, and leave in existence.
+                            format: int64
+                            type: integer
                           import:
                             description: Resources to import.
+                            format: int64
+                            type: integer
+                          move:
+                            default: 0
+                            description: Resources whose address changes.
+                            format: int64
+                            type: integer
+                          outputs:
+                            default: 0
+                            description: Outputs that come, go or change.
                             format: int64
                             type: integer
                         required:
@@ -2837,9 +2856,19 @@ spec:
                         - destroy
                         - import
                         type: object
+                      creates:
+                        description: The addresses that it creates or replaces, up to 64 KiB.
+                        items:
+                          type: string
+                        type: array
                       plan:
                         description: The plan's id.
                         type: string
+                      replaces:
+                        description: Those of them that it replaces.
+                        items:
+                          type: string
+                        type: array
                       runner:
                         description: The instance id of the runner process.
                         type: string
@@ -2985,10 +3014,38 @@ spec:
                   - type
                   type: object
                 type: array
-              cutOffRun:
+              contestedState:
                 description: >-
-                  The latest run whose apply was cut off, until someone has checked for what it
-                  left.
+                  The state that a run found to be another object's, until this one has taken it
+                  over.
+                properties:
+                  backend:
+                    description: The backend's type, location and workspace.
+                    type: string
+                  lineage:
+                    description: >-
+                      The id that OpenTofu gave the state when it created it. Empty if there is no
+                      state.
+                    type: string
+                  place:
+                    description: A hash of where the backend really keeps it, however that is spelled.
+                    type: string
+                  resources:
+                    description: How many managed resource instances it holds.
+                    format: int64
+                    type: integer
+                  serial:
+                    description: The number of the state's latest write.
+                    format: int64
+                    type: integer
+                required:
+                - backend
+                - lineage
+                - resources
+                - serial
+                type: object
+              cutOffRun:
+                description: The latest run whose apply was cut off, while anything is in doubt.
                 type: string
               dependencies:
                 description: >-
@@ -3019,6 +3076,35 @@ spec:
                 - inputsDigest
                 - revision
                 type: object
+              inDoubt:
+                description: What applies that were cut off may have created, and the state does not track.
+                items:
+                  properties:
+                    address:
+                      default: ""
+                      description: The resource's address.
+                      type: string
+                    finished:
+                      default: false
+                      description: Whether it was seen to finish.
+                      type: boolean
+                    id:
+                      description: The provider's id for the resource, if that is known.
+                      type: string
+                    predecessorDestroyed:
+                      description: True if the resource that it replaces had been destroyed.
+                      type: boolean
+                    replaces:
+                      description: True if it replaces a resource.
+                      type: boolean
+                    started:
+                      default: false
+                      description: >-
+                        Whether the engine was seen to start. A runner that is lost may not have
+                        reported that.
+                      type: boolean
+                  type: object
+                type: array
               inventory:
                 description: The state's resources.
                 properties:
@@ -3099,8 +3185,23 @@ spec:
                         description: Resources to destroy.
                         format: int64
                         type: integer
+                      forget:
+                        default: 0
+                        description: Resources to take out of the state, and leave in existence.
+                        format: int64
+                        type: integer
                       import:
                         description: Resources to import.
+                        format: int64
+                        type: integer
+                      move:
+                        default: 0
+                        description: Resources whose address changes.
+                        format: int64
+                        type: integer
+                      outputs:
+                        default: 0
+                        description: Outputs that come, go or change.
                         format: int64
                         type: integer
                     required:
@@ -3265,8 +3366,23 @@ spec:
                         description: Resources to destroy.
                         format: int64
                         type: integer
+                      forget:
+                        default: 0
+                        description: Resources to take out of the state, and leave in existence.
+                        format: int64
+                        type: integer
                       import:
                         description: Resources to import.
+                        format: int64
+                        type: integer
+                      move:
+                        default: 0
+                        description: Resources whose address changes.
+                        format: int64
+                        type: integer
+                      outputs:
+                        default: 0
+                        description: Outputs that come, go or change.
                         format: int64
                         type: integer
                     required:
@@ -3454,6 +3570,10 @@ spec:
                       dead.
                     type: boolean
                 type: object
+              moreInDoubt:
+                description: How many more creates are in doubt, which did not fit that list.
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation that the conditions describe.
                 format: int64
@@ -3461,6 +3581,34 @@ spec:
               plan:
                 description: The pending plan, and the last applied one.
                 properties:
+                  approvedBy:
+                    description: Who or what has approved the pending plan, while its apply has not begun.
+                    type: string
+                  creates:
+                    description: The addresses that the pending plan creates or replaces, up to 64 KiB.
+                    items:
+                      type: string
+                    type: array
+                  holds:
+                    description: Why the pending plan waits for a person under `auto` too, besides its guards.
+                    items:
+                      properties:
+                        message:
+                          description: The reason, in words.
+                          type: string
+                        reason:
+                          description: Which kind of reason it is.
+                          enum:
+                          - ApplyCutOff
+                          - Recovery
+                          - Takeover
+                          - Upgrade
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                    type: array
                   isDestroyPlan:
                     description: Whether the latest plan destroys everything.
                     type: boolean
@@ -3482,6 +3630,11 @@ spec:
                   pending:
                     description: The id of the plan that waits for approval.
                     type: string
+                  replaces:
+                    description: Those of them that it replaces.
+                    items:
+                      type: string
+                    type: array
                   saved:
                     description: Where the pending plan is stored, and what it was made from.
                     properties:
@@ -3500,8 +3653,23 @@ spec:
                             description: Resources to destroy.
                             format: int64
                             type: integer
+                          forget:
+                            default: 0
+                            description: Resources to take out of the state, and leave in existence.
+                            format: int64
+                            type: integer
                           import:
                             description: Resources to import.
+                            format: int64
+                            type: integer
+                          move:
+                            default: 0
+                            description: Resources whose address changes.
+                            format: int64
+                            type: integer
+                          outputs:
+                            default: 0
+                            description: Outputs that come, go or change.
                             format: int64
                             type: integer
                         required:
@@ -3583,6 +3751,9 @@ spec:
                               The id that OpenTofu gave the state when it created it. Empty if there is no
                               state.
                             type: string
+                          place:
+                            description: A hash of where the backend really keeps it, however that is spelled.
+                            type: string
                           resources:
                             description: How many managed resource instances it holds.
                             format: int64
@@ -3630,6 +3801,13 @@ spec:
                 - applies
                 - shape
                 type: object
+              secretTraces:
+                description: >-
+                  Keyed hashes of the state's values that came from Secrets, which therefore stay
+                  masked.
+                items:
+                  type: string
+                type: array
               state:
                 description: The state as a run last saw it.
                 properties:
@@ -3640,6 +3818,9 @@ spec:
                     description: >-
                       The id that OpenTofu gave the state when it created it. Empty if there is no
                       state.
+                    type: string
+                  place:
+                    description: A hash of where the backend really keeps it, however that is spelled.
                     type: string
                   resources:
                     description: How many managed resource instances it holds.
@@ -3655,14 +3836,28 @@ spec:
                 - resources
                 - serial
                 type: object
+              stateHeldSince:
+                description: >-
+                  Since when this object has applied to that state. Of several objects, the
+                  earliest may.
+                format: date-time
+                type: string
               stateUnverified:
                 description: True from the start of an apply until the state has been read again.
+                type: boolean
+              upgraded:
+                description: >-
+                  True from an upgrade of Nigari until a plan that was made since is applied, or
+                  is empty.
                 type: boolean
             type: object
         required:
         - spec
         title: Terraform
         type: object
+    selectableFields:
+    - jsonPath: .status.state.lineage
+    - jsonPath: .status.state.place
     served: true
     storage: true
     subresources:
@@ -3891,8 +4086,12 @@ spec:
                       - update
                       - delete
                       - replace
+                      - forget
+                      - import
+                      - move
+                      - output
                       type: string
-                    maxItems: 4
+                    maxItems: 8
                     type: array
                   rules:
                     items:
@@ -6288,7 +6487,19 @@ spec:
                           destroy:
                             format: int64
                             type: integer
+                          forget:
+                            default: 0
+                            format: int64
+                            type: integer
                           import:
+                            format: int64
+                            type: integer
+                          move:
+                            default: 0
+                            format: int64
+                            type: integer
+                          outputs:
+                            default: 0
                             format: int64
                             type: integer
                         required:
@@ -6297,8 +6508,16 @@ spec:
                         - destroy
                         - import
                         type: object
+                      creates:
+                        items:
+                          type: string
+                        type: array
                       plan:
                         type: string
+                      replaces:
+                        items:
+                          type: string
+                        type: array
                       runner:
                         type: string
                     required:
@@ -6415,6 +6634,26 @@ spec:
                   - type
                   type: object
                 type: array
+              contestedState:
+                properties:
+                  backend:
+                    type: string
+                  lineage:
+                    type: string
+                  place:
+                    type: string
+                  resources:
+                    format: int64
+                    type: integer
+                  serial:
+                    format: int64
+                    type: integer
+                required:
+                - backend
+                - lineage
+                - resources
+                - serial
+                type: object
               cutOffRun:
                 type: string
               dependencies:
@@ -6436,6 +6675,26 @@ spec:
                 - inputsDigest
                 - revision
                 type: object
+              inDoubt:
+                items:
+                  properties:
+                    address:
+                      default: ""
+                      type: string
+                    finished:
+                      default: false
+                      type: boolean
+                    id:
+                      type: string
+                    predecessorDestroyed:
+                      type: boolean
+                    replaces:
+                      type: boolean
+                    started:
+                      default: false
+                      type: boolean
+                  type: object
+                type: array
               inventory:
                 properties:
                   entries:
@@ -6495,7 +6754,19 @@ spec:
                       destroy:
                         format: int64
                         type: integer
+                      forget:
+                        default: 0
+                        format: int64
+                        type: integer
                       import:
+                        format: int64
+                        type: integer
+                      move:
+                        default: 0
+                        format: int64
+                        type: integer
+                      outputs:
+                        default: 0
                         format: int64
                         type: integer
                     required:
@@ -6625,7 +6896,19 @@ spec:
                       destroy:
                         format: int64
                         type: integer
+                      forget:
+                        default: 0
+                        format: int64
+                        type: integer
                       import:
+                        format: int64
+                        type: integer
+                      move:
+                        default: 0
+                        format: int64
+                        type: integer
+                      outputs:
+                        default: 0
                         format: int64
                         type: integer
                     required:
@@ -6771,11 +7054,37 @@ spec:
                   stranded:
                     type: boolean
                 type: object
+              moreInDoubt:
+                format: int64
+                type: integer
               observedGeneration:
                 format: int64
                 type: integer
               plan:
                 properties:
+                  approvedBy:
+                    type: string
+                  creates:
+                    items:
+                      type: string
+                    type: array
+                  holds:
+                    items:
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          enum:
+                          - ApplyCutOff
+                          - Recovery
+                          - Takeover
+                          - Upgrade
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                    type: array
                   isDestroyPlan:
                     type: boolean
                   isDriftDetectionPlan:
@@ -6791,6 +7100,10 @@ spec:
                     type: string
                   pending:
                     type: string
+                  replaces:
+                    items:
+                      type: string
+                    type: array
                   saved:
                     properties:
                       changes:
@@ -6804,7 +7117,19 @@ spec:
                           destroy:
                             format: int64
                             type: integer
+                          forget:
+                            default: 0
+                            format: int64
+                            type: integer
                           import:
+                            format: int64
+                            type: integer
+                          move:
+                            default: 0
+                            format: int64
+                            type: integer
+                          outputs:
+                            default: 0
                             format: int64
                             type: integer
                         required:
@@ -6865,6 +7190,8 @@ spec:
                             type: string
                           lineage:
                             type: string
+                          place:
+                            type: string
                           resources:
                             format: int64
                             type: integer
@@ -6903,11 +7230,17 @@ spec:
                 - applies
                 - shape
                 type: object
+              secretTraces:
+                items:
+                  type: string
+                type: array
               state:
                 properties:
                   backend:
                     type: string
                   lineage:
+                    type: string
+                  place:
                     type: string
                   resources:
                     format: int64
@@ -6921,7 +7254,12 @@ spec:
                 - resources
                 - serial
                 type: object
+              stateHeldSince:
+                format: date-time
+                type: string
               stateUnverified:
+                type: boolean
+              upgraded:
                 type: boolean
             type: object
         required:
@@ -7089,8 +7427,23 @@ spec:
                     description: Resources to destroy.
                     format: int64
                     type: integer
+                  forget:
+                    default: 0
+                    description: Resources to take out of the state, and leave in existence.
+                    format: int64
+                    type: integer
                   import:
                     description: Resources to import.
+                    format: int64
+                    type: integer
+                  move:
+                    default: 0
+                    description: Resources whose address changes.
+                    format: int64
+                    type: integer
+                  outputs:
+                    default: 0
+                    description: Outputs that come, go or change.
                     format: int64
                     type: integer
                 required:
@@ -7103,6 +7456,35 @@ spec:
                 description: When it ended.
                 format: date-time
                 type: string
+              journal:
+                description: The latest creates that its apply has begun, until the run has finished.
+                items:
+                  properties:
+                    address:
+                      default: ""
+                      description: The resource's address.
+                      type: string
+                    finished:
+                      default: false
+                      description: Whether it was seen to finish.
+                      type: boolean
+                    id:
+                      description: The provider's id for the resource, if that is known.
+                      type: string
+                    predecessorDestroyed:
+                      description: True if the resource that it replaces had been destroyed.
+                      type: boolean
+                    replaces:
+                      description: True if it replaces a resource.
+                      type: boolean
+                    started:
+                      default: false
+                      description: >-
+                        Whether the engine was seen to start. A runner that is lost may not have
+                        reported that.
+                      type: boolean
+                  type: object
+                type: array
               logTail:
                 description: The end of the log, with secret values masked, until the run has finished.
                 properties:
@@ -7311,15 +7693,19 @@ spec:
                   holdActions:
                     description: >-
                       A plan with one of these actions waits for approval. `delete` includes
-                      replacements.
+                      `replace` and `forget`.
                     items:
                       enum:
                       - create
                       - update
                       - delete
                       - replace
+                      - forget
+                      - import
+                      - move
+                      - output
                       type: string
-                    maxItems: 4
+                    maxItems: 8
                     type: array
                   rules:
                     description: CEL rules over the plan's JSON.

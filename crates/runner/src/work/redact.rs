@@ -109,7 +109,9 @@ impl Redactor {
     /// An address with its keys masked. Its names are in the module's files, and so no secret.
     pub fn address(&self, text: &str) -> String {
         let mask = |part: &str| {
-            let name = address::name(part);
+            let is_in_name = |c: char| c.is_alphanumeric() || "_-".contains(c);
+            let name = Some(address::name(part)).filter(|it| it.chars().all(is_in_name));
+            let name = name.unwrap_or_default();
             name.to_owned() + &self.redact(&part[name.len()..])
         };
         Vec::from_iter(address::split(text).into_iter().map(mask)).join(".")

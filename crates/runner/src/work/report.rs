@@ -449,8 +449,10 @@ mod tests {
         ];
         nigari_fuzz::text(&samples, |output| {
             let report = failed(output);
-            let said = (report.failure(Stage::Plan).message, report.tail, report.changes.examples);
+            let said = (report.failure(Stage::Plan).message, report.tail);
             assert!(!format!("{said:?}").contains("hunter2"));
+            // Only an address's keys can come from a value. Its names are in the module's files.
+            assert!(report.changes.examples.iter().all(|it| !it.contains("\"hunter2")));
         });
     }
 }

@@ -4,7 +4,9 @@
 
 use std::path::Path;
 
-use super::remote::{Http, Transport};
+use url::Url;
+
+use super::remote::{Http, Transport, is_loopback};
 use super::{Access, Remote};
 use crate::Error;
 use crate::origin::redact_url;
@@ -32,9 +34,11 @@ impl Remote {
     /// Whether this repository may send us to `host` without TLS. Metadata services, and much else
     /// that trusts its network, speak nothing but plain HTTP.
     pub fn may_name_plain(&self, host: &str) -> bool {
+        let is_local =
+            |host| Url::parse(&format!("http://{host}")).is_ok_and(|it| is_loopback(&it));
         match &self.transport {
             Transport::Http(Http { encrypted: false, .. }) | Transport::File(_) => true,
-            _ => self.host() == host,
+            _ => self.host() == host || (is_local(self.host()) && is_local(host)),
         }
     }
 
