@@ -16,6 +16,7 @@ use crate::workspace::{cargo, root, test_binaries};
 /// The test binaries of package `nigari` that are tiers of their own.
 const API: &str = "api";
 const CLUSTER: &str = "cluster";
+const THREADS: &str = "RUST_TEST_THREADS";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,7 +57,7 @@ pub async fn run(args: &Args) -> Result<()> {
         progress(&format!("{tier:?} tier"));
         match tier {
             Tier::Unit => unit(args).await?,
-            Tier::Api => show(&mut args.cargo_test(&["--test", API]), LONG_LIMIT).await?,
+            Tier::Api => api(args).await?,
             Tier::Cluster => cluster(args).await?,
         }
     }
@@ -81,6 +82,15 @@ async fn unit(args: &Args) -> Result<()> {
     }
     show(&mut args.cargo_test(&selection), LONG_LIMIT).await?;
     show(&mut args.cargo_test(&["--doc"]), LONG_LIMIT).await
+}
+
+async fn api(args: &Args) -> Result<()> {
+    let mut test = args.cargo_test(&["--test", API]);
+    if std::env::var_os(THREADS).is_none() {
+        // These tests spend half of their time waiting for other processes.
+        test.env(THREADS, (2 * std::thread::available_parallelism()?.get()).to_string());
+    }
+    show(&mut test, LONG_LIMIT).await
 }
 
 async fn cluster(args: &Args) -> Result<()> {

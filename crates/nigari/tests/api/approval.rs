@@ -184,6 +184,7 @@ async fn a_plan_whose_state_has_moved_on_is_not_applied() {
         "other",
         json!({ "approvePlan": "auto", "backendConfig": same_state, "vars": text("other") }),
     );
+    app.annotate("nigari.dev/share-state-with", "other").await;
     other.await.until_ready().await;
 
     app.approve(&plan).await;

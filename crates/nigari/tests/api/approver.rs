@@ -173,7 +173,7 @@ async fn the_console_shows_every_change_an_earlier_releases_view_and_what_a_resu
     world
         .merge::<PlanView>("app", json!({ "spec": { "format": 1, "data": ByteString(packed) } }))
         .await;
-    browser.evaluate("location.reload()").await;
+    browser.evaluate(&format!("location.assign('/objects/{}/app/plan')", world.name)).await;
     browser.until("The engine's text").await;
     browser.click("Show as a diff").await;
     assert_has(&browser.until("1→known after apply").await, "it may lack changes");

@@ -313,13 +313,16 @@ async fn stopping_or_killing_dev_in_mid_apply_saves_state_and_leaves_no_child() 
 
     scratch.write("module/terraform.tfvars", "text = \"two\"");
     let mut dev = Dev::start(&scratch, "module --approve");
-    dev.until_shown("is tainted, so it must be replaced").await;
+    dev.until_shown("which an apply that was cut off may have created already").await;
+    dev.until_shown("[yes/no]").await;
+    dev.answer("yes").await;
     scratch.until_ledger(&["apply one", "apply two"]).await;
     dev.stop(Signal::KILL).await;
     eventually("no child is left", async || children(&scratch).is_empty().then_some(())).await;
 
     scratch.remove("hold");
-    let plan = attempt(&mut dev_command(&scratch, "module --approve --once"), "").await.unwrap();
+    let plan =
+        attempt(&mut dev_command(&scratch, "module --approve --once"), "yes\n").await.unwrap();
     assert_has(&plan, "is tainted, so it must be replaced");
     assert_has(&plan, "text = \"two\"");
 }

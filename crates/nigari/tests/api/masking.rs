@@ -122,7 +122,7 @@ async fn a_secret_stays_masked_through_values_and_through_a_template() {
     let direct = r#"
         variable "values" {}
         resource "terraform_data" "direct" {
-          input = { a = upper(var.values.db.pin), b = var.values.db.titled, c = "${var.values.db.size}-disk" }
+          input = { a = upper(var.values.db.pin), b = var.values.db.part, c = "${var.values.db.size}-disk" }
         }"#;
     let template = r#"resource "terraform_data" "rendered" { input = "{{ .values.db.pin }}" }"#;
     let world = World::with(direct, "").await;
@@ -130,7 +130,7 @@ async fn a_secret_stays_masked_through_values_and_through_a_template() {
     world.put_secret("db", json!({ "pin": "hush-pin" })).await;
     for (path, shown) in [(".", "large-disk"), ("templated", "terraform_data.rendered")] {
         let db =
-            json!({ "pin": "${{ .db.pin }}", "titled": "${{ .db.pin | title }}", "size": "large" });
+            json!({ "pin": "${{ .db.pin }}", "part": "${{ slice .db.pin 0 6 }}", "size": "large" });
         let inputs = json!([{ "name": "db", "as": "db" }]);
         let spec = json!({ "path": path, "readInputsFromSecrets": inputs, "values": { "db": db } });
         let stack = world.named(&path.replace('.', "direct"), spec).await;

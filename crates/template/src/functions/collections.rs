@@ -40,7 +40,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("compact mustCompact", 1..=1, |it| {
         Value::list(it.list(0)?.iter().filter(|it| it.is_filled()))
     }),
-    ("uniq mustUniq", 1..=1, |it| keep(it.list(0)?, |kept, item| contains(kept, item))),
+    ("uniq mustUniq", 1..=1, |it| keep(it.list(0)?, contains)),
     ("without mustWithout", 1..=ANY, |it| {
         keep(it.list(0)?, |_, item| contains(&it.values[1..], item))
     }),

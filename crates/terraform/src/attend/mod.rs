@@ -78,6 +78,7 @@ pub(crate) enum Hindrance {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each run")]
 pub(crate) enum End {
     Finished(Finished),
     /// The runner could not be started, or is gone.

@@ -36,8 +36,8 @@ impl FluxReads {
         let has_switched = match all.get(&Key::of(object)) {
             Some(earlier) if earlier.source == source => return,
             Some(_) => true,
-            // What an edit changed while no manager watched is not known.
-            None => observed.is_some() && observed < object.metadata.generation,
+            // What an edit changed while no manager watched is not known. A new object has -1.
+            None => observed > Some(0) && observed < object.metadata.generation,
         };
         all.insert(
             Key::of(object),

@@ -37,7 +37,7 @@ struct Runner {
 #[derive(PartialEq)]
 enum Stage {
     Planning,
-    AtGate(Gate),
+    AtGate(Box<Gate>),
     Applying,
     Finished(Box<Finished>),
     Gone,
@@ -82,7 +82,7 @@ impl Cloud {
         runner.is_cancelled |= progress.cancelling;
         runner.may_proceed |= progress.approved_for == progress.instance;
         match &runner.stage {
-            Stage::AtGate(gate) => progress.gate = Some(gate.clone()),
+            Stage::AtGate(gate) => progress.gate = Some((**gate).clone()),
             Stage::Finished(finished) => progress.end = Some(End::Finished(*finished.clone())),
             Stage::Gone => {
                 progress.end = Some(End::Failed(Problem::passing(reason::RUNNER_LOST, "gone")))
@@ -147,11 +147,11 @@ impl Cloud {
                     shape: runner.fingerprint.clone().into(),
                     ..Changes::default()
                 };
-                Stage::AtGate(Gate {
+                Stage::AtGate(Box::new(Gate {
                     state: state(self.serial),
                     changes: Some(changes),
                     ..Gate::default()
-                })
+                }))
             }
             Stage::AtGate(_) => {
                 if !self.is_automatic && !self.approved.contains(&runner.plan) {
