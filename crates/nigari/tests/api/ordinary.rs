@@ -45,11 +45,12 @@ async fn modules_and_variables_apply_however_they_are_saved() {
         ("marked.tfvars.json", &from_windows("{\"a\": \"clean\"}\n")),
     ];
     world.scratch.commit(&files).await;
+    let in_cluster = json!({ "secretSuffix": "tofu", "inClusterConfig": true });
     let long_name = "long".repeat(60);
     let cases = [
         ("windows", json!({ "path": "windows/" })),
         ("json", json!({ "path": "./json" })),
-        ("tofu", json!({ "path": "/tofu" })),
+        ("tofu", json!({ "path": "/tofu", "backendConfig": in_cluster })),
         ("template", json!({ "path": "template" })),
         ("accents", json!({ "path": "./mes modules/réseau/" })),
         ("linked", json!({ "path": "link" })),

@@ -133,7 +133,7 @@ async fn migrate_check_lists_each_difference_and_changes_nothing() {
         ("new/main.tf", "terraform { required_version = \">= 99.0\" }"),
         ("locked/.terraform.lock.hcl", ""),
         ("stateful/terraform.tfstate", "{}"),
-        ("templated/main.tf.tpl", "{{ now }}"),
+        ("templated/main.tf.tpl", "{{ noSuchFunction 1 }}"),
     ];
     flux.publish(&world, "GitRepository", "infra", &Artifact::of(&files)).await;
     world.put_secret("data", json!({ "list": "[]", "list__type": "[]" })).await;

@@ -5,8 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 /// Lists that the engine writes in the order of a Go map.
-const UNORDERED: [&str; 5] =
-    ["relevant_attributes", "checks", "check_results", "objects", "sensitive_attributes"];
+const UNORDERED: [&str; 6] = [
+    "child_modules",
+    "relevant_attributes",
+    "checks",
+    "check_results",
+    "objects",
+    "sensitive_attributes",
+];
 /// A shorter value could be part of an innocent word.
 const SHORTEST_DRAWN: usize = 6;
 

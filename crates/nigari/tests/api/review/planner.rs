@@ -214,13 +214,13 @@ async fn a_flux_source_is_copied_and_only_the_named_commit_runs() {
     let (flux, sources) =
         (Flux::serve(Ipv4Addr::LOCALHOST.into()).await, Flux::api(&world, "GitRepository"));
     flux.publish(&world, "GitRepository", "infra", &Artifact::of(&[("main.tf", LEDGER)])).await;
-    let moved = Patch::Merge(json!({ "spec": { "url": gitea.git_url() } }));
-    sources.patch("infra", &PatchParams::default(), &moved).await.unwrap();
     world
         .stack("app", source_ref("GitRepository", "infra"), json!({ "approvePlan": "auto" }))
         .await
         .until_ready()
         .await;
+    let moved = Patch::Merge(json!({ "spec": { "url": gitea.git_url() } }));
+    sources.patch("infra", &PatchParams::default(), &moved).await.unwrap();
     world
         .stack(
             "elsewhere",
