@@ -87,8 +87,10 @@ impl Repository {
 
     /// The head as Git packs it, so that no code of Nigari's has a say in what it holds.
     pub async fn artifact(&self) -> Artifact {
-        self.git("archive --output .git/head.tar.gz HEAD^{tree}").await;
-        let bytes = fs::read(self.dir.path().join(".git/head.tar.gz")).unwrap();
+        // A file of its own, since several routes ask at once.
+        let file = tempfile::Builder::new().suffix(".tar.gz").tempfile().unwrap();
+        self.git(&format!("archive --output {} HEAD^{{tree}}", file.path().display())).await;
+        let bytes = fs::read(file).unwrap();
         Artifact { revision: self.revision().await, ..Artifact::from_bytes(bytes) }
     }
 
