@@ -4,8 +4,8 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use nigari_devenv::tools::{Set, Tools};
 use nigari_testbed::{images::BuildContext, process::show, progress};
+use nigari_tools::tools::{Set, Tools};
 
 use crate::workspace::{cargo, root};
 

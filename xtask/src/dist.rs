@@ -1,17 +1,23 @@
 //! A release's files.
 
-use std::env::consts::{ARCH, OS};
-use std::fs;
-use std::path::Path;
+use std::{
+    env::consts::{ARCH, OS},
+    fs,
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
-use nigari_devenv::tools::{Set, Tools};
-use nigari_testbed::images::{BuildContext, TARGETS};
-use nigari_testbed::process::{command, quiet};
-use nigari_testbed::progress;
+use nigari_testbed::{
+    images::{BuildContext, TARGETS},
+    process::{command, quiet},
+    progress,
+};
+use nigari_tools::tools::{Set, Tools};
 
-use crate::licences;
-use crate::workspace::{metadata, root};
+use crate::{
+    licences,
+    workspace::{metadata, root},
+};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Each shell, and the name that it looks for.

@@ -3,12 +3,16 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use nigari_devenv::tools::{Set, Tools};
-use nigari_testbed::process::{LONG_LIMIT, command, quiet, show};
-use nigari_testbed::progress;
+use nigari_testbed::{
+    process::{LONG_LIMIT, command, quiet, show},
+    progress,
+};
+use nigari_tools::tools::{Set, Tools};
 
-use crate::reference;
-use crate::workspace::{cargo, metadata, root};
+use crate::{
+    reference,
+    workspace::{cargo, metadata, root},
+};
 
 const CRDS: &str = "charts/nigari/files/crds.yaml";
 const FIELDS: &str = "docs/reference/fields.md";

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use nigari_devenv::tools::OPENTOFU_VERSION;
-use nigari_testbed::images::{BuildContext, TARGETS};
-use nigari_testbed::process::{LONG_LIMIT, command, quiet, show};
-use nigari_testbed::progress;
+use nigari_testbed::{
+    images::{BuildContext, TARGETS},
+    process::{LONG_LIMIT, command, quiet, show},
+    progress,
+};
+use nigari_tools::tools::OPENTOFU_VERSION;
 
 use crate::workspace::root;
 
@@ -39,7 +41,7 @@ pub async fn build(args: &Args) -> Result<()> {
     quiet(command("docker").arg("version")).await.context("images need a running Docker")?;
     progress("Building the static binary");
     let context = BuildContext::stage(root(), "release", root(), args.engine.as_deref()).await?;
-    let key = root().join("crates/terraform/src/downloads/keys/opentofu.asc");
+    let key = root().join("crates/terraform-controller/src/downloads/keys/opentofu.asc");
     std::fs::copy(key, root().join("target/image/engine/opentofu.asc"))
         .context("failed to stage OpenTofu's signing key")?;
 

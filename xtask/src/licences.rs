@@ -1,13 +1,13 @@
 //! The licences of what the binary is built from.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
+use std::{collections::BTreeMap, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use nigari_devenv::tools::Tools;
-use nigari_testbed::process::{STEP_LIMIT, command, show};
-use nigari_testbed::progress;
+use nigari_testbed::{
+    process::{STEP_LIMIT, command, show},
+    progress,
+};
+use nigari_tools::tools::Tools;
 use serde::Deserialize;
 
 use crate::workspace::{WEB, metadata, root};

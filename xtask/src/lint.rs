@@ -1,12 +1,16 @@
 //! The linters, quickest first.
 
 use anyhow::Result;
-use nigari_devenv::tools::{Set, Tools};
-use nigari_testbed::process::{LONG_LIMIT, STEP_LIMIT, command, show};
-use nigari_testbed::progress;
+use nigari_testbed::{
+    process::{LONG_LIMIT, STEP_LIMIT, command, show},
+    progress,
+};
+use nigari_tools::tools::{Set, Tools};
 
-use crate::workspace::{WEB, cargo, files, root, test_binaries};
-use crate::{generate, licences};
+use crate::{
+    generate, licences,
+    workspace::{WEB, cargo, files, root, test_binaries},
+};
 
 const HCL: [&str; 4] = ["*.tf", "*.tofu", "*.tfvars", "*.tftest.hcl"];
 const SHELL: [&str; 2] = ["*.sh", ".ci/run"];
@@ -17,6 +21,9 @@ pub async fn run() -> Result<()> {
     let tools = Tools::ensure(Set::Lint, &progress).await?;
     progress("rustfmt");
     show(cargo().args(["fmt", "--all", "--check"]), STEP_LIMIT).await?;
+
+    progress("Layers");
+    crate::layers::check()?;
 
     check(&tools, "tofu", &["fmt", "-check", "-diff"], files(&HCL).await?).await?;
     check(&tools, "shellcheck", &[], files(&SHELL).await?).await?;

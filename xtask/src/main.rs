@@ -4,15 +4,16 @@ mod bench;
 mod dist;
 mod generate;
 mod image;
+mod layers;
 mod licences;
 mod lint;
 mod reference;
 mod seeded;
+mod specimens;
 mod tiers;
 mod workspace;
 
-use std::ffi::OsString;
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -29,6 +30,8 @@ enum Task {
     Oracle(seeded::Oracle),
     /// Run the parsers' fuzz tests and the simulation of the decision function for longer
     Fuzz(seeded::Fuzz),
+    /// Have an earlier release's binary write the fixtures of stored formats, and a dev directory
+    Specimens(specimens::Specimens),
     /// Measure speed, memory and storage, beside the peers whose binaries are given
     Bench(bench::Args),
     /// Check formatting, lints and generated files
@@ -70,6 +73,7 @@ async fn run(task: Task) -> Result<ExitCode> {
         Task::Chaos(args) => args.run().await?,
         Task::Oracle(args) => args.run().await?,
         Task::Fuzz(args) => args.run().await?,
+        Task::Specimens(args) => args.run().await?,
         Task::Bench(args) => bench::run(&args).await?,
         Task::Lint => lint::run().await?,
         Task::Generate => generate::write().await?,

@@ -1,7 +1,6 @@
 //! The manual's reference pages, from what the binary itself says.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result};
 use nigari_testbed::process::{command, quiet};

@@ -3,21 +3,30 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use nigari_devenv::tools::{Set, Tools};
 use nigari_testbed::{process::show, progress};
+use nigari_tools::tools::{Set, Tools};
 
 use crate::workspace::cargo;
 
 const LIMIT: Duration = Duration::from_hours(24);
 
 #[derive(Debug, clap::Args)]
+struct Seeds {
+    /// Repeat the run that this seed gave
+    #[arg(long, conflicts_with = "seeds")]
+    seed: Option<u64>,
+    /// How many runs to make, each with a newly drawn seed
+    #[arg(long, default_value_t = 1)]
+    seeds: u32,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Chaos {
     /// How many faults to deal
     #[arg(long, default_value_t = 500)]
     faults: u64,
-    /// Chooses the faults and their order. What each one hits depends on timing too
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
+    #[command(flatten)]
+    seeds: Seeds,
 }
 
 #[derive(Debug, clap::Args)]
@@ -25,11 +34,10 @@ pub struct Oracle {
     /// How many repositories to generate
     #[arg(long, default_value_t = 50)]
     rounds: u64,
-    /// Chooses the first repository and its edits. Each further round has the next seed
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
+    #[command(flatten)]
+    seeds: Seeds,
     /// Apply and destroy the module in this directory instead, with moto in the place of AWS
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["rounds", "seed"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["rounds", "seed", "seeds"])]
     source: Option<PathBuf>,
     /// The module's directory inside the source
     #[arg(long, requires = "source")]
@@ -41,15 +49,14 @@ pub struct Fuzz {
     /// How many inputs each test gets
     #[arg(long, default_value_t = 100_000)]
     rounds: u64,
-    /// Chooses the inputs
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
+    #[command(flatten)]
+    seeds: Seeds,
 }
 
 impl Chaos {
     pub async fn run(self) -> Result<()> {
         Tools::ensure(Set::Test, &progress).await?;
-        test(&["--test", "api", "--", "--nocapture", "chaos::"], self.faults, self.seed).await
+        test(&["--test", "api", "--", "--nocapture", "chaos::"], self.faults, &self.seeds).await
     }
 }
 
@@ -60,7 +67,7 @@ impl Oracle {
         }
         let Some(source) = self.source else {
             let selection = ["--test", "api", "--", "--nocapture", "oracle::generated_"];
-            return test(&selection, self.rounds, self.seed).await;
+            return test(&selection, self.rounds, &self.seeds).await;
         };
         let source = source
             .canonicalize()
@@ -76,13 +83,20 @@ impl Oracle {
 
 impl Fuzz {
     pub async fn run(self) -> Result<()> {
-        test(&["--lib", "--", "fuzzed_"], self.rounds, self.seed).await
+        test(&["--lib", "--", "fuzzed_"], self.rounds, &self.seeds).await
     }
 }
 
-async fn test(selection: &[&str], rounds: u64, seed: u64) -> Result<()> {
-    let mut test = cargo();
-    test.args(["test", "--workspace", "--no-fail-fast"]).args(selection);
-    test.env("NIGARI_ROUNDS", rounds.to_string()).env("NIGARI_SEED", seed.to_string());
-    show(&mut test, LIMIT).await
+async fn test(selection: &[&str], rounds: u64, seeds: &Seeds) -> Result<()> {
+    for _ in 0..seeds.seeds {
+        let seed = seeds.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        progress(&format!("Seed {seed}"));
+        let mut test = cargo();
+        test.args(["test", "--workspace", "--no-fail-fast"]).args(selection);
+        test.env("NIGARI_ROUNDS", rounds.to_string()).env("NIGARI_SEED", seed.to_string());
+        show(&mut test, LIMIT)
+            .await
+            .with_context(|| format!("seed {seed} has failed; repeat it with --seed {seed}"))?;
+    }
+    Ok(())
 }

@@ -4,14 +4,17 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use nigari_devenv::tools::{Set, Tools};
-use nigari_testbed::process::{LONG_LIMIT, show};
-use nigari_testbed::progress;
-use tokio::process::Command;
-use tokio::time::timeout;
+use nigari_testbed::{
+    process::{LONG_LIMIT, show},
+    progress,
+};
+use nigari_tools::tools::{Set, Tools};
+use tokio::{process::Command, time::timeout};
 
-use crate::lint;
-use crate::workspace::{cargo, root, test_binaries};
+use crate::{
+    lint,
+    workspace::{cargo, root, test_binaries},
+};
 
 /// The test binaries of package `nigari` that are tiers of their own.
 const API: &str = "api";
@@ -80,8 +83,7 @@ async fn unit(args: &Args) -> Result<()> {
     for binary in binaries.iter().filter(|binary| ![API, CLUSTER].contains(&&*binary.name)) {
         selection.extend(["--test", &binary.name]);
     }
-    show(&mut args.cargo_test(&selection), LONG_LIMIT).await?;
-    show(&mut args.cargo_test(&["--doc"]), LONG_LIMIT).await
+    show(&mut args.cargo_test(&selection), LONG_LIMIT).await
 }
 
 async fn api(args: &Args) -> Result<()> {

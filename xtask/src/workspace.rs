@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nigari_testbed::process::{self, command, quiet};
+use nigari_testbed::{
+    process,
+    process::{command, quiet},
+};
 use serde::Deserialize;
 use tokio::process::Command;
 

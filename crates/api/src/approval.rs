@@ -114,3 +114,11 @@ pub fn approver_policy() -> (ValidatingAdmissionPolicy, ValidatingAdmissionPolic
         ValidatingAdmissionPolicyBinding { metadata, spec: Some(binding) },
     )
 }
+
+/// What approves a plan in no person's name.
+pub const STANDING_ORDERS: [&str; 3] = ["destroyResourcesOnDeletion", "force", "approvePlan: auto"];
+
+/// Whether a person has approved the pending plan. The spec's standing orders cannot be withdrawn.
+pub fn is_withdrawable(approved_by: &str) -> bool {
+    !STANDING_ORDERS.contains(&approved_by)
+}

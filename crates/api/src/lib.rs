@@ -4,8 +4,10 @@
 
 pub mod approval;
 pub mod crds;
+mod duration;
 pub mod guard;
 pub mod names;
+mod reason;
 pub mod recording;
 pub mod run;
 pub mod terminal;
@@ -13,7 +15,9 @@ pub mod terraform;
 pub mod view;
 
 pub use approval::Approval;
+pub use duration::go_duration;
 pub use guard::GuardPolicy;
+pub use reason::Reason;
 pub use run::Run;
 pub use terraform::Terraform;
 pub use view::PlanView;

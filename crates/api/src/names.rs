@@ -2,6 +2,9 @@
 
 use ring::digest::{SHA256, digest};
 
+/// The name on the Terraform controller's Events and on the fields that it writes.
+pub const TF_CONTROLLER: &str = "tf-controller";
+
 /// Holds a `Terraform` object until its resources and stored plans are dealt with.
 pub const TERRAFORM_FINALIZER: &str = "finalizers.tf.contrib.fluxcd.io";
 /// Holds a `Run` until its runner has been released.

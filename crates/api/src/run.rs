@@ -96,6 +96,13 @@ pub enum Trigger {
     BreakGlass,
 }
 
+impl Trigger {
+    /// Whether only the passing of time has started the run.
+    pub fn is_periodic(self) -> bool {
+        matches!(self, Self::DriftCheck | Self::Interval)
+    }
+}
+
 /// How far a run has come.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

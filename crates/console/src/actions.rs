@@ -39,7 +39,7 @@ pub async fn approve(user: User, at: At, Json(seen): Json<SeenPlan>) -> Result<S
     if pending.is_some_and(|plan| plan.id == seen.id && plan.digest != seen.digest) {
         return Err(Failure::new(409, "Another plan has that id now; read it first"));
     }
-    nigari_terraform::approve(&user.0.client, &object, &seen.id).await?;
+    nigari_client::approvals::approve(&user.0.client, &object, &seen.id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -49,7 +49,7 @@ pub async fn withdraw(user: User, at: At, Json(seen): Json<SeenPlan>) -> Result<
     if pending.is_none_or(|plan| plan.digest != seen.digest) {
         return Err(Failure::new(409, format!("{} is no longer pending", seen.id)));
     }
-    nigari_terraform::withdraw(&user.0.client, &object).await?;
+    nigari_client::approvals::withdraw(&user.0.client, &object).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

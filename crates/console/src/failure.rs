@@ -5,7 +5,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use nigari_shell::session::CallFailed;
+use nigari_client::session::CallFailed;
 use serde::Serialize;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -30,7 +30,7 @@ impl Failure {
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         let status = if let kube::Error::Api(status) = &error { status.code } else { 502 };
-        Self::new(status, nigari_operator::api_message(&error))
+        Self::new(status, nigari_base::errors::api_message(&error))
     }
 }
 
@@ -47,26 +47,28 @@ impl From<kube::runtime::watcher::Error> for Failure {
     }
 }
 
-impl From<nigari_terraform::Problem> for Failure {
-    fn from(problem: nigari_terraform::Problem) -> Self {
+impl From<nigari_kube_ext::problem::Problem> for Failure {
+    fn from(problem: nigari_kube_ext::problem::Problem) -> Self {
         Self::new(problem.http_status(), problem.to_string())
     }
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        let failure = Self::new(422, nigari_runner::error_chain(&*error));
+        let failure = Self::new(422, nigari_base::errors::error_chain(&*error));
         match (error.downcast_ref::<CallFailed>().map(|it| it.status), error.downcast()) {
             (Some(status), _) => Self { status: status.unwrap_or(502), ..failure },
-            (_, Ok::<nigari_terminal::Failure, _>(cause)) => Self::from(cause),
+            (_, Ok::<nigari_kube_ext::garden::failure::Failure, _>(cause)) => Self::from(cause),
             _ => failure,
         }
     }
 }
 
-impl From<nigari_terminal::Failure> for Failure {
-    fn from(failure: nigari_terminal::Failure) -> Self {
-        use nigari_terminal::Failure::{CredentialGone, Hibernated, Other, Refused};
+impl From<nigari_kube_ext::garden::failure::Failure> for Failure {
+    fn from(failure: nigari_kube_ext::garden::failure::Failure) -> Self {
+        use nigari_kube_ext::garden::failure::Failure::{
+            CredentialGone, Hibernated, Other, Refused,
+        };
         let status = match &failure {
             Refused { status, .. } => status.code,
             CredentialGone(_) | Hibernated(_) => 422,
@@ -90,7 +92,8 @@ mod tests {
     #[test]
     fn only_a_refusal_keeps_the_browser_from_trying_again() {
         let call = |status| anyhow::Error::from(CallFailed { status, message: String::new() });
-        let outage = nigari_terminal::Failure::Other("connection refused".into()).into();
+        let outage =
+            nigari_kube_ext::garden::failure::Failure::Other("connection refused".into()).into();
         let statuses =
             [call(None), call(Some(503)), outage, call(Some(401)), anyhow::anyhow!("no")];
         assert_eq!(statuses.map(|it| Failure::from(it).status), [502, 503, 502, 401, 422]);

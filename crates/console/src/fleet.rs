@@ -92,14 +92,14 @@ async fn places(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
 
 /// One watch's objects. When it starts over, those that it does not name again have gone.
 #[derive(Default)]
-struct Shelf {
+struct Listing {
     known: BTreeSet<String>,
     unconfirmed: BTreeSet<String>,
     has_listed: bool,
 }
 
 async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
-    let mut shelves = Vec::from_iter(places.iter().map(|_| Shelf::default()));
+    let mut listings = Vec::from_iter(places.iter().map(|_| Listing::default()));
     let watches = places.into_iter().enumerate().map(|(index, api)| {
         watcher::watcher(api, watcher::Config::default())
             .default_backoff()
@@ -114,7 +114,7 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
         let (index, event) = tokio::select! {
             Some(next) = events.next() => next,
             _ = batches.tick() => {
-                let is_complete = shelves.iter().all(|it| it.has_listed);
+                let is_complete = listings.iter().all(|it| it.has_listed);
                 if !news.is_empty() || said != Some(is_complete) {
                     outbox.send(json!({ "objects": std::mem::take(&mut news), "complete": is_complete })).await;
                     said = Some(is_complete);
@@ -122,19 +122,19 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
                 continue;
             }
         };
-        let shelf = &mut shelves[index];
+        let listing = &mut listings[index];
         match event.map_err(Failure::from) {
-            Ok(Event::Init) => shelf.unconfirmed.append(&mut shelf.known),
+            Ok(Event::Init) => listing.unconfirmed.append(&mut listing.known),
             Ok(Event::InitDone) => {
-                shelf.has_listed = true;
+                listing.has_listed = true;
                 news.extend(
-                    std::mem::take(&mut shelf.unconfirmed).into_iter().map(|id| (id, None)),
+                    std::mem::take(&mut listing.unconfirmed).into_iter().map(|id| (id, None)),
                 );
             }
             Ok(Event::InitApply(object) | Event::Apply(object)) => {
                 let id = id(&object);
-                shelf.unconfirmed.remove(&id);
-                shelf.known.insert(id.clone());
+                listing.unconfirmed.remove(&id);
+                listing.known.insert(id.clone());
                 let summary = object.0.map_or_else(
                     |bad| Summary::of_unreadable(id.clone(), &bad.error),
                     |it| Summary::of(&it),
@@ -142,7 +142,7 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
                 news.insert(id, Some(summary));
             }
             Ok(Event::Delete(object)) => {
-                shelf.known.remove(&id(&object));
+                listing.known.remove(&id(&object));
                 news.insert(id(&object), None);
             }
             Err(failure) if failure.is_final() => return Err(failure),

@@ -3,11 +3,7 @@
 //! On a cluster, a person's token is in cookies that scripts cannot read. Locally it is sent as a
 //! header, because every port of a host gets that host's cookies.
 
-use std::{
-    collections::HashMap,
-    net::SocketAddr,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use axum::{
     extract::{FromRequestParts, Path},
@@ -16,8 +12,9 @@ use axum::{
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Resource, config::AuthInfo};
 use nigari_api::names::is_name;
-use nigari_shell::Connected;
-use nigari_terraform::sha256;
+use nigari_base::digest::sha256;
+use nigari_client::Connected;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use url::Url;
 
@@ -54,7 +51,8 @@ pub struct At {
 }
 
 pub fn random_secret() -> Result<String> {
-    nigari_runner::random_hex(32).map_err(|_| Failure::new(500, "The system has no randomness"))
+    nigari_base::digest::random_hex(32)
+        .map_err(|_| Failure::new(500, "The system has no randomness"))
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -75,7 +73,11 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
 
 impl Gate {
     pub fn new(audience: Audience) -> anyhow::Result<Self> {
-        Ok(Self { audience, token: nigari_runner::random_hex(32)?, clients: Mutex::default() })
+        Ok(Self {
+            audience,
+            token: nigari_base::digest::random_hex(32)?,
+            clients: Mutex::default(),
+        })
     }
 
     pub fn url(&self) -> Option<&Url> {
@@ -118,7 +120,7 @@ impl Gate {
             Audience::Many { cluster, .. } if is_plausible => cluster,
             _ => return Err(Failure::new(401, "The token is missing or not valid")),
         };
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = self.clients.lock();
         if let Some(known) = clients.get(&key) {
             return Ok(known.clone());
         }
@@ -128,7 +130,7 @@ impl Gate {
         let mut config = cluster.config.clone();
         config.auth_info = AuthInfo { token: Some(token.into()), ..AuthInfo::default() };
         let client =
-            nigari_operator::cluster::client(config.clone()).map_err(anyhow::Error::from)?;
+            nigari_kube_ext::cluster::client(config.clone()).map_err(anyhow::Error::from)?;
         let user = Connected {
             client,
             config,

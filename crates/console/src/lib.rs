@@ -25,7 +25,7 @@ use axum::{
     routing::{delete, get, post},
 };
 pub use login::Oidc;
-use nigari_shell::Connected;
+use nigari_client::Connected;
 pub use page::OBSTACLE;
 use tokio::net::TcpListener;
 use url::Url;
@@ -69,7 +69,7 @@ impl Console {
             address.ip().is_loopback() || matches!(audience, Audience::Many { .. }),
             "{address} is not on loopback, and the console would act there with your credentials; add --shared to have people log in"
         );
-        let listener = nigari_operator::probes::listen(address)
+        let listener = nigari_base::probes::listen(address)
             .await
             .with_context(|| format!("failed to listen on {address}"))?;
         let gate = Gate::new(audience)?;

@@ -12,7 +12,7 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use nigari_operator::cluster::user_name;
+use nigari_kube_ext::cluster::user_name;
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -269,11 +269,11 @@ impl Oidc {
                 format!(
                     "Failed to reach {}: {}",
                     self.issuer,
-                    nigari_runner::error_chain(&error.without_url())
+                    nigari_base::errors::error_chain(&error.without_url())
                 ),
             )
         };
-        let http = nigari_terraform::http_client(|builder| {
+        let http = nigari_base::http::http_client(|builder| {
             let builder =
                 builder.timeout(PROVIDER_LIMIT).redirect(reqwest::redirect::Policy::none());
             // Only an issuer on loopback may have plain HTTP.

@@ -16,8 +16,8 @@ use nigari_api::{
     Run, Terraform,
     names::{SENSITIVE_OUTPUTS, is_name},
 };
-use nigari_operator::shorten;
-use nigari_terraform::{plan_view, run_log};
+use nigari_base::text::shorten;
+use nigari_store::{logs::run_log, views::plan_view};
 use serde_json::{Value, json};
 
 use crate::{
@@ -95,8 +95,8 @@ fn details(object: &Terraform) -> Value {
         "approvePlan": if spec.force == Some(true) { Some("auto") } else { spec.approve_plan.as_deref() },
         "planOnly": spec.plan_only == Some(true),
         "suspended": spec.suspend == Some(true),
-        "onResuming": nigari_terraform::on_resuming(object),
-        "withdrawable": approved_by.is_some_and(nigari_terraform::is_withdrawable),
+        "onResuming": nigari_client::approvals::on_resuming(object),
+        "withdrawable": approved_by.is_some_and(nigari_api::approval::is_withdrawable),
         "deleted": object.metadata.deletion_timestamp.is_some(),
     })
 }

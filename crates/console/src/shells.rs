@@ -16,8 +16,9 @@ use kube::{
     api::{AttachParams, AttachedProcess, TerminalSize},
 };
 use nigari_api::terminal::{CONTAINER, Side, Terminal};
-use nigari_shell::{
-    glass::{self, Glass},
+use nigari_client::{
+    glass,
+    glass::Glass,
     session::{Progress, Pulse, is_refusal},
     terminals::entry::{heartbeat, host, until_running},
 };

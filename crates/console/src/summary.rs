@@ -7,7 +7,8 @@ use nigari_api::{
     names::PULL_REQUEST,
     run::Changes,
 };
-use nigari_operator::{conditions::find, shorten};
+use nigari_base::text::shorten;
+use nigari_kube_ext::conditions::find;
 use serde::Serialize;
 
 const MAX_MESSAGE_BYTES: usize = 240;
@@ -72,11 +73,10 @@ impl Summary {
             _ => State::Running,
         };
         let plan = status.and_then(|it| it.plan.saved.as_ref());
+        let has_bad_approval = status.is_some_and(|it| it.plan.approval_problem.is_some());
         // The condition's own message is about the command line, unless an Approval has gone wrong.
         let message = match (ready, plan) {
-            (Some(ready), Some(plan))
-                if state == State::Approval && !ready.message.contains("does not count") =>
-            {
+            (Some(_), Some(plan)) if state == State::Approval && !has_bad_approval => {
                 let guards =
                     describe(&plan.findings, Effect::Hold).map(|it| format!("Held by {it}"));
                 let hold = status.and_then(|it| it.plan.holds.first());
@@ -87,7 +87,7 @@ impl Summary {
                 ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned()
             }
         };
-        let dependencies = nigari_terraform::dependencies_of(object).into_iter();
+        let dependencies = nigari_kube_ext::key::dependencies_of(object).into_iter();
         let last_run = status.and_then(|it| it.last_run.as_ref()).map(|it| it.finished_at.0);
         Self {
             id: id(object),

@@ -6,8 +6,8 @@ use nigari_api::{
     recording::Recording,
     terminal::{CREATED_BY, READY, Side, Terminal},
 };
-use nigari_operator::{conditions::find, is_status};
-use nigari_shell::terminals::{Description, create};
+use nigari_client::terminals::{Description, create};
+use nigari_kube_ext::{conditions::find, errors::is_status};
 use serde_json::{Value, json};
 
 use crate::{
@@ -54,7 +54,7 @@ pub async fn close(user: User, at: At) -> Result<StatusCode> {
 }
 
 pub async fn recordings(user: User, at: At) -> Result<Json<Vec<Value>>> {
-    match nigari_terminal::recording::list(&user.0.client, Some(&at.namespace)).await {
+    match nigari_store::recordings::list(&user.0.client, Some(&at.namespace)).await {
         Err(failure) if failure.is(&[404]) => Ok(Json(Vec::new())),
         found => Ok(Json(
             found?.iter().map(|it| json!({ "name": it.name_any(), "spec": it.spec })).collect(),
@@ -64,6 +64,6 @@ pub async fn recordings(user: User, at: At) -> Result<Json<Vec<Value>>> {
 
 pub async fn recording(user: User, at: At) -> Result<Json<Value>> {
     let recording = user.api::<Recording>(&at.namespace).get(&at.name).await?;
-    let file = nigari_terminal::recording::asciicast(&user.0.client, &recording).await?;
+    let file = nigari_store::recordings::asciicast(&user.0.client, &recording).await?;
     Ok(Json(json!({ "spec": recording.spec, "asciicast": file })))
 }

@@ -1,9 +1,9 @@
 //! The directory in which `dev` keeps everything.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs,
+    fs::File,
     io::Write,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +20,7 @@ pub const CAPTURES: &str = "captures";
 
 /// Holds each source's default directory.
 pub fn defaults() -> Result<PathBuf> {
-    Ok(nigari_devenv::data_dir()?.join("dev"))
+    Ok(nigari_tools::data_dir()?.join("dev"))
 }
 
 pub(crate) struct Directory {
@@ -35,7 +35,7 @@ impl Directory {
             None => defaults()?.join(source.map_or("default".to_owned(), Name::unique)),
         };
         let unusable = || format!("failed to use {} (--dir)", root.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(&root).with_context(unusable)?;
+        nigari_base::files::private_dir(&root).with_context(unusable)?;
         let root = root.canonicalize().with_context(unusable)?;
 
         let marker = root.join(MARKER);

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use nigari_api::Terraform;
 use nigari_source::checkout::StateHome;
-use nigari_terraform::{StateHeader, StateSecret, unpack_state};
+use nigari_store::state_secret::{StateHeader, StateSecret, unpack_state};
 
 use crate::{Console, project::NAMESPACE};
 

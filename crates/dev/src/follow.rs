@@ -4,7 +4,6 @@ use std::pin::pin;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
-
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, ResourceExt,
@@ -12,9 +11,10 @@ use kube::{
     runtime::{WatchStreamExt, watcher::watch_object},
 };
 use nigari_api::{Terraform, names::SENSITIVE_OUTPUTS, terraform::TerraformSpec};
-use nigari_operator::conditions::find;
+use nigari_kube_ext::conditions::find;
 use nigari_source::checkout::Capture;
-use nigari_terraform::{Handle, Settings, readable_plan};
+use nigari_store::bundle::readable_plan;
+use nigari_terraform_controller::{Handle, Settings};
 use serde_json::json;
 use tokio::{
     sync::broadcast,
@@ -380,7 +380,9 @@ impl<'a> Follower<'a> {
             object.status.iter().flat_map(|it| &it.plan.saved).flat_map(|it| &it.findings);
         // The field does not release what a GuardPolicy holds.
         if findings.any(|finding| finding.policy.is_some()) {
-            if let Err(problem) = nigari_terraform::approve(&self.client, &object, plan).await {
+            if let Err(problem) =
+                nigari_client::approvals::approve(&self.client, &object, plan).await
+            {
                 self.report_trouble(problem.to_string())?;
             }
             return Ok(());

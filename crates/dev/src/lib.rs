@@ -19,12 +19,13 @@ mod web;
 use std::{future::pending, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use nigari_devenv::{
+use nigari_base::{probes::Readiness, process::when, shutdown::Shutdown};
+use nigari_kube_ext::cluster::connect;
+use nigari_terraform_controller::{Controller, ProcessSettings, Settings};
+use nigari_tools::{
     control_plane::ControlPlane,
     tools::{Set, Tools},
 };
-use nigari_operator::{cluster::connect, probes::Readiness, process::when, shutdown::Shutdown};
-use nigari_terraform::{Controller, ProcessSettings, Settings};
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hcl::{Block, Body};
-
-use nigari_source::checkout::{self, Capture, Checkout, StateHome};
+use nigari_source::{
+    checkout,
+    checkout::{Capture, Checkout, StateHome},
+};
 use serde_json::{Value, json};
 
 use crate::{Source, directory::Directory};
@@ -28,7 +30,7 @@ impl Name {
     }
 
     pub fn unique(&self) -> String {
-        format!("{}-{}", self.short, nigari_devenv::tools::short_hash(self.identity.as_bytes()))
+        format!("{}-{}", self.short, nigari_tools::tools::short_hash(self.identity.as_bytes()))
     }
 }
 

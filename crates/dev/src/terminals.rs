@@ -4,8 +4,9 @@ use std::{net::Ipv4Addr, path::Path};
 
 use anyhow::{Error, Result, anyhow};
 use kube::Client;
-use nigari_operator::{cluster::configure, process::when};
-use nigari_terminal::{
+use nigari_base::process::when;
+use nigari_kube_ext::cluster::configure;
+use nigari_terminal_controller::{
     Manager, Settings,
     config::{Config, Embedding},
 };
@@ -20,13 +21,13 @@ pub async fn prepare(
     kubeconfig: &Path,
 ) -> Result<Option<Manager>> {
     if !options.manager {
-        nigari_install::apply_these(client, vec![nigari_api::terminal::crd()]).await?;
+        nigari_kube_ext::crds::apply_these(client, vec![nigari_api::terminal::crd()]).await?;
         return Ok(None);
     }
     let embedding = Embedding {
         elect: false,
         namespace: "kube-system",
-        trust_namespace: nigari_terraform::Settings::TRUST_NAMESPACE,
+        trust_namespace: nigari_terraform_controller::Settings::TRUST_NAMESPACE,
     };
     let config = Config::load(options.terminal_config.as_deref(), Some(embedding))?;
     let settings = Settings {

@@ -3,9 +3,9 @@
 use std::{net::Ipv4Addr, path::Path};
 
 use anyhow::Result;
+use nigari_client::Connected;
 use nigari_console::{Audience, Console, OBSTACLE};
-use nigari_operator::cluster::{client, configure};
-use nigari_shell::Connected;
+use nigari_kube_ext::cluster::{client, configure};
 
 use crate::{
     Options,

@@ -117,8 +117,8 @@ impl Recurrence {
                 "schedule is {schedule:?} ({error}); write five fields, such as \"0 9 * * MON-FRI\""
             )
         })?;
-        let length = duration.parse::<kube::core::Duration>().ok().filter(|it| !it.is_negative());
-        let length = length.map(Duration::from).filter(|it| (SHORTEST..=LONGEST).contains(it));
+        let length =
+            nigari_api::go_duration(duration).filter(|it| (SHORTEST..=LONGEST).contains(it));
         let name = time_zone.as_deref().unwrap_or("UTC");
         let parsed = Self {
             kind: *kind,

@@ -1,9 +1,8 @@
 //! The chart, built into the binary.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
-use nigari_operator::input::suggestion;
+use nigari_base::text::suggestion;
 use serde_json::Value;
 
 use crate::Error;

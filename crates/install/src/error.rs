@@ -1,8 +1,8 @@
 //! What can go wrong.
 
-use std::io;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{io, path::PathBuf, time::Duration};
+
+use nigari_kube_ext::crds::CrdError;
 
 /// A failure to print, install or uninstall.
 #[derive(Debug, thiserror::Error)]
@@ -11,22 +11,15 @@ pub enum Error {
     #[error("failed to write the CRDs as YAML")]
     Yaml(#[source] serde_saphyr::SerializeError),
     #[error("failed to install Helm or kind")]
-    Tools(#[source] nigari_devenv::Error),
+    Tools(#[source] nigari_tools::Error),
     #[error("failed to {action} {}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("failed to load a kubeconfig; set KUBECONFIG, or check --kubeconfig and --context")]
     Kubeconfig(#[source] kube::config::KubeconfigError),
     #[error("failed to {action}")]
     Api { action: String, source: Box<kube::Error> },
-    #[error("failed to watch CRD {name}")]
-    WatchCrd { name: String, source: Box<kube::runtime::wait::Error> },
-    #[error("CRD {name} is being deleted; let its objects finish deleting, then try again")]
-    CrdTerminating { name: String },
-    #[error(
-        "CRD {name} was not served within {limit:?}; check that the cluster answers, and see \
-         `kubectl describe crd {name}`"
-    )]
-    CrdTimeout { name: String, limit: Duration },
+    #[error(transparent)]
+    Crds(#[from] CrdError),
     #[error(
         "the context {context:?} is not a kind cluster's; pass --kind-cluster, or push the images to \
          a registry"

@@ -1,19 +1,24 @@
 //! Runs the pinned Helm on the embedded chart.
 
-use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
-use nigari_devenv::Progress;
-use nigari_devenv::tools::{Set, Tools};
+use nigari_tools::{
+    Progress,
+    tools::{Set, Tools},
+};
 use tempfile::TempDir;
-use tokio::process::Command;
-use tokio::time::timeout;
+use tokio::{process::Command, time::timeout};
 
-use crate::options::{InstallOptions, Target};
-use crate::{Error, RELEASE, chart};
+use crate::{
+    Error, RELEASE, chart,
+    options::{InstallOptions, Target},
+};
 
 /// What Helm gets on top of any wait that it is asked for. Killing it leaves a release pending.
 const HELM_LIMIT: Duration = Duration::from_mins(5);

@@ -1,14 +1,13 @@
 //! Copying locally built images onto the nodes of a kind cluster.
 
-use std::collections::BTreeSet;
-use std::process::Stdio;
-use std::time::Duration;
+use std::{collections::BTreeSet, process::Stdio, time::Duration};
 
-use nigari_devenv::Progress;
-use nigari_devenv::tools::{Set, own_or_pinned};
+use nigari_tools::{
+    Progress,
+    tools::{Set, own_or_pinned},
+};
 use serde_json::Value;
-use tokio::process::Command;
-use tokio::time::timeout;
+use tokio::{process::Command, time::timeout};
 
 use crate::{Error, InstallOptions};
 

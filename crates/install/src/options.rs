@@ -1,10 +1,11 @@
 //! The arguments of `nigari install` and `nigari uninstall`.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use nigari_api::names::namespace;
 
 use crate::Error;
@@ -89,6 +90,7 @@ fn own_version(text: &str) -> Result<String, &'static str> {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|span| span.is_positive());
-    parsed.map(|span| span.unsigned_abs()).ok_or("expected a positive duration, such as 90s or 5m")
+    nigari_api::go_duration(text)
+        .filter(|span| !span.is_zero())
+        .ok_or("expected a positive duration, such as 90s or 5m")
 }

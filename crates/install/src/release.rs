@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
-use nigari_devenv::Progress;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use nigari_kube_ext::crds::KEEP;
+use nigari_tools::Progress;
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
-use crate::crds::KEEP;
-use crate::helm::{Helm, Inputs, WITHOUT_CRD_JOB};
 use crate::{
     Error, InstallOptions, UninstallOptions, apply_approver_policy, apply_crds,
-    approver_policy_yaml, crds_yaml, images, rollout,
+    approver_policy_yaml, crds_yaml,
+    helm::{Helm, Inputs, WITHOUT_CRD_JOB},
+    images, rollout,
 };
 
 /// Is among the manifests exactly when the values ask for the CRDs.

@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
+use nigari_base::shutdown::Shutdown;
+use nigari_client::Connection;
 use nigari_console::{Audience, Console, Oidc};
-use nigari_operator::shutdown::Shutdown;
-use nigari_shell::Connection;
 use url::{Host, Url};
 
 use crate::flags::{Endpoint, endpoint};

@@ -26,11 +26,11 @@ pub async fn run(args: Args) -> Result<()> {
         let policy = args.with_policy.then(nigari_install::approver_policy_yaml).transpose()?;
         return crate::print(&(policy.unwrap_or_default() + &nigari_install::yaml_of(crds)?));
     }
-    let client = nigari_operator::cluster::connect(None).await?;
+    let client = nigari_kube_ext::cluster::connect(None).await?;
     if !args.terminals && !nigari_install::apply_approver_policy(&client).await? {
         crate::say("warning: you may not create admission policies, so no Approval will count");
     }
-    nigari_install::apply_these(&client, crds).await?;
+    nigari_kube_ext::crds::apply_these(&client, crds).await?;
     crate::say("The CRDs are up to date.");
     Ok(())
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use nigari_base::{output::printable, shutdown::Shutdown};
 use nigari_dev::{Console, Options, Source};
-use nigari_operator::shutdown::Shutdown;
-use nigari_shell::table::printable;
 use tracing::Level;
 
 #[derive(clap::Args)]

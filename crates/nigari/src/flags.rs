@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::ValueEnum;
-use nigari_operator::logs::TimeFormat;
+use nigari_base::logs::TimeFormat;
 use tracing::Level;
 
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365 * 10);
@@ -38,7 +38,7 @@ impl Logging {
 }
 
 pub fn start_logs(level: Level, json: bool, time: TimeFormat) {
-    nigari_operator::logs::start(level, *JSON_LOGS.get_or_init(|| json), time);
+    nigari_base::logs::start(level, *JSON_LOGS.get_or_init(|| json), time);
 }
 
 pub fn logs_are_json() -> bool {
@@ -47,14 +47,11 @@ pub fn logs_are_json() -> bool {
 
 /// Go's syntax, as in specs.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text
-        .parse::<kube::core::Duration>()
-        .ok()
-        .filter(|parsed| !parsed.is_negative())
-        .map(Duration::from);
-    parsed.filter(|duration| !duration.is_zero() && *duration <= LONGEST_DURATION).ok_or_else(
-        || "write a duration above zero and up to ten years, such as 30s, 10m or 1h30m".to_owned(),
-    )
+    nigari_api::go_duration(text)
+        .filter(|duration| !duration.is_zero() && *duration <= LONGEST_DURATION)
+        .ok_or_else(|| {
+            "write a duration above zero and up to ten years, such as 30s, 10m or 1h30m".to_owned()
+        })
 }
 
 /// Where to listen, if anywhere.

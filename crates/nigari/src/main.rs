@@ -12,8 +12,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use nigari_devenv::tools::{OPENTOFU_VERSION, Set, Tools};
-use nigari_shell::table::{print, say};
+use nigari_base::output::{print, say};
+use nigari_tools::tools::{OPENTOFU_VERSION, Set, Tools};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const WITHOUT_CONSOLE: &str = concat!(env!("CARGO_PKG_VERSION"), " (without the console)");
@@ -48,14 +48,14 @@ enum Command {
     /// Remove Nigari from a cluster, and keep every object and all state
     Uninstall(nigari_install::UninstallOptions),
     #[command(flatten)]
-    Objects(Box<nigari_ctl::Command>),
+    Objects(Box<nigari_cli::Command>),
     /// Print a shell's completions
     #[command(alias = "completion")]
     Completions { shell: clap_complete::Shell },
     /// Open short-lived shells on clusters
-    Terminal(Box<nigari_shell::Args>),
+    Terminal(Box<nigari_cli::terminal::Args>),
     /// Set up and inspect the local kind cluster
-    Cluster(nigari_cluster::Args),
+    Cluster(nigari_kind_provider::Args),
     /// Copy this binary. A runner pod's init container does this, in an image that may have no `cp`
     #[command(hide = true)]
     CopySelf { destination: PathBuf },
@@ -81,7 +81,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(code) => code,
         Err(error) => {
-            let message = nigari_runner::error_chain(&*error);
+            let message = nigari_base::errors::error_chain(&*error);
             if tracing::dispatcher::has_been_set() && flags::logs_are_json() {
                 tracing::error!("{message}");
             } else {
@@ -108,20 +108,20 @@ async fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Uninstall(options) => nigari_install::uninstall(options, &say).await?,
         Command::Objects(command) => {
-            let program = nigari_ctl::Program {
+            let program = nigari_cli::Program {
                 is_tfctl: names::own() == "tfctl",
                 engine_version: OPENTOFU_VERSION,
             };
-            return Box::pin(nigari_ctl::run(*command, &program)).await;
+            return Box::pin(nigari_cli::run(*command, &program)).await;
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), names::own(), &mut script);
             print(&String::from_utf8_lossy(&script))?;
         }
-        Command::Terminal(args) => return Box::pin(nigari_shell::run(*args)).await,
-        Command::Cluster(args) => nigari_cluster::run(args).await?,
-        Command::Provider => nigari_cluster::serve_provider().await?,
+        Command::Terminal(args) => return Box::pin(nigari_cli::terminal::run(*args)).await,
+        Command::Cluster(args) => nigari_kind_provider::run(args).await?,
+        Command::Provider => nigari_kind_provider::serve().await?,
         Command::CopySelf { destination } => {
             let copied = std::env::current_exe().and_then(|this| std::fs::copy(this, &destination));
             copied.with_context(|| {

@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nigari_operator::shutdown::Shutdown;
-use nigari_runner::server::{self, Settings};
+use nigari_base::shutdown::Shutdown;
+use nigari_runner::{server, server::Settings};
 
 use crate::flags::{Logging, duration};
 
@@ -89,8 +89,10 @@ pub async fn run(args: Args) -> Result<()> {
         Some(file) => Some(file.with_extension("trace")),
         None => Some(PathBuf::from(TERMINATION_LOG)).filter(|file| file.exists()),
     };
-    let mounted =
-        || Path::new(nigari_terraform::TLS_ROOT).join(args.tls_secret_name.unwrap_or_default());
+    let mounted = || {
+        Path::new(nigari_terraform_controller::TLS_ROOT)
+            .join(args.tls_secret_name.unwrap_or_default())
+    };
     let settings = Settings {
         tls_dir: args.tls_dir.unwrap_or_else(mounted),
         engine: args.engine,

@@ -1,16 +1,16 @@
 //! Downloads a Flux artifact and checks its digest.
 
-use std::path::Path;
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::{path::Path, sync::OnceLock, time::Duration};
 
 use ring::digest;
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use crate::Error;
-use crate::archive::{ARCHIVE_TOO_LARGE, MAX_ARCHIVE_BYTES};
-use crate::origin::redact_url;
+use crate::{
+    Error,
+    archive::{ARCHIVE_TOO_LARGE, MAX_ARCHIVE_BYTES},
+    origin::redact_url,
+};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);

@@ -1,19 +1,28 @@
 //! Tracks who wants which origin, and keeps one background task per origin.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
-use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
-use tokio::task::AbortHandle;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+    task::AbortHandle,
+};
 
-use crate::archive::Limits;
-use crate::follow::{Fetcher, Schedule};
-use crate::scratch::Scratch;
-use crate::{Error, Origin, Snapshot};
+use crate::{
+    Error, Origin, Snapshot,
+    archive::Limits,
+    follow::{Fetcher, Schedule},
+    scratch::Scratch,
+};
 
 /// What is known about an origin.
 #[derive(Clone, Debug)]
@@ -226,7 +235,7 @@ fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability, answered:
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }
 

@@ -1,8 +1,6 @@
 //! Git credentials, read from the Secret keys that Flux's `GitRepository` uses.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::Error;
 

@@ -1,9 +1,11 @@
 //! Everything that can go wrong with a source.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 /// A failure to fetch, unpack or analyse a source.
 ///

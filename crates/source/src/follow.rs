@@ -1,16 +1,20 @@
 //! The background task of one origin: fetch, publish, wait, and again.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, sleep, sleep_until},
+};
 
-use crate::error::blocking;
-use crate::git::{Access, Assembly, Remote, Repository, Stock, Tip};
-use crate::scratch::Scratch;
-use crate::snapshot::Home;
-use crate::{Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, artifact};
+use crate::{
+    Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, artifact,
+    error::blocking,
+    git::{Access, Assembly, Remote, Repository, Stock, Tip},
+    scratch::Scratch,
+    snapshot::Home,
+};
 
 const MAX_FETCHES: usize = 8;
 /// Polls have places of their own, so that servers which hang do not hold up fetches.
@@ -18,6 +22,11 @@ const MAX_POLLS: usize = 32;
 const MIN_POLL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
+
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(FIRST_RETRY)
+    .with_max_delay(LONGEST_RETRY)
+    .without_max_times();
 
 /// When subscribers want their origin looked at.
 #[derive(Clone, Copy)]
@@ -85,7 +94,7 @@ impl Fetcher {
     ) {
         let moves = origin.moves();
         let mut memory = Memory::default();
-        let mut backoff = FIRST_RETRY;
+        let mut backoff = RETRIES.build();
         loop {
             let refreshes = schedule.borrow_and_update().refreshes;
             let outcome = match origin {
@@ -102,7 +111,7 @@ impl Fetcher {
                     if !moves && memory.settled.as_ref().and_then(Settled::incomplete).is_none() {
                         return;
                     }
-                    backoff = FIRST_RETRY;
+                    backoff = RETRIES.build();
                     Duration::MAX
                 }
                 Err(error) => {
@@ -113,9 +122,7 @@ impl Fetcher {
                     if hopeless {
                         return;
                     }
-                    let retry = backoff;
-                    backoff = (backoff * 2).min(LONGEST_RETRY);
-                    retry
+                    backoff.next().unwrap_or(LONGEST_RETRY)
                 }
             };
             let delay = |poll: Duration| if moves { retry.min(poll.max(MIN_POLL)) } else { retry };

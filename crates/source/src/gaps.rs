@@ -2,14 +2,15 @@
 //!
 //! A gap stops only the modules that may read it, since a repository holds much besides them.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio::sync::watch;
 
-use crate::module::Analysis;
-use crate::{Error, tree};
+use crate::{Error, module::Analysis, tree};
 
 /// Why a path does not hold what it would in a clone.
 #[derive(Debug)]

@@ -1,19 +1,25 @@
 //! One verified revision of a source.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+use parking_lot::Mutex;
 use ring::digest::Digest;
 use tokio::sync::OnceCell;
 
-use crate::archive::{self, ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Writer};
-use crate::error::blocking;
-use crate::gaps::{Gap, Gaps};
-use crate::module::{self, Analysis, FingerprintKey, Module, Scope};
-use crate::scratch::Scratch;
-use crate::{Error, GitPart, lfs};
+use crate::{
+    Error, GitPart,
+    archive::{self, ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Writer},
+    error::blocking,
+    gaps::{Gap, Gaps},
+    lfs,
+    module::{self, Analysis, FingerprintKey, Module, Scope},
+    scratch::Scratch,
+};
 
 const FLUX_HAS_NO_LFS: &str = "the Flux artifact holds only its pointer; use spec.git, or, if the \
                                module does not need the file, list it in .sourceignore";
@@ -253,8 +259,7 @@ impl<K: Eq + Hash, V: Clone + Send + 'static> Memo<K, V> {
         key: K,
         work: impl FnOnce() -> Result<V, Error> + Send + 'static,
     ) -> Result<V, Error> {
-        let cell =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let cell = self.0.lock().entry(key).or_default().clone();
         cell.get_or_try_init(|| blocking(work)).await.cloned()
     }
 }

@@ -220,7 +220,7 @@ mod tests {
         };
         let samples =
             Vec::from_iter(cases().into_iter().map(|it| it[0]).filter(is_quick_and_local));
-        nigari_fuzz::text(&samples, |text| {
+        nigari_testing::text(&samples, |text| {
             let complaint = file("f", text, &data()).err().map(|error| error.to_string());
             assert_ne!(complaint.as_deref(), Some("the template engine failed"), "{text}");
         });
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn fuzzed_text_around_an_action_stays_as_it_is() {
-        nigari_fuzz::text(&[r#"a {{ .b }} {"c": `d`} ${{ printf "%d}}" .n }}"#], |text| {
+        nigari_testing::text(&[r#"a {{ .b }} {"c": `d`} ${{ printf "%d}}" .n }}"#], |text| {
             let rendered = inline(&format!("{text} ${{{{ .n }}}}"), &json!({ "n": 1 }));
             if !text.contains(INLINE_START) {
                 assert_eq!(rendered.unwrap(), format!("{text} 1"));

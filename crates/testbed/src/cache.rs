@@ -1,11 +1,13 @@
 //! The testbed's part of the user's cache directory.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
-use nigari_devenv::tools::short_hash;
+use nigari_tools::tools::short_hash;
 
 /// Only the holder of the testbed's lock builds in it.
 #[derive(Clone, Debug)]
@@ -15,7 +17,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn open() -> Result<Self> {
-        let root = nigari_devenv::cache_dir()?.join("testbed");
+        let root = nigari_tools::cache_dir()?.join("testbed");
         create_dir(&root)?;
         Ok(Self { root })
     }

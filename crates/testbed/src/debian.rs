@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::cache::{self, Cache};
-use crate::process::{command, quiet};
-use crate::progress;
+use crate::{
+    cache::{self, Cache},
+    process::{command, quiet},
+    progress,
+};
 
 /// The first release whose Docker asks only for the capabilities that it has, and whose etcd is
 /// new enough for kubeadm's probes.

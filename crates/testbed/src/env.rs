@@ -1,8 +1,6 @@
 //! What the testbed tells the tests.
 
-use std::ffi::OsString;
-use std::net::IpAddr;
-use std::path::PathBuf;
+use std::{ffi::OsString, net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result};
 

@@ -1,16 +1,20 @@
 //! The static `nigari` binary, and the images that the Dockerfile makes from it.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
-use nigari_devenv::tools::{Set, Tools};
+use nigari_tools::tools::{Set, Tools};
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::cache;
-use crate::process::{LONG_LIMIT, cargo, command, quiet, read};
+use crate::{
+    cache,
+    process::{LONG_LIMIT, cargo, command, quiet, read},
+};
 
 /// The Dockerfile's targets, and what each adds to the repository's name.
 pub const TARGETS: [(&str, &str); 3] =

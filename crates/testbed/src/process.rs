@@ -1,12 +1,9 @@
 //! Running other programs, with a time limit and errors that show the command.
 
-use std::ffi::OsStr;
-use std::process::Stdio;
-use std::time::Duration;
+use std::{ffi::OsStr, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use tokio::process::Command;
-use tokio::time::timeout;
+use tokio::{process::Command, time::timeout};
 
 /// For a step that takes seconds, or a minute or two on a busy machine.
 pub const STEP_LIMIT: Duration = Duration::from_mins(10);

@@ -1,24 +1,33 @@
 //! The testbed's life: one process owns it, and others may use it while it is up.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, TryLockError};
-use std::path::Path;
-use std::process::ExitStatus;
-use std::time::Duration;
-use std::{env, future};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs::{self, File, TryLockError},
+    future,
+    path::Path,
+    process::ExitStatus,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
-use nigari_devenv::tools::{Set, Tools, short_hash};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep};
+use nigari_tools::tools::{Set, Tools, short_hash};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
 
-use crate::cache::{self, Cache};
-use crate::cluster::{self, Cluster};
-use crate::debian::Debian;
-use crate::engine::{self, Engine, Keeper};
-use crate::images::{BuildContext, TARGETS};
-use crate::process::{LONG_LIMIT, quiet};
-use crate::{REPOSITORY, TestEnv, node_image, progress};
+use crate::{
+    REPOSITORY, TestEnv,
+    cache::{self, Cache},
+    cluster::{self, Cluster},
+    debian::Debian,
+    engine::{self, Engine, Keeper},
+    images::{BuildContext, TARGETS},
+    node_image,
+    process::{LONG_LIMIT, quiet},
+    progress,
+};
 
 /// In the run directory of a testbed that others may use: its [`Cluster`], as JSON.
 const SHARED: &str = "cluster.json";

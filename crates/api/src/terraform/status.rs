@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::backend_id::BackendId;
 use crate::{
     guard::Finding,
     run::{Changes, Creation, RunResult, RunSpec},
@@ -130,6 +131,8 @@ pub struct PlanStatus {
     pub replaces: Vec<String>,
     /// Who or what has approved the pending plan, while its apply has not begun.
     pub approved_by: Option<String>,
+    /// Why the pending plan's `Approval` does not count, if it has one that does not.
+    pub approval_problem: Option<String>,
     /// When a change window opens for the pending plan, if it waits for nothing else.
     pub not_before: Option<Time>,
     /// The latest ids without a random suffix, none of which is given out again.
@@ -208,7 +211,7 @@ pub struct SavedPlan {
 #[serde(rename_all = "camelCase")]
 pub struct StateIdentity {
     /// The backend's type, location and workspace.
-    pub backend: String,
+    pub backend: BackendId,
     /// The id that OpenTofu gave the state when it created it. Empty if there is no state.
     pub lineage: String,
     /// The number of the state's latest write.

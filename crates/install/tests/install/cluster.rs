@@ -1,24 +1,29 @@
 //! A control plane, and the ways in which tests use it.
 
-use std::io::Write;
-use std::process::Output;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::{
+    io::Write,
+    process::Output,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use clap::{Args, Command, FromArgMatches};
 use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::api::{Patch, PatchParams};
-use kube::config::Kubeconfig;
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Config, ResourceExt};
-use nigari_devenv::control_plane::ControlPlane;
-use nigari_devenv::tools::{Set, Tools};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::{Patch, PatchParams},
+    config::Kubeconfig,
+    runtime::{WatchStreamExt, watcher},
+};
 use nigari_install::Error;
+use nigari_tools::{
+    control_plane::ControlPlane,
+    tools::{Set, Tools},
+};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
-use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 
 /// Allows for a machine that is compiling at the same time.
 pub const STEP_LIMIT: Duration = Duration::from_mins(2);

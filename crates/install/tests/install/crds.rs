@@ -1,6 +1,7 @@
 //! Printing and applying the CRDs.
 
 use nigari_install::{Error, apply_crds, crds_yaml};
+use nigari_kube_ext::crds::CrdError;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, TERRAFORM_CRD, file, terraform};
@@ -73,5 +74,8 @@ async fn an_older_crd_is_upgraded_once_and_keeps_its_objects() {
 
     cluster.run(&format!("kubectl delete --wait=false {name}")).await;
     let error = apply_crds(&client).await.unwrap_err();
-    assert!(matches!(&error, Error::CrdTerminating { name } if name == TERRAFORM_CRD), "{error}");
+    assert!(
+        matches!(&error, Error::Crds(CrdError::CrdTerminating { name }) if name == TERRAFORM_CRD),
+        "{error}"
+    );
 }

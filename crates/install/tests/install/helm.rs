@@ -3,16 +3,20 @@
 use std::fs;
 
 use k8s_openapi::api::batch::v1::Job;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
-use kube::runtime::wait::{await_condition, conditions};
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+    runtime::wait::{await_condition, conditions},
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::cluster::{Cluster, STEP_LIMIT, TERRAFORM_CRD, terraform};
-use crate::crds::two_version_crd;
-use crate::rbac::assert_rights;
+use crate::{
+    cluster::{Cluster, STEP_LIMIT, TERRAFORM_CRD, terraform},
+    crds::two_version_crd,
+    rbac::assert_rights,
+};
 
 const JOB_USER: &str = "system:serviceaccount:flux-system:tofu-crds";
 

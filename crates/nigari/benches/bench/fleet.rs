@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::{ResourceExt, api::PostParams};
 use nigari_api::{Run, Terraform, terraform::TerraformStatus};
-use nigari_terraform::{Controller, Handle, ProcessSettings, Settings};
+use nigari_terraform_controller::{Controller, Handle, ProcessSettings, Settings};
 use serde_json::json;
 use tokio::process::Child;
 

@@ -111,7 +111,7 @@ async fn bare_pod(site: &Site, name: &str) -> f64 {
                 .get_opt(&format!("tfstate-default-{name}"))
                 .await
                 .unwrap()?;
-            nigari_terraform::unpack_state(&secret.data?.get("tfstate")?.0)
+            nigari_store::state_secret::unpack_state(&secret.data?.get("tfstate")?.0)
                 .ok()?
                 .contains("terraform_data")
                 .then_some(())

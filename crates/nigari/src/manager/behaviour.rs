@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
-use nigari_terraform::{AdoptionHold, Behaviour, DownloadSettings};
+use nigari_terraform_controller::{AdoptionHold, Behaviour, DownloadSettings};
 
 use crate::flags::{GoBool, duration};
 
@@ -169,7 +169,7 @@ fn keys(given: &str) -> Result<String, String> {
         let read = std::fs::read(given).map_err(|error| format!("failed to read it: {error}"))?;
         String::from_utf8_lossy(&read).into_owned()
     };
-    DownloadSettings::check_keys(&text).map(|()| text)
+    nigari_terraform_controller::check_mirror_keys(&text).map(|()| text)
 }
 
 fn directory(text: &str) -> Result<url::Url, &'static str> {

@@ -1,7 +1,7 @@
 //! `nigari manager`.
 
 mod behaviour;
-mod review;
+mod pull_requests;
 pub mod terminal;
 mod terraform;
 
@@ -10,15 +10,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use kube::{Api, Client};
-use nigari_operator::{
-    cluster::{client, configure, paced},
+use nigari_base::{
     lease::{Candidate, Timing},
     probes::Readiness,
     process::{Process, when},
     shutdown::Shutdown,
 };
-use nigari_terminal::config::Embedding;
-use nigari_terraform::Controller;
+use nigari_kube_ext::cluster::{client, configure, paced};
+use nigari_terminal_controller::config::Embedding;
+use nigari_terraform_controller::Controller;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, time::timeout};
 
@@ -53,7 +53,7 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Terraform")]
     terraform: terraform::Flags,
     #[command(flatten, next_help_heading = "Pull requests")]
-    review: review::Flags,
+    review: pull_requests::Flags,
     #[command(flatten, next_help_heading = "Terminals")]
     terminal: terminal::Flags,
     #[command(flatten, next_help_heading = "Leader election")]
@@ -135,7 +135,7 @@ pub async fn run(args: Args) -> Result<()> {
     let door =
         door.zip(terraform.as_ref().map(|(_, client, review)| (client.clone(), review.clone())));
     let pushes = when(door, |(listener, (client, review))| {
-        nigari_review::serve_pushes(listener, client, review)
+        nigari_pull_requests::serve_pushes(listener, client, review)
     });
     let process = Process {
         candidate: args
@@ -177,7 +177,7 @@ pub async fn run(args: Args) -> Result<()> {
 fn lease(selector: Option<&str>) -> String {
     match selector.filter(|it| *it != "!sharding.fluxcd.io/key") {
         Some(selector) => {
-            format!("{}.{LEASE}", &nigari_terraform::sha256(selector.as_bytes())[..8])
+            format!("{}.{LEASE}", &nigari_base::digest::sha256(selector.as_bytes())[..8])
         }
         None => LEASE.to_owned(),
     }
@@ -186,7 +186,7 @@ fn lease(selector: Option<&str>) -> String {
 /// This process's name in an election. It differs between two starts of one pod.
 fn identity() -> Result<String> {
     let host = std::env::var("HOSTNAME").unwrap_or("nigari".into());
-    Ok(format!("{host}_{}", nigari_runner::random_hex(8)?))
+    Ok(format!("{host}_{}", nigari_base::digest::random_hex(8)?))
 }
 
 impl Election {

@@ -7,8 +7,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use nigari_operator::{cluster::configure, logs::TimeFormat, shutdown::Shutdown};
-use nigari_terminal::{
+use nigari_base::{logs::TimeFormat, shutdown::Shutdown};
+use nigari_kube_ext::cluster::configure;
+use nigari_terminal_controller::{
     Manager, Settings, WebhookAddress,
     config::{Config, Embedding},
 };

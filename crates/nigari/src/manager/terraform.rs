@@ -5,7 +5,7 @@ use std::{io::Write, path::PathBuf, time::Duration};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use kube::config::Kubeconfig;
-use nigari_terraform::{PodSettings, ProcessSettings, RunnerMode, Settings};
+use nigari_terraform_controller::{PodSettings, ProcessSettings, RunnerMode, Settings};
 
 use super::behaviour::{self, is_switched_on};
 use crate::flags::{GoBool, duration};
@@ -129,7 +129,7 @@ impl Flags {
         let data_dir = match (&self.data_dir, &kubeconfig) {
             (Some(dir), _) => std::path::absolute(dir)?,
             (None, Some(kubeconfig)) => {
-                nigari_devenv::data_dir()?.join("manager").join(cluster_hash(kubeconfig))
+                nigari_tools::data_dir()?.join("manager").join(cluster_hash(kubeconfig))
             }
             (None, None) => std::env::temp_dir().join("nigari-manager"),
         };
@@ -195,7 +195,7 @@ fn engine_path(given: PathBuf) -> std::io::Result<PathBuf> {
 }
 
 fn cluster_hash(kubeconfig: &Kubeconfig) -> String {
-    nigari_devenv::tools::short_hash(
+    nigari_tools::tools::short_hash(
         kubeconfig.current_context.as_deref().unwrap_or_default().as_bytes(),
     )
 }

@@ -24,8 +24,10 @@ async fn a_manual_plan_waits_is_approved_and_applied() {
             world.name
         ))
         .await;
-    let shown =
-        nigari_terraform::readable_plan(&world.client, &app.get().await).await.unwrap().unwrap();
+    let shown = nigari_store::bundle::readable_plan(&world.client, &app.get().await)
+        .await
+        .unwrap()
+        .unwrap();
     assert_has(&shown, "terraform_data.entry will be created");
 
     app.approve(&plan[..plan.len() - 1]).await;
@@ -199,7 +201,7 @@ async fn a_plan_whose_state_has_moved_on_is_not_applied() {
 #[tokio::test]
 async fn a_plan_larger_than_a_secret_is_stored_and_a_large_source_is_fetched_again() {
     let world = World::start().await;
-    let noise = nigari_runner::random_hex(3 << 20).unwrap();
+    let noise = nigari_base::digest::random_hex(3 << 20).unwrap();
     let writer = "data \"external\" \"big\" { program = [\"sh\", \"-c\", \"head -c 5000000 /dev/urandom >big; echo {}\"] }";
     let module =
         LEDGER.replace("echo 'apply", "test -s big && test -s noise && echo 'apply") + writer;

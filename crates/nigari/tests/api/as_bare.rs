@@ -4,9 +4,10 @@ use std::{fs, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use nigari_pki::{Authority, RunnerNames};
-use nigari_runner::{
+use nigari_protocol::{
+    Job, SavedPlan, StateIdentity,
     client::{Client, Files},
-    protocol::{Job, SavedPlan, StateIdentity, event::Kind},
+    event::Kind,
 };
 use nigari_source::archive;
 use serde_json::{Value, json};
@@ -146,9 +147,9 @@ async fn a_plan_of_the_first_layout_applies_as_approved_and_the_next_names_what_
     let place = scratch.path("state").display().to_string();
     let saved = SavedPlan {
         digest: archive::sha256_file(&scratch.path("plan")).unwrap(),
-        engine: format!("tofu {}", nigari_devenv::tools::OPENTOFU_VERSION),
+        engine: format!("tofu {}", nigari_tools::tools::OPENTOFU_VERSION),
         state: Some(StateIdentity {
-            backend: nigari_runner::describe_backend("local", &[&place], "default"),
+            backend: nigari_api::terraform::BackendId::new("local", &[&place], "default").0,
             ..StateIdentity::default()
         }),
     };

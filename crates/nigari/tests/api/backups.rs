@@ -52,7 +52,7 @@ async fn the_latest_five_backups_are_kept_and_one_replaces_lost_state() {
 #[tokio::test]
 async fn backups_past_the_budget_go() {
     let world = World::with(LEDGER, "--backup-budget=1 --cert-rotation-check-frequency=1s").await;
-    let noise = nigari_runner::random_hex(400 << 10).unwrap();
+    let noise = nigari_base::digest::random_hex(400 << 10).unwrap();
     let more = "resource \"terraform_data\" \"noise\" { triggers_replace = file(\"noise\") }";
     world.scratch.commit(&[("noise.tf", more), ("noise", &noise)]).await;
     let app = world.automatic("app", json!({})).await;
@@ -96,7 +96,7 @@ async fn state_that_the_backend_refused_is_rescued_and_restored_and_nothing_is_m
 #[tokio::test]
 async fn state_past_a_secrets_size_is_rescued_whole() {
     let world = World::start().await;
-    let noise = nigari_runner::random_hex(1 << 20).unwrap();
+    let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
     let module =
         LEDGER.replace("triggers_replace = var.text", "triggers_replace = file(\"noise\")");
     world.scratch.commit(&[("main.tf", &module), ("noise", &noise)]).await;

@@ -72,7 +72,7 @@ async fn destroy_uses_the_last_applied_source_and_inputs_when_the_live_ones_are_
 #[tokio::test]
 async fn a_source_too_large_to_store_is_fetched_at_the_applied_commit_for_the_destroy() {
     let world = World::start().await;
-    let noise = nigari_runner::random_hex(3 << 20).unwrap();
+    let noise = nigari_base::digest::random_hex(3 << 20).unwrap();
     world.scratch.commit(&[("app/main.tf", crate::world::LEDGER), ("app/noise", &noise)]).await;
     let app = world
         .app(json!({ "approvePlan": "auto", "destroyResourcesOnDeletion": true, "path": "app" }))

@@ -9,7 +9,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use nigari_api::{Approval, GuardPolicy, PlanView, names::APPROVE_PLAN};
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 
 use crate::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use nigari_api::Terraform;
-use nigari_terraform::{BackupKind, Backups};
+use nigari_store::backups::{BackupKind, Backups};
 use serde_json::json;
 
 use crate::{

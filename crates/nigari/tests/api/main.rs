@@ -41,6 +41,7 @@ mod ordinary;
 mod ownership;
 mod pods;
 mod protocol;
+mod released;
 mod repositories;
 mod restarts;
 mod review;

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::timeout;

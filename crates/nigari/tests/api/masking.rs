@@ -10,7 +10,7 @@ use crate::{
 /// The pending plan in both forms that a viewer can read: its text, and its changes as JSON.
 async fn viewed(world: &World, stack: &Stack) -> [String; 2] {
     let view =
-        nigari_terraform::plan_view(&world.client, &stack.get().await).await.unwrap().unwrap();
+        nigari_store::views::plan_view(&world.client, &stack.get().await).await.unwrap().unwrap();
     [view.text.clone(), json!(view.entries).to_string()]
 }
 

@@ -84,7 +84,7 @@ async fn plans_are_copied_in_tofu_controllers_format() {
     );
 
     // Random text, so that even the compressed plan needs two Secrets.
-    let noise = nigari_runner::random_hex(400_000).unwrap();
+    let noise = nigari_base::digest::random_hex(400_000).unwrap();
     world
         .scratch
         .commit(&[(

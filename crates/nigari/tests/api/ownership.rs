@@ -33,7 +33,7 @@ async fn a_module_with_a_backend_stops_until_the_spec_chooses_one() {
     assert_has(&message, r#"backendConfig: {secretSuffix: "app", inClusterConfig: true}"#);
     assert_eq!(world.scratch.ledger(), ["apply one"]);
     app.edit(json!({ "backendConfig": { "disable": true } })).await;
-    assert_has(&app.until_ready().await.state.unwrap().backend, "by-hand.tfstate");
+    assert_has(&app.until_ready().await.state.unwrap().backend.0, "by-hand.tfstate");
 
     // The same file, reached by a copy of the manifest.
     let spec = json!({ "backendConfig": { "disable": true }, "vars": text("copy") });

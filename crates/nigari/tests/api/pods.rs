@@ -1,12 +1,13 @@
 //! Pod mode, as far as an API server without nodes can show it.
 
+use std::net::Ipv4Addr;
+
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service, ServiceAccount};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use std::net::Ipv4Addr;
 
 use crate::{
     protocol::spawn_runner,

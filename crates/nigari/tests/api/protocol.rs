@@ -4,9 +4,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use nigari_pki::{Authority, Identity, RunnerNames};
-use nigari_runner::{
+use nigari_protocol::{
+    Job,
     client::{Client, Error, Files},
-    protocol::{Job, event::Kind},
+    event::Kind,
 };
 use tokio::{process::Child, time::timeout};
 

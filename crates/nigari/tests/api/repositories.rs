@@ -8,7 +8,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use nigari_api::names::RECONCILE_REQUEST;
-use nigari_terraform::sha256;
+use nigari_base::digest::sha256;
 use serde_json::json;
 
 use crate::{
@@ -71,7 +71,7 @@ async fn an_approved_apply_sees_what_a_clone_has() {
 #[tokio::test]
 async fn the_planned_commit_is_applied_when_the_source_was_too_large_to_store() {
     let world = World::with(&reporting("git log -1 --format=%H; git status --porcelain"), "").await;
-    world.scratch.commit(&[("noise", &nigari_runner::random_hex(5 << 19).unwrap())]).await;
+    world.scratch.commit(&[("noise", &nigari_base::digest::random_hex(5 << 19).unwrap())]).await;
     let planned = world.scratch.git("rev-parse HEAD").await;
     let app = world.app(json!({})).await;
     let plan = app.until_pending(None).await;
@@ -86,7 +86,7 @@ async fn the_planned_commit_is_applied_when_the_source_was_too_large_to_store() 
 async fn an_apply_gets_the_very_files_that_were_planned_and_equal_ones_are_stored_once() {
     let mut world = World::without_manager(shared_kubeconfig().await).await;
     let library = world.scratch.path("library");
-    let noise = nigari_runner::random_hex(1 << 20).unwrap();
+    let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
     write_files(&library, &[("part/main.tf", "locals { a = 1 }"), ("noise", &noise)]);
     symlink("/etc/hostname", library.join("absolute")).unwrap();
     git::commit_all(&library).await;

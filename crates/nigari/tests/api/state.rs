@@ -28,7 +28,7 @@ async fn a_workspace_has_its_own_state_under_tofu_controllers_name() {
         .app(json!({ "approvePlan": "auto", "workspace": "blue", "backendConfig": backend }))
         .await;
     let state = app.until_ready().await.state.unwrap();
-    assert_eq!(state.backend, format!("backend kubernetes ({}/net), workspace blue", world.name));
+    assert_eq!(state.backend.0, format!("backend kubernetes ({}/net), workspace blue", world.name));
     assert_eq!(
         world.list::<Secret>("example.com/team=x,tfstateWorkspace=blue").await[0]
             .metadata

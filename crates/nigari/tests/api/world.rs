@@ -11,8 +11,8 @@ use k8s_openapi::api::{
     core::v1::{Secret, ServiceAccount},
     rbac::v1::{Role, RoleBinding},
 };
-use nigari_devenv::control_plane::ControlPlane;
-use nigari_operator::cluster::connect;
+use nigari_kube_ext::cluster::connect;
+use nigari_tools::control_plane::ControlPlane;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use nigari_pki::{Authority, Identity, RunnerNames};
-use nigari_runner::client::Client;
+use nigari_protocol::client::Client;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -23,7 +23,10 @@ use crate::{
 };
 
 /// Calls the site's runner `app` through a port forward.
-async fn describe_as(site: &Site, identity: &Identity) -> Result<(), nigari_runner::client::Error> {
+async fn describe_as(
+    site: &Site,
+    identity: &Identity,
+) -> Result<(), nigari_protocol::client::Error> {
     let mut forward = command(tools().await.path("kubectl").unwrap());
     let mut forward = forward
         .args(["--namespace", &site.name, "port-forward", "app-tf-runner", ":30000"])

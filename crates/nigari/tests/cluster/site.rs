@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
-use nigari_operator::cluster::connect;
+use nigari_kube_ext::cluster::connect;
 use nigari_testbed::TestEnv;
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};

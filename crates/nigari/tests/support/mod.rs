@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-use nigari_devenv::tools::{Set, Tools};
+use nigari_tools::tools::{Set, Tools};
 use tokio::{
     io::AsyncWriteExt,
     process::Command,

@@ -16,7 +16,7 @@ use axum::{
     body::Bytes,
     http::{StatusCode, Uri},
 };
-use nigari_terraform::sha256;
+use nigari_base::digest::sha256;
 use serde_json::json;
 use tokio::net::TcpListener;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kube::{Client, Config, client::Body, core::Status};
-use nigari_operator::cluster::{client, configure};
+use nigari_kube_ext::cluster::{client, configure};
 use serde_json::{Value, json};
 
 use super::{eventually, kubectl};

@@ -54,7 +54,7 @@ pub struct Stack {
 impl Space {
     /// The namespace enforces the `restricted` Pod Security level.
     pub async fn create(client: Client) -> Self {
-        let name = format!("test-{}", nigari_runner::random_hex(4).unwrap());
+        let name = format!("test-{}", nigari_base::digest::random_hex(4).unwrap());
         let labels = json!({ "pod-security.kubernetes.io/enforce": "restricted" });
         let namespace: Namespace =
             serde_json::from_value(json!({ "metadata": { "name": name, "labels": labels } }))
@@ -127,7 +127,7 @@ impl Space {
 }
 
 pub fn condition<'a>(status: &'a TerraformStatus, kind: &str) -> Option<&'a Condition> {
-    nigari_operator::conditions::find(&status.conditions, kind)
+    nigari_kube_ext::conditions::find(&status.conditions, kind)
 }
 
 pub fn ready(status: &TerraformStatus) -> &Condition {
@@ -235,7 +235,7 @@ impl Stack {
 
     /// Asks for a pass and waits for its answer. What has not happened by then is not going to.
     pub async fn reconcile(&self) -> TerraformStatus {
-        let request = nigari_runner::random_hex(4).unwrap();
+        let request = nigari_base::digest::random_hex(4).unwrap();
         self.annotate(RECONCILE_REQUEST, &request).await;
         self.until("the request is handled", |status| {
             status.last_handled_reconcile_at.as_ref() == Some(&request)

@@ -1,20 +1,16 @@
 //! The gRPC server inside a runner pod or process.
 
 mod listener;
-mod run;
 mod service;
 mod upload;
 
 use std::{fs::File, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-pub use listener::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE};
-pub(crate) use run::{Run, unix_micros};
+use nigari_protocol::runner_server::RunnerServer;
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::sync::CancellationToken;
-pub(crate) use upload::Upload;
 
 use self::service::Service;
-use crate::protocol::runner_server::RunnerServer;
 
 /// How long a runner that must stop waits for the manager to collect its result.
 const COLLECTION_LIMIT: Duration = Duration::from_secs(20);
@@ -67,9 +63,7 @@ pub enum Error {
 
 /// Binds `address`. The unspecified IPv6 address takes IPv4 too, and falls back to it alone.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
-    nigari_operator::probes::listen(address)
-        .await
-        .map_err(|source| Error::Listen { address, source })
+    nigari_base::probes::listen(address).await.map_err(|source| Error::Listen { address, source })
 }
 
 /// Serves until the manager lets the runner go, nobody calls for the idle limit, or `stop` fires.

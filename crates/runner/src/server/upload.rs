@@ -2,55 +2,39 @@
 
 use std::path::PathBuf;
 
+use nigari_protocol::{
+    MAX_DOWNLOAD_BYTES, MAX_PLAN_BYTES, MAX_VARIABLES_BYTES, StartPart, SupplyPart,
+    start_part::Part, supply_part,
+};
 use nigari_source::archive::MAX_ARCHIVE_BYTES;
-use tempfile::TempDir;
 use tokio::{fs::File, io::AsyncWriteExt};
 use tonic::{Status, Streaming};
 
-use super::run::Supplied;
-use crate::{
-    MAX_DOWNLOAD_BYTES, MAX_PLAN_BYTES, MAX_VARIABLES_BYTES,
-    protocol::{StartPart, SupplyPart, start_part::Part, supply_part},
-};
+use crate::{job::JobFiles, journal::Supplied};
 
-/// A job's files, in a private directory that goes when this does.
-pub(crate) struct Upload {
-    dir: TempDir,
-    pub variables: Vec<u8>,
-}
-
-impl Upload {
-    pub async fn receive(mut parts: Streaming<StartPart>) -> Result<Self, Status> {
-        let mut upload = Self {
-            dir: crate::work::private_temp_dir().map_err(unstorable)?,
-            variables: Vec::new(),
-        };
-        let mut source = Sink::create(upload.source(), "source", MAX_ARCHIVE_BYTES).await?;
-        let mut plan = Sink::create(upload.plan(), "plan", MAX_PLAN_BYTES).await?;
-        while let Some(StartPart { part }) = parts.message().await? {
-            match part {
-                Some(Part::Source(piece)) => source.append(&piece).await?,
-                Some(Part::Plan(piece)) => plan.append(&piece).await?,
-                Some(Part::Variables(piece)) => {
-                    upload.variables.extend(piece);
-                    within_limit("variables", upload.variables.len() as u64, MAX_VARIABLES_BYTES)?;
-                }
-                Some(Part::Job(_)) | None => {
-                    return Err(Status::invalid_argument("expected a piece of a file"));
-                }
+/// Reads the parts that follow the job.
+pub(super) async fn receive_files(mut parts: Streaming<StartPart>) -> Result<JobFiles, Status> {
+    let mut upload = JobFiles {
+        dir: nigari_base::files::private_temp_dir().map_err(unstorable)?,
+        variables: Vec::new(),
+    };
+    let mut source = Sink::create(upload.source(), "source", MAX_ARCHIVE_BYTES).await?;
+    let mut plan = Sink::create(upload.plan(), "plan", MAX_PLAN_BYTES).await?;
+    while let Some(StartPart { part }) = parts.message().await? {
+        match part {
+            Some(Part::Source(piece)) => source.append(&piece).await?,
+            Some(Part::Plan(piece)) => plan.append(&piece).await?,
+            Some(Part::Variables(piece)) => {
+                upload.variables.extend(piece);
+                within_limit("variables", upload.variables.len() as u64, MAX_VARIABLES_BYTES)?;
+            }
+            Some(Part::Job(_)) | None => {
+                return Err(Status::invalid_argument("expected a piece of a file"));
             }
         }
-        source.file.flush().await.and(plan.file.flush().await).map_err(unstorable)?;
-        Ok(upload)
     }
-
-    pub fn source(&self) -> PathBuf {
-        self.dir.path().join("source.tar.gz")
-    }
-
-    pub fn plan(&self) -> PathBuf {
-        self.dir.path().join("plan.tar.gz")
-    }
+    source.file.flush().await.and(plan.file.flush().await).map_err(unstorable)?;
+    Ok(upload)
 }
 
 /// Reads a supplied file up to its last part.

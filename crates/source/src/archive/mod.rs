@@ -5,14 +5,15 @@ mod pack;
 mod tests;
 mod unpack;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-
-use ring::digest::{Context, Digest, SHA256};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
 pub(crate) use pack::{Writer, list};
 pub use pack::{pack, preserve};
+use ring::digest::{Context, Digest, SHA256};
 pub(crate) use unpack::extract;
 pub use unpack::{read_entry, restore, unpack};
 

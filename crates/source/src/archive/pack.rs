@@ -1,18 +1,21 @@
 //! Writes archives whose bytes depend only on names, contents and modes.
 
-use std::collections::HashMap;
-use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    fs::{File, Metadata},
+    io::{self, BufWriter, Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
+use flate2::{Compression, write::GzEncoder};
 use tar::{EntryType, Header};
 
 use super::{Limits, Tally, sha256};
-use crate::Error;
-use crate::tree::{self, Listing};
+use crate::{
+    Error,
+    tree::{self, Listing},
+};
 
 /// Archives `paths`, which are relative to `root`, into the file `into`.
 ///

@@ -1,7 +1,4 @@
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf};
 
 use flate2::write::GzEncoder;
 use tar::EntryType::{self, Char, Directory, Fifo, GNULongName, Link, Regular, Symlink};
@@ -214,7 +211,7 @@ fn sha256_matches_the_standard_example() {
 
 #[test]
 fn fuzzed_archives_write_nothing_outside_their_directory() {
-    nigari_fuzz::text(&["d/ l>d l/f h=l/f up>d/.. up/g d/../x"], |listing| {
+    nigari_testing::text(&["d/ l>d l/f h=l/f up>d/.. up/g d/../x"], |listing| {
         let entries = listing
             .split(' ')
             .filter(|word| word.len() < 100 && !word.contains('\0'))

@@ -1,17 +1,18 @@
 //! Unpacks archives that nobody has vouched for.
 
-use std::cell::Cell;
-use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::{
+    cell::Cell,
+    fs::{self, File, OpenOptions, Permissions},
+    io::{self, Read, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    path::{Component, Path, PathBuf},
+};
 
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
 use super::{BUFFER_BYTES, Limits, Tally};
-use crate::Error;
-use crate::tree;
+use crate::{Error, tree};
 
 /// What may stand between two entries' contents. `tar` reads long names into memory.
 const MAX_HEADER_BYTES: u64 = 256 << 10;

@@ -1,18 +1,25 @@
 //! Follows a directory, committed or not, by comparing file times.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
-use super::inputs::{Scope, from_root, root};
-use super::{Capture, Change, Changes, state};
-use crate::Error;
-use crate::error::blocking;
-use crate::git::{Content, Import, Repository};
-use crate::module::{self, Backend, Trace};
-use crate::tree::{self, Listing};
+use super::{
+    Capture, Change, Changes,
+    inputs::{Scope, from_root, root},
+    state,
+};
+use crate::{
+    Error,
+    error::blocking,
+    git::{Content, Import, Repository},
+    module::{self, Backend, Trace},
+    tree::{self, Listing},
+};
 
 /// How often a capture starts again because files changed under it.
 const ATTEMPTS: usize = 5;
@@ -175,7 +182,7 @@ fn stamps(files: &Listing) -> impl Iterator<Item = impl PartialEq> {
     files.iter().map(|(path, file)| (path, stamp(file)))
 }
 
-fn changes(before: &Listing, after: &Listing) -> Changes {
+pub(super) fn changes(before: &Listing, after: &Listing) -> Changes {
     let change = |path: &PathBuf| {
         let name = path.to_string_lossy();
         let name = name.strip_suffix(".json").unwrap_or(&name);

@@ -2,15 +2,20 @@
 //!
 //! A module may reach beyond the directory that was named, so paths here are relative to `/`.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::{
+    cell::Cell,
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use super::StateHome;
-use crate::archive::{Limits, Tally};
-use crate::module::Trace;
-use crate::tree::{self, Listing};
-use crate::{Error, git};
+use crate::{
+    Error,
+    archive::{Limits, Tally},
+    git,
+    module::Trace,
+    tree::{self, Listing},
+};
 
 /// Directories that build tools fill. They are captured only if a module names them.
 const BUILD_OUTPUT: &[&str] = &["node_modules", "target", ".venv", ".terragrunt-cache"];

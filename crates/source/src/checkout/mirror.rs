@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::{Capture, state};
-use crate::archive::Limits;
-use crate::error::blocking;
-use crate::git::{Access, Remote, Repository, Tip, is_commit_hash};
-use crate::module::Backend;
-use crate::{Error, GitRef};
+use crate::{
+    Error, GitRef,
+    archive::Limits,
+    error::blocking,
+    git::{Access, Remote, Repository, Tip, is_commit_hash},
+    module::Backend,
+};
 
 pub(super) struct Mirror {
     access: Access,

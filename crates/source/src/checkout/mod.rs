@@ -8,20 +8,24 @@ mod inputs;
 mod mirror;
 mod state;
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use tokio::sync::Mutex;
 
-use self::directory::Directory;
-use self::mirror::Mirror;
-use crate::git::{Remote, Repository};
-use crate::origin::redact_url;
-use crate::scratch::Scratch;
-use crate::{Error, module};
+use self::{directory::Directory, mirror::Mirror};
+use crate::{
+    Error,
+    git::{Remote, Repository},
+    module,
+    origin::redact_url,
+    scratch::Scratch,
+};
 
 const REPOSITORY: &str = "captures.git";
 const LOOKUP_LIMIT: Duration = Duration::from_secs(30);

@@ -1,14 +1,15 @@
 //! Decides where a module's state is, and refuses to guess.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{
+    env, fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
 use super::StateHome;
-use crate::module::Backend;
-use crate::{Error, tree};
+use crate::{Error, module::Backend, tree};
 
 const STATE_FILE: &str = "terraform.tfstate";
 const WORKSPACES: &str = "terraform.tfstate.d";

@@ -2,19 +2,21 @@
 //!
 //! Secrets travel in the environment and in private files, never as arguments.
 
-use std::ffi::OsString;
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::{
+    ffi::OsString,
+    fs::OpenOptions,
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
-use super::remote::{Http, Transport};
-use super::{Remote, diagnosis, process};
-use crate::credentials::Keys;
-use crate::scratch::Scratch;
-use crate::{Credentials, Error};
+use super::{
+    Remote, diagnosis, process,
+    remote::{Http, Transport},
+};
+use crate::{Credentials, Error, credentials::Keys, scratch::Scratch};
 
 const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$NIGARI_USERNAME" "$NIGARI_PASSWORD"; }; f"#;
 const ASK_PASSPHRASE: &str = "#!/bin/sh\nprintf '%s\\n' \"$NIGARI_PASSWORD\"";

@@ -2,23 +2,30 @@
 //!
 //! Only the commit itself must succeed. Whatever else fails becomes a gap.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio::time::{Instant, timeout_at};
 
-use super::fetch::FETCH_LIMIT;
-use super::work_tree::{Findings, Submodule, WorkTree};
-use super::{Access, Remote, Repository, Stock, Tip, metadata};
-use crate::archive::{ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Tally};
-use crate::error::blocking;
-use crate::gaps::{Gap, Gaps};
-use crate::lfs::{self, Pointer};
-use crate::scratch::Scratch;
-use crate::snapshot::Home;
-use crate::{Error, Snapshot};
+use super::{
+    Access, Remote, Repository, Stock, Tip,
+    fetch::FETCH_LIMIT,
+    metadata,
+    work_tree::{Findings, Submodule, WorkTree},
+};
+use crate::{
+    Error, Snapshot,
+    archive::{ARCHIVE_TOO_LARGE, Limits, MAX_ARCHIVE_BYTES, Tally},
+    error::blocking,
+    gaps::{Gap, Gaps},
+    lfs::{self, Pointer},
+    scratch::Scratch,
+    snapshot::Home,
+};
 
 /// At all depths together.
 const MAX_SUBMODULES: usize = 200;

@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::{Access, Repository};
-use crate::archive::{ARCHIVE_TOO_LARGE, MAX_ARCHIVE_BYTES};
-use crate::{Error, GitRef};
+use crate::{
+    Error, GitRef,
+    archive::{ARCHIVE_TOO_LARGE, MAX_ARCHIVE_BYTES},
+};
 
 const POLL_LIMIT: Duration = Duration::from_secs(60);
 const KNOCK_LIMIT: Duration = Duration::from_secs(20);

@@ -1,12 +1,13 @@
 //! Makes a commit from files on disk, with no index, filters or line-ending conversion.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
-use std::process::{ChildStdin, ChildStdout};
+use std::{
+    fs::File,
+    io::{self, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+    process::{ChildStdin, ChildStdout},
+};
 
-use super::Repository;
-use super::process::Piped;
+use super::{Repository, process::Piped};
 use crate::Error;
 
 /// No parent, time or author of its own, so that the hash depends on the files alone.

@@ -2,11 +2,12 @@
 //!
 //! It is made from nothing, so no credential or setting of the fetch can be in it.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use super::repository::output;
-use super::{Repository, Tip};
+use super::{Repository, Tip, repository::output};
 use crate::Error;
 
 /// The start of each pack's name, by what it holds.

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use url::Url;
 
-use super::remote::{Http, Transport, is_loopback};
-use super::{Access, Remote};
-use crate::Error;
-use crate::origin::redact_url;
+use super::{
+    Access, Remote,
+    remote::{Http, Transport, is_loopback},
+};
+use crate::{Error, origin::redact_url};
 
 impl Remote {
     /// The repository that this one calls `url`, which may be relative to its own URL.

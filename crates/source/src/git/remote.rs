@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use crate::Error;
-use crate::origin::redact_url;
+use crate::{Error, origin::redact_url};
 
 const OTHER_TRANSPORT: &str = "only https://, http://, ssh:// and user@host:path are supported";
 const OPTION: &str = "it looks like a command-line option";
@@ -210,7 +209,7 @@ mod tests {
     fn fuzzed_urls_become_no_option_and_no_other_transport() {
         let samples =
             ["https://u:p@host:1/a.git", "ssh://git@[::1]:22/a", "git@host:a/b.git", "file:///a"];
-        nigari_fuzz::text(&samples, |text| {
+        nigari_testing::text(&samples, |text| {
             if let Ok(remote) = Remote::parse(text, false) {
                 let url = remote.url();
                 assert!(!url.starts_with('-') && !url.contains(char::is_control), "{url}");

@@ -1,17 +1,17 @@
 //! A private bare repository.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::io::{Seek, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::{
+    ffi::OsStr,
+    fs,
+    io::{Seek, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
-use super::fetch::FETCH_LIMIT;
-use super::{Assembly, Tip, diagnosis, process};
-use crate::archive::Limits;
-use crate::{Error, Snapshot};
+use super::{Assembly, Tip, diagnosis, fetch::FETCH_LIMIT, process};
+use crate::{Error, Snapshot, archive::Limits};
 
 const LOCAL_LIMIT: Duration = Duration::from_secs(60);
 

@@ -1,12 +1,12 @@
 //! The submodules and LFS objects of one origin, kept so that a commit fetches only what is new.
 
-use std::collections::HashSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
-use crate::Error;
-use crate::error::blocking;
-use crate::scratch::Scratch;
+use crate::{Error, error::blocking, scratch::Scratch};
 
 /// Files and directories by name. One that exists is whole: it gets its name last.
 #[derive(Default)]

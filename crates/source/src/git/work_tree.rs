@@ -1,20 +1,21 @@
 //! Checks one commit out as a clone would, with its attributes. Everything here blocks.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::fs;
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsStr,
+    fs,
+    io::{self, BufRead, BufReader, Read},
+    os::unix::ffi::OsStrExt,
+    path::{Component, Path, PathBuf},
+};
 
-use super::metadata::{self, Objects};
-use super::process::Piped;
-use super::repository::{output, paths_in};
-use super::{Repository, Tip, import};
-use crate::archive::Tally;
-use crate::lfs::Pointer;
-use crate::snapshot::Home;
-use crate::{Error, tree};
+use super::{
+    Repository, Tip, import,
+    metadata::{self, Objects},
+    process::Piped,
+    repository::{output, paths_in},
+};
+use crate::{Error, archive::Tally, lfs::Pointer, snapshot::Home, tree};
 
 /// For a line of a tree's listing.
 const MAX_RECORD_BYTES: u64 = 8 << 10;

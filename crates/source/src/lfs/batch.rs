@@ -1,7 +1,6 @@
 //! The batch API of Git LFS, with its basic transfer.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::future::join_all;
 use ring::digest::{Context, SHA256};
@@ -9,8 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use super::web::Web;
-use super::{Failures, Wanted};
+use super::{Failures, Wanted, web::Web};
 use crate::Error;
 
 /// The most that the large forges take in one request.

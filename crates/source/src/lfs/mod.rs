@@ -4,18 +4,21 @@ mod batch;
 mod pointer;
 mod web;
 
-use std::collections::HashMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub(crate) use pointer::{Pointer, pointers_below};
 
-use self::batch::Action;
-use self::web::Web;
-use crate::error::blocking;
-use crate::git::{Access, Remote};
-use crate::{Error, archive};
+use self::{batch::Action, web::Web};
+use crate::{
+    Error, archive,
+    error::blocking,
+    git::{Access, Remote},
+};
 
 /// An object, and the file that it is to be. That file appears only once it is whole and checked.
 #[derive(Clone)]

@@ -1,10 +1,14 @@
 //! The small file that Git holds in the place of a large one.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use crate::Error;
-use crate::tree::{self, Listing};
+use crate::{
+    Error,
+    tree::{self, Listing},
+};
 
 /// A pointer with its hash is longer than the first, and Git LFS reads none past the second.
 const POINTER_BYTES: std::ops::Range<u64> = 100..1024;
@@ -65,7 +69,7 @@ mod tests {
     fn fuzzed_pointers_name_nothing_but_a_hash() {
         let sample = format!("{}\noid sha256:{}\nsize 12\n", VERSIONS[0], "0a".repeat(32));
         assert_eq!(Pointer::parse(&sample.replace('\n', "\r\n")).unwrap().size, 12);
-        nigari_fuzz::text(&[&sample], |text| {
+        nigari_testing::text(&[&sample], |text| {
             assert!(Pointer::parse(text).is_none_or(|it| hex::decode(it.oid).unwrap().len() == 32));
         });
     }

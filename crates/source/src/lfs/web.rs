@@ -3,16 +3,21 @@
 //! LFS servers hand out the addresses of other hosts, and redirect to them.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
-use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
-use reqwest::{Certificate, Client, Identity, Response, StatusCode, redirect};
+use parking_lot::Mutex;
+use reqwest::{
+    Certificate, Client, Identity, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, LOCATION},
+    redirect,
+};
 use url::Url;
 
 use super::batch::Action;
-use crate::Error;
-use crate::artifact::patient_client;
-use crate::git::{Access, Login, Remote, is_loopback, one_line};
+use crate::{
+    Error,
+    artifact::patient_client,
+    git::{Access, Login, Remote, is_loopback, one_line},
+};
 
 const MAX_REDIRECTS: usize = 5;
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
@@ -104,7 +109,7 @@ impl<'a> Web<'a> {
     }
 
     fn client(&self, is_own: bool, is_direct: bool) -> Result<Client, Error> {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&(is_own, is_direct)) {
             return Ok(client.clone());
         }

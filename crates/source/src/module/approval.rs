@@ -3,8 +3,7 @@
 //!
 //! The text is edited rather than parsed and written again, so every other byte still counts.
 
-use std::ops::Range;
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use granit_parser::{Event, Parser, Span, StructureStyle};
 
@@ -221,16 +220,21 @@ mod tests {
         let block = "apiVersion: infra.contrib.fluxcd.io/v1alpha2\nkind: Terraform\nmetadata: {name: a}\n\
                  spec:\n  # why\n  path: x\n";
         let flow = r#"{"apiVersion":"infra.contrib.fluxcd.io/v1","kind":"Terraform","metadata":{"name":"a"},"spec":{"path":"x"}}"#;
-        nigari_fuzz::text(&[block, flow, &format!("{block}  approvePlan: old # note\n")], |text| {
-            without_approvals(text);
-            if let Ok(approved) = with_approval(text, "", "a", "plan-1") {
-                let documents = parse(approved.trim_start_matches('\u{feff}')).unwrap();
-                let specs =
-                    documents.iter().flat_map(Node::objects).filter_map(|it| it.entry("spec"));
-                assert!(
-                    specs.map(|(_, spec)| spec.field("approvePlan")).any(|plan| plan == "plan-1")
-                );
-            }
-        });
+        nigari_testing::text(
+            &[block, flow, &format!("{block}  approvePlan: old # note\n")],
+            |text| {
+                without_approvals(text);
+                if let Ok(approved) = with_approval(text, "", "a", "plan-1") {
+                    let documents = parse(approved.trim_start_matches('\u{feff}')).unwrap();
+                    let specs =
+                        documents.iter().flat_map(Node::objects).filter_map(|it| it.entry("spec"));
+                    assert!(
+                        specs
+                            .map(|(_, spec)| spec.field("approvePlan"))
+                            .any(|plan| plan == "plan-1")
+                    );
+                }
+            },
+        );
     }
 }

@@ -1,7 +1,6 @@
 //! Finds the backend that a module's files declare.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use hcl::edit::expr::Expression;
 

@@ -1,13 +1,17 @@
 //! Reads configuration files, in native or JSON syntax, into one flat form.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::path::Path;
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::Path,
+};
 
-use hcl::edit::expr::{Expression, ObjectKey};
-use hcl::edit::parser;
-use hcl::edit::structure::{Body, Structure};
-use hcl::edit::template::StringTemplate;
+use hcl::edit::{
+    expr::{Expression, ObjectKey},
+    parser,
+    structure::{Body, Structure},
+    template::StringTemplate,
+};
 use serde_json::Value;
 
 use crate::Error;

@@ -1,15 +1,20 @@
 //! Hashes the files that a module may read.
 
-use std::fmt;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+};
 
-use ring::digest::{self, Digest, SHA256};
-use ring::hmac;
+use ring::{
+    digest::{self, Digest, SHA256},
+    hmac,
+};
 
 use super::approval;
-use crate::tree::{self, Listing};
-use crate::{Error, archive};
+use crate::{
+    Error, archive,
+    tree::{self, Listing},
+};
 
 const FINGERPRINT_BYTES: usize = 16;
 

@@ -21,14 +21,15 @@ pub use approval::with_approval;
 pub use backend::Backend;
 pub use fingerprint::FingerprintKey;
 pub(crate) use fingerprint::content_digest;
+use globset::GlobBuilder;
 pub use references::References;
 pub use sensitive::Sensitive;
 pub(crate) use trace::Trace;
 
-use globset::GlobBuilder;
-
-use crate::tree::{self, Listing};
-use crate::{Error, GitPart};
+use crate::{
+    Error, GitPart,
+    tree::{self, Listing},
+};
 
 /// A Go template in a root module, which is rendered over `main.tf`.
 pub const TEMPLATE: &str = "main.tf.tpl";

@@ -2,8 +2,10 @@
 
 mod lock_file;
 
-use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use hcl::edit::expr::Expression;
 

@@ -1,11 +1,15 @@
 //! What each of a module's expressions refers to, and the constant texts in them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
-use hcl::edit::expr::{Expression, FuncCall, TraversalOperator};
-use hcl::edit::template::Element;
-use hcl::edit::visit::{self, Visit};
+use hcl::edit::{
+    expr::{Expression, FuncCall, TraversalOperator},
+    template::Element,
+    visit::{self, Visit},
+};
 
 use super::config;
 

@@ -1,8 +1,10 @@
 //! Finds the paths that one file may read. In doubt, it finds too many.
 
-use hcl::edit::expr::{Expression, FuncCall, TraversalOperator};
-use hcl::edit::template::{Element, Template};
-use hcl::edit::visit::{self, Visit};
+use hcl::edit::{
+    expr::{Expression, FuncCall, TraversalOperator},
+    template::{Element, Template},
+    visit::{self, Visit},
+};
 
 use super::pins::Needs;
 

@@ -1,7 +1,6 @@
 //! Finds the variables that a root module marks as sensitive or ephemeral.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use hcl::edit::expr::Expression;
 

@@ -1,5 +1,7 @@
-use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use tempfile::TempDir;
 
@@ -320,7 +322,7 @@ fn fuzzed_modules_reach_themselves_and_nothing_outside_the_source() {
     let hcl = "module \"a\" { source = \"../lib\" }\nlocals { b = file(\"${path.module}/../data/${var.c}\") }\n";
     let json = r#"{"module":{"a":{"source":"../lib"}},"locals":{"b":"${file(\"../data/x\")}"}}"#;
     let root = source(&[("app/main.tf", ""), ("lib/main.tf", ""), ("data/x", "")]);
-    nigari_fuzz::text(&[hcl, json], |text| {
+    nigari_testing::text(&[hcl, json], |text| {
         let (name, other) =
             if text.starts_with('{') { (".tf.json", ".tf") } else { (".tf", ".tf.json") };
         fs::write(root.path().join(format!("app/it{name}")), text).unwrap();

@@ -1,10 +1,14 @@
 //! Follows paths from a root module through its local modules and templates.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
-use super::config;
-use super::scan::{Base, Scan, Use};
+use super::{
+    config,
+    scan::{Base, Scan, Use},
+};
 use crate::{Error, tree};
 
 /// What a root module's files refer to, relative to the root of the source.

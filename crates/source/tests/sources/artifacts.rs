@@ -1,14 +1,20 @@
 //! Flux artifacts, and what the cache shares and removes.
 
-use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use nigari_source::{FingerprintKey, Origin, Scope, archive};
 use ring::digest::{Algorithm, SHA256, SHA384, SHA512, digest};
 
-use crate::http::{Server, response};
-use crate::support::{Cache, Files, eventually, module, pointer};
+use crate::{
+    http::{Server, response},
+    support::{Cache, Files, eventually, module, pointer},
+};
 
 const REVISION: &str = "main@sha1:1234";
 

@@ -1,11 +1,15 @@
 //! What `nigari dev` captures from a directory or a URL.
 
-use std::fs;
-use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
-use nigari_source::checkout::{Capture, Checkout, identity};
-use nigari_source::{Error, GitRef};
+use nigari_source::{
+    Error, GitRef,
+    checkout::{Capture, Checkout, identity},
+};
 
 use crate::support::{Cache, Files, eventually, origin};
 

@@ -1,14 +1,14 @@
 //! Refs, polling, and what a commit's archive holds.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use nigari_source::{Availability, GitRef, archive};
 
-use crate::http::{Request, Server, git_backend};
-use crate::support::{
-    Cache, Files, HOURLY, eventually, module, origin, rerun, rerun_argument, with_secret,
+use crate::{
+    http::{Request, Server, git_backend},
+    support::{
+        Cache, Files, HOURLY, eventually, module, origin, rerun, rerun_argument, with_secret,
+    },
 };
 
 #[tokio::test]

@@ -1,11 +1,12 @@
 //! Git over HTTPS: who gets in, and where credentials go.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nigari_source::GitRef;
-use nigari_source::checkout::Checkout;
+use nigari_source::{GitRef, checkout::Checkout};
 
-use crate::http::{Authority, Server, git_backend, response, unauthorized};
-use crate::support::{Cache, Files, credentials, origin, rerun, rerun_argument, with_secret};
+use crate::{
+    http::{Authority, Server, git_backend, response, unauthorized},
+    support::{Cache, Files, credentials, origin, rerun, rerun_argument, with_secret},
+};
 
 const PASSWORD: &str = "hunter2 $'\"%@\\";
 const TOKEN: &str = "token-hunter2";

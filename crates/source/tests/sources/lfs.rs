@@ -1,13 +1,14 @@
 //! Git LFS content, from a stand-in that follows the documentation of the batch API.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use nigari_source::{Availability, GitRef};
 use serde_json::{Value, json};
 
-use crate::http::{Authority, Request, Server, git_backend, response, unauthorized};
-use crate::support::{Cache, Files, module, oid, origin, pointer, with_secret};
+use crate::{
+    http::{Authority, Request, Server, git_backend, response, unauthorized},
+    support::{Cache, Files, module, oid, origin, pointer, with_secret},
+};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const READS: &str = r#"locals { a = file("payload.bin") }"#;

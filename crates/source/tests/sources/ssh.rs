@@ -1,15 +1,18 @@
 //! Git over SSH, against OpenSSH's server.
 
-use std::net::TcpListener;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::{
+    net::TcpListener,
+    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use nigari_source::GitRef;
 
-use crate::lfs::{self, Store};
-use crate::support::{Cache, Files, origin, run, with_secret};
+use crate::{
+    lfs::{self, Store},
+    support::{Cache, Files, origin, run, with_secret},
+};
 
 const SSHD: &str = "/usr/sbin/sshd";
 const PASSPHRASE: &str = "open $esame";

@@ -2,8 +2,7 @@
 
 use nigari_source::checkout::{Capture, StateHome};
 
-use crate::checkout::open;
-use crate::support::Files;
+use crate::{checkout::open, support::Files};
 
 const S3: &str = "terraform {\n  backend \"s3\" {\n    bucket = \"a\"\n  }\n}\n";
 const STATE: &str = r#"{"version": 4, "resources": [{"type": "random_pet"}]}"#;

@@ -3,8 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nigari_source::GitRef;
 
-use crate::http::{Request, Server, git_backend, git_backend_at, unauthorized};
-use crate::support::{Cache, Files, module, origin};
+use crate::{
+    http::{Request, Server, git_backend, git_backend_at, unauthorized},
+    support::{Cache, Files, module, origin},
+};
 
 #[tokio::test]
 async fn nested_submodules_are_fetched_once_and_only_their_own_server_sees_credentials() {

@@ -1,16 +1,17 @@
 //! A user's files and repository, and a cache to read them with.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
-use nigari_source::archive::{self, Limits};
 use nigari_source::{
     Availability, Credentials, Error, FingerprintKey, GitRef, Module, Origin, Settings, Snapshot,
-    Sources,
+    Sources, archive, archive::Limits,
 };
 use tempfile::TempDir;
 use tokio::sync::watch;

@@ -1,6 +1,7 @@
 //! Keys and certificates. New keys are on the curve P-256, since `ring` makes no RSA keys.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SerialNumber,
@@ -139,6 +140,5 @@ fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
 }
 
 fn pem(label: &str, der: &[u8]) -> String {
-    let lines = String::from_iter(der.chunks(48).map(|line| STANDARD.encode(line) + "\n"));
-    format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }

@@ -1,18 +1,23 @@
 //! The kind cluster: one control-plane node and two workers.
 
-use std::fs::File;
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::engine::Engine;
-use crate::node_image::NODE;
-use crate::process::{STEP_LIMIT, quiet, read};
-use crate::{NAME, REPOSITORY, cache, progress};
+use crate::{
+    NAME, REPOSITORY, cache,
+    engine::Engine,
+    node_image::NODE,
+    process::{STEP_LIMIT, quiet, read},
+    progress,
+};
 
 /// Not `cluster.local`, so that code which assumes the default fails.
 pub const DOMAIN: &str = "nigari.test";

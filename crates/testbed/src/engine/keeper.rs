@@ -1,18 +1,20 @@
 //! The process that removes the testbed, however its owner ends.
 
-use std::fs::File;
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::{fs::File, path::PathBuf, process::Stdio};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use nigari_devenv::log_tail;
-use tokio::process::{Child, ChildStdin, Command};
-use tokio::time::timeout;
+use nigari_tools::log_tail;
+use tokio::{
+    process::{Child, ChildStdin, Command},
+    time::timeout,
+};
 
 use super::Engine;
-use crate::NAME;
-use crate::cache::{self, Cache};
-use crate::process::STEP_LIMIT;
+use crate::{
+    NAME,
+    cache::{self, Cache},
+    process::STEP_LIMIT,
+};
 
 /// Runs `keeper.sh`. Dropping it removes the testbed in the background.
 #[derive(Debug)]

@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nigari_devenv::tools::Tools;
+use nigari_tools::tools::Tools;
 use tempfile::TempDir;
 
-use crate::cache::{self, Cache};
-use crate::debian::Debian;
-use crate::engine::Engine;
-use crate::process::{command, quiet};
-use crate::{NAME, REPOSITORY, progress};
+use crate::{
+    NAME, REPOSITORY,
+    cache::{self, Cache},
+    debian::Debian,
+    engine::Engine,
+    process::{command, quiet},
+    progress,
+};
 
 pub const NODE: &str = "nigari.test/node:latest";
 /// Debian with all that the Dockerfile would otherwise download.

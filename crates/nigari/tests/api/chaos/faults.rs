@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fs};
 
 use fastrand::Rng;
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use rustix::process::{Signal, kill_process, kill_process_group};
 use tokio::time::timeout;
 

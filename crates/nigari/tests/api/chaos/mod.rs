@@ -8,7 +8,7 @@ mod verdict;
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use nigari_fuzz::{rounds, seed};
+use nigari_testing::{rounds, seed};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use self::{faults::Rig, people::People};

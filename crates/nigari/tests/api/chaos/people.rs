@@ -166,7 +166,7 @@ impl People {
             return;
         }
         // It may have been superseded just now.
-        let Ok(Some(plan)) = nigari_terraform::readable_plan(&stack.space.client, object).await
+        let Ok(Some(plan)) = nigari_store::bundle::readable_plan(&stack.space.client, object).await
         else {
             return;
         };

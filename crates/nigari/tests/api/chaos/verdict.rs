@@ -109,7 +109,8 @@ pub async fn judge(rig: &Rig, people: &People) -> String {
 /// The id and the stamp of an object's resource, unless that is tainted.
 async fn stored_thing(rig: &Rig, name: &str) -> Option<(String, String)> {
     let secret = rig.world.api::<Secret>().get(&format!("tfstate-default-{name}")).await.unwrap();
-    let state = nigari_terraform::unpack_state(&secret.data.unwrap()["tfstate"].0).unwrap();
+    let state =
+        nigari_store::state_secret::unpack_state(&secret.data.unwrap()["tfstate"].0).unwrap();
     let state: Value = serde_json::from_str(&state).unwrap();
     let thing = state["resources"].as_array().unwrap().iter().find(|it| it["name"] == "thing");
     let attributes =

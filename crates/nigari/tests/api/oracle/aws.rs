@@ -15,7 +15,7 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
-use nigari_devenv::tools::{Set, Tools};
+use nigari_tools::tools::{Set, Tools};
 use tokio::{net::TcpListener, process::Child};
 
 use crate::{

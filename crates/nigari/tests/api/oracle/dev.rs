@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use nigari_api::Terraform;
-use nigari_operator::cluster::connect;
+use nigari_kube_ext::cluster::connect;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::{io::AsyncWriteExt, process::Child, time::timeout};

@@ -16,7 +16,7 @@ mod trial;
 
 use std::{collections::BTreeSet, env, path::PathBuf};
 
-use nigari_fuzz::{rounds, seed};
+use nigari_testing::{rounds, seed};
 use serde_json::Value;
 
 use self::{

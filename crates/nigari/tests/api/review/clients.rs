@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use nigari_review::forge::{
-    self, Connection, Forge, Head, Kind, SecretRef, Server, State, Status, User,
+use nigari_pull_requests::{
+    forge,
+    forge::{Connection, Forge, Head, Kind, SecretRef, Server, State, Status, User},
 };
 use ring::signature::{KeyPair, RsaKeyPair};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};

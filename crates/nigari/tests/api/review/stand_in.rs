@@ -18,7 +18,7 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use jiff::Timestamp;
-use nigari_review::forge::Kind;
+use nigari_pull_requests::forge::Kind;
 use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::{Value, json};
 
@@ -168,7 +168,7 @@ impl Model {
                     .into_response();
             }
         };
-        let tag = format!("W/\"{}\"", nigari_terraform::sha256(body.to_string().as_bytes()));
+        let tag = format!("W/\"{}\"", nigari_base::digest::sha256(body.to_string().as_bytes()));
         if header("if-none-match") == tag {
             self.not_modified += 1;
             return StatusCode::NOT_MODIFIED.into_response();

@@ -20,7 +20,7 @@ async fn attach(host: &Plane, pod: &str, token: &str) -> (u16, String) {
     .header("sec-websocket-version", "13")
     .header("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA==")
     .header("sec-websocket-protocol", format!("v4.channel.k8s.io, {bearer}"));
-    let client = nigari_operator::cluster::client(anonymous).unwrap();
+    let client = nigari_kube_ext::cluster::client(anonymous).unwrap();
     let response = client.send(request.body(Vec::new().into()).unwrap()).await.unwrap();
     let code = response.status().as_u16();
     (

@@ -9,7 +9,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::core::Status;
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -214,7 +214,7 @@ impl Project {
     }
 
     pub async fn create(garden: &Plane) -> Self {
-        let name = format!("garden-{}", nigari_runner::random_hex(4).unwrap());
+        let name = format!("garden-{}", nigari_base::digest::random_hex(4).unwrap());
         garden.post("/api/v1/namespaces", json!({ "metadata": { "name": name } })).await;
         let project = Self { garden: garden.clone(), name };
         project.add_account("host").await;

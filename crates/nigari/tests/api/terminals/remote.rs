@@ -1,6 +1,6 @@
 //! Terminals whose host or target is another cluster.
 
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 use tokio::{
     io::copy_bidirectional,

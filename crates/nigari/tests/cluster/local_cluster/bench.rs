@@ -40,7 +40,7 @@ impl Bench {
         let turn = TURN.lock().await;
         tools().await;
         let (env, home) = (TestEnv::from_env().unwrap(), tempfile::tempdir().unwrap());
-        let name = format!("test-{}", nigari_runner::random_hex(3).unwrap());
+        let name = format!("test-{}", nigari_base::digest::random_hex(3).unwrap());
         let mut bench = Self { env, name, home, volumes: String::new(), _turn: turn };
         bench.volumes = bench.run("docker volume ls --quiet").await;
         bench.write(".kube/config", USERS_KUBECONFIG);

@@ -1,6 +1,6 @@
 //! The virtual-garden form, and the kustomize overlays.
 
-use nigari_devenv::control_plane::ControlPlane;
+use nigari_tools::control_plane::ControlPlane;
 use serde_json::json;
 
 use super::{relay::Relay, shells::until_admitting};

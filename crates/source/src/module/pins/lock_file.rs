@@ -3,14 +3,14 @@
 //! Each engine completes a provider's short `source` with its own registry, and overlooks what the
 //! other has locked under that one's.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use hcl::Block;
-use hcl::edit::expr::Expression;
+use hcl::{Block, edit::expr::Expression};
 
-use crate::Error;
-use crate::module::{Module, config};
+use crate::{
+    Error,
+    module::{Module, config},
+};
 
 const NAME: &str = ".terraform.lock.hcl";
 const DEFAULT_REGISTRIES: [&str; 2] = ["registry.opentofu.org", "registry.terraform.io"];

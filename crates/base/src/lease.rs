@@ -1,0 +1,150 @@
+//! Leader election on a Lease.
+//!
+//! Clocks of different machines are never compared. A candidate takes over when it has itself seen
+//! the Lease unchanged for its whole duration. A leader gives up a shorter time after it *began*
+//! its last successful renewal, so it has stopped before anyone else can start.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api,
+    api::{ObjectMeta, PostParams},
+};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::errors::api_message;
+
+/// The election's timing. Each must be longer than the next.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// How long candidates wait for a silent leader.
+    pub duration: Duration,
+    /// How long a leader goes on without renewing.
+    pub renew_deadline: Duration,
+    /// The time between tries.
+    pub retry: Duration,
+}
+
+/// Why leadership ended.
+#[derive(Debug, thiserror::Error)]
+pub enum Lost {
+    /// Renewals failed for the whole deadline.
+    #[error("could not renew the leader Lease within {0:?}")]
+    Deadline(Duration),
+    /// The Lease names someone else.
+    #[error("the leader Lease now belongs to {0:?}")]
+    Taken(String),
+}
+
+/// One process's part in the election.
+pub struct Candidate {
+    api: Api<Lease>,
+    name: String,
+    identity: String,
+    timing: Timing,
+    /// The Lease's version, and when it was first seen here.
+    seen: Option<(Option<String>, Instant)>,
+    renewed: Instant,
+}
+
+impl Candidate {
+    /// `identity` must differ between all processes, also between two starts of one pod.
+    pub fn new(api: Api<Lease>, name: &str, identity: String, timing: Timing) -> Self {
+        Self { api, name: name.to_owned(), identity, timing, seen: None, renewed: Instant::now() }
+    }
+
+    /// Returns once this process leads.
+    pub async fn acquire(&mut self) {
+        loop {
+            match timeout(self.timing.renew_deadline, self.try_to_lead()).await {
+                Ok(Ok(None)) => return,
+                Ok(Ok(Some(_))) => {}
+                Ok(Err(error)) => {
+                    tracing::warn!("failed to ask for the leader Lease: {}", api_message(&error))
+                }
+                Err(_) => tracing::warn!("the API server did not answer about the leader Lease"),
+            }
+            sleep(self.timing.retry).await;
+        }
+    }
+
+    /// Renews the Lease, and returns when the caller must stop acting at once.
+    pub async fn hold(&mut self) -> Lost {
+        loop {
+            let deadline = self.renewed + self.timing.renew_deadline;
+            let renewal = async {
+                sleep(self.timing.retry).await;
+                self.try_to_lead().await
+            };
+            match timeout_at(deadline, renewal).await {
+                Ok(Ok(None)) => {}
+                Ok(Ok(Some(holder))) => return Lost::Taken(holder),
+                Ok(Err(error)) => {
+                    tracing::warn!("failed to renew the leader Lease: {}", api_message(&error))
+                }
+                Err(_) => return Lost::Deadline(self.timing.renew_deadline),
+            }
+        }
+    }
+
+    /// Lets the next leader start without waiting. Call it only after all work has stopped.
+    pub async fn release(self) {
+        let release = async {
+            let mut lease = self.api.get(&self.name).await?;
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+                self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+            }
+            Ok::<(), kube::Error>(())
+        };
+        if !matches!(timeout(self.timing.retry, release).await, Ok(Ok(()))) {
+            tracing::warn!("failed to release the leader Lease; it will expire");
+        }
+    }
+
+    /// Takes or renews the Lease, or returns who else holds it.
+    async fn try_to_lead(&mut self) -> Result<Option<String>, kube::Error> {
+        let began = Instant::now();
+        let existing = self.api.get_opt(&self.name).await?;
+        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+        let mut lease = existing.clone().unwrap_or(Lease { metadata, spec: None });
+        let old = lease.spec.take().unwrap_or_default();
+        let holder = old.holder_identity.clone().unwrap_or_default();
+        let renewing = holder == self.identity;
+
+        if !renewing && !holder.is_empty() {
+            let version = lease.metadata.resource_version.clone();
+            self.seen.take_if(|(seen, _)| *seen != version);
+            let (_, since) = self.seen.get_or_insert((version, Instant::now()));
+            let promised = old
+                .lease_duration_seconds
+                .map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
+            if since.elapsed() < promised.unwrap_or(self.timing.duration) {
+                return Ok(Some(holder));
+            }
+        }
+
+        let now = Some(MicroTime(Timestamp::now()));
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(self.timing.duration.as_secs_f64().ceil() as i32),
+            acquire_time: if renewing { old.acquire_time.clone() } else { now.clone() },
+            lease_transitions: Some(
+                old.lease_transitions.map_or(0, |count| count.saturating_add((!renewing).into())),
+            ),
+            renew_time: now,
+            ..old
+        });
+        match existing {
+            Some(_) => self.api.replace(&self.name, &PostParams::default(), &lease).await?,
+            None => self.api.create(&PostParams::default(), &lease).await?,
+        };
+        self.renewed = began;
+        Ok(None)
+    }
+}

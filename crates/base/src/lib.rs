@@ -1,0 +1,15 @@
+//! What any process of ours needs: logs, signals, probes, the leader Lease, files and text.
+
+pub mod digest;
+pub mod errors;
+pub mod files;
+pub mod http;
+pub mod https;
+pub mod lease;
+pub mod logs;
+pub mod output;
+pub mod probes;
+pub mod process;
+pub mod shares;
+pub mod shutdown;
+pub mod text;

@@ -1,0 +1,33 @@
+//! A limit that holds for each key on its own.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+/// One semaphore for each key that is in use.
+pub struct Shares {
+    permits: usize,
+    in_use: Mutex<HashMap<String, Weak<Semaphore>>>,
+}
+
+impl Shares {
+    /// Each key gets this many permits.
+    pub fn new(permits: usize) -> Self {
+        Self { permits, in_use: Mutex::default() }
+    }
+
+    /// A key is forgotten once nobody holds its share.
+    pub fn of(&self, key: &str) -> Arc<Semaphore> {
+        let mut shares = self.in_use.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(self.permits));
+            shares.insert(key.to_owned(), Arc::downgrade(&share));
+            share
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Text: reading it as people save it, naming what they have misspelt, quoting and cutting it.
+
+use std::io::{self, Read};
+
+use serde_json::Value;
+
+const SIMILAR: f64 = 0.75;
+
+/// UTF-8, or what a byte-order mark says, such as the UTF-16 of `>` in Windows PowerShell.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into_owned())
+}
+
+/// One word that a shell passes on as it is.
+pub fn shell_word(text: &str) -> String {
+    shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
+}
+
+/// The [decoded](decode) text of a file of up to `max_mib`.
+pub fn read_text(file: impl Read, max_mib: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if file.take((max_mib << 20) + 1).read_to_end(&mut bytes)? as u64 > max_mib << 20 {
+        return Err(io::Error::other(format!("it is larger than {max_mib} MiB")));
+    }
+    decode(&bytes).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+}
+
+/// "; did you mean ...?" with the nearest of `known`, or nothing if none is near.
+pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+    let near = known.into_iter().filter(|name| likeness(name) >= SIMILAR);
+    let nearest = near.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+}
+
+/// A complaint about the first field of `given` that the JSON Schema `root` does not have.
+pub fn unknown_field(given: &Value, root: &Value) -> Option<String> {
+    search(given, root, root, "")
+}
+
+fn search(given: &Value, schema: &Value, root: &Value, path: &str) -> Option<String> {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return search(given, root.pointer(reference.trim_start_matches('#'))?, root, path);
+    }
+    // The second choice of an optional field is null.
+    if let Some(choice) = schema["anyOf"].get(0) {
+        return search(given, choice, root, path);
+    }
+    if let Value::Array(items) = given {
+        let mut items = items.iter().enumerate();
+        return items
+            .find_map(|(at, item)| search(item, &schema["items"], root, &format!("{path}[{at}]")));
+    }
+    let known = schema["properties"].as_object()?;
+    given.as_object()?.iter().find_map(|(name, value)| {
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        match known.get(name) {
+            Some(schema) => search(value, schema, root, &path),
+            None => Some(format!(
+                "{path} is no field{}",
+                suggestion(name, known.keys().map(String::as_str))
+            )),
+        }
+    })
+}
+
+/// `text`, cut to at most `limit` bytes with an ellipsis where it was cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(limit.saturating_sub(3))])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_usual_encoding_gives_the_same_text() {
+        let wide = Vec::from_iter("\u{feff}é: 1".encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in ["é: 1".into(), "\u{feff}é: 1".into(), wide] {
+            assert_eq!(decode(&bytes).unwrap(), "é: 1");
+        }
+        assert_eq!(decode(&[0xe9]), None);
+    }
+
+    #[test]
+    fn a_misspelt_field_is_named_with_the_nearest() {
+        let schema = json!({
+            "properties": { "rules": { "items": { "$ref": "#/$defs/Rule" } }, "labels": {} },
+            "$defs": { "Rule": { "properties": { "effect": {}, "name": {} } } },
+        });
+        let said = |given| unknown_field(&given, &schema);
+        assert_eq!(
+            said(json!({ "rules": [{ "efect": 1 }] })).unwrap(),
+            "rules[0].efect is no field; did you mean effect?"
+        );
+        assert_eq!(said(json!({ "xyz": 1 })).unwrap(), "xyz is no field");
+        assert_eq!(said(json!({ "labels": { "any": 1 } })), None);
+    }
+}

@@ -1,0 +1,159 @@
+//! The commands for `Terraform` objects: tfctl's, and more. They act with the user's own identity.
+
+mod edit;
+mod get;
+mod glass;
+mod graph;
+mod history;
+mod logs;
+mod migrate;
+mod paint;
+mod place;
+mod plans;
+mod policy;
+mod recover;
+mod requests;
+mod state;
+pub mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use self::place::{At, Named};
+
+/// The exit code for "a person has to act". clap has taken 2 for a bad command line.
+const NEEDS_A_PERSON: u8 = 3;
+
+/// What the commands need to know of the program that they are part of.
+pub struct Program {
+    /// Under this name, the context's namespace does not count.
+    pub is_tfctl: bool,
+    /// The OpenTofu release in the default runner image.
+    pub engine_version: &'static str,
+}
+
+#[allow(missing_docs, reason = "clap would show a doc comment in place of the program's own")]
+#[allow(private_interfaces, reason = "only clap builds these")]
+#[derive(Subcommand)]
+pub enum Command {
+    /// List Terraform objects, or show some
+    Get(At<get::Args>),
+    /// Create a Terraform object, or print one
+    Create(At<edit::Create>),
+    /// Delete a Terraform object
+    Delete(At<Named>),
+    /// Ask for a run now
+    Reconcile(At<requests::Reconcile>),
+    /// Start no more runs
+    Suspend(At<edit::Selection>),
+    /// Undo suspend
+    Resume(At<edit::Selection>),
+    /// Show a pending plan
+    Show(At<Show>),
+    /// Show the pending plan, and approve it on the cluster or in a file
+    Approve(At<plans::Approve>),
+    /// Take back the approval of a plan whose apply has not begun
+    Withdraw(At<Named>),
+    /// Drop the pending plan, and show a new one
+    Replan(At<requests::Replan>),
+    /// Plan once to replace resources. The plan is approved like any other
+    Replace(At<requests::Replace>),
+    /// Plan once to import resources. The plan is approved like any other
+    Import(At<requests::Import>),
+    /// List what an apply that was cut off may have created, and import it or go on
+    Recover(At<recover::Args>),
+    /// Interrupt the run in progress, and withdraw a request to replace or import
+    Cancel(At<Named>),
+    /// Break the state lock that stops an object
+    ForceUnlock(At<edit::ForceUnlock>),
+    /// Read a state, list its backups, or restore one
+    State(At<state::Args>),
+    /// Open a shell in an initialised runner
+    #[command(aliases = ["break-the-glass", "bg", "btg"])]
+    BreakGlass(At<glass::Args>),
+    /// List runs, oldest first
+    Runs(At<history::Args>),
+    /// Print the log of a run, of the runners or of the manager
+    Logs(At<logs::Args>),
+    /// Draw which objects depend on which
+    Graph(At<graph::Args>),
+    /// Try guards out, without a cluster
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Prepare a switch from tofu-controller
+    Migrate(At<Migrate>),
+    /// Print this program's version, and the manager's images
+    Version(At<logs::Version>),
+}
+
+#[derive(Args)]
+struct Show {
+    #[command(subcommand)]
+    what: Shown,
+}
+
+#[derive(Subcommand)]
+enum Shown {
+    /// Print the plan that awaits approval
+    Plan(Named),
+}
+
+#[derive(Args)]
+struct Migrate {
+    #[command(subcommand)]
+    step: MigrateStep,
+}
+
+#[derive(Subcommand)]
+enum MigrateStep {
+    /// List what would behave differently, in every namespace unless -n names one. Changes nothing
+    Check(migrate::Args),
+}
+
+/// Runs the command.
+pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
+    match command {
+        Command::Get(at) => at.run(program, get::run).await,
+        Command::Create(at) if at.args.export => {
+            edit::export(&at.args, &at.namespace(program).await)
+        }
+        Command::Create(at) => at.run(program, edit::create).await,
+        Command::Delete(at) => at.run(program, edit::delete).await,
+        Command::Reconcile(at) => at.run(program, requests::reconcile).await,
+        Command::Suspend(at) => {
+            at.run(program, async |place, args| edit::suspend(place, args, true).await).await
+        }
+        Command::Resume(at) => {
+            at.run(program, async |place, args| edit::suspend(place, args, false).await).await
+        }
+        Command::Show(at) => {
+            at.run(program, async |place, Show { what: Shown::Plan(args) }| {
+                plans::show(place, args).await
+            })
+            .await
+        }
+        Command::Approve(at) => at.run(program, plans::approve).await,
+        Command::Withdraw(at) => at.run(program, edit::withdraw).await,
+        Command::Recover(at) => at.run(program, recover::run).await,
+        Command::Replan(at) => at.run(program, requests::replan).await,
+        Command::Replace(at) => at.run(program, requests::replace).await,
+        Command::Import(at) => at.run(program, requests::import).await,
+        Command::Cancel(at) => at.run(program, edit::cancel).await,
+        Command::ForceUnlock(at) => at.run(program, edit::force_unlock).await,
+        Command::State(at) => at.run(program, state::run).await,
+        Command::BreakGlass(at) => at.run(program, glass::run).await,
+        Command::Runs(at) => at.run(program, history::run).await,
+        Command::Logs(at) => at.run(program, logs::run).await,
+        Command::Graph(at) => at.run(program, graph::run).await,
+        Command::Migrate(at) => {
+            at.run(program, async |place, Migrate { step: MigrateStep::Check(args) }| {
+                migrate::check(place, args, program).await
+            })
+            .await
+        }
+        Command::Policy(command) => policy::run(command).await,
+        Command::Version(at) => logs::version(at, program).await,
+    }
+}

@@ -1,0 +1,128 @@
+//! `policy test`.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+use nigari_api::guard::{Effect, Finding, GuardPolicySpec};
+use nigari_base::{
+    output::say,
+    text::{read_text, suggestion, unknown_field},
+};
+use nigari_guard::{Calendar, Closure, Judge, Layer, MAX_PLAN_BYTES};
+use nigari_tofu::{marked::marked_values, redact::Redactor};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    NEEDS_A_PERSON,
+    paint::{Colour, print_lines},
+};
+
+const MAX_MANIFEST_MIB: u64 = 8;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Judge a saved plan. Exits with 0 if it would be applied, 3 if it would wait, and 1 if it is
+    /// denied
+    Test {
+        /// What `tofu show -json PLANFILE` has printed; - for standard input
+        plan: PathBuf,
+        /// Manifests with GuardPolicy or Terraform objects, or a guard by itself. All of them apply
+        #[arg(short, long, value_name = "FILE", required = true)]
+        filename: Vec<PathBuf>,
+        /// The time to try the windows at, such as 2027-03-28T09:00:00+02:00 [default: now]
+        #[arg(long, value_name = "TIME")]
+        at: Option<Timestamp>,
+    },
+}
+
+pub async fn run(Command::Test { plan: plan_file, filename, at }: Command) -> Result<ExitCode> {
+    let unusable = |path: &Path| format!("cannot use {}", path.display());
+    let mut layers = Vec::new();
+    for path in &filename {
+        let found = read(path, MAX_MANIFEST_MIB).and_then(|text| layers_in(&text));
+        layers.extend(found.with_context(|| unusable(path))?);
+    }
+    let calendar = Calendar::of(&layers).map_err(|why| anyhow!(why))?;
+    let plan =
+        read(&plan_file, MAX_PLAN_BYTES as u64 >> 20).with_context(|| unusable(&plan_file))?;
+    let judge = Judge::new(std::env::current_exe().context("failed to find this program")?);
+    let mut findings =
+        judge.judge(&layers, plan.as_bytes()).await.with_context(|| unusable(&plan_file))?;
+    let redactor = Redactor::new(marked_values(plan.as_bytes()));
+    findings.iter_mut().for_each(|finding| finding.mask(|text| redactor.redact(text)));
+    print_findings(&findings)?;
+
+    let gravest = findings.iter().map(|finding| finding.effect).max();
+    let (code, outcome) = match (gravest, calendar.closure(at.unwrap_or_else(Timestamp::now))) {
+        (Some(Effect::Deny), _) => (1, "is denied".to_owned()),
+        (Some(Effect::Hold), _) => (NEEDS_A_PERSON, "would wait for approval".to_owned()),
+        (_, Some(Closure { by, until, opens })) => {
+            let until = format!("{} {until}", if opens { "until" } else { "beyond" });
+            (NEEDS_A_PERSON, format!("would wait {until}, because of the windows of {by}"))
+        }
+        _ => (0, "passes".to_owned()),
+    };
+    say(&format!("The plan {outcome}."));
+    Ok(code.into())
+}
+
+pub fn print_findings(findings: &[Finding]) -> Result<()> {
+    let line = |it: &Finding| format!("{}: {it}\n", format!("{:?}", it.effect).to_lowercase());
+    print_lines(&String::from_iter(findings.iter().map(line)), |_, line| {
+        Some(if line.starts_with("deny") { Colour::Red } else { Colour::Yellow })
+    })
+}
+
+fn read(path: &Path, max_mib: u64) -> Result<String> {
+    let from: Box<dyn Read> = match path == Path::new("-") {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(File::open(path)?),
+    };
+    match read_text(from, max_mib) {
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            bail!("{error}. For a plan, use what `tofu show -json PLANFILE` prints")
+        }
+        text => Ok(text?),
+    }
+}
+
+fn layers_in(text: &str) -> Result<Vec<Layer>> {
+    let mut layers = Vec::new();
+    for document in serde_saphyr::from_multiple::<Value>(text)?.iter().filter(|it| !it.is_null()) {
+        let name = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        match document["kind"].as_str() {
+            Some("GuardPolicy") => {
+                let spec: GuardPolicySpec = parse(&document["spec"])?;
+                layers.push(Layer { policy: Some(name), guard: spec.guard });
+            }
+            Some("Terraform") if !document["spec"]["guard"].is_null() => {
+                layers.push(Layer { policy: None, guard: parse(&document["spec"]["guard"])? });
+            }
+            Some(kind) if !document["spec"]["guard"].is_null() => {
+                bail!(
+                    "{kind} is no kind with a guard{}",
+                    suggestion(kind, ["GuardPolicy", "Terraform"])
+                )
+            }
+            Some(_) => {}
+            None => layers.push(Layer { policy: None, guard: parse(document)? }),
+        }
+    }
+    ensure!(!layers.is_empty(), "it has no GuardPolicy, and no Terraform with spec.guard");
+    Ok(layers)
+}
+
+/// A misspelt field would otherwise look like a rule that the plan has passed.
+fn parse<T: DeserializeOwned + schemars::JsonSchema>(given: &Value) -> Result<T> {
+    if let Some(complaint) = unknown_field(given, &json!(schemars::schema_for!(T))) {
+        bail!(complaint);
+    }
+    Ok(T::deserialize(given)?)
+}

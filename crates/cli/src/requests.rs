@@ -1,0 +1,236 @@
+//! Asking for a run, and following it.
+
+use std::{collections::BTreeMap, pin::pin, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::{
+    ResourceExt,
+    runtime::{WatchStreamExt, watcher::watch_object},
+};
+use nigari_api::{
+    Terraform,
+    names::{ONE_OFF, RECONCILE_REQUEST, REPLAN},
+    run::OneOff,
+    terraform::TerraformStatus,
+};
+use nigari_base::output::say;
+use nigari_client::duration;
+use nigari_kube_ext::conditions::find;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::{
+    NEEDS_A_PERSON,
+    place::{Place, name},
+    plans::{pending, print_plan},
+};
+
+#[derive(clap::Args)]
+pub struct Wait {
+    /// How long to wait
+    #[arg(long, default_value = "30m", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct Reconcile {
+    /// The Terraform object
+    #[arg(value_parser = name)]
+    name: String,
+    /// Follow the run. Exits with 0 if the object is then ready, 3 if a plan awaits approval, and
+    /// otherwise 1
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    limit: Wait,
+}
+
+#[derive(clap::Args)]
+pub struct Replan {
+    /// The Terraform object
+    #[arg(value_parser = name)]
+    pub name: String,
+    #[command(flatten)]
+    limit: Wait,
+}
+
+#[derive(clap::Args)]
+pub struct Replace {
+    #[command(flatten)]
+    target: Replan,
+    /// The resources, such as module.db.aws_instance.main
+    #[arg(required = true, value_name = "ADDRESS")]
+    addresses: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    #[command(flatten)]
+    target: Replan,
+    /// Each resource's address, followed by its provider's id for it
+    #[arg(required = true, value_name = "ADDRESS ID")]
+    pairs: Vec<String>,
+}
+
+/// Sets `annotations` and the request for a run at once.
+async fn ask(place: &Place, name: &str, mut annotations: Value) -> Result<()> {
+    ensure!(
+        place.get(name).await?.spec.suspend != Some(true),
+        "{name} is suspended; run `nigari resume {name}`"
+    );
+    annotations[RECONCILE_REQUEST] = json!(Timestamp::now());
+    place.merge(name, json!({ "metadata": { "annotations": annotations } })).await.map(drop)
+}
+
+/// Someone else's later request takes the place of ours, and its answer serves as well.
+fn is_answered(object: &Terraform, status: &TerraformStatus) -> bool {
+    status.last_handled_reconcile_at.as_ref() == object.annotations().get(RECONCILE_REQUEST)
+}
+
+pub async fn reconcile(place: &Place, args: Reconcile) -> Result<ExitCode> {
+    ask(place, &args.name, json!({})).await?;
+    say(&format!("Asked for a run of {}/{}.", place.namespace, args.name));
+    match args.wait {
+        true => Ok(follow(place, &args.name, &args.limit, is_answered).await?.1),
+        false => Ok(ExitCode::SUCCESS),
+    }
+}
+
+pub async fn replan(place: &Place, args: Replan) -> Result<ExitCode> {
+    let object = place.get(&args.name).await?;
+    plan_with(place, &args, json!({ REPLAN: pending(&object) })).await
+}
+
+pub async fn replace(place: &Place, args: Replace) -> Result<ExitCode> {
+    one_off(place, &args.target, args.addresses, BTreeMap::new()).await
+}
+
+pub async fn import(place: &Place, args: Import) -> Result<ExitCode> {
+    let (pairs, rest) = args.pairs.as_chunks();
+    ensure!(rest.is_empty(), "each address needs an id after it");
+    one_off(
+        place,
+        &args.target,
+        Vec::new(),
+        pairs.iter().cloned().map(|[address, id]| (address, id)).collect(),
+    )
+    .await
+}
+
+/// Whether a request to replace or import has yet to be carried out.
+pub fn open_one_off(object: &Terraform) -> bool {
+    let handled = object.status.as_ref().and_then(|status| status.last_handled_one_off.as_ref());
+    object.annotations().get(ONE_OFF).is_some_and(|text| {
+        !serde_json::from_str::<OneOff>(text)
+            .is_ok_and(|it| Some(&it.id) == handled || Some(it.uid) != object.uid())
+    })
+}
+
+pub async fn one_off(
+    place: &Place,
+    args: &Replan,
+    replace: Vec<String>,
+    import: BTreeMap<String, String>,
+) -> Result<ExitCode> {
+    if let Some(bad) =
+        replace.iter().chain(import.keys()).find(|it| !nigari_tofu::address::is_address(it))
+    {
+        bail!(
+            "{bad:?} is no resource's address; write one like module.db.aws_instance.main[\"a\"]"
+        );
+    }
+    let (name, object) = (&args.name, place.get(&args.name).await?);
+    let spec = &object.spec;
+    ensure!(
+        spec.plan_only != Some(true)
+            && spec.destroy != Some(true)
+            && spec.approve_plan.as_deref() != Some("disable"),
+        "{name} would never apply this, because of planOnly, destroy or approvePlan: disable"
+    );
+    ensure!(
+        !open_one_off(&object),
+        "{name} has such a request already; approve it, or run `nigari cancel {name}`"
+    );
+    let (id, uid) = (nigari_base::digest::random_hex(4)?, object.uid().unwrap_or_default());
+    let request = OneOff { id, uid, by: place.user().await, replace, import };
+    let code = plan_with(place, args, json!({ ONE_OFF: json!(request).to_string() })).await?;
+    if code == ExitCode::FAILURE {
+        say(&format!(
+            "The request stands, and is tried again until you run `nigari cancel {name}`."
+        ));
+    }
+    Ok(code)
+}
+
+async fn plan_with(place: &Place, args: &Replan, annotations: Value) -> Result<ExitCode> {
+    ask(place, &args.name, annotations).await?;
+    match follow(place, &args.name, &args.limit, is_answered).await? {
+        (object, _) if pending(&object).is_some() => {
+            print_plan(place, &object).await.map(|_| ExitCode::SUCCESS)
+        }
+        (_, code) => Ok(code),
+    }
+}
+
+/// Reports progress until the object is at rest with a status that passes `is_answer`.
+pub async fn follow(
+    place: &Place,
+    name: &str,
+    limit: &Wait,
+    is_answer: impl Fn(&Terraform, &TerraformStatus) -> bool,
+) -> Result<(Terraform, ExitCode)> {
+    let mut said = String::new();
+    let object = until(place, name, limit.timeout, |object| {
+        let status = object
+            .status
+            .as_ref()
+            .filter(|it| it.observed_generation == object.metadata.generation);
+        let Some((status, ready)) =
+            status.and_then(|status| Some((status, find(&status.conditions, "Ready")?)))
+        else {
+            return false;
+        };
+        let is_busy = find(&status.conditions, "Reconciling").is_some()
+            || ready.reason == "DependencyNotReady";
+        if (is_busy || is_answer(object, status)) && ready.message != said {
+            said.clone_from(&ready.message);
+            say(&said);
+        }
+        !is_busy && is_answer(object, status)
+    })
+    .await?;
+    let ready = object.status.as_ref().and_then(|status| find(&status.conditions, "Ready"));
+    let code = match ready.map(|ready| ready.status.as_str()) {
+        Some("True") => ExitCode::SUCCESS,
+        Some("Unknown") if pending(&object).is_some() => NEEDS_A_PERSON.into(),
+        _ => ExitCode::FAILURE,
+    };
+    Ok((object, code))
+}
+
+pub async fn until(
+    place: &Place,
+    name: &str,
+    limit: Duration,
+    mut test: impl FnMut(&Terraform) -> bool,
+) -> Result<Terraform> {
+    let mut updates = pin!(watch_object(place.api::<Terraform>(), name).default_backoff());
+    let wait = async {
+        while let Some(update) = updates.next().await {
+            match update {
+                Ok(Some(object)) if test(&object) => return Ok(object),
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(error) => {
+                    say(&format!("warning: the watch broke, and is tried again: {error}"))
+                }
+            }
+        }
+        bail!("{name} has been deleted")
+    };
+    timeout(limit, wait).await.ok().with_context(|| {
+        format!("{name} gave no answer within {limit:?}; see `nigari get {name}`")
+    })?
+}

@@ -1,0 +1,25 @@
+//! Asking for a Terminal, and reaching its pod.
+
+mod creation;
+pub mod entry;
+mod request;
+
+use anyhow::anyhow;
+pub use creation::{create, create_patiently};
+use nigari_base::errors::api_message;
+use nigari_kube_ext::errors::is_status;
+pub use request::{Description, Request};
+
+/// Where the chart prepares an account for shells.
+pub const USUAL_NAMESPACE: &str = "terminals";
+
+/// For `map_err` on a call about Terminals that was to do `action`.
+pub fn failed(action: &str) -> impl FnOnce(kube::Error) -> anyhow::Error {
+    move |error| {
+        let remedy = match is_status(&error, 404) {
+            true => ". `nigari install --terminals` sets a cluster up for Terminals",
+            false => "",
+        };
+        anyhow!("failed to {action}: {}{remedy}", api_message(&error).trim_end())
+    }
+}

@@ -1,0 +1,198 @@
+//! From `open`'s flags, or a file, to a Terminal.
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use nigari_api::{
+    names::{is_name, namespace},
+    terminal::{CLUSTER_NAME, RBAC_GROUP},
+};
+use nigari_base::text::{read_text, unknown_field};
+use serde_json::{Value, json};
+
+use super::USUAL_NAMESPACE;
+use crate::connection::Connected;
+
+const USUAL_ACCOUNT: &str = "terminal";
+/// In the Terminals' namespace. The chart puts the shell image's name in it.
+const DEFAULTS: &str = "terminal-defaults";
+const MAX_FILE_MIB: u64 = 1;
+
+#[derive(clap::Args)]
+pub struct Request {
+    /// A Terminal manifest to create, in place of the flags that describe one
+    #[arg(short = 'f', long, value_name = "FILE", conflicts_with = "Description")]
+    filename: Option<PathBuf>,
+    #[command(flatten)]
+    description: Description,
+}
+
+/// A Terminal in a few words.
+#[derive(Default, clap::Args, serde::Deserialize)]
+#[command(about = None, long_about = None)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Description {
+    /// The namespace that the shell works in [default: the context's]
+    #[arg(short = 't', long, value_name = "NAME", value_parser = namespace)]
+    target_namespace: Option<String>,
+    /// A ClusterRole, or role/NAME, to hold in that namespace. Repeat it for more [default: view]
+    #[arg(long, value_name = "NAME")]
+    role: Vec<String>,
+    /// A ClusterRole to hold in the whole cluster. Repeat it for more
+    #[arg(long, value_name = "NAME")]
+    cluster_role: Vec<String>,
+    /// The shell's image [default: the installation's]
+    #[arg(long)]
+    image: Option<String>,
+    /// What to create the pod with: [NAMESPACE/]NAME of a ServiceAccount, or that after shoot: or
+    /// secret: [default: terminal]
+    #[arg(long, value_name = "CREDENTIAL")]
+    host: Option<String>,
+    /// The same for the cluster that the shell works on [default: the host]
+    #[arg(long, value_name = "CREDENTIAL")]
+    target: Option<String>,
+    /// The pod's namespace [default: the Terminal's, or on another cluster a temporary one]
+    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    host_namespace: Option<String>,
+    /// Run the pod on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Run privileged, in the node's processes and network, with its files at /host
+    #[arg(long)]
+    privileged: bool,
+}
+
+impl Request {
+    /// The Terminal's namespace, and the Terminal.
+    pub async fn manifest(&self, garden: &Connected) -> Result<(String, Value)> {
+        let Some(path) = &self.filename else {
+            let home = garden.namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
+            return Ok((home.to_owned(), self.description.manifest(garden, home).await?));
+        };
+        let read = || parse(&read_text(File::open(path)?, MAX_FILE_MIB)?);
+        let mut manifest = read().with_context(|| format!("failed to use {}", path.display()))?;
+        let home = match (manifest["metadata"]["namespace"].as_str(), garden.namespace.as_deref()) {
+            (Some(own), Some(flag)) if own != flag => {
+                bail!("{} is for namespace {own}, and not for {flag}; drop -n", path.display())
+            }
+            (own, flag) => own.or(flag).unwrap_or(USUAL_NAMESPACE).to_owned(),
+        };
+        ensure!(is_name(&home), "{} has the invalid namespace {home:?}", path.display());
+        if manifest["spec"]["target"]["credentials"]["serviceAccountRef"].is_object() {
+            let mut named =
+                json!({ "metadata": { "annotations": { CLUSTER_NAME: garden.cluster_name } } });
+            json_patch::merge(&mut named, &manifest);
+            manifest = named;
+        }
+        Ok((home, manifest))
+    }
+}
+
+fn parse(text: &str) -> Result<Value> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(text)?;
+    let mut documents = documents.into_iter().filter(|document| !document.is_null());
+    match (documents.next(), documents.next()) {
+        (Some(only), None) if only["kind"] == "Terminal" => {
+            // The API server would drop it, and the shell would silently lack what it asks for.
+            let schema = &json!(nigari_api::terminal::crd())["spec"]["versions"][0]["schema"];
+            let spec = json!({ "spec": only["spec"] });
+            unknown_field(&spec, &schema["openAPIV3Schema"]).map_or(Ok(only), |why| bail!(why))
+        }
+        _ => bail!("it must hold one Terminal and nothing else; apply other objects with kubectl"),
+    }
+}
+
+impl Description {
+    /// The Terminal, for the namespace `home`.
+    pub async fn manifest(&self, garden: &Connected, home: &str) -> Result<Value> {
+        let host = credential(self.host.as_deref().unwrap_or(USUAL_ACCOUNT), home)?;
+        let target =
+            self.target.as_ref().map_or(Ok(host.clone()), |text| credential(text, home))?;
+        let is_garden = |credential: &Value| credential["serviceAccountRef"].is_object();
+        // The context says nothing about another cluster.
+        let usual = garden.context_namespace.as_deref().filter(|_| is_garden(&target));
+        let workplace = self.target_namespace.as_deref().or(usual).unwrap_or("default");
+        let pod_namespace = self.host_namespace.as_deref().or(is_garden(&host).then_some(home));
+        // The way that the manager reaches a cluster, such as by loopback, may not work from a pod.
+        let inside = host == target || (is_garden(&host) && is_garden(&target));
+        let service = json!({ "serviceRef": { "name": "kubernetes", "namespace": "default" } });
+        let image = match &self.image {
+            Some(image) => image.clone(),
+            None => installed_image(garden, home).await,
+        };
+        let mut manifest = json!({});
+        // A merge leaves out what is null.
+        json_patch::merge(
+            &mut manifest,
+            &json!({
+                "apiVersion": "dashboard.gardener.cloud/v1alpha1",
+                "kind": "Terminal",
+                "metadata": {
+                    "generateName": "shell-",
+                    "annotations": { CLUSTER_NAME: is_garden(&target).then_some(&garden.cluster_name) },
+                },
+                "spec": {
+                    "host": {
+                        "credentials": host,
+                        "namespace": pod_namespace,
+                        "temporaryNamespace": pod_namespace.is_none(),
+                        "pod": {
+                            "container": { "image": image, "privileged": self.privileged },
+                            "hostPID": self.privileged,
+                            "hostNetwork": self.privileged,
+                            "nodeSelector": self.node.as_ref().map(|it| json!({ "kubernetes.io/hostname": it })),
+                        },
+                    },
+                    "target": {
+                        "credentials": target,
+                        "namespace": workplace,
+                        "kubeconfigContextNamespace": workplace,
+                        "apiServer": inside.then_some(service),
+                        "authorization": { "roleBindings": self.bindings() },
+                    },
+                },
+            }),
+        );
+        Ok(manifest)
+    }
+
+    fn bindings(&self) -> Vec<Value> {
+        let usual = (self.role.is_empty() && self.cluster_role.is_empty()).then_some("view");
+        let here = self.role.iter().map(String::as_str).chain(usual).map(|role| {
+            let (kind, name) =
+                role.strip_prefix("role/").map_or(("ClusterRole", role), |it| ("Role", it));
+            ("RoleBinding", kind, name)
+        });
+        let everywhere =
+            self.cluster_role.iter().map(|it| ("ClusterRoleBinding", "ClusterRole", &**it));
+        let binding = |(index, (binding_kind, kind, name))| {
+            json!({
+                "nameSuffix": format!("-{index}"),
+                "bindingKind": binding_kind,
+                "roleRef": { "apiGroup": RBAC_GROUP, "kind": kind, "name": name },
+            })
+        };
+        here.chain(everywhere).enumerate().map(binding).collect()
+    }
+}
+
+fn credential(text: &str, home: &str) -> Result<Value> {
+    let (field, reference) = match text.split_once(':') {
+        None => ("serviceAccountRef", text),
+        Some(("shoot", reference)) => ("shootRef", reference),
+        Some(("secret", reference)) => ("kubeconfigSecretRef", reference),
+        Some((kind, _)) => {
+            bail!("{kind}: is no kind of credential; write shoot:, secret: or neither")
+        }
+    };
+    let (namespace, name) = reference.split_once('/').unwrap_or((home, reference));
+    Ok(json!({ field: { "namespace": namespace, "name": name } }))
+}
+
+async fn installed_image(garden: &Connected, home: &str) -> String {
+    let defaults = Api::<ConfigMap>::namespaced(garden.client.clone(), home).get(DEFAULTS).await;
+    let named = defaults.ok().and_then(|map| map.data?.remove("image"));
+    named.unwrap_or_else(|| format!("nigari-shell:{}", env!("CARGO_PKG_VERSION")))
+}

@@ -1,0 +1,112 @@
+//! Whether this machine can hold the cluster.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nigari_base::{output::say, text::shell_word};
+use serde_json::Value;
+
+use super::Module;
+use crate::{
+    nodes::{engine, limits},
+    plugin::value::{items, text},
+    process::{STEP_LIMIT, command, run, tool},
+};
+
+const GIB: f64 = (1_u64 << 30) as f64;
+const QUESTION: &str = "jsonencode({nodes = local.nodes, root = local.paths.data_root, \
+                        mode = local.data_mode.propagation, enforced = var.enforce_node_shapes})";
+
+/// Each warning has its remedy. It is an error if the variables are.
+pub async fn check(module: &Module) -> Result<Vec<String>> {
+    let variables = module.var_file();
+    let args: Vec<_> = ["console", "-no-color"].into_iter().chain(variables.as_deref()).collect();
+    let answer = module.tofu(&args, QUESTION).await.context("the variables are not valid")?;
+    // The last line is an HCL string, which holds JSON.
+    let shell_word =
+        answer.lines().last().unwrap_or_default().replace("$${", "${").replace("%%{", "%{");
+    let wanted = serde_json::from_str::<String>(&shell_word)
+        .and_then(|it| serde_json::from_str::<Value>(&it));
+    let wanted = wanted.context("failed to read the module's variables")?;
+
+    let mut warnings = Vec::new();
+    match engine::capacity().await {
+        Ok(capacity) => warnings.extend(shortage(&wanted, capacity)),
+        Err(error) => {
+            warnings.push(format!("Docker does not answer. Install or start it. ({error:#})"))
+        }
+    }
+    let kind =
+        async { run(&mut command(tool("kind", &say).await?, ["version"]), "", STEP_LIMIT).await };
+    if let Err(error) = kind.await {
+        warnings.push(format!(
+            "kind does not run. Install it, or micromamba to have it fetched. ({error:#})"
+        ));
+    }
+    // Elsewhere than on Linux, the engine's own machine decides.
+    if let Ok(mounts) = std::fs::read_to_string("/proc/self/mountinfo") {
+        let real =
+            Path::new(text(&wanted["root"])).ancestors().find_map(|dir| dir.canonicalize().ok());
+        warnings.extend(propagation(&mounts, &real.unwrap_or_default(), text(&wanted["mode"])));
+    }
+    Ok(warnings)
+}
+
+fn shortage(wanted: &Value, capacity: engine::Capacity) -> Option<String> {
+    let nodes = items(&wanted["nodes"]);
+    let memory: u64 = nodes.iter().filter_map(|node| limits::bytes(text(&node["memory"]))).sum();
+    let cpus: f64 = nodes.iter().filter_map(|node| limits::number(&node["cpu"])).sum();
+    let effect = match wanted["enforced"] == true {
+        true => "The nodes will be promised more than there is",
+        false => "The cluster will start, but cannot carry what its shapes suggest",
+    };
+    (memory > capacity.memory || cpus > capacity.cpus).then(|| {
+        format!(
+            "node_shapes add up to {:.1}Gi and {cpus} CPUs, and Docker has {:.1}Gi and {}. {effect}. \
+             Shrink node_shapes in tofu.tfvars, or give Docker more.",
+            memory as f64 / GIB,
+            capacity.memory as f64 / GIB,
+            capacity.cpus
+        )
+    })
+}
+
+fn propagation(mountinfo: &str, dir: &Path, mode: &str) -> Option<String> {
+    let mounts = mountinfo.lines().filter_map(|line| {
+        let fields: Vec<_> = line.split(" - ").next()?.split(' ').collect();
+        Some((fields.get(4)?.replace(r"\040", " "), fields.get(6..)?.join(" ")))
+    });
+    // Of mounts at one place, the last is on top.
+    let (point, tags) =
+        mounts.filter(|(point, _)| dir.starts_with(point)).max_by_key(|(point, _)| point.len())?;
+    let is_enough =
+        tags.contains("shared:") || (mode != "Bidirectional" && tags.contains("master:"));
+    (!is_enough).then(|| {
+        format!(
+            "data_root is on the mount {point}, which is not shared, so Docker will refuse to start \
+             nodes with {mode} propagation. Run `sudo mount --make-rshared {}`.",
+            shell_word(&point)
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_mount_decides_whether_data_can_propagate() {
+        let mounts = "1 0 8:1 / / rw shared:1 - ext4 /dev/a rw\n\
+                      2 1 8:2 / /my\\040disk rw - ext4 /dev/b rw\n\
+                      3 1 8:3 / /slave rw master:1 - ext4 /dev/c rw";
+        let check = |dir, mode| propagation(mounts, Path::new(dir), mode);
+        assert_eq!(check("/home/data", "Bidirectional"), None);
+        assert_eq!(check("/slave/data", "HostToContainer"), None);
+        assert!(check("/slave/data", "Bidirectional").is_some());
+        assert!(
+            check("/my disk/data", "HostToContainer")
+                .unwrap()
+                .contains("--make-rshared '/my disk'")
+        );
+    }
+}

@@ -1,0 +1,79 @@
+//! Connecting to a cluster.
+
+use std::{net::IpAddr, num::NonZeroU32, path::Path, sync::Arc, time::Duration};
+
+use governor::{Quota, RateLimiter};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api, Client, Config,
+    config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+/// Bounds every call on a connection that has gone silent. Watches renew just before this.
+const READ_LIMIT: Duration = Duration::from_secs(295);
+
+/// Why there is no client.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// There is neither a kubeconfig nor a pod's token.
+    #[error("found no cluster; set KUBECONFIG, or run in a pod")]
+    Infer(#[source] Box<InferConfigError>),
+    /// The given kubeconfig is unusable.
+    #[error("failed to use the kubeconfig")]
+    Kubeconfig(#[source] KubeconfigError),
+    /// Its credentials are unusable.
+    #[error("failed to set up a Kubernetes client")]
+    Client(#[source] kube::Error),
+}
+
+/// A client for this kubeconfig, or else for `KUBECONFIG`, `~/.kube/config` or the pod's cluster.
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
+    client(configure(kubeconfig).await?)
+}
+
+/// The address and credentials that [`connect`] would use.
+pub async fn configure(kubeconfig: Option<&Path>) -> Result<Config, Error> {
+    match kubeconfig {
+        Some(path) => {
+            let file = Kubeconfig::read_from(path).map_err(Error::Kubeconfig)?;
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .map_err(Error::Kubeconfig)
+        }
+        None => Config::infer().await.map_err(|error| Error::Infer(Box::new(error))),
+    }
+}
+
+/// A client whose calls all end, if only after minutes of silence.
+pub fn client(mut config: Config) -> Result<Client, Error> {
+    // As with kubectl, a proxy is never used for this machine.
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+        config.proxy_url = None;
+    }
+    config.read_timeout.get_or_insert(READ_LIMIT);
+    Client::try_from(config).map_err(Error::Client)
+}
+
+/// The client's user, as the API server has authenticated them.
+pub async fn user_name(client: &Client) -> kube::Result<String> {
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    let review = reviews.create(&Default::default(), &SelfSubjectReview::default()).await?;
+    Ok(review.status.and_then(|status| status.user_info?.username).unwrap_or_default())
+}
+
+/// A client that sends one request for each `gap`, and up to `burst` at once after a pause.
+pub fn paced(inner: Client, gap: Duration, burst: u16) -> Client {
+    let Some(quota) = Quota::with_period(gap) else { return inner };
+    let burst = NonZeroU32::new(burst.into()).unwrap_or(NonZeroU32::MIN);
+    let limiter = Arc::new(RateLimiter::direct(quota.allow_burst(burst)));
+    let namespace = inner.default_namespace().to_owned();
+    let service = tower::service_fn(move |request| {
+        let (inner, limiter) = (inner.clone(), limiter.clone());
+        async move {
+            limiter.until_ready().await;
+            inner.send(request).await
+        }
+    });
+    Client::new(service, namespace)
+}

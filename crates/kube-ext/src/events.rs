@@ -1,0 +1,77 @@
+//! Kubernetes Events.
+//!
+//! `kube`'s recorder folds events of one reason into a series that keeps the first message, which
+//! would show an old plan's id for a new plan. So each event here is an object of its own.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use nigari_api::Reason;
+
+use crate::conditions::whole_seconds;
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+const PUBLISH_LIMIT: Duration = Duration::from_secs(5);
+
+/// An Event's `type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    /// All is as it should be.
+    Normal,
+    /// Something has gone wrong.
+    Warning,
+}
+
+/// Something that happened to an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// Whether it is bad news.
+    pub kind: EventKind,
+    /// What it is about.
+    pub reason: Reason,
+    /// What happened.
+    pub message: String,
+}
+
+/// Logs `notice` and records it as an Event. Events are a courtesy, so a failure is only logged.
+pub async fn publish(client: &Client, component: &str, about: ObjectReference, notice: &Notice) {
+    let (namespace, name) =
+        (about.namespace.clone().unwrap_or_default(), about.name.clone().unwrap_or_default());
+    if notice.kind == EventKind::Warning {
+        tracing::warn!(namespace, name, reason = notice.reason.as_ref(), "{}", notice.message);
+    } else {
+        tracing::info!(namespace, name, reason = notice.reason.as_ref(), "{}", notice.message);
+    }
+    let now = whole_seconds(Timestamp::now());
+    let event = Event {
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{component}-")),
+            ..ObjectMeta::default()
+        },
+        involved_object: about,
+        type_: Some(format!("{:?}", notice.kind)),
+        reason: Some(notice.reason.to_string()),
+        message: Some(nigari_base::text::shorten(&notice.message, MAX_MESSAGE_BYTES)),
+        source: Some(EventSource { component: Some(component.to_owned()), host: None }),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        count: Some(1),
+        ..Event::default()
+    };
+    let events = Api::<Event>::namespaced(client.clone(), &namespace);
+    match tokio::time::timeout(PUBLISH_LIMIT, events.create(&PostParams::default(), &event)).await {
+        Ok(Ok(_)) => {}
+        Ok(Err(error)) => tracing::warn!(
+            namespace,
+            name,
+            "failed to record an event: {}",
+            nigari_base::errors::api_message(&error)
+        ),
+        Err(_) => tracing::warn!(namespace, name, "failed to record an event in time"),
+    }
+}

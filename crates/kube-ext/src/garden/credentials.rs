@@ -1,0 +1,222 @@
+//! Turning a Terminal's credential into a connection to its cluster.
+
+use std::time::Duration;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    authentication::v1::{TokenRequest, TokenRequestSpec},
+    core::v1::{Secret, ServiceAccount},
+};
+use kube::{
+    Api, Client, Config,
+    api::PostParams,
+    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
+};
+use nigari_api::terminal::{Credential, Credentials, KubeconfigSecretRef, ShootRef, text};
+use serde_json::{Value, json};
+
+use super::{
+    failure::{Failure, call},
+    gardener,
+};
+
+const SHOOT_ACCESS_SECONDS: u32 = 600;
+
+/// A cluster, and one identity in it.
+#[derive(Clone)]
+pub struct Cluster {
+    /// The address and the credentials.
+    pub config: Config,
+    /// A client made from them.
+    pub client: Client,
+}
+
+/// A ServiceAccount's token.
+pub struct Token {
+    pub secret: String,
+    pub life: Duration,
+}
+
+impl Cluster {
+    /// Sends nothing yet.
+    pub fn new(config: Config) -> Result<Self, Failure> {
+        let client = crate::cluster::client(config.clone());
+        let unusable =
+            |_| Failure::Other("the credential's certificates or key are unusable".into());
+        Ok(Self { client: client.map_err(unusable)?, config })
+    }
+
+    /// The same, with a client that reports each failure. A repeated request would hide that the
+    /// first has had no clear answer.
+    pub fn without_retries(mut self) -> Result<Self, Failure> {
+        self.config.default_retry = false;
+        Self::new(self.config)
+    }
+
+    /// Uses this cluster, the garden, to reach the one that `credentials` stand for.
+    pub async fn reach(
+        &self,
+        credentials: &Credentials,
+        token_seconds: Option<i64>,
+    ) -> Result<Self, Failure> {
+        let credential = credentials.only();
+        let credential = credential.ok_or(Failure::Other("set exactly one credential".into()))?;
+        let config = match credential {
+            Credential::Account { namespace, name } => {
+                self.token(namespace, name, token_seconds).await.map(|token| {
+                    let mut config = self.config.clone();
+                    config.auth_info =
+                        AuthInfo { token: Some(token.secret.into()), ..AuthInfo::default() };
+                    config
+                })
+            }
+            Credential::Shoot(shoot) => self.shoot_config(shoot).await,
+            Credential::Secret(secret) => self.secret_config(secret).await,
+        };
+        match config {
+            Ok(config) => Self::new(config),
+            Err(Failure::Refused { status, .. }) if is_gone(&status) => {
+                Err(Failure::CredentialGone(credential.to_string()))
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub async fn token(
+        &self,
+        namespace: &str,
+        name: &str,
+        expiration_seconds: Option<i64>,
+    ) -> Result<Token, Failure> {
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
+        let spec = TokenRequestSpec { expiration_seconds, ..TokenRequestSpec::default() };
+        let request = TokenRequest { spec, ..TokenRequest::default() };
+        let action = format!("get a token for ServiceAccount {namespace}/{name}");
+        let params = PostParams::default();
+        let answer = call(&action, accounts.create_token_request(name, &params, &request)).await?;
+        let issued = answer.status.ok_or(Failure::Other(format!("failed to {action}")))?;
+        // The server may grant less than was asked, and says so by its own clock.
+        let start = answer.metadata.creation_timestamp.map_or_else(Timestamp::now, |time| time.0);
+        let life = issued.expiration_timestamp.0.duration_since(start).unsigned_abs();
+        Ok(Token { secret: issued.token, life })
+    }
+
+    async fn shoot_config(&self, shoot: &ShootRef) -> Result<Config, Failure> {
+        let (api, name) = (gardener::shoots(&self.client, &shoot.namespace), &shoot.name);
+        let what = Credential::Shoot(shoot);
+        if gardener::is_hibernated(&call(format!("read {what}"), api.get(name)).await?) {
+            return Err(Failure::Hibernated(shoot.clone()));
+        }
+        let request = json!({
+            "apiVersion": "authentication.gardener.cloud/v1alpha1",
+            "kind": "AdminKubeconfigRequest",
+            "spec": { "expirationSeconds": SHOOT_ACCESS_SECONDS },
+        });
+        let params = PostParams::default();
+        let asked = api.create_subresource("adminkubeconfig", name, &params, &request);
+        let answer: Value = call(format!("get a kubeconfig for {what}"), asked).await?;
+        let encoded = answer["status"]["kubeconfig"].as_str().unwrap_or_default();
+        self_contained(&STANDARD.decode(encoded).unwrap_or_default(), what).await
+    }
+
+    async fn secret_config(&self, secret: &KubeconfigSecretRef) -> Result<Config, Failure> {
+        let what = Credential::Secret(secret);
+        let secrets = Api::<Secret>::namespaced(self.client.clone(), &secret.namespace);
+        let data = call(format!("read {what}"), secrets.get(&secret.name)).await?.data;
+        let key = Some(text(&secret.key)).filter(|key| !key.is_empty()).unwrap_or("kubeconfig");
+        let file = data.unwrap_or_default().remove(key);
+        let missing = || Failure::Other(format!("{what} has no key {key}; add it, or set `key`"));
+        self_contained(&file.ok_or_else(missing)?.0, what).await
+    }
+}
+
+fn is_gone(status: &kube::core::Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.code == 404 || causes.any(|cause| cause.reason == "NamespaceTerminating")
+}
+
+/// Someone else wrote this kubeconfig, so it may not make this process run or read anything.
+async fn self_contained(file: &[u8], origin: Credential<'_>) -> Result<Config, Failure> {
+    let refuse = |why: &str| Failure::Other(format!("the kubeconfig from {origin} {why}"));
+    // A parser's complaint can quote the file, which is secret.
+    let parsed = str::from_utf8(file).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
+    let parsed = parsed.ok_or_else(|| refuse("is not valid YAML for a kubeconfig"))?;
+    if let Some(field) = outside_reference(&parsed) {
+        return Err(refuse(&format!("sets {field}; embed a token or certificates instead")));
+    }
+    let config = Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
+    let config = config.map_err(|_| refuse("has no current context with a usable cluster"))?;
+    if config.cluster_url.scheme_str() != Some("https") {
+        return Err(refuse("has a server without https"));
+    }
+    Ok(config)
+}
+
+fn outside_reference(file: &Kubeconfig) -> Option<&'static str> {
+    let is_set = |field: &Option<String>| field.is_some();
+    let users = file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
+    let of_users = users.flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", is_set(&user.token_file)),
+            ("client-certificate", is_set(&user.client_certificate)),
+            ("client-key", is_set(&user.client_key)),
+            ("as", is_set(&user.impersonate)),
+            ("as-uid", is_set(&user.impersonate_uid)),
+            ("as-groups", user.impersonate_groups.is_some()),
+            ("as-user-extra", user.impersonate_user_extra.is_some()),
+        ]
+    });
+    let clusters = file.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let of_clusters = clusters.flat_map(|cluster| {
+        [
+            ("certificate-authority", is_set(&cluster.certificate_authority)),
+            ("proxy-url", is_set(&cluster.proxy_url)),
+        ]
+    });
+    of_users.chain(of_clusters).find_map(|(field, is_set)| is_set.then_some(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn load(cluster: &str, user: &str) -> Result<Config, String> {
+        let file = format!(
+            "current-context: a\ncontexts: [{{name: a, context: {{cluster: a, user: a}}}}]\n\
+             clusters: [{{name: a, cluster: {{{cluster}}}}}]\nusers: [{{name: a, user: {{{user}}}}}]"
+        );
+        let origin = Credential::Account { namespace: "n", name: "s" };
+        self_contained(file.as_bytes(), origin).await.map_err(|failure| failure.to_string())
+    }
+
+    #[tokio::test]
+    async fn a_kubeconfig_may_neither_run_commands_nor_read_files() {
+        let server = "server: 'https://a.example'";
+        assert!(load(server, "token: t").await.is_ok());
+        for user in [
+            "exec: {command: id}",
+            "auth-provider: {name: gcp}",
+            "tokenFile: /token",
+            "client-certificate: /crt",
+            "client-key: /key",
+            "as: root",
+            "as-groups: [admins]",
+        ] {
+            let field = user.split(':').next().unwrap();
+            let error = load(server, user).await.unwrap_err();
+            assert!(error.contains(&format!("sets {field};")), "{error}");
+        }
+        let error = load(&format!("{server}, certificate-authority: /ca"), "").await.unwrap_err();
+        assert!(error.contains("sets certificate-authority"), "{error}");
+        assert!(load("server: 'http://a.example'", "").await.unwrap_err().contains("https"));
+    }
+
+    #[tokio::test]
+    async fn a_broken_kubeconfig_is_not_quoted() {
+        let error = load("server: 'https://a.example'", "token: hunter2: [").await.unwrap_err();
+        assert!(error.contains("not valid YAML") && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -1,0 +1,15 @@
+//! What controllers and clients do alike with the Kubernetes API, in one place each.
+
+pub mod cluster;
+pub mod conditions;
+pub mod crds;
+pub mod errors;
+pub mod events;
+pub mod finalizers;
+pub mod flux;
+pub mod garden;
+pub mod key;
+pub mod objects;
+pub mod paging;
+pub mod problem;
+pub mod scope;

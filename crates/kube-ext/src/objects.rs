@@ -1,0 +1,60 @@
+//! Reading and writing `Terraform` objects and what belongs to them.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, PartialObjectMeta, PatchParams, PostParams},
+};
+use nigari_api::{
+    Reason, Terraform,
+    names::{OWNER_NAME, OWNER_UID, TF_CONTROLLER, label_value},
+};
+
+use crate::{key::Key, paging, problem::Problem};
+
+/// The object as it is now, unless it has gone.
+pub async fn reread(client: &Client, object: &Terraform) -> Result<Option<Terraform>, Problem> {
+    let key = Key::of(object);
+    let found =
+        Api::<Terraform>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
+    let found = found.map_err(Problem::api(Reason::ReconciliationFailed, "read the object"))?;
+    Ok(found.filter(|found| found.metadata.uid == object.metadata.uid))
+}
+
+/// The metadata of every Secret that `selection` matches, page by page.
+pub async fn list_secrets(
+    secrets: &Api<Secret>,
+    selection: ListParams,
+) -> Result<Vec<PartialObjectMeta<Secret>>, kube::Error> {
+    let keep = |mut secret: PartialObjectMeta<Secret>| {
+        secret.metadata.managed_fields = None;
+        Some(secret)
+    };
+    paging::collect(selection, |page| async move { secrets.list_metadata(&page).await }, keep).await
+}
+
+/// For creating or replacing under the controller's field manager.
+pub fn post() -> PostParams {
+    PostParams { field_manager: Some(TF_CONTROLLER.to_owned()), ..PostParams::default() }
+}
+
+/// For patching under it.
+pub fn patch() -> PatchParams {
+    PatchParams { field_manager: Some(TF_CONTROLLER.to_owned()), ..PatchParams::default() }
+}
+
+/// Metadata for something that belongs to `object`. It has an owner reference only if `owned`.
+pub fn child_metadata(object: &Terraform, name: String, owned: bool) -> kube::api::ObjectMeta {
+    let labels = [
+        (OWNER_UID, object.uid().unwrap_or_default()),
+        (OWNER_NAME, label_value(&object.name_any())),
+    ];
+    kube::api::ObjectMeta {
+        name: Some(name),
+        namespace: object.namespace(),
+        labels: Some(labels.map(|(label, value)| (label.to_owned(), value)).into()),
+        annotations: Some([(OWNER_NAME.to_owned(), object.name_any())].into()),
+        owner_references: owned.then(|| object.controller_owner_ref(&()).into_iter().collect()),
+        ..Default::default()
+    }
+}

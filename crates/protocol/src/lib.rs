@@ -1,0 +1,17 @@
+//! The protocol between the manager and its runners. `proto/runner.proto` states the contract.
+
+pub mod client;
+mod limits;
+mod messages;
+mod paths;
+mod trace;
+
+pub use generated::*;
+pub use limits::*;
+pub use messages::acceptance_token;
+pub use paths::*;
+
+#[allow(missing_docs, clippy::all, reason = "generated")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/nigari.runner.v1.rs"));
+}

@@ -1,0 +1,99 @@
+//! Making the protocol's messages, and turning them into what status keeps.
+
+use nigari_api::{
+    run,
+    terraform::{self, BackendId},
+};
+use ring::digest::{SHA256, digest};
+
+use crate::{Cause, Creation, Failure, Gate, Job, Stage, StateIdentity};
+
+impl Failure {
+    /// `message` must hold no secret value.
+    pub fn new(stage: Stage, cause: Cause, message: impl Into<String>) -> Self {
+        Self {
+            stage: stage.into(),
+            cause: cause.into(),
+            message: message.into(),
+            needs_init: false,
+        }
+    }
+
+    /// One that another try may not have.
+    pub fn retryable(stage: Stage, message: impl Into<String>) -> Self {
+        Self::new(stage, Cause::Unspecified, message)
+    }
+
+    /// The end of a run that was asked to stop.
+    pub fn cancelled(stage: Stage) -> Self {
+        Self::new(stage, Cause::Cancelled, "the run was interrupted")
+    }
+}
+
+impl Job {
+    /// Whether one of tofu-controller's environment variables is `1`.
+    pub fn has_switch(&self, name: &str) -> bool {
+        self.environment.get(name).cloned().or(std::env::var(name).ok()).is_some_and(|it| it == "1")
+    }
+}
+
+impl Gate {
+    /// The plan's changes, counted.
+    pub fn counts(&self) -> run::Changes {
+        let counts = self.changes.clone().unwrap_or_default();
+        run::Changes {
+            add: counts.add,
+            change: counts.change,
+            destroy: counts.destroy,
+            import: counts.import,
+            forget: counts.forget,
+            moved: counts.moved,
+            outputs: counts.outputs,
+        }
+    }
+
+    /// A hash of the plan's actions and addresses.
+    pub fn shape(&self) -> Option<String> {
+        self.changes.as_ref().map(|changes| hex::encode(&changes.shape))
+    }
+}
+
+impl StateIdentity {
+    /// As status keeps it.
+    pub fn stored(&self) -> terraform::StateIdentity {
+        let Self { backend, lineage, serial, resources, place } = self.clone();
+        let place = Some(place).filter(|it| !it.is_empty());
+        terraform::StateIdentity { backend: BackendId(backend), lineage, serial, resources, place }
+    }
+}
+
+impl From<&terraform::StateIdentity> for StateIdentity {
+    fn from(stored: &terraform::StateIdentity) -> Self {
+        let terraform::StateIdentity { backend, lineage, serial, resources, place } =
+            stored.clone();
+        Self { backend: backend.0, lineage, serial, resources, place: place.unwrap_or_default() }
+    }
+}
+
+impl Creation {
+    /// As status keeps it.
+    pub fn stored(&self) -> run::Creation {
+        run::Creation {
+            address: self.address.clone(),
+            started: true,
+            finished: self.finished,
+            id: Some(self.id.clone()).filter(|id| !id.is_empty()),
+            replaces: self.replaces.then_some(true),
+            predecessor_destroyed: self.predecessor_destroyed.then_some(true),
+        }
+    }
+}
+
+/// Names one change of state, so that an annotation which is left behind accepts no later one.
+pub fn acceptance_token(known: &StateIdentity, found: &StateIdentity) -> String {
+    let change = format!(
+        "{} {} {} {} {}",
+        known.lineage, known.serial, found.backend, found.lineage, found.serial
+    );
+    hex::encode(&digest(&SHA256, change.as_bytes()).as_ref()[..6])
+}

@@ -1,0 +1,21 @@
+//! The files of a runner that the manager knows of too.
+
+use std::path::{Path, PathBuf};
+
+/// The authority's certificate in the TLS directory.
+pub const AUTHORITY_FILE: &str = "ca.crt";
+/// The runner's certificate in the TLS directory.
+pub const CERTIFICATE_FILE: &str = "tls.crt";
+/// The runner's key in the TLS directory.
+pub const KEY_FILE: &str = "tls.key";
+
+/// The plan's text, in a plan archive.
+pub const READABLE_PLAN: &str = ".nigari-run/plan.txt";
+
+/// The path under which a runner asks for its engine.
+pub const ENGINE_PATH: &str = "engine";
+
+/// The directory beside `root` that outlasts a run.
+pub fn kept_directory(root: &Path) -> PathBuf {
+    root.with_file_name(format!(".{}.kept", root.file_name().unwrap_or_default().display()))
+}

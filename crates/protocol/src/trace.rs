@@ -1,0 +1,81 @@
+//! A [`Trace`] in the file that outlasts its runner.
+
+use std::{fs::File, io, os::unix::fs::FileExt};
+
+use crate::Trace;
+
+/// Tells a trace from a log's last lines, and gives the format's version.
+const PREFIX: &str = "nigari-trace-v1 ";
+/// The kubelet cuts a termination message here.
+const MAX_BYTES: usize = 4096;
+const MAX_CREATIONS: usize = 24;
+
+impl Trace {
+    /// Reads what a runner left in its file.
+    pub fn left_in(text: &str) -> Option<Self> {
+        serde_json::from_str(text.lines().next()?.strip_prefix(PREFIX)?).ok()
+    }
+
+    /// A pod's file is a mount, and cannot be replaced. One small write is never cut in two.
+    pub fn leave_in(&self, file: &File) -> io::Result<()> {
+        // Only while the file is empty does the kubelet report the end of the log.
+        if *self == Self::default() {
+            return file.set_len(0);
+        }
+        let mut fitting = self.clone();
+        fitting.creations.drain(..self.creations.len().saturating_sub(MAX_CREATIONS));
+        let line = loop {
+            let line = format!("{PREFIX}{}\n", serde_json::to_string(&fitting)?);
+            if line.len() <= MAX_BYTES || fitting.creations.is_empty() {
+                break line;
+            }
+            fitting.creations.remove(0);
+        };
+        file.write_all_at(line.as_bytes(), 0)?;
+        file.set_len(line.len() as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_holds_the_latest_trace_or_nothing() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let left = |trace: &Trace| {
+            trace.leave_in(file.as_file()).unwrap();
+            std::fs::read_to_string(file.path()).unwrap()
+        };
+        let long = Trace { in_flight: vec!["create a.b[\"\n\"]".into()], ..Trace::default() };
+        for trace in [long, Trace { started: 1, ..Trace::default() }] {
+            assert_eq!(Trace::left_in(&left(&trace)), Some(trace));
+        }
+        assert_eq!(left(&Trace::default()), "");
+    }
+
+    #[test]
+    fn the_file_keeps_the_latest_creates_that_fit_a_termination_message() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let creation = |number| crate::Creation {
+            address: format!("{}.b[{number}]", "a".repeat(200)),
+            ..Default::default()
+        };
+        let trace = Trace { creations: (0..100).map(creation).collect(), ..Trace::default() };
+        trace.leave_in(file.as_file()).unwrap();
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        assert!(text.len() <= MAX_BYTES);
+        assert_eq!(Trace::left_in(&text).unwrap().creations.last(), trace.creations.last());
+    }
+
+    #[test]
+    fn fuzzed_traces_read_the_same_when_written_again() {
+        let trace = Trace { started: 7, in_flight: vec!["create a.b".into()], ..Trace::default() };
+        let written =
+            |trace: &Trace| format!("{PREFIX}{}\n", serde_json::to_string(trace).unwrap());
+        nigari_testing::text(&[&written(&trace)], |text| {
+            let read = Trace::left_in(text);
+            assert_eq!(read.as_ref().and_then(|trace| Trace::left_in(&written(trace))), read);
+        });
+    }
+}

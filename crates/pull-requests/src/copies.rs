@@ -1,0 +1,300 @@
+//! The plan-only copies of objects, and of Flux sources, that are made for a pull request.
+
+use std::{collections::BTreeMap, fmt::Debug};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, DynamicObject, ObjectMeta, PostParams, Preconditions},
+};
+use nigari_api::{
+    Terraform,
+    names::{PLANNER, PRIMARY, PULL_REQUEST, RECONCILE_REQUEST, REPLAN, label_value, object_name},
+    terraform::{
+        BackendConfig, BranchPlanner, GitReference, PlanOptions, ReadablePlan, Remediation,
+        TerraformSpec,
+    },
+};
+use nigari_kube_ext::{conditions::find, errors::is_status};
+use nigari_store::state_secret::StateSecret;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use crate::{
+    Context, Error, Result,
+    comment::Outcome,
+    forge::{Head, PullRequest},
+    primaries::Primary,
+    short_hash,
+};
+
+/// Label: stands for the repository.
+pub const REPOSITORY: &str = "nigari.dev/repository";
+/// Label: stands for the shard.
+pub const SHARD: &str = "nigari.dev/planner";
+/// Annotation: a hash of what was written, which the API server's defaults do not change.
+const WRITTEN: &str = "nigari.dev/copy";
+const COMMENT_ID: &str = "infra.weave.works/comment-id";
+const TRIES: usize = 5;
+
+/// Makes the copies for one pull request.
+pub struct Copier<'a> {
+    pub context: &'a Context,
+    /// The value of [`REPOSITORY`].
+    pub repository: &'a str,
+    /// The repository's path, as Git URLs have it.
+    pub path: String,
+    pub pull: &'a PullRequest,
+    /// The latest comment that has asked for a new plan.
+    pub replan: Option<String>,
+}
+
+pub fn shard(context: &Context) -> String {
+    short_hash(context.settings.label_selector.as_deref().unwrap_or_default())
+}
+
+impl Copier<'_> {
+    fn metadata(&self, original: &impl Resource, name: String) -> ObjectMeta {
+        let mut labels = original.labels().clone();
+        let ours = [
+            (PLANNER, "true".to_owned()),
+            (PULL_REQUEST, self.pull.number.to_string()),
+            (PRIMARY, label_value(&original.name_any())),
+            (REPOSITORY, self.repository.to_owned()),
+            (SHARD, shard(self.context)),
+        ];
+        labels.extend(ours.map(|(label, value)| (label.to_owned(), value)));
+        ObjectMeta {
+            name: Some(name),
+            namespace: original.namespace(),
+            labels: Some(labels),
+            ..ObjectMeta::default()
+        }
+    }
+
+    fn url(&self, primary: &Primary) -> String {
+        let start = primary.url.to_ascii_lowercase().rfind(&self.path.to_ascii_lowercase());
+        match (&self.pull.head, start) {
+            (Head::Fork { path, .. }, Some(start)) => {
+                format!("{}{path}.git", &primary.url[..start])
+            }
+            _ => primary.url.clone(),
+        }
+    }
+
+    /// One serves every object on the original.
+    pub fn source(&self, primary: &Primary) -> Option<DynamicObject> {
+        let (original, PullRequest { number, commit, head, .. }) =
+            (primary.flux.as_ref()?, self.pull);
+        let name = original.name_any();
+        let hash = short_hash(&format!("{name}-{number}-{}", shard(self.context)));
+        let mut spec = original.data["spec"].clone();
+        spec["ref"] = match head {
+            Head::Branch(branch) | Head::Fork { branch, .. } => {
+                json!({ "branch": branch, "commit": commit })
+            }
+            // Flux looks for a commit only on branches. The object's copy refuses any other.
+            Head::ForkRef(name) => json!({ "name": name }),
+        };
+        spec["url"] = self.url(primary).into();
+        spec["interval"] =
+            format!("{}s", self.context.settings.source_interval.as_secs().max(1)).into();
+        spec["suspend"] = false.into();
+        let mut metadata =
+            self.metadata(original, object_name(&name, &format!("-{hash}-pr-{number}")));
+        metadata.annotations = Some([(RECONCILE_REQUEST.to_owned(), commit.clone())].into());
+        Some(DynamicObject {
+            types: original.types.clone(),
+            metadata,
+            data: json!({ "spec": spec }),
+        })
+    }
+
+    /// It has no backend yet: see [`Self::with_state`].
+    pub fn object(&self, primary: &Primary) -> Terraform {
+        let (original, commit) = (&primary.object, Some(self.pull.commit.clone()));
+        let mut spec = TerraformSpec {
+            branch_planner: Some(BranchPlanner { enable_path_scope: None, commit: commit.clone() }),
+            plan_only: Some(true),
+            plan: Some(PlanOptions { lock: Some(false) }),
+            store_readable_plan: Some(ReadablePlan::Human),
+            interval: "0s".to_owned(),
+            remediation: Some(Remediation { retries: Some(2), resume_at_interval: None }),
+            approve_plan: None,
+            force: None,
+            destroy_resources_on_deletion: None,
+            write_outputs_to_secret: None,
+            cli_config_secret_ref: None,
+            depends_on: None,
+            tfstate: None,
+            health_checks: None,
+            enable_inventory: None,
+            break_the_glass: None,
+            always_cleanup_runner_pod: None,
+            ..original.spec.clone()
+        };
+        if let Some(git) = &mut spec.git {
+            (git.url, git.reference) =
+                (self.url(primary), Some(GitReference { commit, ..GitReference::default() }));
+        }
+        if let Some((reference, source)) = spec.source_ref.as_mut().zip(self.source(primary)) {
+            reference.name = source.name_any();
+        }
+        let name = object_name(&original.name_any(), &format!("-pr-{}", self.pull.number));
+        let mut metadata = self.metadata(original, name);
+        // A plan is also out of date once the state has moved.
+        let serial =
+            original.status.as_ref().and_then(|it| it.state.as_ref()).map_or(0, |it| it.serial);
+        let request =
+            format!("serial {serial}, comment {}", self.replan.as_deref().unwrap_or("none"));
+        let comment = self.replan.clone().map(|id| (COMMENT_ID.to_owned(), id));
+        metadata.annotations = Some(BTreeMap::from_iter(
+            comment.into_iter().chain([(RECONCILE_REQUEST.to_owned(), request)]),
+        ));
+        Terraform { metadata, spec, status: None }
+    }
+
+    /// `init` writes a state where it finds none, so a copy is pointed only at one that exists.
+    pub async fn with_state(
+        &self,
+        primary: &Primary,
+        mut copy: Terraform,
+    ) -> Result<Result<Terraform, &'static str>> {
+        let original = &primary.object;
+        if original.spec.cloud.is_some() {
+            return Ok(Err("Not planned: it uses `cloud`"));
+        }
+        let Some(state) = StateSecret::of(original) else {
+            let has_run = original
+                .status
+                .as_ref()
+                .is_some_and(|it| it.state.is_some() || it.last_planned_revision.is_some());
+            return Ok(has_run.then_some(copy).ok_or("Not planned: it has not run yet"));
+        };
+        let secrets = Api::<Secret>::namespaced(self.context.client.clone(), &state.namespace);
+        let found = secrets
+            .get_metadata_opt(&state.name())
+            .await
+            .map_err(Error::api("look for the state"))?;
+        if found.is_some() {
+            let usual = BackendConfig {
+                secret_suffix: Some(state.suffix),
+                in_cluster_config: Some(true),
+                ..BackendConfig::default()
+            };
+            copy.spec.backend_config.get_or_insert(usual);
+        } else {
+            let dir = format!("/tmp/nigari-no-state-{}", original.uid().unwrap_or_default());
+            let empty = Some(format!(
+                "backend \"local\" {{\n  path = \"{dir}/default\"\n  workspace_dir = \"{dir}\"\n}}"
+            ));
+            copy.spec.backend_config =
+                Some(BackendConfig { custom_configuration: empty, ..BackendConfig::default() });
+            copy.spec.backend_configs_from = None;
+        }
+        Ok(Ok(copy))
+    }
+
+    /// Returns the copy as it is stored.
+    pub async fn ensure_object(&self, wanted: Terraform) -> Result<Terraform> {
+        let cached =
+            self.context.copies.get(&kube::runtime::reflector::ObjectRef::from_obj(&wanted));
+        if let Some(cached) =
+            cached.filter(|it| it.annotations().get(WRITTEN) == Some(&hash(&wanted)))
+        {
+            return Ok(Terraform::clone(&cached));
+        }
+        let api =
+            Api::namespaced(self.context.client.clone(), &wanted.namespace().unwrap_or_default());
+        ensure(&api, wanted, |next: &mut Terraform, stored| {
+            let is_asked = next.annotations().get(RECONCILE_REQUEST)
+                != stored.annotations().get(RECONCILE_REQUEST);
+            let pending =
+                stored.status.as_ref().and_then(|it| it.plan.pending.as_ref()).filter(|_| is_asked);
+            let dropped = pending.or(stored.annotations().get(REPLAN));
+            next.annotations_mut().extend(dropped.map(|id| (REPLAN.to_owned(), id.clone())));
+        })
+        .await
+    }
+}
+
+fn hash(wanted: &impl Serialize) -> String {
+    short_hash(&json!(wanted).to_string())
+}
+
+/// Creates or replaces `wanted`, and never anything that is not a copy.
+pub async fn ensure<K>(api: &Api<K>, mut wanted: K, adjust: impl Fn(&mut K, &K)) -> Result<K>
+where
+    K: Resource + Clone + Debug + Serialize + DeserializeOwned,
+{
+    let (name, hash, params) = (wanted.name_any(), hash(&wanted), PostParams::default());
+    wanted.annotations_mut().insert(WRITTEN.to_owned(), hash.clone());
+    for _ in 0..TRIES {
+        let written = match api.get_opt(&name).await.map_err(Error::api(format!("read {name}")))? {
+            None => api.create(&params, &wanted).await,
+            Some(stored) if !stored.labels().contains_key(PLANNER) => {
+                return Err(Error::new(format!(
+                    "The copy needs the name {name}, which is taken; rename that object"
+                )));
+            }
+            Some(stored)
+                if stored.annotations().get(WRITTEN) == Some(&hash)
+                    || stored.meta().deletion_timestamp.is_some() =>
+            {
+                return Ok(stored);
+            }
+            Some(stored) => {
+                let mut next = wanted.clone();
+                adjust(&mut next, &stored);
+                next.meta_mut().resource_version = stored.resource_version();
+                next.meta_mut().finalizers.clone_from(&stored.meta().finalizers);
+                api.replace(&name, &params, &next).await
+            }
+        };
+        match written {
+            Err(error) if is_status(&error, 409) => {}
+            written => return written.map_err(Error::api(format!("write {name}"))),
+        }
+    }
+    Err(Error::new(format!("Something else keeps changing {name}")))
+}
+
+/// A cached copy may have been made anew since, which its UID tells.
+pub async fn delete<K: Resource + Clone + Debug + DeserializeOwned>(
+    api: &Api<K>,
+    copy: &K,
+) -> Result<()> {
+    let same = DeleteParams::default()
+        .preconditions(Preconditions { uid: copy.uid(), resource_version: None });
+    match api.delete_opt(&copy.name_any(), &same).await {
+        Err(error) if !is_status(&error, 409) => {
+            Err(Error::api(format!("delete {}", copy.name_any()))(error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the copy has found. A plan's text is left to the caller.
+pub fn outcome(copy: &Terraform) -> Outcome {
+    let status = copy.status.as_ref().filter(|status| {
+        copy.metadata.deletion_timestamp.is_none()
+            && status.observed_generation == copy.metadata.generation
+            && status.last_handled_reconcile_at.as_ref()
+                == copy.annotations().get(RECONCILE_REQUEST)
+            && find(&status.conditions, "Reconciling").is_none()
+    });
+    let Some((status, ready)) = status.and_then(|it| Some((it, find(&it.conditions, "Ready")?)))
+    else {
+        return Outcome::Planning;
+    };
+    match (&status.plan.saved, ready.status.as_str()) {
+        (_, "False") if ready.reason != "PlanDenied" => Outcome::Failed(ready.message.clone()),
+        (Some(plan), _) => Outcome::Planned {
+            changes: plan.changes,
+            findings: plan.findings.clone(),
+            text: String::new(),
+        },
+        (None, "True") => Outcome::NoChanges,
+        (None, _) => Outcome::Planning,
+    }
+}

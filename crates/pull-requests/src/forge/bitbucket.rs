@@ -1,0 +1,161 @@
+//! Bitbucket Cloud.
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::{
+    Comment, Forge, Head, PullRequest, State, Status, User, commit,
+    http::Connection,
+    id_of, paths,
+    server::{Repository, encode},
+    text,
+};
+use crate::Result;
+
+const MAX_FILES: usize = 5000;
+
+pub(super) struct Bitbucket {
+    http: Arc<Connection>,
+    repository: Repository,
+    root: String,
+    /// Pull requests name their commit by its start. These are the whole hashes of the open ones.
+    commits: Mutex<HashMap<(u64, String), String>>,
+}
+
+impl Bitbucket {
+    pub fn new(http: Arc<Connection>, repository: &Repository) -> Self {
+        let root = format!("{}/repositories/{}", http.server().api(), repository.encoded());
+        Self { http, repository: repository.clone(), root, commits: Mutex::default() }
+    }
+
+    fn of(&self, pull: &PullRequest, part: &str) -> String {
+        format!("{}/pullrequests/{}/{part}", self.root, pull.number)
+    }
+}
+
+fn user(account: &Value) -> User {
+    // A nickname is not unique.
+    User { id: text(&account["uuid"]), name: text(&account["uuid"]) }
+}
+
+#[async_trait]
+impl Forge for Bitbucket {
+    async fn pull_requests(&self) -> Result<Vec<PullRequest>> {
+        let listed =
+            self.http.list(&format!("{}/pullrequests?state=OPEN&pagelen=50", self.root)).await?;
+        let (mut commits, mut open) = (self.commits.lock().await, Vec::new());
+        for it in &listed {
+            let (number, source) = (it["id"].as_u64().unwrap_or_default(), &it["source"]);
+            let (path, branch) =
+                (text(&source["repository"]["full_name"]), text(&source["branch"]["name"]));
+            let key = (number, text(&source["commit"]["hash"]));
+            if !commits.contains_key(&key) {
+                let home = Repository(path.split('/').map(str::to_owned).collect()).encoded();
+                let url = format!(
+                    "{}/repositories/{home}/commit/{}",
+                    self.http.server().api(),
+                    encode(&key.1)
+                );
+                let found = match self.http.get(&url).await {
+                    // A private fork must not keep the other pull requests from being planned.
+                    Err(error) if matches!(error.status, Some(403 | 404)) => continue,
+                    found => found?,
+                };
+                commits.extend(commit(&found["hash"]).map(|whole| (key.clone(), whole)));
+            }
+            let is_own =
+                source["repository"]["full_name"] == it["destination"]["repository"]["full_name"];
+            open.extend(commits.get(&key).map(|commit| PullRequest {
+                number,
+                author: user(&it["author"]),
+                commit: commit.clone(),
+                base: text(&it["destination"]["branch"]["name"]),
+                head: if is_own { Head::Branch(branch) } else { Head::Fork { path, branch } },
+                // Its thousand requests an hour would not last for reading comments at each poll.
+                activity: Some(format!("{} {}", it["updated_on"], it["comment_count"])),
+            }));
+        }
+        commits.retain(|_, whole| open.iter().any(|pull| pull.commit == *whole));
+        Ok(open)
+    }
+
+    async fn changed_files(&self, pull: &PullRequest) -> Result<Option<Vec<String>>> {
+        Ok(paths(
+            &self.http.list(&self.of(pull, "diffstat")).await?,
+            ["/new/path", "/old/path"],
+            MAX_FILES,
+        ))
+    }
+
+    async fn comments(&self, pull: &PullRequest) -> Result<Vec<Comment>> {
+        let listed = self.http.list(&self.of(pull, "comments?pagelen=100")).await?;
+        let comment = |it: &Value| Comment {
+            id: text(&it["id"]),
+            author: user(&it["user"]),
+            body: text(&it["content"]["raw"]),
+        };
+        Ok(listed
+            .iter()
+            .filter(|it| it["deleted"] != true && it["pending"] != true)
+            .map(comment)
+            .collect())
+    }
+
+    async fn may_write(&self, user: &User) -> Result<bool> {
+        let place = self.repository.encoded().replace('/', "/permissions/repositories/");
+        let query = encode(&format!("user.uuid={}", json!(user.id)));
+        let granted = self
+            .http
+            .list(&format!("{}/workspaces/{place}?q={query}", self.http.server().api()))
+            .await?;
+        Ok(granted.iter().any(|it| {
+            it["user"]["uuid"] == user.id
+                && matches!(it["permission"].as_str(), Some("write" | "admin"))
+        }))
+    }
+
+    async fn add_comment(&self, pull: &PullRequest, body: &str) -> Result<String> {
+        id_of(
+            &self
+                .http
+                .send(
+                    Method::POST,
+                    &self.of(pull, "comments"),
+                    json!({ "content": { "raw": body } }),
+                )
+                .await?,
+        )
+    }
+
+    async fn edit_comment(&self, pull: &PullRequest, id: &str, body: &str) -> Result<()> {
+        let url = self.of(pull, &format!("comments/{id}"));
+        self.http.send(Method::PUT, &url, json!({ "content": { "raw": body } })).await.map(drop)
+    }
+
+    async fn set_status(&self, pull: &PullRequest, status: &Status) -> Result<()> {
+        let state = match status.state {
+            State::Pending => "INPROGRESS",
+            State::Success => "SUCCESSFUL",
+            State::Failure => "FAILED",
+        };
+        let page = format!(
+            "{}/{}/pull-requests/{}",
+            self.http.server().url,
+            self.repository.encoded(),
+            pull.number
+        );
+        let body = json!({ "key": status.name, "name": status.name, "state": state, "description": status.description, "url": page });
+        let url = format!("{}/commit/{}/statuses/build", self.root, pull.commit);
+        match self.http.send(Method::POST, &url, body).await {
+            // A fork's commit is not in the repository, and the fork is not ours to write to.
+            Err(error) if error.status == Some(404) && matches!(pull.head, Head::Fork { .. }) => {
+                Ok(())
+            }
+            sent => sent.map(drop),
+        }
+    }
+}

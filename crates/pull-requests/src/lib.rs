@@ -1,0 +1,116 @@
+//! Plans for pull requests.
+//!
+//! ```text
+//! planner --> one `repository` task for each   --> forge: pull requests, files, comments
+//!    ^             |-> `scope`: which objects a pull request affects
+//! pushes           |-> `copies`: a plan-only copy of each, which the Terraform controller runs
+//!                  '-> `comment`: what those have found
+//! ```
+//!
+//! Nothing is stored but the copies and the comment, so a new leader carries on from those.
+
+mod commands;
+mod comment;
+mod config;
+mod copies;
+pub mod forge;
+mod planner;
+mod primaries;
+mod pushes;
+mod repository;
+mod scope;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::Client;
+use nigari_api::Terraform;
+use nigari_kube_ext::problem::Problem;
+use nigari_source::{Module, Snapshot};
+pub use planner::run;
+pub use pushes::{follow_pushes, serve_pushes};
+
+/// How the planner is set up.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The manager's own namespace.
+    pub namespace: String,
+    /// The only namespace that the manager serves, if it does not serve all.
+    pub watched: Option<String>,
+    /// The ConfigMap, as `[NAMESPACE/]NAME`.
+    pub config_map: String,
+    /// The time between polls.
+    pub interval: Duration,
+    /// The interval of the Flux sources that are made for pull requests.
+    pub source_interval: Duration,
+    /// If not empty, the only namespaces whose objects are planned.
+    pub allowed_namespaces: Vec<String>,
+    /// Whether a `sourceRef` may name another namespace.
+    pub allow_cross_namespace_refs: bool,
+    /// Selects this manager's shard.
+    pub label_selector: Option<String>,
+}
+
+/// The sources that the Terraform controller has fetched, which the planner shares.
+#[async_trait::async_trait]
+pub trait SourceAccess: Send + Sync {
+    /// The source of `object`, which need not be stored, fetched with that object's credentials.
+    async fn snapshot(&self, object: &Terraform) -> Result<Arc<Snapshot>, Problem>;
+
+    /// The module that `object` would run from `snapshot`. With `named_only`, only the paths that
+    /// it names count.
+    async fn module(
+        &self,
+        object: &Terraform,
+        snapshot: &Snapshot,
+        named_only: bool,
+    ) -> Result<Module, Problem>;
+
+    /// Looks for new commits now, in each `spec.git` whose URL passes `test`.
+    fn refresh_git(&self, test: &dyn Fn(&str) -> bool);
+
+    /// A signature that only this installation can make.
+    fn sign(&self, parts: &[&[u8]]) -> String;
+}
+
+/// What every part of the planner shares.
+struct Context {
+    client: Client,
+    settings: Settings,
+    controller: Arc<dyn SourceAccess>,
+    copies: kube::runtime::reflector::Store<nigari_api::Terraform>,
+}
+
+/// Why a step failed, in words that hold no secret value.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The HTTP status, if a forge has answered.
+    pub status: Option<u16>,
+    message: String,
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    fn new(message: impl Into<String>) -> Self {
+        Self { status: None, message: message.into() }
+    }
+
+    /// For `map_err` on a Kubernetes call that was to do `action`.
+    fn api(action: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> Self {
+        move |error| {
+            Self::new(format!("Failed to {action}: {}", nigari_base::errors::api_message(&error)))
+        }
+    }
+}
+
+impl From<nigari_kube_ext::problem::Problem> for Error {
+    fn from(problem: nigari_kube_ext::problem::Problem) -> Self {
+        Self::new(problem.to_string())
+    }
+}
+
+/// A label value that stands for `text`.
+fn short_hash(text: &str) -> String {
+    nigari_base::digest::sha256(text.as_bytes())[..20].to_owned()
+}

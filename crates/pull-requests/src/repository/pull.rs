@@ -1,0 +1,345 @@
+//! One pull request: who may have it planned, its copies, and its report.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use kube::{ResourceExt, api::DynamicObject};
+use nigari_api::Terraform;
+use nigari_store::views::plan_view;
+
+use super::{Assignment, Wanted, key};
+use crate::{
+    Context, Error, Result,
+    commands::{asks_for_replan, vouches_for},
+    comment,
+    comment::{Outcome, Row},
+    copies,
+    copies::Copier,
+    forge::{Comment, Forge, Head, PullRequest, Repository, Status, User},
+    primaries::{Primary, label, sources},
+    scope::{Base, Snapshots, counts_named_paths_only},
+};
+
+const PERMISSION_LIFE: Duration = Duration::from_mins(5);
+/// A forge works the changed files out some time after a push, so the list must hold for this long.
+const FILES_SETTLE: Duration = Duration::from_mins(1);
+
+/// What one pass has to work with.
+pub struct Visit<'a> {
+    pub context: &'a Context,
+    pub forge: &'a dyn Forge,
+    pub assignment: &'a Assignment,
+    pub bases: &'a [Base],
+    pub id: &'a str,
+    pub repository: &'a Repository,
+    /// Otherwise only a copy has changed, and the forge need not be read.
+    pub is_poll: bool,
+}
+
+/// What is remembered of a pull request, for as long as its commit and base stay the same.
+pub struct Pull {
+    pub request: PullRequest,
+    files: Option<Files>,
+    /// With the request's activity when they were read.
+    comments: Option<(Option<String>, Vec<Comment>)>,
+    writers: HashMap<User, (Instant, bool)>,
+    /// Each object's fingerprint at the commit, by its UID and generation.
+    fingerprints: HashMap<(Option<String>, Option<i64>), Option<String>>,
+    /// The id of our comment, and its text without the marker.
+    report: Option<(String, String)>,
+    status: Option<Status>,
+    pub awaits_flux: bool,
+}
+
+struct Files {
+    /// `None` if the forge cannot list them all.
+    paths: Option<Vec<String>>,
+    first_read: Instant,
+    last_read: Instant,
+}
+
+impl Pull {
+    pub fn update(known: Option<Self>, request: PullRequest) -> Self {
+        match known {
+            Some(known)
+                if (&known.request.commit, &known.request.base)
+                    == (&request.commit, &request.base) =>
+            {
+                Self { request, ..known }
+            }
+            _ => Self {
+                request,
+                files: None,
+                comments: None,
+                writers: HashMap::new(),
+                fingerprints: HashMap::new(),
+                report: None,
+                status: None,
+                awaits_flux: false,
+            },
+        }
+    }
+
+    /// Returns what its comment now reports.
+    pub async fn tend(&mut self, visit: &Visit<'_>, wanted: &mut Wanted) -> Result<Vec<Row>> {
+        let may_change = |files: &Files| files.last_read - files.first_read < FILES_SETTLE;
+        if self.files.as_ref().is_none_or(|files| visit.is_poll && may_change(files)) {
+            let (paths, now) = (visit.forge.changed_files(&self.request).await?, Instant::now());
+            let same = self.files.take().filter(|earlier| earlier.paths == paths);
+            let first_read = same.map_or(now, |earlier| earlier.first_read);
+            self.files = Some(Files { paths, first_read, last_read: now });
+        }
+        let files = self.files.as_ref().and_then(|files| files.paths.as_deref());
+        let all = visit.assignment.primaries.iter().zip(visit.bases);
+        let touched = Vec::from_iter(all.filter(|(_, base)| base.is_touched(&self.request, files)));
+        let may_have_news = |(activity, _): &(Option<String>, _)| {
+            activity.is_none() || *activity != self.request.activity
+        };
+        if self
+            .comments
+            .as_ref()
+            .is_none_or(|read| visit.is_poll && !touched.is_empty() && may_have_news(read))
+        {
+            self.read_comments(visit).await?;
+        }
+
+        self.awaits_flux = false;
+        let row = |primary: &Primary, outcome| Row {
+            object: label(&primary.object),
+            outcome,
+            followers: primary.followers.clone(),
+        };
+        let mut rows = Vec::new();
+        if !touched.is_empty() && self.is_trusted(visit).await? {
+            let (pull, replan) =
+                (&self.request.clone(), self.latest_by_writer(visit, asks_for_replan).await?);
+            let copier = Copier {
+                context: visit.context,
+                repository: visit.id,
+                path: visit.repository.to_string(),
+                pull,
+                replan,
+            };
+            let mut snapshots = Snapshots::new();
+            for (primary, base) in touched {
+                let outcome = self.plan(&copier, primary, base, &mut snapshots, wanted).await;
+                rows.extend(
+                    outcome
+                        .unwrap_or_else(|error| Some(Outcome::Failed(error.to_string())))
+                        .map(|it| row(primary, it)),
+                );
+            }
+        } else {
+            rows.extend(touched.into_iter().map(|(primary, _)| row(primary, Outcome::Untrusted)));
+        }
+        self.write_comment(visit, &rows).await?;
+        Ok(rows)
+    }
+
+    /// Anyone can copy a marker, so ours is signed together with its comment's id.
+    fn marker(&self, visit: &Visit<'_>, id: &str) -> String {
+        let number = self.request.number.to_string();
+        comment::marker(&visit.context.controller.sign(&[
+            b"comment",
+            visit.id.as_bytes(),
+            number.as_bytes(),
+            id.as_bytes(),
+        ]))
+    }
+
+    async fn read_comments(&mut self, visit: &Visit<'_>) -> Result<()> {
+        let mut comments = visit.forge.comments(&self.request).await?;
+        let signed = comments
+            .iter()
+            .find_map(|it| Some((it, it.body.strip_prefix(&self.marker(visit, &it.id))?)));
+        // A new comment has no id to sign until its first edit.
+        let unsigned =
+            || Some((comments.iter().find(|it| it.body.starts_with(&self.marker(visit, "")))?, ""));
+        let found =
+            signed.or_else(unsigned).map(|(it, text)| (it.id.clone(), text.trim().to_owned()));
+        // A forge may alter the text, which must not lead to an edit at each poll.
+        if found.as_ref().map(|it| &it.0) != self.report.as_ref().map(|it| &it.0) {
+            self.report = found;
+        }
+        comments.retain(|it| asks_for_replan(it) || vouches_for(it, &self.request.commit));
+        self.comments = Some((self.request.activity.clone(), comments));
+        Ok(())
+    }
+
+    /// Others than its author can push to a fork, so a fork's author counts for nothing.
+    async fn is_trusted(&mut self, visit: &Visit<'_>) -> Result<bool> {
+        let PullRequest { author, commit, head, .. } = self.request.clone();
+        Ok((matches!(head, Head::Branch(_)) && self.may_write(visit, &author).await?)
+            || self.latest_by_writer(visit, |it| vouches_for(it, &commit)).await?.is_some())
+    }
+
+    /// The id of the latest comment that passes `test`, by someone with write access.
+    async fn latest_by_writer(
+        &mut self,
+        visit: &Visit<'_>,
+        test: impl Fn(&Comment) -> bool,
+    ) -> Result<Option<String>> {
+        let all = self.comments.iter().flat_map(|(_, comments)| comments);
+        for comment in Vec::from_iter(all.filter(|it| test(it)).cloned()).into_iter().rev() {
+            if self.may_write(visit, &comment.author).await? {
+                return Ok(Some(comment.id));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn may_write(&mut self, visit: &Visit<'_>, user: &User) -> Result<bool> {
+        if visit.assignment.trusted_users.iter().any(|name| name.eq_ignore_ascii_case(&user.name)) {
+            return Ok(true);
+        }
+        if let Some((_, answer)) =
+            self.writers.get(user).filter(|(asked, _)| asked.elapsed() < PERMISSION_LIFE)
+        {
+            return Ok(*answer);
+        }
+        let answer = visit.forge.may_write(user).await?;
+        self.writers.insert(user.clone(), (Instant::now(), answer));
+        Ok(answer)
+    }
+
+    /// `None` if the commit leaves the object's fingerprint as it is.
+    async fn plan(
+        &mut self,
+        copier: &Copier<'_>,
+        primary: &Primary,
+        base: &Base,
+        snapshots: &mut Snapshots,
+        wanted: &mut Wanted,
+    ) -> Result<Option<Outcome>> {
+        if let Some(why) = &base.unreadable {
+            return Err(why.clone());
+        }
+        let (context, copy) = (copier.context, copier.object(primary));
+        let copy_key = key(&copy);
+        wanted.objects.insert(copy_key.clone());
+        let source = copier.source(primary);
+        let is_new_source =
+            source.as_ref().is_some_and(|source| wanted.sources.insert(key(source)));
+        let version = (primary.object.uid(), primary.object.metadata.generation);
+        let is_known = self.fingerprints.contains_key(&version);
+        if let Some(source) = source.filter(|_| is_new_source || !is_known) {
+            let stored =
+                copies::ensure(&sources(context, source.namespace().as_deref()), source, |_, _| {})
+                    .await?;
+            let is_there = has_fetched(&stored, &copier.pull.commit);
+            self.awaits_flux |= is_there != Ok(true);
+            if !is_there? {
+                return Ok(Some(Outcome::Planning));
+            }
+        }
+        if !is_known {
+            let Some(fingerprint) = fingerprint(copier, primary, &copy, snapshots).await? else {
+                return Ok(Some(Outcome::Planning));
+            };
+            self.fingerprints.insert(version.clone(), fingerprint);
+        }
+        if base.fingerprint.is_some() && self.fingerprints.get(&version) == Some(&base.fingerprint)
+        {
+            wanted.objects.remove(&copy_key);
+            return Ok(None);
+        }
+
+        let copy = match copier.with_state(primary, copy).await? {
+            Ok(copy) => copier.ensure_object(copy).await?,
+            Err(why) => {
+                wanted.objects.remove(&copy_key);
+                return Ok(Some(Outcome::Skipped(why)));
+            }
+        };
+        let mut outcome = copies::outcome(&copy);
+        if let Outcome::Planned { text, .. } = &mut outcome {
+            // The view may be that of a newer plan already, whose status is on its way.
+            let Ok(view) = plan_view(&context.client, &copy).await else {
+                return Ok(Some(Outcome::Planning));
+            };
+            let shown = view.map(|view| view.text).filter(|text| !text.is_empty());
+            *text = shown.unwrap_or(format!(
+                "Too large to show. Run: nigari show plan -n {}",
+                label(&copy).replace('/', " ")
+            ));
+        }
+        Ok(Some(outcome))
+    }
+
+    async fn write_comment(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
+        let forge = visit.forge;
+        let text = comment::body(
+            visit.assignment.connection.server().kind,
+            &visit.assignment.status_name,
+            &self.request.commit,
+            rows,
+        );
+        if self.report.is_none() && !rows.is_empty() {
+            // If this fails the comment may exist all the same, so the next try must look first.
+            let comments = self.comments.take();
+            let id = forge
+                .add_comment(&self.request, &format!("{}\n\n{text}", self.marker(visit, "")))
+                .await?;
+            (self.report, self.comments) = (Some((id, String::new())), comments);
+        }
+        if let Some((id, _)) = self.report.clone().filter(|(_, written)| *written != text) {
+            let edited = forge
+                .edit_comment(&self.request, &id, &format!("{}\n\n{text}", self.marker(visit, &id)))
+                .await;
+            edited.inspect_err(|_| self.comments = None)?;
+            self.report = Some((id, text));
+        }
+        Ok(())
+    }
+
+    pub async fn set_status(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
+        let (state, description) = comment::status(rows);
+        let status = Status { name: visit.assignment.status_name.clone(), state, description };
+        if self.status.as_ref() != Some(&status) {
+            visit.forge.set_status(&self.request, &status).await?;
+            self.status = Some(status);
+        }
+        Ok(())
+    }
+}
+
+fn has_fetched(source: &DynamicObject, commit: &str) -> Result<bool> {
+    let status = &source.data["status"];
+    if status["artifact"]["revision"].as_str().is_some_and(|revision| revision.ends_with(commit)) {
+        return Ok(true);
+    }
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let failure = conditions.find(|it| {
+        it["type"] == "Ready"
+            && it["status"] == "False"
+            && it["observedGeneration"].as_i64() == source.metadata.generation
+    });
+    failure.map_or(Ok(false), |it| {
+        // Its message may quote the URL with a password, and the comment may be public.
+        let (reason, name) = (it["reason"].as_str().unwrap_or_default(), source.name_any());
+        Err(Error::new(format!("Flux cannot fetch it ({reason}). See the GitRepository {name}")))
+    })
+}
+
+/// `None` while the source is at another commit. A module that cannot be read has no fingerprint,
+/// and its copy will say why.
+async fn fingerprint(
+    copier: &Copier<'_>,
+    primary: &Primary,
+    copy: &Terraform,
+    snapshots: &mut Snapshots,
+) -> Result<Option<Option<String>>> {
+    let controller = &copier.context.controller;
+    let snapshot = match snapshots.get(&primary.source_key()) {
+        Some(known) => known.clone(),
+        None => controller.snapshot(copy).await.map_err(Into::into),
+    };
+    let snapshot = snapshots.entry(primary.source_key()).or_insert(snapshot).clone()?;
+    if !snapshot.is_at(&copier.pull.commit) {
+        return Ok(None);
+    }
+    let module = controller.module(copy, &snapshot, counts_named_paths_only(primary)).await;
+    Ok(Some(module.ok().map(|module| module.fingerprint)))
+}

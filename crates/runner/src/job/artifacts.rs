@@ -1,0 +1,161 @@
+//! What a run hands to the manager: its plan in each form, and its outputs.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use nigari_protocol::{Artifact, Failure, MAX_OUTPUTS_BYTES, MAX_PLAN_TEXT_BYTES, Stage};
+use nigari_source::Sensitive;
+use nigari_tofu::{command::Command, state::State};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tokio::task::spawn_blocking;
+
+use super::{
+    files::unwritable, outside, plan_archive, plan_archive::PLAN_FILE, prepared::PreparedJob,
+    secrets::ExaminedPlan,
+};
+use crate::{
+    journal::Journal,
+    masking::{
+        diff,
+        disclosure::Secrets,
+        flow::{Flow, Origin},
+        plan_text,
+    },
+};
+
+/// Raw, so that numbers keep every digit.
+#[derive(Serialize, Deserialize)]
+struct Output<'a> {
+    #[serde(rename = "type", borrow)]
+    kind: &'a RawValue,
+    #[serde(borrow)]
+    value: &'a RawValue,
+    #[serde(default)]
+    sensitive: bool,
+    #[serde(default)]
+    plain: bool,
+}
+
+impl PreparedJob {
+    /// Only for a directory that is initialised.
+    pub(super) fn secrets(&self) -> Arc<Secrets> {
+        let read = || {
+            let (job, module) = (&self.job, self.directory.module());
+            let marked = Sensitive::in_module(module).unwrap_or_default().names;
+            let from_environment =
+                job.secret_environment.iter().filter_map(|it| it.strip_prefix("TF_VAR_"));
+            let secret = job.secret_variables.iter().map(String::as_str).chain(from_environment);
+            // The engine follows what is marked, more exactly than this can.
+            let unknown = marked.iter().map(String::as_str).chain(["values"]);
+            let origins = secret
+                .map(|it| (it, Origin::Secret))
+                .chain(unknown.map(|it| (it, Origin::Unknown)));
+            let origins = origins.map(|(name, origin)| (name.to_owned(), origin)).collect();
+            let plain =
+                self.masking.plain_variables.iter().filter(|(name, _)| !marked.contains(*name));
+            let plain = plain.flat_map(|(_, values)| values.clone()).collect();
+            Arc::new(Secrets::new(
+                job,
+                Flow::of(module, &module.join(".terraform"), origins),
+                plain,
+            ))
+        };
+        self.masking.secrets.get_or_init(read).clone()
+    }
+
+    /// See [`Artifact::Outputs`].
+    pub(super) async fn outputs(
+        &self,
+        journal: &Journal,
+        state: &State,
+    ) -> Result<Vec<u8>, Failure> {
+        let printed = match state.has_outputs() {
+            true => {
+                self.engine
+                    .capture(journal, Stage::Output, Command::Output, MAX_OUTPUTS_BYTES)
+                    .await?
+            }
+            false => b"{}".to_vec(),
+        };
+        // The parser's own message could quote a value.
+        let invalid = |_| Failure::retryable(Stage::Output, "the outputs are not valid JSON");
+        let mut outputs: BTreeMap<String, Output> =
+            serde_json::from_slice(&printed).map_err(invalid)?;
+        let parse = |(name, it): (&String, &Output)| {
+            Ok((name.clone(), serde_json::from_str(it.value.get())?))
+        };
+        let values =
+            outputs.iter().map(parse).collect::<serde_json::Result<Vec<_>>>().map_err(invalid)?;
+        let secrets = self.secrets();
+        let plain = secrets.plain_outputs(&values, &self.engine.redactor());
+        outputs.iter_mut().for_each(|(name, it)| it.plain = !it.sensitive && plain.contains(name));
+        // A state leaves out an output that is null.
+        for name in secrets.flow.outputs() {
+            let null = Output {
+                kind: RawValue::NULL,
+                value: RawValue::NULL,
+                sensitive: false,
+                plain: true,
+            };
+            outputs.entry(name.clone()).or_insert(null);
+        }
+        serde_json::to_vec(&outputs).map_err(invalid)
+    }
+
+    pub async fn plan_as(&self, journal: &Journal, form: Artifact) -> Result<Vec<u8>, Failure> {
+        match form {
+            Artifact::PlanFile => {
+                tokio::fs::read(self.directory.root().join(PLAN_FILE)).await.map_err(unwritable)
+            }
+            Artifact::PlanJson => self.show(journal, true).await,
+            Artifact::PlanDiff => Ok(self.examined_plan(journal).await?.diff.clone()),
+            Artifact::PlanText => self.plan_text(journal).await.map(String::into_bytes),
+            _ => self.plan_archive(journal).await,
+        }
+    }
+
+    async fn show(&self, journal: &Journal, json: bool) -> Result<Vec<u8>, Failure> {
+        let plan = self.directory.root().join(PLAN_FILE).display().to_string();
+        self.engine
+            .capture(journal, Stage::Plan, Command::Show { plan: &plan, json }, MAX_PLAN_TEXT_BYTES)
+            .await
+    }
+
+    async fn examined_plan(&self, journal: &Journal) -> Result<&ExaminedPlan, Failure> {
+        let examine = async || {
+            let (plan, secrets) = (self.show(journal, true).await?, self.secrets());
+            let mut redactor = self.engine.redactor().clone();
+            let (directory, since) = (self.directory.clone(), self.prepared_at);
+            let examined = spawn_blocking(move || {
+                let disclosure = secrets.in_plan(&plan, &mut redactor);
+                let diff = diff::masked(&plan, &disclosure).ok()?;
+                let outside_files = outside::named_in(&plan, directory.root(), since);
+                Some((ExaminedPlan { disclosure, diff, outside_files }, redactor))
+            });
+            let invalid = Failure::retryable(Stage::Plan, "the plan is not valid JSON");
+            let (plan, redactor) = examined.await.ok().flatten().ok_or(invalid)?;
+            *self.engine.redactor() = redactor;
+            Ok(plan)
+        };
+        self.masking.plan.get_or_try_init(examine).await
+    }
+
+    pub(super) async fn plan_text(&self, journal: &Journal) -> Result<String, Failure> {
+        let (plan, shown) = (self.examined_plan(journal).await?, self.show(journal, false).await?);
+        Ok(plan_text::masked(&String::from_utf8_lossy(&shown), &plan.disclosure))
+    }
+
+    /// The plan, its text and the files that planning wrote, as one archive.
+    async fn plan_archive(&self, journal: &Journal) -> Result<Vec<u8>, Failure> {
+        let text = self.plan_text(journal).await?;
+        let (directory, files) =
+            (self.directory.clone(), self.examined_plan(journal).await?.outside_files.clone());
+        let pack = move || {
+            outside::keep(&files, directory.root()).map_err(unwritable)?;
+            plan_archive::pack(directory.root(), &directory.given, &text)
+        };
+        spawn_blocking(pack)
+            .await
+            .map_err(|error| Failure::retryable(Stage::Plan, error.to_string()))?
+    }
+}

@@ -1,0 +1,422 @@
+//! The working directory: filling it, finding what planning wrote, and clearing it.
+
+mod generated;
+mod in_place;
+mod layout;
+mod variables;
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Component, Path, PathBuf},
+    time::Duration,
+};
+
+use nigari_base::errors::error_chain;
+use nigari_protocol::{Cause, Failure, Job, Stage, event::Kind};
+use nigari_source::{Backend, Sensitive, TEMPLATE, archive, archive::Limits};
+use nigari_tofu::{
+    backend,
+    engine::Tofu,
+    redact::Redactor,
+    state::State,
+    var_files::{Commands, commands_of},
+};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use self::{
+    generated::{BACKEND_FILE, IMPORTS_FILE},
+    in_place::InPlace,
+    layout::Layout,
+    variables::Variables,
+};
+use super::{
+    extras::Extras,
+    files::{INIT_NOTES, JobFiles, RUN_DIR, remove, replace, unwritable},
+    kept,
+    kept::InitCache,
+    plan_archive,
+    plan_archive::{PLAN_FILE, Stamps},
+};
+use crate::{engine::Executor, journal::Journal};
+
+/// Where the engine leaves a state that the backend would not take.
+const ERRORED_STATE: &str = "errored.tfstate";
+
+const LOCK_LIMIT: Duration = Duration::from_mins(2);
+const LOCK_RETRY: Duration = Duration::from_millis(50);
+
+pub(super) struct Directory {
+    root: PathBuf,
+    /// The module under the root. The engine runs there, unless it runs in place.
+    module: PathBuf,
+    in_place: Option<InPlace>,
+    /// Why a person's directory is not run in place.
+    obstacle: Option<&'static str>,
+    lock: File,
+    /// The name of the override with the job's backend. It is none of the module's own, except in
+    /// the apply of a plan of the first layout.
+    pub backend_file: OsString,
+    /// The commands that take `-var-file`, and the files for it.
+    variable_files: (Commands, Vec<PathBuf>),
+    /// The files that were there before the engine first ran, relative to the root.
+    pub given: Stamps,
+    /// See [`Journal::note_departure`].
+    pub departures: Vec<String>,
+    pub extras: Extras,
+    pub program: PathBuf,
+    pub init_cache: Option<InitCache>,
+    /// The engine's version, if the directory is initialised already.
+    pub warm_engine: Option<String>,
+}
+
+impl Directory {
+    pub async fn prepare(
+        job: &Job,
+        upload: JobFiles,
+        journal: &Journal,
+        program: Option<PathBuf>,
+    ) -> Result<(Self, Redactor), Failure> {
+        let root = PathBuf::from(&job.directory);
+        let inside =
+            Path::new(&job.module).components().all(|part| matches!(part, Component::Normal(_)));
+        if !root.is_absolute() || root.file_name().is_none() || !inside {
+            return Err(invalid("the job's directory must be absolute, and its module inside it"));
+        }
+        let lock = journal
+            .cancelled
+            .run_until_cancelled(lock(&root))
+            .await
+            .ok_or(Failure::cancelled(Stage::Unpack))?;
+        let lock = lock.map_err(unwritable)?;
+        let program = match &job.engine {
+            Some(release) => kept::engine(journal, &root, release).await?,
+            None => Tofu::locate(program)?,
+        };
+        let commands = match Variables::are_given(job, &upload.variables) {
+            true => commands_of(&program).await,
+            false => None,
+        };
+        let (module, extras) = (root.join(&job.module), Extras::new(job, &root));
+        let mut directory = Self {
+            module,
+            root,
+            in_place: None,
+            obstacle: None,
+            lock,
+            backend_file: BACKEND_FILE.into(),
+            variable_files: (&[], Vec::new()),
+            given: Stamps::default(),
+            departures: Vec::new(),
+            extras,
+            program,
+            init_cache: None,
+            warm_engine: None,
+        };
+        let job = job.clone();
+        let fill = move || match directory.fill(&job, &upload, commands) {
+            Ok(redactor) => Ok((directory, redactor)),
+            Err(failure) => directory.clear().map_err(unwritable).and(Err(failure)),
+        };
+        let filled = tokio::task::spawn_blocking(fill).await;
+        let (directory, redactor) = filled.map_err(|error| unwritable(error.into()))??;
+        if let Some(what) = directory.obstacle {
+            let line = format!("Running in a copy of the directory, since {what} would add files.");
+            journal.record(Kind::Log(line));
+        }
+        Ok((directory, redactor))
+    }
+
+    /// Returns what masks the job's secret values, some of which only the module shows to be so.
+    fn fill(
+        &mut self,
+        job: &Job,
+        upload: &JobFiles,
+        commands: Option<Commands>,
+    ) -> Result<Redactor, Failure> {
+        self.clear()
+            .and_then(|()| DirBuilder::new().mode(0o700).create(&self.root))
+            .map_err(unwritable)?;
+        unpack(&upload.source(), &self.root)?;
+        if !self.module.is_dir() {
+            return Err(invalid(format!(
+                "the source has no directory {}; correct spec.path",
+                job.module
+            )));
+        }
+        self.refuse_committed_state()?;
+        let init_cache = InitCache::new(job, &self.program);
+        for stale in INIT_NOTES
+            .map(|note| self.module.join(note))
+            .into_iter()
+            .chain([self.root.join(RUN_DIR), self.module.join(ERRORED_STATE)])
+        {
+            remove(&stale).map_err(unwritable)?;
+        }
+        fs::create_dir(self.root.join(RUN_DIR)).map_err(unwritable)?;
+
+        if let Some(saved) = &job.saved_plan {
+            plan_archive::unpack(&upload.plan(), &saved.digest, &self.root)?;
+        }
+        let in_place = (!job.user_directory.is_empty()).then(|| InPlace::open(job, &self.root));
+        let in_place = in_place.transpose()?;
+        let variables = Variables::read(job, &upload.variables, &self.root)?;
+        if job.saved_plan.is_some() && Layout::read(&self.root)?.is_none() {
+            self.add_as_first_layout(job, &variables)?;
+        } else {
+            self.extras.write(job, &self.module)?;
+            self.add(job, &variables, commands).map_err(unwritable)?;
+        }
+        if in_place.is_some() {
+            let are_inside =
+                Variables::are_given(job, &upload.variables) && self.variable_files.1.is_empty();
+            self.obstacle = InPlace::obstacle(job, &self.module, are_inside);
+        }
+        self.in_place = in_place.filter(|_| self.obstacle.is_none());
+        if job.saved_plan.is_some() {
+            // Now, while the approval is still unused, and again before the apply.
+            self.check_plan()?;
+        }
+        self.given = Stamps::of(&self.root).map_err(unwritable)?;
+        // A person's directory keeps what `init` made by itself.
+        if self.in_place.is_none() {
+            // After the stamps, so that the modules and the lock file are stored with the plan.
+            if let Some(initialised) = init_cache.take(job).map_err(unwritable)? {
+                self.warm_engine = Some(initialised.engine);
+                self.departures.extend(initialised.departures);
+            }
+            self.init_cache = Some(init_cache);
+        }
+        // Rendered last, so that it is stored with the plan: a second rendering could differ.
+        let mut redactor = Redactor::for_job(job, &upload.variables);
+        if job.saved_plan.is_none() {
+            self.render_template(&upload.variables, &redactor)?;
+        }
+        redactor.learn_marked(job, &upload.variables, self.marked()?);
+        Ok(redactor)
+    }
+
+    /// Adds the backend, the imports and the variables, and touches none of the module's files.
+    fn add(
+        &mut self,
+        job: &Job,
+        variables: &Variables,
+        commands: Option<Commands>,
+    ) -> io::Result<()> {
+        let own = generated::names(&self.module)?;
+        self.backend_file = generated::backend_name(&own);
+        if !job.backend.is_empty() {
+            self.departures.extend(generated::backend_departures(&self.module, &own)?);
+            replace(&self.module.join(&self.backend_file), job.backend.as_bytes())?;
+        }
+        if !job.imports.is_empty() {
+            replace(&self.module.join(generated::imports_name(&own)), job.imports.as_bytes())?;
+        }
+        self.departures.extend(variables.departures(&self.module, &own));
+        self.departures.extend(variables.departure_from_options(job));
+        if variables::would_be_listed(&self.module, &own) {
+            self.departures
+                .push("the module's directory no longer holds our variable files".into());
+        }
+        // A person in a session gives no option, and a remote run gets only what is uploaded.
+        let is_remote = || {
+            let backend = Backend::declared_in(&self.module).ok().flatten();
+            backend.is_some_and(|backend| ["cloud", "remote"].contains(&backend.kind.as_str()))
+        };
+        match commands.filter(|_| job.session_marker.is_empty() && !is_remote()) {
+            Some(commands) => {
+                self.variable_files = (commands, variables.write(&self.extras.private, &own)?);
+            }
+            None => drop(variables.write(&self.module, &own)?),
+        }
+        Ok(())
+    }
+
+    /// The engine refuses a plan whose variables, or whose listing of the module, have changed.
+    fn add_as_first_layout(&mut self, job: &Job, variables: &Variables) -> Result<(), Failure> {
+        if !job.backend.is_empty() {
+            self.generate(BACKEND_FILE, &job.backend)?;
+        }
+        variables.write_as_first_layout(&self.module)?;
+        self.extras.write(job, &self.module)?;
+        if !job.imports.is_empty() {
+            replace(&self.module.join(IMPORTS_FILE), job.imports.as_bytes()).map_err(unwritable)?;
+        }
+        Ok(())
+    }
+
+    /// The module's sensitive variables, with their values in its own files and in `tfVarsFiles`.
+    fn marked(&self) -> Result<Sensitive, Failure> {
+        let own = generated::names(&self.module).map_err(unwritable)?;
+        let files = own.iter().map(|name| self.module.join(name)).filter(|file| file.is_file());
+        let all = generated::gather(files.chain(self.variable_files.1.iter().cloned()));
+        Sensitive::in_module(all.map_err(unwritable)?.path())
+            .map_err(|error| Failure::retryable(Stage::Unpack, error_chain(&error)))
+    }
+
+    fn render_template(&self, variables: &[u8], redactor: &Redactor) -> Result<(), Failure> {
+        let text = match fs::read(self.module.join(TEMPLATE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            read => read.map_err(unwritable)?,
+        };
+        let mut data: BTreeMap<String, Value> =
+            serde_json::from_slice(variables).unwrap_or_default();
+        data.extend(data.get("values").cloned().map(|values| ("Values".to_owned(), values)));
+        let rendered = nigari_template::file(
+            TEMPLATE,
+            &String::from_utf8_lossy(&text),
+            &Value::from_iter(data),
+        );
+        let rendered = rendered.map_err(|error| {
+            Failure::new(Stage::Template, Cause::Invalid, redactor.redact(&error.to_string()))
+        })?;
+        self.generate("main.tf", &rendered)
+    }
+
+    /// OpenTofu ignores a `.tf` file that has a `.tofu` twin, so the twin is replaced too.
+    fn generate(&self, name: &str, text: &str) -> Result<(), Failure> {
+        let path = self.module.join(name);
+        let twin = Some(path.with_extension("tofu")).filter(|twin| twin.symlink_metadata().is_ok());
+        twin.iter()
+            .chain([&path])
+            .try_for_each(|it| replace(it, text.as_bytes()))
+            .map_err(unwritable)
+    }
+
+    fn refuse_committed_state(&self) -> Result<(), Failure> {
+        let committed = fs::read(self.module.join("terraform.tfstate")).unwrap_or_default();
+        match State::parse(&committed, String::new()) {
+            Ok(state) if state.identity.resources > 0 => Err(invalid(
+                "the module holds a terraform.tfstate with resources, which a run could neither keep nor ignore safely; \
+                 move it to the backend with `tofu init -migrate-state`, and remove it from the source",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where the engine runs. It may be a person's own directory, which only the engine may change.
+    pub fn module(&self) -> &Path {
+        self.in_place.as_ref().map_or(&self.module, |in_place| &in_place.module)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.in_place.is_some()
+    }
+
+    /// What runs the engine on this directory.
+    pub fn executor(&self, job: &Job, redactor: Redactor) -> io::Result<Executor> {
+        let extra = self.extras.environment.iter();
+        let extra = extra.map(|(name, value)| ((*name).to_owned(), value.clone()));
+        let engine = Tofu {
+            program: self.program.clone(),
+            directory: self.module().to_owned(),
+            environment: job.environment.clone().into_iter().chain(extra).collect(),
+            workspace: self.in_place.as_ref().and_then(|it| it.workspace.clone()),
+            variable_files: self.variable_files.clone(),
+        };
+        Ok(Executor::new(Box::new(engine), self.lock.try_clone()?, redactor))
+    }
+
+    /// Notes what the plan that has just been made depends on. Blocks.
+    pub fn note_plan(&self) -> Result<(), Failure> {
+        Layout::write(&self.root, self.in_place.as_ref().map(InPlace::hashes))
+    }
+
+    /// Refuses the plan if that has changed. Blocks.
+    pub fn check_plan(&self) -> Result<(), Failure> {
+        Layout::check(&self.root, self.in_place.as_ref().map(InPlace::hashes))
+    }
+
+    /// Takes the run's directory out of the source, where a module's listing would find it.
+    pub fn set_plan_aside(&self) -> io::Result<Aside> {
+        let aside = Aside { from: self.root.join(RUN_DIR), to: self.extras.private.join("plan") };
+        fs::rename(&aside.from, &aside.to).map(|()| aside)
+    }
+
+    /// Describes the backend that `init` chose, and refuses one that would go with this directory.
+    pub fn backend(&self, workspace: &str) -> Result<String, Failure> {
+        backend::chosen(&self.backend_note(), &self.root, workspace)
+    }
+
+    /// What `init` has noted of the backend. A local one in a person's directory is spelt out.
+    pub fn backend_note(&self) -> Vec<u8> {
+        let note = fs::read(self.module().join(INIT_NOTES[0])).unwrap_or_default();
+        match &self.in_place {
+            Some(in_place) => in_place.backend_note(note),
+            None => note,
+        }
+    }
+
+    /// Moves state that the engine could not write out of the way of [`Self::clear`].
+    pub fn keep_errored_state(&self, run_id: &str) -> Option<PathBuf> {
+        if let Some(in_place) = &self.in_place {
+            return in_place.errored_state();
+        }
+        let kept = self.root.with_file_name(format!("errored-{run_id}.tfstate"));
+        fs::rename(self.module.join(ERRORED_STATE), &kept).ok().map(|()| kept)
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.extras.clear().and(remove(&self.root))
+    }
+}
+
+/// The run's directory, out of the source until this is dropped.
+pub(super) struct Aside {
+    from: PathBuf,
+    to: PathBuf,
+}
+
+impl Aside {
+    /// Where the plan's file is now.
+    pub fn plan_file(&self) -> String {
+        self.to.join(Path::new(PLAN_FILE).file_name().unwrap_or_default()).display().to_string()
+    }
+}
+
+impl Drop for Aside {
+    fn drop(&mut self) {
+        if let Err(error) = fs::rename(&self.to, &self.from) {
+            tracing::warn!("failed to put the plan back: {error}");
+        }
+    }
+}
+
+pub(super) fn unpack(file: &Path, root: &Path) -> Result<(), Failure> {
+    archive::unpack(file, root, &Limits::default()).map_err(|error| {
+        let cause = if error.retry_can_help() { Cause::Unspecified } else { Cause::Invalid };
+        Failure::new(Stage::Unpack, cause, error_chain(&error))
+    })
+}
+
+/// Waits until no earlier runner, or engine that it left behind, uses `root`.
+async fn lock(root: &Path) -> io::Result<File> {
+    nigari_base::files::private_dir(root.parent().unwrap_or(root))?;
+    let path =
+        root.with_file_name(format!(".{}.lock", root.file_name().unwrap_or_default().display()));
+    let file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
+    let deadline = Instant::now() + LOCK_LIMIT;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(LOCK_RETRY).await,
+            Err(TryLockError::WouldBlock) => {
+                return Err(io::Error::other("an earlier run still uses it"));
+            }
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Failure {
+    Failure::new(Stage::Unpack, Cause::Invalid, message)
+}

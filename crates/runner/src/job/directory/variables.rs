@@ -1,0 +1,218 @@
+//! Giving the engine the spec's variables, so that they win over the module's own files.
+//!
+//! They are files outside the source, named with `-var-file`: the module can then neither list nor
+//! archive them. Where that option does not serve, they load by themselves from the module.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use nigari_base::text::decode;
+use nigari_protocol::{Cause, Failure, Job, Stage};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{generated::is_configuration, invalid};
+use crate::job::{
+    extras::confined,
+    files::{replace, unwritable},
+};
+
+/// Where the first layout had the spec's variables. Automatic files with later names beat them.
+const FIRST_LAYOUT_FILE: &str = "generated.auto.tfvars.json";
+/// A larger file is not parsed, and is taken to set every variable that it mentions.
+const MAX_PARSED_BYTES: usize = 4 << 20;
+const PARSER_STACK_BYTES: usize = 64 << 20;
+
+/// The spec's values, and then each of its `tfVarsFiles`. Later ones win.
+pub(super) struct Variables {
+    values: Vec<u8>,
+    /// Each under a name that loads by itself, and sorts by its place in the list.
+    files: Vec<(String, String)>,
+}
+
+impl Variables {
+    pub fn are_given(job: &Job, values: &[u8]) -> bool {
+        !job.variable_files.is_empty() || !is_empty(values)
+    }
+
+    pub fn read(job: &Job, values: &[u8], root: &Path) -> Result<Self, Failure> {
+        let files = job.variable_files.iter().enumerate().map(|(index, name)| {
+            let base = name.rsplit('/').next().unwrap_or(name);
+            let syntax = if name.ends_with(".json") { ".json" } else { "" };
+            Ok((format!("~{index:03}-{base}.auto.tfvars{syntax}"), read_listed(root, name)?))
+        });
+        Ok(Self { values: values.to_vec(), files: files.collect::<Result<_, Failure>>()? })
+    }
+
+    /// Writes them into `dir`, under names that sort after every variable file in `module`.
+    pub fn write(&self, dir: &Path, module: &[OsString]) -> io::Result<Vec<PathBuf>> {
+        let last = module.iter().rfind(|name| is_automatic(name));
+        let prefix = last.filter(|last| last.as_os_str() >= OsStr::new("~")).cloned();
+        let values =
+            (!is_empty(&self.values)).then_some(("~-spec.auto.tfvars.json", &*self.values));
+        let files = self.files.iter().map(|(name, text)| (name.as_str(), text.as_bytes()));
+        let write = |(name, content): (&str, &[u8])| {
+            let path =
+                dir.join(OsString::from_iter([prefix.clone().unwrap_or_default(), name.into()]));
+            replace(&path, content).map(|()| path)
+        };
+        values.into_iter().chain(files).map(write).collect()
+    }
+
+    /// Writes them as a plan of the first layout had them, since its apply must find the same.
+    pub fn write_as_first_layout(&self, module: &Path) -> Result<(), Failure> {
+        let path = module.join(FIRST_LAYOUT_FILE);
+        let merge = |own: String| {
+            let mut merged: BTreeMap<String, &RawValue> =
+                serde_json::from_str(own.trim_start_matches('\u{feff}'))?;
+            merged.append(&mut serde_json::from_slice(&self.values)?);
+            serde_json::to_vec(&merged)
+        };
+        let merged = fs::read_to_string(&path).map_or_else(|_| Ok(self.values.clone()), merge);
+        let merged = merged.map_err(|error| {
+            invalid(format!("{FIRST_LAYOUT_FILE} line {}: expected a JSON object", error.line()))
+        })?;
+        replace(&path, &merged).map_err(unwritable)?;
+        let write = |(name, text): &(String, String)| replace(&module.join(name), text.as_bytes());
+        self.files.iter().try_for_each(write).map_err(unwritable)
+    }
+
+    /// In the first layout, an option from the runner's environment won over every variable of ours.
+    pub fn departure_from_options(&self, job: &Job) -> Option<String> {
+        let sets_variables = |name: &&str| {
+            let options = job.environment.get(*name).cloned().or_else(|| std::env::var(name).ok());
+            options.is_some_and(|options| options.contains("-var"))
+        };
+        let name = ["TF_CLI_ARGS", "TF_CLI_ARGS_plan"].into_iter().find(sets_variables)?;
+        let has_values = assignments(FIRST_LAYOUT_FILE, &String::from_utf8_lossy(&self.values))
+            .is_some_and(|values| !values.is_empty());
+        (has_values || !self.files.is_empty())
+            .then(|| format!("the spec's variables now win over those in {name}"))
+    }
+
+    /// The variables that one of the module's files would have set otherwise in the first layout.
+    pub fn departures(&self, module: &Path, names: &[OsString]) -> Vec<String> {
+        let rivals = names.iter().filter(|name| is_automatic(name));
+        let rivals = Vec::from_iter(rivals.filter(|name| *name > OsStr::new(FIRST_LAYOUT_FILE)));
+        if rivals.is_empty() {
+            return Vec::new();
+        }
+        // By name: the value that wins now, and the file that held it then.
+        let mut given = BTreeMap::new();
+        let values = (FIRST_LAYOUT_FILE, &*String::from_utf8_lossy(&self.values));
+        let files = self.files.iter().map(|(name, text)| (name.as_str(), text.as_str()));
+        for (file, text) in [values].into_iter().chain(files) {
+            let assigned = assignments(file, text).unwrap_or_default();
+            given.extend(assigned.into_iter().map(|(name, value)| (name, (value, file))));
+        }
+        let mut departures = Vec::new();
+        for rival in rivals {
+            let file = rival.to_string_lossy();
+            let text = fs::read_to_string(module.join(rival)).unwrap_or_default();
+            let assigned = assignments(&file, &text);
+            let lost = given.iter().filter(|(name, (value, ours))| {
+                let differs = match &assigned {
+                    Some(assigned) => assigned.get(*name).is_some_and(|theirs| theirs != value),
+                    None => text.contains(*name),
+                };
+                differs && *file > **ours
+            });
+            departures
+                .extend(lost.map(|(name, _)| format!("the spec's {name} now wins over {file}")));
+        }
+        departures
+    }
+}
+
+/// Whether the module seems to list or archive its own directory, where the first layout had files.
+pub(super) fn would_be_listed(module: &Path, names: &[OsString]) -> bool {
+    let lists = |line: &str| {
+        let line = line.replace([' ', '\t', '"', '$', '{', '}', '/'], "");
+        ["path.module", "path.root", "path.cwd", "."].iter().any(|here| {
+            line.contains(&format!("fileset({here},*"))
+                || line.ends_with(&format!("source_dir={here}"))
+        })
+    };
+    let files = names.iter().filter(|name| is_configuration(name));
+    files
+        .filter_map(|name| fs::read_to_string(module.join(name)).ok())
+        .any(|it| it.lines().any(lists))
+}
+
+fn is_empty(values: &[u8]) -> bool {
+    matches!(values, b"" | b"{}")
+}
+
+fn is_automatic(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.ends_with(b".auto.tfvars") || name.ends_with(b".auto.tfvars.json")
+}
+
+fn assignments(file: &str, text: &str) -> Option<Map<String, Value>> {
+    let text = text.trim_start_matches('\u{feff}');
+    if file.ends_with(".json") {
+        return serde_json::from_str(text).ok();
+    }
+    let parse = || (text.len() <= MAX_PARSED_BYTES).then(|| hcl::from_str(text).ok()).flatten();
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        thread.spawn_scoped(scope, parse).ok()?.join().ok()?
+    })
+}
+
+fn read_listed(root: &Path, name: &str) -> Result<String, Failure> {
+    let path = confined(name).ok_or(io::Error::other("it leaves the source"));
+    let content = path.and_then(|path| fs::read(root.join(path))).map_err(|error| {
+        let message =
+            format!("cannot read {name} of spec.tfVarsFiles, from the source's root: {error}");
+        Failure::new(Stage::Plan, Cause::Invalid, message)
+    })?;
+    // The engine reads neither UTF-16 nor JSON with a byte-order mark, and would name the copy.
+    decode(&content).ok_or_else(|| {
+        let message = format!("{name} of spec.tfVarsFiles is not text; save it as UTF-8");
+        Failure::new(Stage::Plan, Cause::Invalid, message)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use nigari_tofu::var_files::commands_for;
+
+    use super::{super::generated::names, *};
+
+    #[test]
+    fn only_a_value_that_used_to_lose_is_a_departure_and_ours_sort_last() {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("a.auto.tfvars", "early = 0"),
+            ("prod.auto.tfvars", "size = 0\nsame = 1\nlisted = 0\ntags = {\n early = 0\n}\n"),
+            ("é.auto.tfvars.json", r#"{"listed": 0}"#),
+            ("env.tfvars", "listed = 1"),
+        ] {
+            fs::write(dir.path().join(name), text).unwrap();
+        }
+        let job = Job { variable_files: vec!["env.tfvars".into()], ..Job::default() };
+        let given = Variables::read(&job, br#"{"early":1,"size":1,"same":1}"#, dir.path()).unwrap();
+        let own = names(dir.path()).unwrap();
+        assert_eq!(
+            given.departures(dir.path(), &own),
+            [
+                "the spec's size now wins over prod.auto.tfvars",
+                "the spec's listed now wins over é.auto.tfvars.json"
+            ]
+        );
+        let written = given.write(dir.path(), &own).unwrap();
+        let all = Vec::from_iter(names(dir.path()).unwrap().iter().map(|it| dir.path().join(it)));
+        assert_eq!(all[own.len()..], written);
+    }
+
+    #[test]
+    fn no_engine_gets_an_option_that_it_refuses() {
+        assert_eq!(commands_for("OpenTofu v1.10.6"), None);
+        assert_eq!(commands_for("Terraform v1.5.7").unwrap(), ["plan"]);
+        assert_eq!(commands_for("Terraform v1.10.0-rc1").unwrap(), ["plan", "apply"]);
+    }
+}

@@ -1,0 +1,142 @@
+//! The files that a job adds to its module, and the environment that points at them.
+
+use std::{
+    collections::BTreeMap,
+    env, io,
+    path::{Component, Path, PathBuf},
+};
+
+use nigari_base::{files::private_dir, text::shell_word};
+use nigari_protocol::{Cause, Failure, File, Job, Stage};
+
+use super::files::{remove, replace, unwritable};
+
+/// The names that ssh tries by itself.
+const SSH_KEYS: [&str; 3] = ["id_rsa", "id_ecdsa", "id_ed25519"];
+
+pub(super) struct Extras {
+    home: PathBuf,
+    /// Beside the working directory, for files that the module should not come across.
+    pub private: PathBuf,
+    /// What lies outside the working directory, and must go with it.
+    outside: Vec<PathBuf>,
+    pub environment: BTreeMap<&'static str, String>,
+    /// The file for `-backend-config`.
+    pub backend_settings: Option<PathBuf>,
+}
+
+impl Extras {
+    pub fn new(job: &Job, root: &Path) -> Self {
+        let name = root.file_name().unwrap_or_default().display();
+        let private = root.with_file_name(format!(".{name}.run"));
+        let mut outside = vec![private.clone()];
+        let home = if job.private_home {
+            let home = root.with_file_name(format!(".{name}.home"));
+            outside.push(home.clone());
+            home
+        } else {
+            env::home_dir().unwrap_or_default()
+        };
+        Self { home, private, outside, environment: BTreeMap::new(), backend_settings: None }
+    }
+
+    pub fn write(&mut self, job: &Job, module: &Path) -> Result<(), Failure> {
+        private_dir(&self.private).map_err(unwritable)?;
+        for file in &job.files {
+            self.map(file, module).map_err(|error| {
+                let message = format!("cannot write {} of spec.fileMappings: {error}", file.path);
+                Failure::new(Stage::Init, Cause::Invalid, message)
+            })?;
+        }
+        if job.files.iter().any(|file| file.in_home) {
+            self.environment.insert("HOME", self.home.display().to_string());
+            if !job.environment.contains_key("GIT_SSH_COMMAND")
+                && env::var_os("GIT_SSH_COMMAND").is_none()
+            {
+                self.environment.insert("GIT_SSH_COMMAND", ssh_command(&self.home.join(".ssh")));
+            }
+        }
+
+        let write = |path: PathBuf, content: &[u8]| match content {
+            [] => Ok(None),
+            _ => replace(&path, content).map(|()| Some(path)).map_err(unwritable),
+        };
+        self.backend_settings =
+            write(self.private.join("settings.tfbackend"), job.backend_settings.as_bytes())?;
+        if let Some(path) = write(self.private.join("cli.tfrc"), &job.cli_config)? {
+            self.environment.insert("TF_CLI_CONFIG_FILE", path.display().to_string());
+        }
+        Ok(())
+    }
+
+    /// No link is followed, so the file stays in its directory whatever the source holds.
+    fn map(&mut self, file: &File, module: &Path) -> io::Result<()> {
+        let mut path = if file.in_home { self.home.clone() } else { module.to_owned() };
+        let parts = confined(&file.path).ok_or(io::Error::other("it leaves its directory"))?;
+        for part in &parts {
+            private_dir(&path)?;
+            path.push(part);
+            if path.is_symlink() {
+                return Err(io::Error::other("a link is in its way"));
+            }
+        }
+        if path.is_dir() {
+            return Err(io::Error::other("it is a directory"));
+        }
+        self.outside.extend(file.in_home.then(|| path.clone()));
+        // ssh refuses a key whose last line is not ended.
+        let is_cut_key = parts.starts_with(".ssh") && file.content.ends_with(b"KEY-----");
+        replace(&path, &[&file.content[..], if is_cut_key { b"\n" } else { b"" }].concat())
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.outside.iter().try_for_each(|path| remove(path))
+    }
+}
+
+/// `path` without `.` and `..`, unless it climbs out.
+pub(super) fn confined(path: &str) -> Option<PathBuf> {
+    let mut parts = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::Normal(name) => parts.push(name),
+            Component::ParentDir if !parts.pop() => return None,
+            _ => {}
+        }
+    }
+    Some(parts)
+}
+
+/// ssh finds its directory through the user database, and not through `HOME`.
+fn ssh_command(dir: &Path) -> String {
+    let mut words = vec!["ssh".to_owned()];
+    let mut offer = |name: &str, option: &str, around: [&str; 2]| {
+        if dir.join(name).exists() {
+            let value = format!("{}{}{}", around[0], dir.join(name).display(), around[1]);
+            words.extend([option.to_owned(), shell_word(&value)]);
+        }
+    };
+    offer("config", "-F", [""; 2]);
+    offer("known_hosts", "-o", ["UserKnownHostsFile=\"", "\""]);
+    SSH_KEYS.iter().for_each(|key| offer(key, "-i", [""; 2]));
+    words.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapped_file_follows_no_link_and_climbs_nowhere() {
+        let dir = tempfile::tempdir().unwrap();
+        let module = dir.path().join("module");
+        std::fs::create_dir(&module).unwrap();
+        std::os::unix::fs::symlink("..", module.join("up")).unwrap();
+        let mut extras = Extras::new(&Job::default(), &module);
+        let mut map =
+            |path: &str| extras.map(&File { path: path.into(), ..File::default() }, &module);
+        assert!(map("up/a").is_err() && map("../a").is_err() && map(".").is_err());
+        map("/b/./a").unwrap();
+        assert!(module.join("b/a").exists() && !dir.path().join("a").exists());
+    }
+}

@@ -1,0 +1,150 @@
+//! Initialising a module: its providers, modules, backend and workspace.
+
+mod locks;
+mod workspace;
+
+use std::{fs, pin::pin, sync::Arc, time::Duration};
+
+use nigari_protocol::{Cause, Failure, Stage, event::Kind};
+use nigari_source::TEMPLATE;
+use nigari_tofu::command::{Command, ProviderLocks};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::{files::unwritable, mirror::Mirror, prepared::PreparedJob};
+use crate::journal::Journal;
+
+const LOCKS_CHANGED: &str = "Provider dependency changes detected";
+
+impl PreparedJob {
+    /// Returns the program's name and version, such as `tofu 1.11.5`.
+    pub(super) async fn initialise(&self, journal: &Arc<Journal>) -> Result<String, Failure> {
+        if let Some(init_cache) =
+            self.directory.init_cache.as_ref().filter(|_| self.version.get().is_some())
+        {
+            init_cache.discard_taken().map_err(unwritable)?;
+        }
+        let carried = self.carry_locks_over(journal).await?;
+        let (engine, initialised) = tokio::join!(self.engine_version(journal), self.init(journal));
+        let engine = initialised.map_err(|failure| carried.withdraw(failure)).and(engine)?;
+        self.report_carried(journal, &carried, &engine);
+        self.report_template(journal).await;
+        Ok(self.version.get_or_init(|| engine).clone())
+    }
+
+    /// Release 0.1.0 gave other results for many of Sprig's functions, such as `quote` and `merge`.
+    async fn report_template(&self, journal: &Journal) {
+        let Ok(text) = tokio::fs::read(self.directory.module().join(TEMPLATE)).await else {
+            return;
+        };
+        let calls_sprig = move || nigari_template::calls_sprig(&String::from_utf8_lossy(&text));
+        if tokio::task::spawn_blocking(calls_sprig).await.unwrap_or(true) {
+            journal
+                .note_departure(format!("the functions in {TEMPLATE} now give what Sprig's give"));
+        }
+    }
+
+    async fn engine_version(&self, journal: &Journal) -> Result<String, Failure> {
+        #[derive(Deserialize)]
+        struct Version {
+            terraform_version: String,
+        }
+        let command = Command::Version { json: true };
+        let printed = self.engine.capture(journal, Stage::Init, command, 1 << 20).await?;
+        let version: Version = serde_json::from_slice(&printed).map_err(|_| {
+            Failure::new(
+                Stage::Init,
+                Cause::NoEngine,
+                format!("{} did not print its version", self.engine.name()),
+            )
+        })?;
+        let found = format!("{} {}", self.engine.name(), version.terraform_version);
+        match self.job.engine.as_ref().filter(|it| it.version != version.terraform_version) {
+            None => Ok(found),
+            Some(asked) => {
+                let message =
+                    format!("the release of {} holds {found}; check the mirror", asked.version);
+                Err(Failure::new(Stage::Init, Cause::NoEngine, message))
+            }
+        }
+    }
+
+    async fn init(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
+        let mut work = pin!(self.install_in_workspace(journal));
+        let limit = Duration::from_secs(self.job.init_limit_seconds.into());
+        if limit.is_zero() {
+            return work.await;
+        }
+        if let Ok(ended) = timeout(limit, &mut work).await {
+            return ended;
+        }
+        journal.cancelled.cancel();
+        let _ = work.await;
+        Err(Failure::retryable(
+            Stage::Init,
+            format!("it took over {limit:?} (--runner-rpc-timeout)"),
+        ))
+    }
+
+    async fn install(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
+        let locks = match (self.lock_file().exists(), self.job.saved_plan.is_some()) {
+            (true, true) => return self.install_as_planned(journal).await,
+            (_, false) if self.job.override_lock_file => ProviderLocks::Upgrade,
+            (false, false) if self.job.upgrade => ProviderLocks::Upgrade,
+            _ => ProviderLocks::Extend,
+        };
+        self.through_cache(journal, locks).await
+    }
+
+    /// A saved plan is refused if init adds so much as a checksum to the lock file.
+    async fn install_as_planned(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
+        match self.through_cache(journal, ProviderLocks::ReadOnly).await {
+            // OpenTofu takes its own copy of a lock of `registry.terraform.io/hashicorp/…` for one.
+            Err(failure) if failure.message.contains(LOCKS_CHANGED) => {
+                let planned = fs::read(self.lock_file()).map_err(unwritable)?;
+                self.through_cache(journal, ProviderLocks::Extend).await?;
+                fs::write(self.lock_file(), planned).map_err(unwritable)
+            }
+            ended => ended,
+        }
+    }
+
+    /// Runs `init` with the manager's providers. If that fails for one, its registry is asked.
+    async fn through_cache(
+        &self,
+        journal: &Arc<Journal>,
+        locks: ProviderLocks,
+    ) -> Result<(), Failure> {
+        let settings = self.directory.extras.backend_settings.as_ref();
+        let settings = settings.map(|file| file.display().to_string());
+        let command = Command::Init { backend_config: settings.as_deref(), locks };
+        let init = async |variables: &[(&str, String)]| {
+            self.engine
+                .run_with(journal, Stage::Init, command, variables)
+                .await?
+                .require_success(Stage::Init)
+        };
+        let mirror = Mirror::start(journal, &self.job, |name| self.engine.variable(name));
+        let Some(mirror) = mirror.await.map_err(unwritable)? else { return init(&[]).await };
+        let may_be_the_caches = |message: &str| {
+            // The mirror hides a host's other services, such as a backend's.
+            let names_a_host = self.job.cached_registries.iter().any(|it| message.contains(it));
+            let installs = ["provider", "module"].iter().any(|word| message.contains(word));
+            (names_a_host || (mirror.was_asked() && installs)) && !message.contains(LOCKS_CHANGED)
+        };
+        let failure = match init(&mirror.environment).await {
+            Err(failure) if may_be_the_caches(&failure.message) => failure,
+            ended => return ended,
+        };
+        let complaint = mirror.complaint().unwrap_or(&failure.message);
+        journal.record(Kind::Log(format!("Trying without the provider cache, after: {complaint}")));
+        init(&[]).await.map_err(|direct| {
+            let message = match mirror.complaint() {
+                Some(why) => format!("{}\nThe provider cache had no {why}", direct.message),
+                None if failure.message == direct.message => return direct,
+                None => format!("{}\nWith the provider cache: {complaint}", direct.message),
+            };
+            Failure { message, ..direct }
+        })
+    }
+}

@@ -1,0 +1,290 @@
+//! The engine's commands, on an unpacked module.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::{Duration, SystemTime},
+};
+
+use nigari_base::{
+    files::{blocking, gzip},
+    text::shell_word,
+};
+use nigari_protocol::{
+    Cause, Changes, Failure, Job, MAX_STATE_BYTES, Resource, Stage, StateIdentity, event::Kind,
+    kept_directory,
+};
+use nigari_tofu::{
+    backend, command::Command, output::CommandOutput, redact::Redactor, state::State,
+};
+use tokio::time::sleep;
+
+use super::{
+    directory::Directory,
+    files::{JobFiles, remove, replace, unwritable},
+    in_cluster::InCluster,
+    kept::Initialised,
+    plan_archive::PLAN_FILE,
+    secrets::Masking,
+    state_checks,
+};
+use crate::{engine::Executor, journal::Journal};
+
+/// It goes into status, and an object must stay well under 1.5 MiB.
+const MAX_INVENTORY_BYTES: usize = 512 << 10;
+const MARKER_POLL: Duration = Duration::from_millis(200);
+
+/// Everything that a run works with. Its failures hold no secret value.
+pub(crate) struct PreparedJob {
+    pub(super) job: Job,
+    pub(super) directory: Arc<Directory>,
+    pub(super) engine: Executor,
+    pub(super) in_cluster: Option<InCluster>,
+    /// Never learns, so that a backend has the same description in every run.
+    first_redactor: Redactor,
+    /// The engine's, once the directory is initialised.
+    pub(super) version: OnceLock<String>,
+    pub(super) masking: Masking,
+    /// Whatever is newer, the engine has written.
+    pub(super) prepared_at: SystemTime,
+    pub(super) outputs: OnceLock<Vec<u8>>,
+    /// The state that the engine could not write, gzipped.
+    pub(super) unwritten_state: OnceLock<Vec<u8>>,
+}
+
+impl PreparedJob {
+    pub(super) async fn set_up(
+        journal: &Journal,
+        job: Job,
+        upload: JobFiles,
+        program: Option<PathBuf>,
+    ) -> Result<Self, Failure> {
+        let masking = Masking::new(&job, &upload.variables);
+        let (directory, redactor) = Directory::prepare(&job, upload, journal, program).await?;
+        directory.departures.iter().for_each(|what| journal.note_departure(what.clone()));
+        let (directory, first_redactor) = (Arc::new(directory), redactor.clone());
+        let engine = directory.executor(&job, redactor).map_err(unwritable)?;
+        let in_cluster = job.state_lease.clone().map(InCluster::new);
+        let version = directory.warm_engine.clone().map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Self {
+            job,
+            in_cluster,
+            directory,
+            engine,
+            first_redactor,
+            version,
+            masking,
+            prepared_at: SystemTime::now(),
+            outputs: OnceLock::new(),
+            unwritten_state: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// The engine's version, if an earlier run has left the directory initialised.
+    pub(super) fn warm_engine(&self) -> Option<&String> {
+        self.directory.warm_engine.as_ref()
+    }
+
+    /// The lock may have gone by itself. If it has not, the plan says so.
+    pub(super) async fn break_lock(&self, journal: &Journal) -> Result<(), Failure> {
+        if !self.job.unlock.is_empty() {
+            self.engine.run(journal, Stage::State, Command::ForceUnlock(&self.job.unlock)).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves the directory to a person, until they remove the marker or the run is cancelled.
+    pub(super) async fn hold_session(&self, journal: &Journal) -> Result<(), Failure> {
+        let marker = Path::new(&self.job.session_marker);
+        let mut script = format!("cd {}\n", shell_word(&self.directory.module().to_string_lossy()));
+        for (name, value) in &self.directory.extras.environment {
+            script += &format!("export {name}={}\n", shell_word(value));
+        }
+        if let Some(dir) = self.directory.program.parent().filter(|_| self.job.engine.is_some()) {
+            script += &format!("export PATH={}:$PATH\n", shell_word(&dir.to_string_lossy()));
+        }
+        replace(marker, script.as_bytes()).map_err(unwritable)?;
+        journal.record(Kind::Entered(Stage::Session.into()));
+        while marker.exists() && !journal.cancelled.is_cancelled() {
+            sleep(MARKER_POLL).await;
+        }
+        remove(marker).map_err(unwritable)
+    }
+
+    pub(super) fn inventory(&self, state: &State) -> Vec<Resource> {
+        let mut size = 0;
+        let fitting = state.inventory.iter().take_while(|it| {
+            size +=
+                it.name.len() + it.r#type.len() + it.id.len() + r#"{"n":"","t":"","id":""},"#.len();
+            size <= MAX_INVENTORY_BYTES
+        });
+        let redactor = self.engine.redactor();
+        fitting.map(|it| Resource { id: redactor.redact(&it.id), ..it.clone() }).collect()
+    }
+
+    pub(super) async fn read_state(&self, journal: &Journal) -> Result<State, Failure> {
+        let workspace = self.workspace_in_use();
+        let backend = self.directory.backend(&self.job.workspace)?;
+        // The backend's variables can send it to another cluster.
+        let is_redirected = std::env::vars_os()
+            .any(|(name, _)| name.as_encoded_bytes().starts_with(b"KUBE_"))
+            || self.job.environment.keys().any(|name| name.starts_with("KUBE_"));
+        let stored = match self.in_cluster.as_ref().filter(|_| !is_redirected) {
+            Some(in_cluster) => in_cluster.read(&backend).await,
+            None => None,
+        };
+        let pulled = match stored {
+            Some(stored) => stored,
+            None => {
+                self.engine
+                    .capture(journal, Stage::State, Command::PullState, MAX_STATE_BYTES)
+                    .await?
+            }
+        };
+        let mut state = self.learn_from(&pulled, self.first_redactor.redact(&backend))?;
+        let note = self.directory.backend_note();
+        state.identity.place = backend::place(&note, &workspace, |name| self.engine.variable(name));
+        Ok(state)
+    }
+
+    /// Why not to start from nothing in the default backend, if there is a reason.
+    pub(super) fn ambiguous_backend(&self) -> Option<Failure> {
+        state_checks::ambiguity(
+            &self.job,
+            self.directory.module(),
+            &self.directory.backend_file.to_string_lossy(),
+        )
+    }
+
+    fn learn_from(&self, pulled: &[u8], backend: String) -> Result<State, Failure> {
+        let mut state = State::parse(pulled, backend)?;
+        let secrets = self.masking.follows_secrets.then(|| self.secrets());
+        let mut redactor = self.engine.redactor();
+        redactor.learn(std::mem::take(&mut state.secrets));
+        if let Some(secrets) = secrets {
+            state.secret_traces = secrets.in_state(pulled, &mut redactor);
+        }
+        // As the journal has them.
+        let masked =
+            std::mem::take(&mut state.instances).into_iter().map(|(address, mut tracked)| {
+                tracked.id = Some(tracked.id).filter(|id| !redactor.finds(id)).unwrap_or_default();
+                (redactor.address(&address), tracked)
+            });
+        state.instances = masked.collect();
+        Ok(state)
+    }
+
+    /// The plan's changes, or `None` if it has none.
+    pub(super) async fn plan(&self, journal: &Journal) -> Result<Option<Changes>, Failure> {
+        let aside = self.directory.set_plan_aside().map_err(unwritable)?;
+        let command = Command::Plan {
+            out: &aside.plan_file(),
+            destroy: self.job.destroy,
+            lock: !self.job.plan_without_lock,
+            lock_wait_seconds: self.job.lock_wait_seconds,
+            targets: &self.job.targets,
+            replace: &self.job.replace,
+        };
+        let report = self.engine.run(journal, Stage::Plan, command).await?;
+        drop(aside);
+        self.in_directory(Directory::note_plan).await?;
+        if report.exit_code == Some(2) && self.job.has_switch("LOG_HUMAN_READABLE_PLAN") {
+            self.plan_text(journal)
+                .await?
+                .lines()
+                .for_each(|line| journal.record(Kind::Log(line.to_owned())));
+        }
+        match report.exit_code {
+            Some(0) => Ok(None),
+            // A Go program that crashes exits with 2 as well.
+            Some(2) if self.directory.root().join(PLAN_FILE).exists() => Ok(Some(report.changes)),
+            _ => Err(self.classify(journal, &report).await),
+        }
+    }
+
+    /// A plan's error may be the module's or a provider's. `validate` tells them apart.
+    async fn classify(&self, journal: &Journal, report: &CommandOutput) -> Failure {
+        let mut failure = report.failure(Stage::Plan);
+        if failure.cause() == Cause::Unspecified && report.has_located_error() {
+            let validation = self.engine.run(journal, Stage::Plan, Command::Validate).await;
+            if validation.is_ok_and(|validation| validation.shares_an_error_with(report)) {
+                failure.set_cause(Cause::Invalid);
+            }
+        }
+        failure
+    }
+
+    /// The report is for [`Self::conclude`], once the new state has been read.
+    pub(super) async fn apply(&self, journal: &Journal) -> Result<CommandOutput, Failure> {
+        self.in_directory(Directory::check_plan).await?;
+        let aside = self.directory.set_plan_aside().map_err(unwritable)?;
+        let command = Command::Apply {
+            plan: &aside.plan_file(),
+            parallelism: self.job.parallelism,
+            refresh: self.job.refresh_before_apply,
+        };
+        self.engine.run(journal, Stage::Apply, command).await
+    }
+
+    async fn in_directory(
+        &self,
+        work: fn(&Directory) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let directory = self.directory.clone();
+        blocking(move || Ok(work(&directory))).await.map_err(unwritable)?
+    }
+
+    pub(super) fn conclude(
+        &self,
+        journal: &Journal,
+        mut apply: CommandOutput,
+    ) -> Result<(), Failure> {
+        let held_back = apply.mask_again(&self.engine.redactor());
+        held_back.into_iter().for_each(|line| journal.record(Kind::Log(line)));
+        apply.require_success(Stage::Apply)
+    }
+
+    /// Holds a state that the apply could not write ready for the manager, and describes it.
+    pub(super) fn rescue_state(
+        &self,
+        journal: &Journal,
+        planned: &StateIdentity,
+    ) -> Option<StateIdentity> {
+        let kept = self.directory.keep_errored_state(&journal.id)?;
+        journal.record(Kind::Log(format!("The unwritten state is in {}.", kept.display())));
+        let text = std::fs::read(kept).unwrap_or_default();
+        if !text.is_empty()
+            && let Ok(packed) = gzip(&text)
+        {
+            self.unwritten_state.get_or_init(|| packed);
+        }
+        let read = self.learn_from(&text, planned.backend.clone());
+        let found = read.map_or_else(|_| planned.clone(), |state| state.identity);
+        // The guard must object to the older state, even if this one is encrypted or empty.
+        let (serial, resources) = (found.serial.max(planned.serial + 1), found.resources.max(1));
+        Some(StateIdentity { serial, resources, place: planned.place.clone(), ..found })
+    }
+
+    /// Removes the source, the variables and the plan. What `init` made may stay if it has served.
+    pub async fn clear(&self, journal: &Journal, has_served: bool) {
+        let (directory, job) = (self.directory.clone(), self.job.clone());
+        let engine = self.version.get().filter(|_| job.warm && has_served).cloned();
+        let initialised =
+            engine.map(|engine| Initialised { engine, departures: journal.departures() });
+        let clear = move || {
+            let kept = match directory.init_cache.as_ref().zip(initialised) {
+                Some((init_cache, initialised)) => init_cache.put(&job, initialised),
+                None if job.warm => Ok(()),
+                None => remove(&kept_directory(directory.root())),
+            };
+            directory.clear().and(kept)
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(clear).await {
+            tracing::warn!("failed to clear the working directory: {error}");
+        }
+    }
+}

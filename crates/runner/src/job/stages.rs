@@ -1,0 +1,172 @@
+//! The order of a run: init, check the state, plan, wait at the gate, apply.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use nigari_protocol::{Cause, Changes, Failure, Finished, Gate, Stage, event::Kind};
+use nigari_tofu::{creations, state::State};
+
+use super::{files::unwritable, outside, prepared::PreparedJob, state_checks};
+use crate::journal::Journal;
+
+/// A state that was read this recently is not read again before the apply. The engine itself still
+/// refuses a stale plan, only in words that cannot be told from other errors.
+const FRESH_FOR: Duration = Duration::from_secs(3);
+/// What a run knows when it comes to the gate.
+struct Planned {
+    engine: String,
+    state: State,
+    read_at: Instant,
+    changes: Option<Changes>,
+}
+
+pub(super) async fn run_stages(
+    journal: &Arc<Journal>,
+    prepared: &PreparedJob,
+    finished: &mut Finished,
+) -> Result<(), Failure> {
+    let job = prepared.job();
+    journal.record(Kind::Entered(Stage::Init.into()));
+    let is_released = match &prepared.in_cluster {
+        Some(in_cluster) => in_cluster.release(&job.unlock).await,
+        None => false,
+    };
+    let warm = match prepared.warm_engine() {
+        Some(engine) => {
+            journal
+                .record(Kind::Log("Using the directory that the last run initialised.".to_owned()));
+            // The engine knows best when the module has outgrown it, and then asks for `init`.
+            Some(plan(journal, prepared, engine.clone(), is_released, finished).await)
+                .filter(|planned| !planned.as_ref().is_err_and(|it| it.needs_init))
+        }
+        None => None,
+    };
+    let Planned { engine, mut state, read_at, changes } = match warm {
+        Some(planned) => planned?,
+        None => {
+            // Settings that are meant for the module's backend make `init` fail in the default one.
+            let engine = prepared.initialise(journal).await.map_err(|failure| {
+                let may_be_why =
+                    !job.backend_settings.is_empty() && failure.cause() != Cause::Cancelled;
+                may_be_why.then(|| prepared.ambiguous_backend()).flatten().unwrap_or(failure)
+            })?;
+            if !job.session_marker.is_empty() {
+                return prepared.hold_session(journal).await;
+            }
+            plan(journal, prepared, engine, is_released, finished).await?
+        }
+    };
+
+    if let Some(mut changes) = changes {
+        let settled = match job.saved_plan {
+            Some(_) => Vec::new(),
+            None => creations::settled(&job.in_doubt, &state, &changes.creates),
+        };
+        changes.creates.truncate(creations::fitting(changes.creates.iter().map(String::len)));
+        changes.replaces.retain(|address| changes.creates.contains(address));
+        journal.record(Kind::Gate(Gate {
+            engine,
+            state: Some(state.identity.clone()),
+            changes: Some(changes),
+            departures: journal.departures(),
+            settled,
+        }));
+        tokio::select! {
+            biased;
+            () = journal.cancelled.cancelled() => return Err(Failure::cancelled(Stage::Plan)),
+            () = journal.approved.cancelled() => {}
+        }
+        journal.record(Kind::Entered(Stage::Apply.into()));
+        if read_at.elapsed() > FRESH_FOR {
+            state_checks::unchanged_since_plan(
+                &state.identity,
+                &prepared.read_state(journal).await?.identity,
+            )?;
+        }
+        state = apply(journal, prepared, &state, finished).await?;
+    }
+
+    finished.settled = creations::settled(&job.in_doubt, &state, &[]);
+    if job.read_inventory {
+        finished.inventory = prepared.inventory(&state);
+    }
+    if job.read_outputs {
+        let outputs = prepared.outputs(journal, &state).await?;
+        prepared.outputs.get_or_init(|| outputs);
+    }
+    Ok(())
+}
+
+async fn plan(
+    journal: &Journal,
+    prepared: &PreparedJob,
+    engine: String,
+    is_released: bool,
+    finished: &mut Finished,
+) -> Result<Planned, Failure> {
+    let job = prepared.job();
+    if !is_released {
+        prepared.break_lock(journal).await?;
+    }
+    let (mut state, read_at) = (prepared.read_state(journal).await?, Instant::now());
+    state_checks::guard(&job.expected_state.clone().unwrap_or_default(), &state, job.destroy)?;
+    if state.identity.resources == 0 && !state.has_outputs() {
+        prepared.ambiguous_backend().map_or(Ok(()), Err)?;
+    }
+    state.report_in(finished);
+    if prepared.make_room_for_imports(journal, &state).await? {
+        state = prepared.read_state(journal).await?;
+        state.report_in(finished);
+    }
+
+    let changes = match &job.saved_plan {
+        Some(saved) if saved.engine != engine => {
+            let message =
+                format!("the plan was made with {}, but the runner has {engine}", saved.engine);
+            return Err(Failure::new(Stage::State, Cause::StalePlan, message));
+        }
+        Some(saved) => {
+            state_checks::unchanged_since_plan(
+                &saved.state.clone().unwrap_or_default(),
+                &state.identity,
+            )?;
+            outside::restore(prepared.directory.root()).map_err(unwritable)?;
+            Some(Changes::default())
+        }
+        None => {
+            journal.record(Kind::Entered(Stage::Plan.into()));
+            prepared.plan(journal).await?
+        }
+    };
+    Ok(Planned { engine, state, read_at, changes })
+}
+
+async fn apply(
+    journal: &Journal,
+    prepared: &PreparedJob,
+    planned: &State,
+    finished: &mut Finished,
+) -> Result<State, Failure> {
+    finished.state = None;
+    let report = prepared.apply(journal).await?;
+    finished.applied = report.exit_code == Some(0);
+    let unsaved = |state| {
+        report.was_cut_off().then(|| report.creations.unsaved(state, !report.has_crashed()))
+    };
+    if let Some(unwritten) = prepared.rescue_state(journal, &planned.identity) {
+        finished.journal = unsaved(None);
+        (finished.state, finished.applied) = (Some(unwritten), false);
+        let cause = prepared.conclude(journal, report).err().unwrap_or_default().message;
+        return Err(Failure::new(Stage::Apply, Cause::StateUnwritten, cause));
+    }
+    // A failed or interrupted apply has changed the state too.
+    let state = prepared.read_state(journal).await;
+    finished.journal = unsaved(state.as_ref().ok());
+    if let Ok(state) = &state {
+        state.report_in(finished);
+    }
+    prepared.conclude(journal, report)?;
+    state
+}

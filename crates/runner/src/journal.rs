@@ -1,0 +1,245 @@
+//! One run's numbered events, its gate and its result.
+//!
+//! The job and the engine write to it, and the server reads from it.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::{Stream, stream};
+use nigari_protocol::{Cause, Event, Stage, Trace, Wanted, event::Kind};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+/// Log lines past this many bytes go only to the runner's own output.
+const LOG_BUDGET: usize = 4 << 20;
+
+const SUPPLY_LIMIT: Duration = Duration::from_mins(15);
+
+/// A file from the manager, or why there is none.
+pub(crate) type Supplied = Result<File, String>;
+
+pub(crate) fn unix_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
+}
+
+#[derive(Default)]
+struct Entries {
+    events: Vec<Event>,
+    log_bytes: usize,
+    trace: Trace,
+    departures: Vec<String>,
+    /// By the position of each one's event.
+    wants: HashMap<usize, oneshot::Sender<Supplied>>,
+    at_gate: bool,
+    finished: bool,
+}
+
+pub(crate) struct Journal {
+    pub id: String,
+    pub cancelled: CancellationToken,
+    /// Fires when the gate opens.
+    pub approved: CancellationToken,
+    pub trace_file: Option<Arc<File>>,
+    /// Keeps log lines out of the runner's own output.
+    pub is_quiet: bool,
+    entries: watch::Sender<Entries>,
+}
+
+impl Journal {
+    pub fn new(id: String) -> Self {
+        Self {
+            id,
+            cancelled: CancellationToken::new(),
+            approved: CancellationToken::new(),
+            trace_file: None,
+            is_quiet: false,
+            entries: watch::Sender::default(),
+        }
+    }
+
+    pub fn record(&self, kind: Kind) {
+        self.entries.send_if_modified(|entries| {
+            if let Kind::Log(line) = &kind {
+                if !self.is_quiet {
+                    tracing::info!(run = self.id, "{line}");
+                }
+                entries.log_bytes += line.len() + size_of::<Event>();
+                if entries.log_bytes > LOG_BUDGET {
+                    return false;
+                }
+            } else {
+                entries.at_gate = matches!(kind, Kind::Gate(_));
+                entries.finished = matches!(kind, Kind::Finished(_));
+            }
+            entries.events.push(Event {
+                position: entries.events.len() as u64,
+                unix_micros: unix_micros(),
+                kind: Some(kind),
+            });
+            true
+        });
+    }
+
+    /// Waits for the manager to supply a file.
+    pub async fn want(&self, path: &str) -> Supplied {
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let system = std::env::consts::OS.replace("macos", "darwin");
+        let kind = Some(Kind::Wanted(Wanted {
+            path: path.to_owned(),
+            platform: format!("{system}_{architecture}"),
+        }));
+        let (answer, answered) = oneshot::channel();
+        self.entries.send_modify(|entries| {
+            let position = entries.events.len();
+            if !entries.finished {
+                entries.wants.insert(position, answer);
+                entries.events.push(Event {
+                    position: position as u64,
+                    unix_micros: unix_micros(),
+                    kind,
+                });
+            }
+        });
+        match self.cancelled.run_until_cancelled(timeout(SUPPLY_LIMIT, answered)).await {
+            Some(Ok(Ok(supplied))) => supplied,
+            _ => Err("the manager did not supply it in time".to_owned()),
+        }
+    }
+
+    pub fn supply(&self, position: usize, supplied: Supplied) {
+        self.entries.send_if_modified(|entries| {
+            if let Some(answer) = entries.wants.remove(&position) {
+                // A manager that attaches later must not download it again.
+                entries.events[position].kind = None;
+                let _ = answer.send(supplied);
+            }
+            false
+        });
+    }
+
+    /// Notes something that this run honours and that earlier releases dropped, such as "the module's
+    /// own backend_override.tf is now used". An existing object's first such plan waits for a person.
+    pub fn note_departure(&self, what: String) {
+        self.entries.send_if_modified(|entries| {
+            if !entries.departures.contains(&what) {
+                entries.departures.push(what);
+            }
+            false
+        });
+    }
+
+    pub fn departures(&self) -> Vec<String> {
+        self.entries.borrow().departures.clone()
+    }
+
+    pub fn trace(&self) -> Trace {
+        self.entries.borrow().trace.clone()
+    }
+
+    pub fn set_trace(&self, trace: &Trace) {
+        self.entries.send_if_modified(|entries| {
+            if entries.trace == *trace {
+                return false;
+            }
+            if let Some(Err(error)) = self.trace_file.as_ref().map(|file| trace.leave_in(file)) {
+                tracing::warn!("failed to note what the engine is doing: {error}");
+            }
+            entries.trace.clone_from(trace);
+            true
+        });
+    }
+
+    /// Whether the run waits at a gate that is still shut.
+    pub fn is_at_gate(&self) -> bool {
+        self.entries.borrow().at_gate && !self.approved.is_cancelled()
+    }
+
+    /// Whether the run came as far as it was let.
+    pub fn has_succeeded(&self) -> bool {
+        let entries = self.entries.borrow();
+        let Some(Kind::Finished(finished)) = entries.events.last().and_then(|it| it.kind.as_ref())
+        else {
+            return false;
+        };
+        finished.failure.as_ref().is_none_or(|failure| {
+            failure.cause() == Cause::Cancelled && failure.stage() == Stage::Plan
+        })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.entries.borrow().finished
+    }
+
+    /// Interrupts the run, and waits until the engine has gone.
+    pub async fn stop(&self) {
+        self.cancelled.cancel();
+        // The sender lives in `self`, so this cannot fail.
+        let _ = self.entries.subscribe().wait_for(|entries| entries.finished).await;
+    }
+
+    /// The events from `from` on, up to the last.
+    pub fn events(&self, from: usize) -> impl Stream<Item = Event> + use<> {
+        let start = (self.entries.subscribe(), from, Trace::default());
+        stream::unfold(start, |(mut updates, next, mut told)| async move {
+            let has_news = |entries: &Entries| {
+                entries.finished
+                    || entries.events.len() > next
+                    || (next > 0 && entries.trace != told)
+            };
+            let entries = updates.wait_for(has_news).await.ok()?;
+            let event = match entries.events.get(next) {
+                None if !entries.finished => {
+                    told.clone_from(&entries.trace);
+                    let kind = Some(Kind::Trace(told.clone()));
+                    Event { position: next as u64 - 1, unix_micros: unix_micros(), kind }
+                }
+                recorded => recorded?.clone(),
+            };
+            drop(entries);
+            let next = event.position as usize + 1;
+            Some((event, (updates, next, told)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+    use nigari_protocol::Finished;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_late_watcher_gets_every_event_from_its_position() {
+        let run = Journal::new("r".into());
+        for line in ["a", "b"] {
+            run.record(Kind::Log(line.into()));
+        }
+        let events = run.events(1);
+        run.record(Kind::Finished(Finished::default()));
+        assert_eq!(events.map(|event| event.position).collect::<Vec<_>>().await, [1, 2]);
+    }
+
+    #[tokio::test]
+    async fn a_flood_of_log_lines_is_capped_and_the_result_still_arrives() {
+        let run = Journal::new("r".into());
+        for _ in 0..100 {
+            run.record(Kind::Log("x".repeat(LOG_BUDGET / 10)));
+        }
+        run.record(Kind::Finished(Finished::default()));
+        let events: Vec<_> = run.events(0).collect().await;
+        assert_eq!(events.len(), 10);
+        assert!(matches!(events[9].kind, Some(Kind::Finished(_))));
+    }
+}

@@ -1,0 +1,58 @@
+//! Shortening two long values so that what differs between them stays.
+
+/// Values up to this size are shown whole.
+const SHORT_BYTES: usize = 1 << 10;
+/// How much equal text stays on each side of a difference.
+const CONTEXT_BYTES: usize = 100;
+const MAX_BYTES: usize = 32 << 10;
+
+/// Leaves out most of a common start and end. Says so, if it has.
+pub(super) fn around_difference(before: &mut String, after: &mut String) -> Option<String> {
+    if before.len().max(after.len()) <= SHORT_BYTES {
+        return None;
+    }
+    let pairs = || before.bytes().zip(after.bytes());
+    let same_start = pairs().take_while(|(one, other)| one == other).count();
+    let from_the_end = before.bytes().rev().zip(after.bytes().rev());
+    let same_end = from_the_end
+        .take(pairs().len() - same_start)
+        .take_while(|(one, other)| one == other)
+        .count();
+    // Both lie within equal text, so they are between characters in `after` too.
+    let start = before.floor_char_boundary(same_start.saturating_sub(CONTEXT_BYTES));
+    let end = before.len()
+        - before.ceil_char_boundary(before.len() - same_end.saturating_sub(CONTEXT_BYTES));
+    let gap = |bytes| if bytes > 0 { "…" } else { "" };
+    for text in [before, after] {
+        *text = format!("{}{}{}", gap(start), &text[start..text.len() - end], gap(end));
+    }
+    (start + end > 0).then(|| format!("… stands for {} bytes that do not change", start + end))
+}
+
+/// Cuts off the end of a value that is still too long. Returns whether it has.
+pub(super) fn cut(text: &mut String) -> bool {
+    let is_too_long = text.len() > MAX_BYTES;
+    if is_too_long {
+        text.truncate(text.floor_char_boundary(MAX_BYTES));
+        text.push('…');
+    }
+    is_too_long
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_values_that_differ_still_do_when_shortened() {
+        let long = "é€".repeat(300);
+        nigari_testing::text(&["é€é", "a"], |middle| {
+            for other in [format!("{long}{long}"), format!("{long}ê{long}"), long.clone()] {
+                let (mut before, mut after) = (format!("{long}{middle}{long}"), other);
+                let differs = before != after;
+                assert!(around_difference(&mut before, &mut after).is_some());
+                assert_eq!(before != after, differs);
+            }
+        });
+    }
+}

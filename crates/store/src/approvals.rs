@@ -1,0 +1,79 @@
+//! `Approval` objects: finding one that counts, and clearing them away.
+
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams},
+};
+use nigari_api::{Approval, Reason, Terraform, approval::APPROVER_POLICY, terraform::SavedPlan};
+use nigari_base::errors::api_message;
+use nigari_kube_ext::{key::Key, problem::Problem};
+
+/// Who has approved the pending plan, or why their `Approval` does not count.
+pub type Approver = Result<String, String>;
+
+pub fn approvals(client: &Client, object: &Terraform) -> Api<Approval> {
+    Api::namespaced(client.clone(), &Key::of(object).namespace)
+}
+
+pub fn of_plan(plan: &SavedPlan) -> ListParams {
+    ListParams::default().fields(&format!("spec.digest={}", plan.digest))
+}
+
+/// Sends a dry-run `Approval` in another user's name, and expects a refusal.
+pub async fn require_checked_names(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> Result<(), String> {
+    let rehearsal = PostParams { dry_run: true, field_manager: None };
+    let forged = Approval::of(object, plan, "nigari:nobody");
+    match approvals(client, object).create(&rehearsal, &forged).await {
+        Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(()),
+        Err(error) => Err(api_message(&error)),
+        Ok(_) => Err(format!(
+            "the admission policy {APPROVER_POLICY} is not in force; run `nigari crds --apply`"
+        )),
+    }
+}
+
+pub async fn find(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> Result<Option<Approver>, Problem> {
+    let listed = approvals(client, object).list(&of_plan(plan)).await;
+    let mut given = listed.map_err(Problem::api(Reason::ApprovalFailed, "list Approvals"))?.items;
+    given.retain(|it| it.is_for(plan) && it.spec.terraform == object.name_any());
+    let Some(approval) = given.into_iter().max_by_key(ResourceExt::creation_timestamp) else {
+        return Ok(None);
+    };
+    if let Err(why) = require_checked_names(client, object, plan).await {
+        return Ok(Some(Err(why)));
+    }
+    let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+    let (policy, binding) = tokio::try_join!(
+        policies.get_metadata(APPROVER_POLICY),
+        bindings.get_metadata(APPROVER_POLICY)
+    )
+    .map_err(Problem::api(Reason::ApprovalFailed, format!("read the policy {APPROVER_POLICY}")))?;
+    let checked_since = policy.creation_timestamp().max(binding.creation_timestamp());
+    Ok(Some(match checked_since <= approval.creation_timestamp() {
+        true => Ok(approval.spec.approver),
+        false => Err(format!(
+            "{} was made before names were checked; delete it, and approve again",
+            approval.name_any()
+        )),
+    }))
+}
+
+/// Deletes those of a plan that is no longer pending.
+pub async fn remove(client: &Client, object: &Terraform, plan: &SavedPlan) -> kube::Result<()> {
+    approvals(client, object)
+        .delete_collection(&DeleteParams::default(), &of_plan(plan))
+        .await
+        .map(drop)
+}

@@ -1,0 +1,225 @@
+//! Copies of an object's state: a few from before its applies, and any that an apply could not write.
+//!
+//! A copy has the bytes that the backend had, so encrypted state stays encrypted.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, ObjectMeta},
+};
+use nigari_api::{
+    Reason, Terraform,
+    names::{label_value, object_name},
+};
+use nigari_base::digest::sha256;
+use nigari_kube_ext::{objects::list_secrets, problem::Problem, scope::ClusterScope};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    logs::{OVERHEAD_BYTES, SIZE_ANNOTATION},
+    slices,
+    slices::SLICE_BYTES,
+    state_secret::StateHeader,
+};
+
+/// The Secrets' type, a label with their object's name, and an annotation with their [`Backup`].
+const MARK: &str = "nigari.dev/backup";
+const KEPT_PER_OBJECT: usize = 5;
+/// Counted apart, so that retries never push out the state from before the trouble.
+const RETRIES_KEPT_PER_OBJECT: usize = 2;
+
+/// Why a copy was made.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BackupKind {
+    /// An apply was about to change the state.
+    BeforeApply,
+    /// The same, after an apply that had failed.
+    BeforeRetry,
+    /// A restore was about to replace it.
+    BeforeRestore,
+    /// The backend would not take it. There is no other copy, so only a person deletes this one.
+    Rescued,
+}
+
+/// One copy. It is stored as JSON, so fields are only added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Backup {
+    /// The name of its first Secret.
+    pub id: String,
+    /// Why it was made.
+    pub kind: BackupKind,
+    /// The state's lineage.
+    pub lineage: String,
+    /// The state's serial.
+    pub serial: i64,
+    /// When it was made.
+    pub made_at: Timestamp,
+    /// The SHA-256 of the gzipped state.
+    pub digest: String,
+}
+
+/// A copy, and the Secrets that there are of it.
+struct Listed {
+    backup: Backup,
+    namespace: String,
+    object: String,
+    secrets: Vec<String>,
+    bytes: u64,
+}
+
+impl Listed {
+    fn is_retry(&self) -> bool {
+        self.backup.kind == BackupKind::BeforeRetry
+    }
+}
+
+/// The copies that one namespace holds for one object's name.
+pub struct Backups {
+    secrets: Api<Secret>,
+    object: String,
+}
+
+impl Backups {
+    /// The object need not exist.
+    pub fn of(client: &Client, namespace: &str, object: &str) -> Self {
+        Self { secrets: Api::namespaced(client.clone(), namespace), object: object.to_owned() }
+    }
+
+    /// Stores a gzipped state, unless it is there already, and returns its id.
+    pub async fn put(
+        &self,
+        owner: &Terraform,
+        kind: BackupKind,
+        header: StateHeader,
+        packed: &[u8],
+    ) -> Result<String, kube::Error> {
+        let (StateHeader { lineage, serial }, digest) = (header, sha256(packed));
+        let unique =
+            sha256(format!("{} {kind:?} {digest}", owner.uid().unwrap_or_default()).as_bytes());
+        let id = object_name(
+            &self.object,
+            &format!("-state-{}-{}", serial.unsigned_abs(), &unique[..8]),
+        );
+        let backup =
+            Backup { id: id.clone(), kind, lineage, serial, made_at: Timestamp::now(), digest };
+        let described = serde_json::to_string(&backup).map_err(kube::Error::SerdeError)?;
+        let metadata = |index: usize| {
+            let size = (packed.len() - index * SLICE_BYTES).min(SLICE_BYTES).to_string();
+            ObjectMeta {
+                name: Some(slice_name(&id, index)),
+                labels: Some([(MARK.to_owned(), label_value(&self.object))].into()),
+                annotations: Some(
+                    [(MARK.to_owned(), described.clone()), (SIZE_ANNOTATION.to_owned(), size)]
+                        .into(),
+                ),
+                owner_references: owner
+                    .owner_ref(&())
+                    .filter(|_| kind != BackupKind::Rescued)
+                    .map(|it| vec![it]),
+                ..ObjectMeta::default()
+            }
+        };
+        slices::put(&self.secrets, MARK, packed, metadata).await.map(|()| id)
+    }
+
+    /// The whole ones, oldest first.
+    pub async fn list(&self) -> Result<Vec<Backup>, Problem> {
+        let listed =
+            self.listed().await.map_err(Problem::api(Reason::StorageFailed, "list the backups"))?;
+        Ok(listed
+            .into_iter()
+            .filter(|it| it.secrets.contains(&it.backup.id))
+            .map(|it| it.backup)
+            .collect())
+    }
+
+    /// The gzipped state.
+    pub async fn read(&self, backup: &Backup) -> Result<Vec<u8>, Problem> {
+        let packed = slices::get(&self.secrets, |index| slice_name(&backup.id, index)).await?;
+        let altered = || {
+            Problem::permanent(
+                Reason::StorageFailed,
+                format!("Backup {} does not match its hash", backup.id),
+            )
+        };
+        Some(packed).filter(|packed| sha256(packed) == backup.digest).ok_or_else(altered)
+    }
+
+    /// Deletes the oldest, but never `latest`, which is old if the state has returned to it.
+    pub async fn prune(&self, latest: &str) -> Result<(), kube::Error> {
+        let mut listed = self.listed().await?;
+        listed.retain(|it| it.backup.kind != BackupKind::Rescued);
+        listed.sort_by_key(|it| it.backup.id == latest);
+        let (retries, others): (Vec<_>, Vec<_>) = listed.iter().rev().partition(|it| it.is_retry());
+        for old in
+            retries.iter().skip(RETRIES_KEPT_PER_OBJECT).chain(others.iter().skip(KEPT_PER_OBJECT))
+        {
+            delete(&self.secrets, old).await?;
+        }
+        Ok(())
+    }
+
+    async fn listed(&self) -> Result<Vec<Listed>, kube::Error> {
+        list(&self.secrets, &format!("{MARK}={}", label_value(&self.object))).await
+    }
+}
+
+fn slice_name(id: &str, index: usize) -> String {
+    if index == 0 { id.to_owned() } else { object_name(id, &format!("-{index}")) }
+}
+
+/// Oldest first.
+async fn list(secrets: &Api<Secret>, labels: &str) -> Result<Vec<Listed>, kube::Error> {
+    let ours = ListParams::default().labels(labels).fields(&format!("type={MARK}"));
+    let mut by_id = BTreeMap::new();
+    for secret in list_secrets(secrets, ours).await? {
+        let note = |name: &str| secret.annotations().get(name).map_or("", String::as_str);
+        let Ok(mut backup) = serde_json::from_str::<Backup>(note(MARK)) else { continue };
+        // A tenant can write these notes, and must not push the others' backups out with them.
+        let size = note(SIZE_ANNOTATION).parse().unwrap_or(0).min(SLICE_BYTES as u64);
+        let created = secret.creation_timestamp().map_or(Timestamp::MIN, |time| time.0);
+        backup.made_at = backup.made_at.min(created + jiff::SignedDuration::from_secs(1));
+        let namespace = secret.namespace().unwrap_or_default();
+        let listed = by_id.entry((namespace.clone(), backup.id.clone())).or_insert_with(|| {
+            let object = secret.labels().get(MARK).cloned().unwrap_or_default();
+            Listed { backup, namespace, object, secrets: Vec::new(), bytes: 0 }
+        });
+        listed.secrets.push(secret.name_any());
+        listed.bytes += size + OVERHEAD_BYTES;
+    }
+    let mut listed = Vec::from_iter(by_id.into_values());
+    listed.sort_by_key(|it| it.backup.made_at);
+    Ok(listed)
+}
+
+async fn delete(secrets: &Api<Secret>, listed: &Listed) -> Result<(), kube::Error> {
+    for name in &listed.secrets {
+        secrets.delete_opt(name, &DeleteParams::default()).await?;
+    }
+    Ok(())
+}
+
+/// Deletes the oldest backups until the rest fit the budget. Each object's latest goes last, and so
+/// does its latest from before a failed apply.
+pub async fn trim(cluster: &ClusterScope, budget: u64) -> Result<(), kube::Error> {
+    let listed = list(&cluster.watched(), MARK).await?;
+    let mut objects = HashSet::new();
+    let (mut latest, earlier): (Vec<_>, Vec<_>) =
+        listed.iter().rev().filter(|it| it.backup.kind != BackupKind::Rescued).partition(|it| {
+            let is_latest = objects.insert((&it.namespace, &it.object, true));
+            (!it.is_retry() && objects.insert((&it.namespace, &it.object, false))) || is_latest
+        });
+    latest.sort_by_key(|it| it.is_retry());
+    let mut total = 0;
+    for backup in latest.into_iter().chain(earlier) {
+        total += backup.bytes;
+        if total > budget {
+            delete(&cluster.api(&backup.namespace), backup).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,11 @@
+//! What Nigari keeps in a cluster: plans, their views and approvals, logs, state and recordings.
+
+pub mod approvals;
+pub mod backups;
+pub mod bundle;
+pub mod logs;
+pub mod recordings;
+mod slices;
+pub mod state_lock;
+pub mod state_secret;
+pub mod views;

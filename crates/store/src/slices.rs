@@ -1,0 +1,68 @@
+//! Keeping bytes in immutable Secrets, a slice in each.
+//!
+//! The first slice is the manifest and is written last, so whatever has a manifest is whole.
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, api::ObjectMeta};
+use nigari_api::Reason;
+use nigari_kube_ext::{errors::is_status, objects::post, problem::Problem};
+
+const FORMAT: &str = "1";
+/// A Secret holds at most 1 MiB.
+pub const SLICE_BYTES: usize = 900 << 10;
+/// A plan archive is the largest thing that is stored.
+const MAX_SLICES: usize = (nigari_protocol::MAX_PLAN_BYTES as usize).div_ceil(SLICE_BYTES);
+
+/// Names must follow from the content: a Secret that exists is taken to hold its slice already.
+pub async fn put(
+    secrets: &Api<Secret>,
+    kind: &str,
+    bytes: &[u8],
+    metadata: impl Fn(usize) -> ObjectMeta,
+) -> Result<(), kube::Error> {
+    let slices = bytes.chunks(SLICE_BYTES);
+    let manifest = [("format", FORMAT.into()), ("slices", slices.len().to_string().into_bytes())];
+    for (index, slice) in slices.enumerate().rev() {
+        let manifest = manifest.iter().filter(|_| index == 0).cloned();
+        let data = manifest.chain([("data", slice.to_vec())]);
+        let secret = Secret {
+            metadata: metadata(index),
+            type_: Some(kind.to_owned()),
+            immutable: Some(true),
+            data: Some(data.map(|(key, value)| (key.to_owned(), ByteString(value))).collect()),
+            ..Secret::default()
+        };
+        match secrets.create(&post(), &secret).await {
+            Err(error) if !is_status(&error, 409) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The problem is permanent if a slice is gone.
+pub async fn get(
+    secrets: &Api<Secret>,
+    name: impl Fn(usize) -> String,
+) -> Result<Vec<u8>, Problem> {
+    let (mut bytes, mut slices, mut index) = (Vec::new(), 1, 0);
+    while index < slices {
+        let name = name(index);
+        let unusable =
+            |why: &str| Problem::permanent(Reason::StorageFailed, format!("Secret {name} {why}"));
+        let secret = secrets.get_opt(&name).await;
+        let secret =
+            secret.map_err(Problem::api(Reason::StorageFailed, format!("read Secret {name}")))?;
+        let mut data = secret.ok_or_else(|| unusable("is missing"))?.data.unwrap_or_default();
+        let mut field = |key: &str| data.remove(key).unwrap_or_default().0;
+        if index == 0 {
+            if field("format") != FORMAT.as_bytes() {
+                return Err(unusable("has a format that this release cannot read"));
+            }
+            slices = String::from_utf8_lossy(&field("slices")).parse().unwrap_or(1).min(MAX_SLICES);
+        }
+        bytes.extend(field("data"));
+        index += 1;
+    }
+    Ok(bytes)
+}

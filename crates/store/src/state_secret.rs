@@ -1,0 +1,167 @@
+//! The Secret in which OpenTofu's `kubernetes` backend keeps an object's state.
+
+use std::io::{self, BufReader, Read};
+
+use flate2::read::GzDecoder;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, ResourceExt};
+use nigari_api::{
+    Reason, Terraform,
+    names::{is_name, label_value},
+    terraform::{StateIdentity, is_in_cluster},
+};
+use nigari_kube_ext::problem::Problem;
+use nigari_protocol::MAX_STATE_BYTES;
+use serde::Deserialize;
+
+const MAX_PARTS: usize = 48;
+
+/// Where a state is, in its object's own namespace.
+#[derive(Debug, PartialEq)]
+pub struct StateSecret {
+    /// The namespace.
+    pub namespace: String,
+    /// The workspace.
+    pub workspace: String,
+    /// The backend's `secret_suffix`.
+    pub suffix: String,
+}
+
+/// A state as the backend stored it.
+pub struct StoredState {
+    /// Its Secret, without the state.
+    pub secret: Secret,
+    /// The state, gzipped. Empty while the backend creates it.
+    pub packed: Vec<u8>,
+    /// Whether Terraform has spread it over several Secrets.
+    pub is_split: bool,
+}
+
+/// What even an encrypted state says of itself.
+#[derive(Debug, Default, Deserialize)]
+pub struct StateHeader {
+    /// Its lineage.
+    pub lineage: String,
+    /// Its serial.
+    pub serial: i64,
+}
+
+impl StoredState {
+    /// One that is encrypted or cannot be read may.
+    pub fn may_have_resources(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Content {
+            resources: Vec<serde::de::IgnoredAny>,
+        }
+        let text = BufReader::new(GzDecoder::new(&self.packed[..]).take(MAX_STATE_BYTES));
+        !self.packed.is_empty()
+            && serde_json::from_reader(text).map_or(true, |it: Content| !it.resources.is_empty())
+    }
+}
+
+impl StateHeader {
+    /// `None` if this is no gzipped state.
+    pub fn of(packed: &[u8]) -> Option<Self> {
+        serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(MAX_STATE_BYTES))).ok()
+    }
+}
+
+/// The text of a gzipped state.
+pub fn unpack_state(packed: &[u8]) -> io::Result<String> {
+    let mut text = String::new();
+    if GzDecoder::new(packed).take(MAX_STATE_BYTES + 1).read_to_string(&mut text)? as u64
+        > MAX_STATE_BYTES
+    {
+        return Err(io::Error::other(format!("it is past {} MiB", MAX_STATE_BYTES >> 20)));
+    }
+    Ok(text)
+}
+
+impl StateSecret {
+    /// `None` if the state is anywhere else.
+    pub fn of(object: &Terraform) -> Option<Self> {
+        Self::seen_as(object, object.status.as_ref().and_then(|status| status.state.as_ref()))
+    }
+
+    /// What a run has seen counts for more than the spec, which may leave the backend to the module.
+    pub fn seen_as(object: &Terraform, seen: Option<&StateIdentity>) -> Option<Self> {
+        let (namespace, spec) = (object.namespace()?, &object.spec);
+        let config = spec.backend_config.clone().unwrap_or_default();
+        if config.in_cluster_config != Some(true)
+            && config.config_path.is_some_and(|it| !it.is_empty())
+        {
+            return None;
+        }
+        let (workspace, suffix) = match seen.filter(|seen| !seen.backend.is_masked()) {
+            Some(seen) => {
+                let found = seen.backend.kubernetes().filter(|it| it.namespace == namespace)?;
+                (found.workspace, found.suffix.to_owned())
+            }
+            None if is_in_cluster(spec) => (
+                spec.workspace.as_deref().filter(|it| !it.is_empty()).unwrap_or("default"),
+                config.secret_suffix.unwrap_or_else(|| label_value(&object.name_any())),
+            ),
+            None => return None,
+        };
+        Some(Self { namespace, workspace: workspace.to_owned(), suffix })
+            .filter(|it| is_name(&it.name()))
+    }
+
+    /// The Secret's name.
+    pub fn name(&self) -> String {
+        format!("tfstate-{}-{}", self.workspace, self.suffix)
+    }
+
+    /// `None` if there is no such Secret.
+    pub async fn read(&self, client: &Client) -> Result<Option<StoredState>, Problem> {
+        let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
+        let get = async |name: String| {
+            let found = secrets.get_opt(&name).await;
+            found.map_err(Problem::api(Reason::StorageFailed, format!("read Secret {name}")))
+        };
+        let take = |secret: &mut Secret| {
+            secret.data.as_mut().and_then(|data| data.remove("tfstate")).unwrap_or_default().0
+        };
+        let Some(mut secret) = get(self.name()).await? else { return Ok(None) };
+        let (mut packed, mut parts) = (take(&mut secret), 1);
+        // Terraform begins a new part only when the one before is nearly full.
+        while packed.len() >= parts * 1_000_000
+            && parts < MAX_PARTS
+            && let Some(mut part) = get(format!("{}-part-{parts}", self.name())).await?
+        {
+            packed.append(&mut take(&mut part));
+            parts += 1;
+        }
+        Ok(Some(StoredState { secret, packed, is_split: parts > 1 }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn name(config: Value, seen: Option<&str>) -> Option<String> {
+        let metadata = json!({ "name": "app", "namespace": "team" });
+        let spec = json!({ "interval": "1h", "backendConfig": config });
+        let object = serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
+        let seen = seen.map(|backend| StateIdentity {
+            backend: nigari_api::terraform::BackendId(backend.into()),
+            ..Default::default()
+        });
+        StateSecret::seen_as(&object, seen.as_ref()).map(|secret| secret.name())
+    }
+
+    #[test]
+    fn only_a_state_in_the_objects_own_namespace_has_a_secret() {
+        let (own, here) =
+            (json!({ "disable": true }), Some("backend kubernetes (team/x), workspace w"));
+        assert_eq!(name(Value::Null, None).unwrap(), "tfstate-default-app");
+        assert_eq!(name(own.clone(), here).unwrap(), "tfstate-w-x");
+        assert_eq!(name(own.clone(), None), None);
+        assert_eq!(name(own, Some("backend kubernetes (other/x), workspace w")), None);
+        assert_eq!(name(json!({ "secretSuffix": "x", "configPath": "/c" }), here), None);
+        assert_eq!(name(json!({ "secretSuffix": "../x", "inClusterConfig": true }), None), None);
+    }
+}

@@ -1,0 +1,46 @@
+//! What the controllers share.
+
+use kube::{Api, Resource, ResourceExt};
+use nigari_api::{
+    Reason,
+    terminal::{COMPONENT, Side, Terminal, TerminalSpec},
+};
+use nigari_base::shares::Shares;
+use nigari_kube_ext::{
+    events::{EventKind, Notice, publish},
+    garden::{credentials::Cluster, failure::Failure},
+};
+
+use crate::{config::Config, ledger::Ledger, metrics::Metrics};
+
+pub struct Context {
+    pub garden: Cluster,
+    pub config: Config,
+    pub ledger: Ledger,
+    /// By UID. Only one of a Terminal's task and the sweep works on its objects at a time.
+    pub claims: Shares,
+    pub metrics: Metrics,
+}
+
+impl Context {
+    /// The Terminals in this one's namespace.
+    pub fn beside(&self, terminal: &Terminal) -> Api<Terminal> {
+        Api::namespaced(self.garden.client.clone(), &terminal.namespace().unwrap_or_default())
+    }
+
+    pub async fn reach(&self, spec: &TerminalSpec, side: Side) -> Result<Cluster, Failure> {
+        let seconds = self.config.controllers.terminal.token_request_expiration_seconds;
+        self.garden.reach(spec.credentials(side), seconds).await
+    }
+
+    pub async fn announce(&self, terminal: &Terminal, reason: Reason, message: impl Into<String>) {
+        let kind = match reason {
+            Reason::ReconcileError | Reason::DeleteError | Reason::RecordingError => {
+                EventKind::Warning
+            }
+            _ => EventKind::Normal,
+        };
+        let notice = Notice { kind, reason, message: message.into() };
+        publish(&self.garden.client, COMPONENT, terminal.object_ref(&()), &notice).await;
+    }
+}

@@ -1,0 +1,33 @@
+//! The Terminal controllers and their admission webhooks.
+//!
+//! The **garden** stores Terminals, the **host** runs a Terminal's pod, and the **target** is the
+//! cluster that its shell works on. Any two may be the same.
+//!
+//! ```text
+//! serving --> admission                       every replica
+//!
+//! lifecycle --> credentials --> children      the leader: one task for each Terminal
+//!     |              ^
+//!     '--> ledger --> sweep                   what a Terminal has left behind
+//! recording                                   what its shell prints
+//! accounts                                    Project members that no Terminal needs
+//! ```
+
+mod access_reviews;
+mod accounts;
+mod admission;
+mod backoff;
+mod children;
+pub mod config;
+mod context;
+mod ledger;
+mod lifecycle;
+mod manager;
+mod metrics;
+pub mod recording;
+mod serving;
+mod stragglers;
+mod sweep;
+
+pub use manager::{Manager, Settings};
+pub use serving::WebhookAddress;

@@ -1,0 +1,100 @@
+//! The life of Terminals. Each has one task, which is told of every change to it.
+
+mod decide;
+mod expiry;
+mod pod_watch;
+mod provision;
+pub mod removal;
+mod status;
+mod task;
+mod workers;
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+};
+
+use futures::{StreamExt, channel::mpsc::UnboundedSender};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Preconditions},
+    core::DeserializeGuard,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+use nigari_api::terminal::Terminal;
+use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use self::workers::Workers;
+use crate::{context::Context, recording};
+
+/// The latest version of one Terminal. It closes when the Terminal is gone.
+type Latest = watch::Receiver<Arc<Terminal>>;
+
+/// Tends every Terminal. `ended` gets each one that is gone, once its task has stopped.
+pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) {
+    let workers = Arc::new(Workers::new(&context.config));
+    // One object that cannot be read must not stop the watch for all others.
+    let api = Api::<DeserializeGuard<Terminal>>::all(context.garden.client.clone());
+    let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
+    let mut tended: HashMap<String, watch::Sender<Arc<Terminal>>> = HashMap::new();
+    let (mut relisted, mut tasks) = (HashSet::new(), JoinSet::new());
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            Some(Ok(terminal)) = tasks.join_next() => {
+                let _ = ended.unbounded_send(terminal);
+                continue;
+            }
+        };
+        match event {
+            Ok(Event::Init) => relisted.clear(),
+            Ok(Event::InitDone) => tended.retain(|uid, _| relisted.contains(uid)),
+            Ok(Event::Delete(gone)) => {
+                relisted.remove(&gone.uid().unwrap_or_default());
+                tended.remove(&gone.uid().unwrap_or_default());
+            }
+            Ok(Event::Apply(seen) | Event::InitApply(seen)) => {
+                let (uid, namespace, name) =
+                    (seen.uid().unwrap_or_default(), seen.namespace(), seen.name_any());
+                relisted.insert(uid.clone());
+                match (seen.0.map(Arc::new), tended.get(&uid)) {
+                    (Ok(terminal), Some(sender)) => drop(sender.send_replace(terminal)),
+                    (Ok(terminal), None) => {
+                        let (sender, latest) = watch::channel(terminal);
+                        tended.insert(uid, sender);
+                        tasks.spawn(live(context.clone(), workers.clone(), latest));
+                    }
+                    (Err(error), _) => {
+                        tracing::warn!(namespace, name, "failed to read a Terminal: {error}");
+                    }
+                }
+            }
+            Err(error) => tracing::warn!("failed to watch Terminals: {error}"),
+        }
+        context.metrics.terminals.set(tended.len() as i64);
+    }
+}
+
+async fn live(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -> Arc<Terminal> {
+    let recorded = CancellationToken::new();
+    tokio::join!(
+        recording::run(&context, latest.clone(), recorded.clone()),
+        expiry::run(&context, &workers, latest.clone()),
+        task::run(&context, &workers, latest.clone(), &recorded),
+    );
+    latest.borrow().clone()
+}
+
+/// Deletes exactly this version, so that a heartbeat which has just arrived wins.
+async fn delete(context: &Context, terminal: &Terminal) -> Result<(), Failure> {
+    let this = Preconditions { uid: terminal.uid(), resource_version: terminal.resource_version() };
+    let params = DeleteParams { preconditions: Some(this), ..DeleteParams::default() };
+    let (api, name) = (context.beside(terminal), terminal.name_any());
+    unless_gone(call("delete the Terminal", api.delete(&name, &params)).await)
+}

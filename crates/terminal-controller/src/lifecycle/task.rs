@@ -1,0 +1,311 @@
+//! One Terminal's task: carries out each step, and reports on it.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, PatchParams},
+};
+use nigari_api::{
+    Reason,
+    terminal::{FINALIZER, Readiness, Terminal, reason},
+};
+use nigari_kube_ext::{
+    finalizers,
+    garden::{
+        failure::{Failure, call},
+        gardener,
+    },
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Latest,
+    decide::{
+        AfterProvision, AfterRemoval, Application, Progress, Step, after_provision, after_removal,
+        decide, objection,
+    },
+    delete, pod_watch,
+    pod_watch::Sight,
+    provision::provision,
+    removal,
+    status::{State, Status},
+    workers::Workers,
+};
+use crate::{
+    admission::is_rival,
+    backoff::backoff,
+    context::Context,
+    ledger::Record,
+    serving::was_admitted,
+    stragglers::{Stragglers, Unanswered},
+};
+
+const STATUS_RETRY: Duration = Duration::from_secs(2);
+/// Ending the access matters more than the end of its recording.
+const RECORDING_WAIT: Duration = Duration::from_secs(10);
+/// A pod that the kubelet refuses ends at once, again and again.
+const POD_REPLACEMENT_PAUSE: Duration = Duration::from_secs(2);
+
+struct Task<'a> {
+    context: &'a Context,
+    sight: &'a watch::Sender<Sight>,
+    status: Status,
+    progress: Progress,
+    failures: u32,
+    is_accepted: bool,
+    stragglers: Stragglers,
+    /// Runs during rests. If it ends, so does the rest.
+    lookout: BoxFuture<'a, ()>,
+}
+
+/// `recorded` fires once the pod's log is no longer needed.
+pub async fn run(
+    context: &Context,
+    workers: &Workers,
+    mut latest: Latest,
+    recorded: &CancellationToken,
+) {
+    let uid = latest.borrow().uid().unwrap_or_default();
+    let _claim = context.claims.of(&uid).acquire_owned().await;
+    let (sight, mut seen) = watch::channel(Sight::Lost);
+    let status = Status::of(&latest.borrow());
+    let mut task = Task {
+        context,
+        sight: &sight,
+        status,
+        progress: Progress::default(),
+        failures: 0,
+        is_accepted: false,
+        // An earlier manager may have stopped in the middle of a pass.
+        stragglers: Stragglers::sent_before(Timestamp::now()),
+        lookout: pending().boxed(),
+    };
+    while latest.has_changed().is_ok() {
+        let terminal = latest.borrow_and_update().clone();
+        let step = decide(&terminal, task.progress, Timestamp::now());
+        let Step::Rest(mut pause) = step else {
+            if step == Step::Remove {
+                let _ = timeout(RECORDING_WAIT, recorded.cancelled()).await;
+            }
+            let namespace = terminal.namespace().unwrap_or_default();
+            let _turn = workers.turn(&namespace).await;
+            context.metrics.reconciles.inc();
+            task.lookout = pending().boxed();
+            task.progress.removing = step == Step::Remove;
+            let pause = match step {
+                Step::Remove => task.remove(&terminal).await,
+                _ => task.provision(&terminal).await,
+            };
+            task.progress.due = Timestamp::now().checked_add(pause).ok();
+            continue;
+        };
+        if !task.status.write(context, &terminal).await {
+            pause = pause.min(STATUS_RETRY);
+        }
+        tokio::select! {
+            _ = latest.changed() => {}
+            () = sleep(pause) => {}
+            () = &mut task.lookout => {
+                task.lookout = pending().boxed();
+                task.progress.due = None;
+            }
+            _ = seen.changed() => task.notice(&terminal, &seen.borrow_and_update()),
+        }
+    }
+    // The Terminal has vanished, and the sweep takes over. Told nothing, it assumes the worst.
+    if !task.progress.removing
+        && let Ok(Some(record)) = context.ledger.read(&uid).await
+    {
+        let _ = context.ledger.write(&Record { stragglers: task.stragglers, ..record }).await;
+    }
+}
+
+impl Task<'_> {
+    fn notice(&mut self, terminal: &Terminal, sight: &Sight) {
+        match sight {
+            Sight::Pod(readiness) => self.status.set_ready(terminal, readiness),
+            Sight::Lost => {
+                let lost = Readiness::new(reason::POD_ENDED, "The pod is gone, and is made again");
+                self.status.set_ready(terminal, &lost);
+                self.lookout = sleep(POD_REPLACEMENT_PAUSE).boxed();
+            }
+        }
+    }
+
+    /// Returns how long to rest.
+    async fn provision(&mut self, terminal: &Arc<Terminal>) -> Duration {
+        let context = self.context;
+        let resync = context.config.controllers.terminal.resync_period.0;
+        if self.status.next.last_operation.is_none() {
+            self.report(terminal, State::Processing, Reason::Reconciling, "Making the Terminal")
+                .await;
+            self.status.write(context, terminal).await;
+        }
+        let unanswered = Unanswered::default();
+        let outcome = match self.accept(terminal).await {
+            Ok(None) => provision(context, terminal, &mut self.status.next, &unanswered).await,
+            Ok(Some(objection)) => return self.end(terminal, &objection).await,
+            Err(failure) => Err(failure),
+        };
+        if unanswered.is_any() {
+            self.stragglers = Stragglers::sent_before(Timestamp::now());
+        }
+        let token_life = outcome.as_ref().map(|made| made.token_life).map_err(Failure::clone);
+        if let Ok(made) = outcome {
+            self.status.set_ready(terminal, &made.readiness);
+            self.sight.send_replace(Sight::Pod(made.readiness));
+            self.lookout =
+                pod_watch::follow(context, terminal.clone(), made.host, self.sight).boxed();
+        }
+        match after_provision(token_life, resync) {
+            AfterProvision::Watch(rest) => {
+                self.failures = 0;
+                self.report(terminal, State::Succeeded, Reason::Reconciled, "Every object exists")
+                    .await;
+                rest
+            }
+            AfterProvision::Delete(why) => self.end(terminal, &why).await,
+            AfterProvision::AwaitShoot(sleeping) => {
+                self.await_shoot(terminal, &sleeping).await;
+                resync
+            }
+            AfterProvision::Retry(why) => self.fail(terminal, Reason::ReconcileError, &why).await,
+        }
+    }
+
+    /// Takes the Terminal on, once, or returns why it may not have anything.
+    async fn accept(&mut self, terminal: &Terminal) -> Result<Option<String>, Failure> {
+        let context = self.context;
+        let record = Record::of(terminal);
+        if !self.is_accepted && !context.ledger.has(&record.uid).await? {
+            if let Some(objection) = objection(application(context, terminal).await?) {
+                return Ok(Some(objection));
+            }
+            context.ledger.write(&record).await?;
+            // No manager makes anything before it has added the finalizer.
+            if !terminal.finalizers().iter().any(|it| it == FINALIZER) {
+                self.stragglers = Stragglers::None;
+            }
+        }
+        self.is_accepted = true;
+        set_finalizer(context, terminal, true).await.map(|()| None)
+    }
+
+    async fn end(&mut self, terminal: &Terminal, why: &str) -> Duration {
+        let why = format!("Deleting the Terminal: {why}");
+        self.report(terminal, State::Error, Reason::ReconcileError, &why).await;
+        // Our own status write may have made this version stale, and no heartbeat could help.
+        let mut any_version = terminal.clone();
+        any_version.metadata.resource_version = None;
+        match delete(self.context, &any_version).await {
+            Ok(()) => backoff(u32::MAX),
+            Err(failure) => self.fail(terminal, Reason::ReconcileError, &failure.to_string()).await,
+        }
+    }
+
+    /// Returns how long to rest.
+    async fn remove(&mut self, terminal: &Terminal) -> Duration {
+        let context = self.context;
+        if self.status.next.last_operation.as_ref().is_none_or(|it| it.type_ != "Delete") {
+            let message = "Removing the Terminal's objects";
+            self.failures = 0;
+            self.status.set_ready(terminal, &Readiness::new(reason::DELETING, message));
+            self.report(terminal, State::Processing, Reason::Deleting, message).await;
+            self.status.write(context, terminal).await;
+        }
+        let mut record = Record { stragglers: self.stragglers, ..Record::of(terminal) };
+        let failures = removal::remove(context, &mut record).await;
+        let obstacle = record.obstacle.clone().unwrap_or_default();
+        if record.is_done() {
+            // If this fails, the sweep finds nothing left and tries again.
+            let _ = context.ledger.forget(&record.uid).await;
+        } else if let Err(failure) = context.ledger.write(&record).await {
+            // Now only the Terminal itself knows what is left.
+            let message = format!("{obstacle}; {failure}");
+            return self
+                .fail(terminal, Reason::DeleteError, message.trim_start_matches("; "))
+                .await;
+        }
+        match after_removal(terminal, failures, &obstacle, Timestamp::now()) {
+            AfterRemoval::AwaitShoots(sleeping, rest) => {
+                for shoot in &sleeping {
+                    self.await_shoot(terminal, shoot).await;
+                }
+                rest
+            }
+            AfterRemoval::Release(reason, message) => {
+                if let Err(failure) = set_finalizer(context, terminal, false).await {
+                    return self.fail(terminal, Reason::DeleteError, &failure.to_string()).await;
+                }
+                context.announce(terminal, reason, message).await;
+                backoff(u32::MAX)
+            }
+        }
+    }
+
+    async fn await_shoot(&mut self, terminal: &Terminal, sleeping: &Failure) {
+        let message = format!("Waiting, because {sleeping}");
+        self.status.set_ready(terminal, &Readiness::new(reason::HIBERNATED, &message));
+        self.report(terminal, State::Processing, Reason::Hibernated, &message).await;
+        if let Failure::Hibernated(shoot) = sleeping.clone() {
+            let garden = &self.context.garden.client;
+            self.lookout = async move { gardener::woken(garden, &shoot).await }.boxed();
+        }
+    }
+
+    async fn fail(&mut self, terminal: &Terminal, event: Reason, message: &str) -> Duration {
+        self.status.set_ready(terminal, &Readiness::new(reason::RECONCILE_ERROR, message));
+        self.report(terminal, State::Error, event, message).await;
+        self.failures += 1;
+        backoff(self.failures)
+    }
+
+    async fn report(&mut self, terminal: &Terminal, state: State, event: Reason, message: &str) {
+        if self.status.report(terminal, state, message) {
+            self.context.announce(terminal, event, message).await;
+        }
+    }
+}
+
+async fn application(context: &Context, terminal: &Terminal) -> Result<Application, Failure> {
+    let garden = &context.garden.client;
+    if !removal::is_identified(&terminal.spec) || !was_admitted(garden, terminal).await? {
+        return Ok(Application { was_admitted: false, rivals: None });
+    }
+    // Admission cannot see Terminals that are created at the same moment.
+    let is_running = terminal.status.as_ref().is_some_and(|status| status.pod_name.is_some());
+    let Some(limit) = context.config.policy.max_terminals_per_user.filter(|_| !is_running) else {
+        return Ok(Application { was_admitted: true, rivals: None });
+    };
+    let api = Api::<Terminal>::all(garden.clone());
+    let all = call("count Terminals", api.list_metadata(&ListParams::default())).await?;
+    let place = (terminal.creation_timestamp(), terminal.uid());
+    let rivals = all.iter().filter(|other| is_rival(terminal, *other));
+    let mut ahead = 0;
+    for rival in rivals.filter(|rival| rival.uid() != terminal.uid()) {
+        let is_accepted = context.ledger.has(&rival.uid().unwrap_or_default()).await?;
+        ahead += usize::from(is_accepted || (rival.creation_timestamp(), rival.uid()) < place);
+    }
+    Ok(Application { was_admitted: true, rivals: Some((ahead, limit)) })
+}
+
+async fn set_finalizer(
+    context: &Context,
+    terminal: &Terminal,
+    wanted: bool,
+) -> Result<(), Failure> {
+    let (api, params) = (context.beside(terminal), PatchParams::default());
+    let action = if wanted { "add the finalizer" } else { "remove the finalizer" };
+    let edit = finalizers::ensure(&api, &params, terminal.metadata.clone(), FINALIZER, wanted);
+    match call(action, edit).await? {
+        false if wanted => Err(Failure::Other("the Terminal is gone".into())),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,226 @@
+//! Puts the webhooks, the endpoints and the controllers together.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context as _, Result, bail};
+use futures::{StreamExt, channel::mpsc};
+use jiff::Timestamp;
+use kube::Api;
+use nigari_base::{
+    lease::Candidate,
+    probes::{Readiness, metrics_route},
+    process::{Process, when},
+    shares::Shares,
+};
+use nigari_kube_ext::garden::credentials::Cluster;
+use nigari_pki::Authority;
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, sync::Notify};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    accounts, admission,
+    config::{Config, Endpoint},
+    context::Context,
+    ledger::Ledger,
+    lifecycle,
+    metrics::Metrics,
+    recording, serving,
+    serving::{Certificates, Registration, WebhookAddress},
+    sweep,
+};
+
+/// What the command line decides.
+pub struct Settings {
+    /// The configuration file's content.
+    pub config: Config,
+    /// Where the webhooks listen.
+    pub webhook_listen: SocketAddr,
+    /// With an address, the manager keeps the webhook configurations pointed at it. Without one or
+    /// a supplied certificate, a loopback `webhook_listen` serves as the address.
+    pub webhook_address: Option<WebhookAddress>,
+    /// May hold the webhooks' `tls.crt`, `tls.key` and `ca.crt`.
+    pub webhook_certificates: Option<PathBuf>,
+    /// May hold the metrics endpoint's `tls.crt` and `tls.key`.
+    pub metrics_certificates: Option<PathBuf>,
+    /// Whether to create or update the CRD.
+    pub apply_crd: bool,
+    /// This process's name in the election. No two may have the same.
+    pub identity: String,
+}
+
+impl Settings {
+    /// The webhooks listen on the port that terminal-controller-manager's do.
+    pub fn new(config: Config, identity: String) -> Self {
+        Self {
+            config,
+            webhook_listen: (Ipv6Addr::UNSPECIFIED, 9443).into(),
+            webhook_address: None,
+            webhook_certificates: None,
+            metrics_certificates: None,
+            apply_crd: false,
+            identity,
+        }
+    }
+}
+
+/// The Terminal controllers and webhooks, ready to run.
+pub struct Manager {
+    context: Arc<Context>,
+    webhooks: (TcpListener, Certificates),
+    metrics: Option<(TcpListener, Certificates)>,
+    health: Option<TcpListener>,
+    registration: Option<Registration>,
+    identity: String,
+}
+
+impl Manager {
+    /// Binds every port, and brings the garden's webhook configurations and CRD up to date.
+    pub async fn new(garden: kube::Config, settings: Settings) -> Result<Self> {
+        let Settings { config, webhook_listen, webhook_certificates, .. } = &settings;
+        let garden = Cluster::new(garden)?;
+        let (client, home) = (&garden.client, &config.leader_election.resource_namespace);
+        let listener = listen("webhooks", *webhook_listen).await?;
+        let (mut address, mut authority) = (settings.webhook_address.clone(), None);
+        let certificates = match Certificates::supplied(webhook_certificates.as_deref())? {
+            Some(supplied) => supplied,
+            None => {
+                let own = format!("https://{}", listener.local_addr()?);
+                let own =
+                    WebhookAddress::url(&own).ok().filter(|_| webhook_listen.ip().is_loopback());
+                address = address.or(own);
+                let Some(address) = &address else {
+                    bail!(
+                        "the webhooks have no certificate; put one in --webhook-server-cert-dir, or \
+                         pass --webhook-service or --webhook-url to have one made"
+                    )
+                };
+                let shared =
+                    Certificates::shared_authority(&Api::namespaced(client.clone(), home)).await?;
+                authority = Some(shared.certificate().to_owned());
+                Certificates::issued(shared, &address.host())?
+            }
+        };
+        let metrics = match listen_at("metrics", &config.server.metrics).await? {
+            Some(listener) => {
+                match Certificates::supplied(settings.metrics_certificates.as_deref())? {
+                    Some(supplied) => Some((listener, supplied)),
+                    None => {
+                        let own = Authority::generate_named("Nigari metrics", Timestamp::now())?;
+                        Some((listener, Certificates::issued(own, "localhost")?))
+                    }
+                }
+            }
+            None => None,
+        };
+        let health = listen_at("healthProbes", &config.server.health_probes).await?;
+
+        let registration = address.map(|address| Registration {
+            garden: client.clone(),
+            address,
+            authority,
+            authority_file: webhook_certificates.as_ref().map(|dir| dir.join("ca.crt")),
+        });
+        // Before the CRD, so that no Terminal can be created unchecked.
+        if let Some(registration) = &registration {
+            registration.ensure().await?;
+        }
+        if settings.apply_crd {
+            let recordings = config.recording.enabled.then(nigari_api::recording::crds);
+            let crds =
+                [nigari_api::terminal::crd()].into_iter().chain(recordings.into_iter().flatten());
+            nigari_kube_ext::crds::apply_these(client, crds.collect()).await?;
+        }
+        let ledger = Ledger::new(client, home);
+        let context = Context {
+            ledger,
+            claims: Shares::new(1),
+            garden,
+            config: settings.config,
+            metrics: Metrics::default(),
+        };
+        Ok(Self {
+            context: Arc::new(context),
+            webhooks: (listener, certificates),
+            metrics,
+            health,
+            registration,
+            identity: settings.identity,
+        })
+    }
+
+    /// Adds the Terminal metrics to a registry that is served elsewhere.
+    pub fn register(&self, registry: &mut Registry) {
+        self.context.metrics.register(registry);
+    }
+
+    /// Serves until `stop` fires, and runs the controllers for as long as this process leads.
+    pub async fn run(self, stop: &CancellationToken) -> Result<()> {
+        let mut registry = Registry::default();
+        self.register(&mut registry);
+        let Self { context, webhooks, metrics, health, registration, identity } = self;
+        let (client, election) = (&context.garden.client, &context.config.leader_election);
+        let leases = Api::namespaced(client.clone(), &election.resource_namespace);
+        let candidate =
+            Candidate::new(leases, &election.resource_name, identity, election.timing());
+        let process = Process {
+            release_on_stop: true,
+            client: client.clone(),
+            health,
+            metrics: None,
+            registry: Registry::default(),
+            readiness: Readiness::default(),
+            candidate: election.leader_elect.then_some(candidate),
+        };
+        let work = async {
+            let ((sender, ended), wake) = (mpsc::unbounded(), Arc::new(Notify::new()));
+            let waker = wake.clone();
+            let ended = ended.inspect(move |_| waker.notify_one());
+            tokio::select! {
+                () = lifecycle::run(&context, sender) => {}
+                () = accounts::run(&context, ended) => {}
+                () = recording::expire(&context) => {}
+                () = sweep::run(&context, &wake) => {}
+                () = when(registration.as_ref(), Registration::keep) => {}
+            }
+        };
+        let routes =
+            crate::access_reviews::with_authorization(metrics_route(registry), client.clone());
+        tokio::select! {
+            outcome = process.run(work, stop) => Ok(outcome?),
+            served = serving::serve(webhooks.0, webhooks.1, admission::routes(context.clone())) => {
+                served.context("failed to serve the webhooks")
+            }
+            served = when(metrics, |(listener, tls)| serving::serve(listener, tls, routes)) => {
+                served.context("failed to serve the metrics")
+            }
+        }
+    }
+}
+
+async fn listen_at(key: &str, endpoint: &Endpoint) -> Result<Option<TcpListener>> {
+    if endpoint.port < 0 {
+        return Ok(None);
+    }
+    let port =
+        u16::try_from(endpoint.port).with_context(|| format!("server.{key}.port is no port"))?;
+    let host: IpAddr = match endpoint.bind_address.as_str() {
+        "" => Ipv6Addr::UNSPECIFIED.into(),
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        text => {
+            text.parse().with_context(|| format!("server.{key}.bindAddress is no IP address"))?
+        }
+    };
+    listen(key, SocketAddr::new(host, port)).await.map(Some)
+}
+
+async fn listen(what: &str, address: SocketAddr) -> Result<TcpListener> {
+    let bound = nigari_base::probes::listen(address).await;
+    let listener = bound.with_context(|| format!("failed to listen on {address} for {what}"))?;
+    tracing::info!(address = %listener.local_addr()?, "serving terminal {what}");
+    Ok(listener)
+}

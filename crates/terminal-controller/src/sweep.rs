@@ -1,0 +1,109 @@
+//! Removing what belongs to Terminals that are gone.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use kube::{Api, ResourceExt, api::ListParams};
+use nigari_api::terminal::Terminal;
+use nigari_kube_ext::garden::failure::{Failure, call};
+use tokio::{sync::Notify, time::timeout};
+
+use crate::{backoff::backoff, context::Context, ledger::Record, lifecycle::removal};
+
+/// A cluster or credential that has not come back by then is not going to.
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(24 * 30);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// The longest pause between two looks for stragglers.
+const RAREST_LOOK: SignedDuration = SignedDuration::from_mins(3);
+
+/// Sweeps at the start, on each `wake`, and again and again while something is left.
+pub async fn run(context: &Context, wake: &Notify) {
+    let resync = context.config.controllers.terminal.resync_period.0;
+    let (mut failures, mut looks) = (0, HashMap::new());
+    loop {
+        let outcome =
+            sweep(context, &mut looks).await.inspect_err(|failure| tracing::warn!("{failure}"));
+        failures = if outcome == Ok(0) { 0 } else { failures + 1 };
+        let pause = if failures == 0 { resync } else { backoff(failures).max(FIRST_RETRY) };
+        if timeout(pause.min(resync), wake.notified()).await.is_ok() {
+            failures = 0;
+        }
+    }
+}
+
+/// Returns how many records of deleted Terminals remain. `looks` has when each was last settled.
+async fn sweep(
+    context: &Context,
+    looks: &mut HashMap<String, Timestamp>,
+) -> Result<usize, Failure> {
+    // In this order, a record can only lack its Terminal if that is really gone.
+    let mut records = context.ledger.all().await?;
+    if !records.is_empty() {
+        let api = Api::<Terminal>::all(context.garden.client.clone());
+        let live = match call("list Terminals", api.list_metadata(&ListParams::default())).await {
+            Ok(list) => list.items,
+            // The CRD was deleted, and every Terminal with it.
+            Err(failure) if failure.is(&[404]) => Vec::new(),
+            Err(failure) => return Err(failure),
+        };
+        let live: std::collections::HashSet<_> = live.iter().filter_map(ResourceExt::uid).collect();
+        records.retain(|record| !live.contains(&record.uid));
+    }
+    let (count, now, earlier) = (records.len(), Timestamp::now(), std::mem::take(looks));
+    records.retain(|record| {
+        let recent = earlier.get(&record.uid).filter(|last| !is_due(record, **last, now));
+        looks.insert(record.uid.clone(), recent.copied().unwrap_or(now));
+        recent.is_none()
+    });
+    let at_once = context.config.controllers.terminal.max_concurrent_reconciles.into();
+    let settled = stream::iter(records).map(|record| settle(context, record.uid));
+    let outcomes: Vec<_> = settled.buffer_unordered(at_once).collect().await;
+    let with = |rest: Rest| outcomes.iter().filter(|it| it.as_ref() == Ok(&rest)).count();
+    let done = with(Rest::Nothing);
+    context.metrics.leftovers.set((outcomes.len() - done - with(Rest::Stragglers)) as i64);
+    outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| count - done)
+}
+
+/// Objects that are known to be left are always due. Stragglers grow less likely with time.
+fn is_due(record: &Record, last: Timestamp, now: Timestamp) -> bool {
+    let age = last.duration_since(record.since.unwrap_or(last));
+    !record.sides.is_empty() || now.duration_since(last) >= (age / 2).min(RAREST_LOOK)
+}
+
+/// What a record is still kept for.
+#[derive(PartialEq)]
+enum Rest {
+    Nothing,
+    Objects,
+    Stragglers,
+}
+
+async fn settle(context: &Context, uid: String) -> Result<Rest, Failure> {
+    // A Terminal can vanish in the middle of a pass, whose later objects need the record too.
+    let Ok(_claim) = context.claims.of(&uid).try_acquire_owned() else { return Ok(Rest::Objects) };
+    // Its task may have written it since it was listed.
+    let Some(before) = context.ledger.read(&uid).await? else { return Ok(Rest::Nothing) };
+    let mut record = before.clone();
+    removal::remove(context, &mut record).await;
+    let Record { namespace, name, obstacle, since, sides, .. } = &record;
+    let obstacle = obstacle.as_deref().unwrap_or_default();
+    if sides.is_empty() && !before.sides.is_empty() {
+        tracing::info!(namespace, name, "removed what a deleted Terminal had left");
+    }
+    let is_hopeless = since.is_some_and(|it| Timestamp::now().duration_since(it) > GIVE_UP_AFTER);
+    if !record.is_done() && is_hopeless {
+        let identifier = &record.spec.identifier;
+        tracing::error!(namespace, name, identifier, "giving up on a deleted Terminal: {obstacle}");
+    }
+    if record.is_done() || is_hopeless {
+        return context.ledger.forget(&uid).await.map(|()| Rest::Nothing);
+    }
+    if record != before {
+        if !sides.is_empty() {
+            tracing::warn!(namespace, name, "a deleted Terminal still has objects: {obstacle}");
+        }
+        context.ledger.write(&record).await?;
+    }
+    Ok(if sides.is_empty() { Rest::Stragglers } else { Rest::Objects })
+}

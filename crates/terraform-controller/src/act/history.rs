@@ -1,0 +1,124 @@
+//! Closing a run: its runner goes, and its `Run` becomes history.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, Patch},
+};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::{OWNER_UID, RUN_FINALIZER, RUN_RESULT},
+    run::{Phase, PhaseStart, RunResult, RunStatus},
+    terraform::LastRun,
+};
+use nigari_kube_ext::{
+    finalizers,
+    key::Key,
+    objects::{patch, reread},
+    problem::Problem,
+};
+use nigari_store::bundle::Blobs;
+use serde_json::json;
+
+use super::{Actor, edit_metadata};
+use crate::decide::{keeps_record, keeps_runner};
+
+/// Counted for each result by itself, so that retries never push an apply out.
+const KEPT_PER_RESULT: usize = 5;
+/// Label: whether the run began an apply. One that failed is counted apart from failed plans.
+const CLAIMED_LABEL: &str = "nigari.dev/apply";
+
+/// `owner` is absent if the object has gone. Doing this twice is harmless.
+pub(crate) async fn close(
+    actor: &Actor,
+    key: &Key,
+    owner: Option<&Terraform>,
+) -> Result<(), Problem> {
+    let failed = || Problem::api(Reason::ReconciliationFailed, format!("close Run {}", key.name));
+    let runs: Api<Run> = actor.cluster.api(&key.namespace);
+    let run = runs.get_opt(&key.name).await.map_err(failed())?;
+    let Some(run) = run.filter(|run| !run.labels().contains_key(RUN_RESULT)) else {
+        // Another manager has closed it.
+        actor.runs.dismiss(key, true).await;
+        return Ok(());
+    };
+    // Read after the Run: another manager may have begun it since this pass saw the object.
+    let owner = match owner {
+        Some(owner) => reread(&actor.cluster.client, owner).await?,
+        None => None,
+    };
+    let (owner, status) = (owner.as_ref(), owner.as_ref().and_then(|owner| owner.status.as_ref()));
+    if status.and_then(|status| status.active_run.as_ref()).is_some_and(|run| run.name == key.name)
+    {
+        return Ok(());
+    }
+
+    let wants_runner = owner.is_some_and(|owner| keeps_runner(owner, &run.spec, &actor.settings));
+    let acknowledged = actor.runs.dismiss(key, wants_runner).await;
+    actor.runners.release(&run, acknowledged, wants_runner && acknowledged).await?;
+
+    if let Some(owner) = owner {
+        Blobs::of(&actor.cluster.client, owner).sweep().await?;
+    }
+
+    let last = status.and_then(|status| {
+        status.last_run.iter().chain(&status.last_session).find(|last| last.name == key.name)
+    });
+    let result = last.map_or(RunResult::Cancelled, |last| last.result);
+    let record = concluded(run.status.clone().unwrap_or_default(), last);
+    let mut change = json!({ "status": record });
+    change["status"]["logTail"] = json!(null);
+    change["status"]["journal"] = json!(null);
+    let run =
+        runs.patch_status(&key.name, &patch(), &Patch::Merge(change)).await.map_err(failed())?;
+    let mut metadata = finalizers::edited(&run.metadata, |name| name != RUN_FINALIZER, None);
+    let is_claimed = record.approved_by.is_some().to_string();
+    metadata["labels"] = json!({ RUN_RESULT: format!("{result:?}"), CLAIMED_LABEL: is_claimed });
+    edit_metadata(&actor.cluster, &run, metadata).await?;
+    actor.metrics.run_closed(run.spec.trigger, result, &record.phases);
+
+    if !keeps_record(&run.spec, result, record.plan.is_some()) {
+        return runs
+            .delete_opt(&key.name, &DeleteParams::default())
+            .await
+            .map(drop)
+            .map_err(failed());
+    }
+    prune(&runs, &run, result).await.map_err(failed())
+}
+
+fn concluded(mut status: RunStatus, last: Option<&LastRun>) -> RunStatus {
+    let finished_at = last.map_or(MicroTime(Timestamp::now()), |last| last.finished_at.clone());
+    status.phases.retain(|phase| phase.name != Phase::Finished);
+    status.phases.push(PhaseStart { name: Phase::Finished, started_at: finished_at.clone() });
+    RunStatus {
+        phase: Some(Phase::Finished),
+        plan: last.and_then(|last| last.plan.clone()),
+        changes: last.and_then(|last| last.changes),
+        approved_by: last.and_then(|last| last.approved_by.clone()),
+        approver: last.and_then(|last| last.approver.clone()),
+        result: Some(last.map_or(RunResult::Cancelled, |last| last.result)),
+        reason: Some(last.map_or(Reason::Cancelled.to_string(), |last| last.reason.clone())),
+        message: Some(
+            last.map_or("Its object no longer names this run", |last| &last.message).to_owned(),
+        ),
+        finished_at: Some(finished_at),
+        ..status
+    }
+}
+
+async fn prune(runs: &Api<Run>, newest: &Run, result: RunResult) -> Result<(), kube::Error> {
+    let Some(owner) = newest.labels().get(OWNER_UID) else { return Ok(()) };
+    let claimed = newest.status.as_ref().is_some_and(|status| status.approved_by.is_some());
+    let alike = format!("{OWNER_UID}={owner},{RUN_RESULT}={result:?},{CLAIMED_LABEL}={claimed}");
+    let alike = ListParams::default().labels(&alike);
+    let mut history = runs.list(&alike).await?.items;
+    history.sort_by_key(|run| {
+        std::cmp::Reverse(run.status.as_ref().and_then(|status| status.finished_at.clone()))
+    });
+    for old in history.iter().skip(KEPT_PER_RESULT) {
+        runs.delete_opt(&old.name_any(), &DeleteParams::default()).await?;
+    }
+    Ok(())
+}

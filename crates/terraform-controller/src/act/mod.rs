@@ -1,0 +1,211 @@
+//! Carrying actions out. No choice is left here, and status is not written here.
+
+mod copies;
+mod history;
+mod links;
+mod outputs;
+mod state;
+mod store;
+
+use std::sync::Arc;
+
+pub(crate) use history::close;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Resource,
+    api::{PartialObjectMeta, Patch},
+};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::{DEPENDENCY_FINALIZER, RUN_FINALIZER, TERRAFORM_FINALIZER, TF_CONTROLLER},
+    terraform::ActiveRun,
+};
+use nigari_kube_ext::{
+    errors::is_status,
+    events, finalizers,
+    key::Key,
+    objects::{child_metadata, patch, post},
+    problem::Problem,
+    scope::ClusterScope,
+};
+use nigari_source::FingerprintKey;
+use nigari_store::{approvals, bundle::Blobs, logs, views};
+use serde_json::{Value, json};
+
+use crate::{
+    decide::Actions,
+    metrics::Metrics,
+    model::{Action, Effects, Observed, OnFailure, RunInputs},
+    run::{Assignment, RunTasks, Runners},
+    settings::Settings,
+};
+
+pub(crate) struct Actor {
+    pub cluster: ClusterScope,
+    pub settings: Arc<Settings>,
+    pub runs: Arc<RunTasks>,
+    pub runners: Arc<Runners>,
+    pub fingerprint_key: FingerprintKey,
+    pub metrics: Metrics,
+}
+
+impl Actor {
+    pub async fn act(
+        &self,
+        seen: &Observed,
+        inputs: Option<&RunInputs>,
+        actions: Actions,
+    ) -> Result<Effects, Problem> {
+        let mut effects = Effects::default();
+        for (action, on_failure) in actions {
+            let Err(problem) = self.perform(seen, inputs, action, &mut effects).await else {
+                continue;
+            };
+            match on_failure {
+                OnFailure::Retry => return Err(problem),
+                OnFailure::Warn => drop(effects.warning.get_or_insert(problem)),
+                OnFailure::FailRun => return Ok(Effects { trouble: Some(problem), ..effects }),
+            }
+        }
+        Ok(effects)
+    }
+
+    async fn perform(
+        &self,
+        seen: &Observed,
+        inputs: Option<&RunInputs>,
+        action: Action,
+        effects: &mut Effects,
+    ) -> Result<(), Problem> {
+        let (cluster, client, object) = (&self.cluster, &self.cluster.client, &seen.object);
+        let (key, active) = (Key::of(object), seen.status.active_run.as_ref());
+        let run = key.sibling(active.map_or("", |run| &run.name));
+        let undeleted = |what| Problem::api(Reason::StorageFailed, format!("delete {what}"));
+        match action {
+            Action::AddFinalizer => {
+                let metadata =
+                    finalizers::edited(&object.metadata, |_| true, Some(TERRAFORM_FINALIZER));
+                edit_metadata(cluster, object, metadata).await?;
+            }
+            Action::RemoveFinalizer => {
+                let keep = |name: &str| {
+                    name != TERRAFORM_FINALIZER && !name.starts_with(DEPENDENCY_FINALIZER)
+                };
+                edit_metadata(cluster, object, finalizers::edited(&object.metadata, keep, None))
+                    .await?;
+            }
+            Action::Link(wanted) => links::set(cluster, object, &wanted).await?,
+            Action::Announce(notice) => {
+                events::publish(client, TF_CONTROLLER, object.object_ref(&()), &notice).await;
+            }
+
+            Action::CreateRun => {
+                if let Some(active) = active {
+                    create_run(cluster, object, active).await?;
+                }
+            }
+            Action::FollowRun { with_inputs } => {
+                if let Some(run) = seen.run.clone() {
+                    let inputs = inputs.filter(|_| with_inputs).cloned();
+                    let guards =
+                        seen.policy.as_ref().map(|it| it.guards.clone()).unwrap_or_default();
+                    self.runs.follow(Assignment { object: object.clone(), run, inputs, guards });
+                }
+            }
+            Action::OpenGate { runner } => self.runs.open_gate(&run, &runner),
+            Action::CancelRun => self.runs.cancel(&run),
+            Action::CloseRun(name) => close(self, &key.sibling(&name), Some(object)).await?,
+            Action::StoreLog { is_apply } => {
+                let text = self.runs.log(&run).filter(|text| !text.is_empty());
+                if let Some((record, text)) = seen.run.as_ref().zip(text) {
+                    logs::store(cluster, record, &text, is_apply).await?;
+                }
+            }
+            Action::ForgetRunner => self.runners.forget(&key)?,
+
+            Action::StorePlan { plan, with_source } => {
+                let source = inputs.filter(|_| with_source).map(|inputs| &inputs.source);
+                let (saved, warning) = store::plan(self, object, &run, *plan, source).await?;
+                (effects.saved_plan, effects.warning) =
+                    (Some(saved), effects.warning.take().or(warning));
+            }
+            Action::KeepForDestroy => {
+                if let Some(inputs) = inputs {
+                    effects.destroy_bundle = Some(store::for_destroy(self, object, inputs).await?);
+                }
+            }
+            Action::SweepBundles => Blobs::of(client, object).sweep().await?,
+            Action::DeleteBundles => Blobs::of(client, object).delete_all().await?,
+            Action::DeleteView => {
+                views::remove(client, object).await.map_err(undeleted("the PlanView"))?
+            }
+            Action::DeleteApprovals(plan) => {
+                approvals::remove(client, object, &plan)
+                    .await
+                    .map_err(undeleted("used Approvals"))?;
+            }
+            Action::WriteCopies { plan, is_pending } => {
+                copies::publish(cluster, &self.runs, object, &run, &plan, is_pending).await?;
+            }
+            Action::DeleteCopies => copies::remove(cluster, object).await?,
+
+            Action::WriteOutputs => {
+                // A run that began before the spec asked for outputs has not read them.
+                if let Some(printed) = self.runs.outputs(&run) {
+                    let changed = outputs::write(cluster, object, &printed).await?;
+                    (effects.wrote_outputs, effects.changed_outputs) =
+                        (changed.is_some(), changed == Some(true));
+                }
+            }
+            Action::DeleteOutputs => outputs::delete(cluster, object).await?,
+            Action::DeleteUnwanted => {
+                outputs::delete_former(cluster, object).await?;
+                copies::remove_unwanted(cluster, object).await?;
+            }
+
+            Action::BackUpState { planned, kind } => {
+                state::back_up(self, object, &planned, kind).await?
+            }
+            Action::RescueState => effects.rescue = Some(state::rescue(self, object, &run).await?),
+            Action::DeleteEmptyState(known) => state::remove_empty(self, object, &known).await?,
+        }
+        Ok(())
+    }
+}
+
+async fn create_run(
+    cluster: &ClusterScope,
+    object: &Terraform,
+    active: &ActiveRun,
+) -> Result<(), Problem> {
+    let mut metadata = child_metadata(object, active.name.clone(), true);
+    metadata.finalizers = Some(vec![RUN_FINALIZER.to_owned()]);
+    let run = Run { metadata, spec: active.spec.clone(), status: None };
+    match cluster.api(&Key::of(object).namespace).create(&post(), &run).await {
+        Err(error) if !is_status(&error, 409) => {
+            Err(Problem::api(Reason::ReconciliationFailed, "create the Run")(error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Merges `metadata` in, unless the object has changed since it was read. That change brings a new
+/// pass.
+async fn edit_metadata<K>(
+    cluster: &ClusterScope,
+    object: &K,
+    metadata: Value,
+) -> Result<(), Problem>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + std::fmt::Debug,
+{
+    let key = Key::of(object);
+    let api: Api<PartialObjectMeta<K>> = cluster.api(&key.namespace);
+    match api.patch(&key.name, &patch(), &Patch::Merge(json!({ "metadata": metadata }))).await {
+        Err(error) if !is_status(&error, 409) && !is_status(&error, 404) => Err(Problem::api(
+            Reason::ReconciliationFailed,
+            format!("update {} {}", K::kind(&()), key.name),
+        )(error)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,368 @@
+//! Wiring: the watches, and the workers that pass over objects.
+
+use std::{
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{join_all, ready},
+    stream::BoxStream,
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PartialObjectMeta},
+    runtime::{
+        WatchStreamExt,
+        controller::{Action, Config},
+        reflector::{self, store::Writer},
+        watcher::{self, Event},
+    },
+};
+use nigari_api::{GuardPolicy, Reason, Run, Terraform};
+use nigari_base::{files::private_dir, probes::Readiness};
+use nigari_kube_ext::{flux::FLUX_KINDS, key::Key, problem::Problem, scope::ClusterScope};
+use nigari_source::Sources;
+use prometheus_client::registry::Registry;
+use tokio::{
+    sync::{Notify, broadcast},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    act::Actor,
+    decide::ERROR_RETRY,
+    downloads::Downloads,
+    events::Announcer,
+    guards::Guards,
+    handle::Handle,
+    inputs::InputReader,
+    metrics::Metrics,
+    observe::Observer,
+    reconcile::Reconciler,
+    run::{Queue, RunServices, RunTasks, Runners},
+    schema::Schema,
+    settings::Settings,
+    status::StatusWriter,
+    sweep,
+    sweep::Sweeper,
+    trust::Trust,
+    wake::Waker,
+    watches::{
+        Watches, follow_approvals, follow_flux_kind, follow_inputs, follow_policies, follow_runs,
+        slim,
+    },
+};
+
+/// Passes never wait for a run, so a few workers serve any number of objects.
+const WORKERS: u16 = 16;
+/// Long enough to store the largest plan.
+const PASS_LIMIT: Duration = Duration::from_mins(15);
+const APPLY_LOG_LINES: usize = 1024;
+const MANAGERS_PER_MACHINE: usize = 8;
+
+/// The `Terraform` controller, ready to run.
+pub struct Controller {
+    handle: Handle,
+    watches: Watches,
+    sweeper: Sweeper,
+    /// Keeps other managers on this machine out of the source cache.
+    cache_lock: File,
+    objects: Writer<PartialObjectMeta<Terraform>>,
+    runs: Writer<PartialObjectMeta<Run>>,
+    policies: Writer<GuardPolicy>,
+    woken: BoxStream<'static, Key>,
+    readiness: Readiness,
+}
+
+impl Controller {
+    /// Loads the installation's keys. A standby may do this: nothing acts before [`Self::run`].
+    pub async fn new(
+        client: Client,
+        settings: Settings,
+        registry: &mut Registry,
+        readiness: Readiness,
+    ) -> Result<Self, Problem> {
+        let trust = Arc::new(Trust::load(&client, &settings).await?);
+        check_selector(&client, &settings).await?;
+        let (waker, woken) = Waker::new();
+        let on_fetch = waker.clone();
+        let action = format!("use the data directory {} (--data-dir)", settings.data_dir.display());
+        let (cache_dir, cache_lock) =
+            claim_cache(&settings.data_dir).map_err(Problem::of(Reason::ArtifactFailed, action))?;
+        let downloads =
+            Downloads::new(cache_dir.join("downloads"), settings.behaviour.downloads.clone());
+        let source_settings = nigari_source::Settings {
+            dir: cache_dir,
+            allow_file_urls: settings.process().is_some(),
+            limits: nigari_source::archive::Limits::default(),
+        };
+        let sources = Sources::new(source_settings, move |subscriber| {
+            let mut parts = subscriber.split('/').map(str::to_owned);
+            if let Some((namespace, name)) = parts.next().zip(parts.next()) {
+                on_fetch.wake(&Key { namespace, name });
+            }
+        });
+        let ((object_store, objects), (unfinished_runs, runs)) =
+            (reflector::store(), reflector::store());
+        let (policy_store, policies) = reflector::store();
+        let program = match settings.process() {
+            Some(process) => process.program.clone(),
+            None => std::env::current_exe()
+                .map_err(Problem::of(Reason::GuardFailed, "find this program"))?,
+        };
+        let sources =
+            sources.map_err(Problem::of(Reason::ArtifactFailed, "prepare the source cache"))?;
+        let (settings, behaviour) = (Arc::new(settings.clone()), settings.behaviour);
+        let cluster = ClusterScope {
+            client: client.clone(),
+            namespace: settings.namespace.clone(),
+            allow_cross_namespace_refs: settings.allow_cross_namespace_refs,
+        };
+        let schema = Schema::follow(&client, readiness.clone());
+        let guards = Arc::new(Guards::new(policy_store, program));
+        let runners = Arc::new(Runners::new(&client, &settings, trust.clone()));
+        let announcer = Arc::new(Announcer::new(client, behaviour.events_address));
+        let (metrics, apply_log) =
+            (Metrics::register(registry), broadcast::Sender::new(APPLY_LOG_LINES));
+
+        let tasks = Arc::new(RunTasks::new(RunServices {
+            cluster: cluster.clone(),
+            settings: settings.clone(),
+            trust: trust.clone(),
+            runners: runners.clone(),
+            guards: guards.clone(),
+            downloads,
+            queue: Queue::new(settings.concurrent_runs, behaviour.runs_per_namespace),
+            waker: waker.clone(),
+            metrics: metrics.clone(),
+            announcer: announcer.clone(),
+            apply_log: apply_log.clone(),
+        }));
+        let actor = Arc::new(Actor {
+            cluster: cluster.clone(),
+            settings: settings.clone(),
+            runs: tasks.clone(),
+            runners: runners.clone(),
+            fingerprint_key: trust.fingerprint_key.clone(),
+            metrics: metrics.clone(),
+        });
+        let reconciler = Arc::new(Reconciler {
+            inputs: InputReader {
+                cluster: cluster.clone(),
+                settings: settings.clone(),
+                sources,
+                fingerprint_key: trust.fingerprint_key.clone(),
+                revisions: Default::default(),
+                flux_reads: Default::default(),
+            },
+            observer: Observer {
+                cluster: cluster.clone(),
+                settings: settings.clone(),
+                guards,
+                runs: tasks.clone(),
+                unfinished_runs: unfinished_runs.clone(),
+                began: Default::default(),
+                draining: CancellationToken::new(),
+            },
+            actor: actor.clone(),
+            status: StatusWriter { cluster: cluster.clone(), announcer, metrics },
+            cluster: cluster.clone(),
+            schema: schema.clone(),
+            waker: waker.clone(),
+            runs: tasks,
+        });
+        Ok(Self {
+            handle: Handle { reconciler, objects: object_store.clone(), apply_log },
+            watches: Watches { cluster: cluster.clone(), schema, waker },
+            sweeper: Sweeper {
+                cluster,
+                settings,
+                runners,
+                actor,
+                objects: object_store,
+                unfinished_runs,
+            },
+            cache_lock,
+            objects,
+            runs,
+            policies,
+            woken: woken.boxed(),
+            readiness,
+        })
+    }
+
+    /// A way to reach the controller once it runs.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Works until it is dropped. From that moment it does nothing more, and runs go on without it.
+    pub async fn run(self) {
+        let Self {
+            handle: Handle { reconciler, .. },
+            watches,
+            sweeper,
+            cache_lock: _cache_lock,
+            objects,
+            runs,
+            policies,
+            woken,
+            readiness,
+        } = self;
+        let _detach = Detach(reconciler.runs.clone());
+        let (cluster, settings) = (&watches.cluster, &sweeper.settings);
+        readiness.report("Terraform objects", Some("not listed yet".to_owned()));
+        watches.schema.served().await;
+
+        let object_gone = Arc::new(Notify::new());
+        let flux = FLUX_KINDS.map(|kind| follow_flux_kind(&watches, kind));
+        let upkeep = async {
+            watches.schema.whole().await;
+            let _ = tokio::join!(
+                sweeper.objects.wait_until_ready(),
+                sweeper.unfinished_runs.wait_until_ready(),
+                reconciler.observer.guards.policies.wait_until_ready()
+            );
+            readiness.report("Terraform objects", None);
+            let mut ticks = tokio::time::interval(settings.sweep_interval);
+            loop {
+                tokio::select! {
+                    _ = ticks.tick() => sweep::sweep(&sweeper).await,
+                    // The next sweep does the same, and reports any failure.
+                    () = object_gone.notified() => drop(sweep::runs(&sweeper).await),
+                }
+            }
+        };
+        tokio::select! {
+            () = work(&reconciler, objects, woken, object_gone.clone()) => {}
+            () = follow_runs(&watches, runs) => {}
+            () = follow_policies(&watches, policies) => {}
+            () = follow_approvals(&watches) => {}
+            () = follow_inputs(&watches, "Namespace", Api::<PartialObjectMeta<Namespace>>::all(cluster.client.clone())) => {}
+            () = follow_inputs(&watches, "Secret", cluster.watched::<PartialObjectMeta<Secret>>()) => {}
+            () = follow_inputs(&watches, "ConfigMap", cluster.watched::<PartialObjectMeta<ConfigMap>>()) => {}
+            // A dependency may belong to another shard.
+            () = follow_inputs(&watches, "Terraform", cluster.watched::<PartialObjectMeta<Terraform>>()),
+                if settings.behaviour.label_selector.is_some() => {}
+            _ = join_all(flux) => {}
+            () = upkeep => {}
+        }
+    }
+}
+
+/// A watch with a bad selector would only fail again and again.
+async fn check_selector(client: &Client, settings: &Settings) -> Result<(), Problem> {
+    let Some(selector) = &settings.behaviour.label_selector else { return Ok(()) };
+    let secrets = Api::<Secret>::namespaced(
+        client.clone(),
+        settings.namespace.as_deref().unwrap_or("default"),
+    );
+    match secrets.list_metadata(&ListParams::default().labels(selector).limit(1)).await {
+        Err(error) if nigari_kube_ext::errors::is_status(&error, 400) => {
+            Err(Problem::api(Reason::InvalidSpec, "use --watch-label-selector")(error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Managers on one machine share their runners' directories, but each needs a source cache of its
+/// own.
+fn claim_cache(data_dir: &Path) -> io::Result<(PathBuf, File)> {
+    private_dir(data_dir)?;
+    for number in 0..MANAGERS_PER_MACHINE {
+        let dir = data_dir.join(format!("sources-{number}"));
+        let lock = File::create(dir.with_extension("lock"))?;
+        if lock.try_lock().is_ok() {
+            return Ok((dir, lock));
+        }
+    }
+    Err(io::Error::other(format!("{MANAGERS_PER_MACHINE} managers use it already")))
+}
+
+struct Detach(Arc<RunTasks>);
+
+impl Drop for Detach {
+    fn drop(&mut self) {
+        self.0.abandon_all();
+    }
+}
+
+async fn work(
+    reconciler: &Arc<Reconciler>,
+    store: Writer<PartialObjectMeta<Terraform>>,
+    woken: BoxStream<'static, Key>,
+    object_gone: Arc<Notify>,
+) {
+    let (watching, known) = (reconciler.clone(), store.as_reader());
+    let label_selector = reconciler.observer.settings.behaviour.label_selector.clone();
+    let is_shard = label_selector.is_some();
+    let objects = watcher::watcher(
+        reconciler.cluster.watched(),
+        watcher::Config { label_selector, ..Default::default() },
+    )
+    .default_backoff()
+    .modify(slim)
+    .reflect(store)
+    .inspect_ok(move |event| {
+        if let Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) = event {
+            watching.waker.changed(&("Terraform", Key::of(object)));
+        }
+        if let Event::Delete(object) = event {
+            watching.forget(&Key::of(object));
+            // It may only have moved, and then its new shard sees the run through.
+            if is_shard {
+                watching.runs.abandon(object.metadata.uid.as_ref());
+            }
+            object_gone.notify_one();
+        }
+    })
+    .applied_objects();
+    let pass = |object: Arc<PartialObjectMeta<Terraform>>, reconciler: Arc<Reconciler>| {
+        let known = known.clone();
+        async move {
+            let overdue = |_| {
+                Problem::transient(
+                    Reason::ReconciliationFailed,
+                    format!("A pass took over {PASS_LIMIT:?}"),
+                )
+            };
+            let pass = async {
+                // Without these lists, a guard or a run that an earlier manager left open could be missed.
+                if reconciler.schema.problem().is_none() {
+                    let _ = reconciler.observer.unfinished_runs.wait_until_ready().await;
+                    let _ = reconciler.observer.guards.policies.wait_until_ready().await;
+                }
+                let (key, started) = (Key::of(&*object), Instant::now());
+                let outcome = reconciler.pass(&key).await;
+                if known.get(&key.reference()).is_some() {
+                    reconciler.status.metrics.passed(&key, started.elapsed());
+                }
+                outcome.map(|pause| pause.map_or_else(Action::await_change, Action::requeue))
+            };
+            timeout(PASS_LIMIT, pass).await.map_err(overdue)?
+        }
+    };
+    let retry = |object: Arc<PartialObjectMeta<Terraform>>, problem: &Problem, _| {
+        tracing::warn!(namespace = object.namespace(), name = object.name_any(), "{problem}");
+        Action::requeue(ERROR_RETRY)
+    };
+    kube::runtime::Controller::for_stream(objects, known.clone())
+        .with_config(Config::default().concurrency(WORKERS))
+        .reconcile_on(woken.map(|key| key.reference()))
+        .reconcile_all_on(reconciler.schema.changes())
+        .run(pass, retry, reconciler.clone())
+        .for_each(|outcome| {
+            if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
+                tracing::warn!("failed to watch Terraform objects: {error}");
+            }
+            ready(())
+        })
+        .await;
+}

@@ -1,0 +1,181 @@
+//! What to do about the run in progress.
+
+use jiff::Timestamp;
+use nigari_api::{
+    Reason,
+    run::{RunSpec, Trigger},
+    terraform::{ActiveRun, Claim},
+};
+use nigari_kube_ext::problem::Problem;
+use nigari_protocol::{Cause, Finished};
+
+use super::{
+    apply::ApplyDecision,
+    claim::at_gate,
+    locks::is_lock_in_doubt,
+    schedule::{must_destroy, preconditions},
+    session,
+};
+use crate::model::{End, Ending, Observed, Policy, Progress, Step, Waiting, run_problem};
+
+enum Wanted<'a> {
+    Yes(&'a Policy),
+    /// A break-glass session, which comes to no gate.
+    Session,
+    No(&'static str),
+    /// The inputs are on their way, or could not be read just now.
+    Unknown,
+}
+
+pub(super) fn advance(seen: &Observed, run: &ActiveRun, now: Timestamp) -> Step {
+    if let Some(step) = yield_state(seen) {
+        return step;
+    }
+    match &run.claim {
+        Some(claim) => see_through(seen, claim, seen.draining || seen.is_cancelled(&run.name)),
+        None => lead_to_gate(seen, &run.spec, wanted(seen, run, now), now),
+    }
+}
+
+/// Ends a run that has come to another object's state. Its gate is still shut.
+fn yield_state(seen: &Observed) -> Option<Step> {
+    let (holder, progress) = (seen.holder.clone()?, seen.progress.as_ref()?);
+    let state = match (&progress.gate, &progress.end) {
+        _ if progress.may_have_applied => return None,
+        (Some(gate), _) => gate.state.as_ref(),
+        (_, Some(End::Finished(finished))) => finished.state.as_ref(),
+        _ => None,
+    };
+    Some(Step::Finish(Ending::Contested(holder, state?.stored())))
+}
+
+/// A claimed plan is spent, so whatever has changed since, its apply goes ahead and is recorded.
+fn see_through(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
+    let lost = |why: &str| {
+        let message = format!("{} was cut off, and will not be tried again. {why}", claim.plan);
+        Step::Finish(Ending::Failed(Problem::transient(Reason::RunnerLost, message), None))
+    };
+    let Some(progress) = &seen.progress else {
+        return if seen.run.is_some() {
+            Step::FollowRun { with_inputs: false }
+        } else {
+            lost("Its Run was removed")
+        };
+    };
+    match &progress.end {
+        Some(End::Finished(finished)) => Step::Finish(ending(finished, false)),
+        Some(End::Failed(problem)) => lost(&problem.message),
+        Some(End::PlanUnusable(_) | End::NotStarted) => lost("Its runner no longer holds the run"),
+        None if must_stop && !progress.cancelling => Step::Cancel,
+        None if !must_stop && progress.approved_for.is_none() => {
+            Step::OpenGate { runner: claim.runner.clone() }
+        }
+        None => Step::Wait(Waiting::Run),
+    }
+}
+
+fn lead_to_gate(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timestamp) -> Step {
+    let cancelled = |why: &str| Step::Finish(Ending::Cancelled(why.to_owned()));
+    let Some(progress) = &seen.progress else {
+        return match (wanted, &seen.run) {
+            (Wanted::Unknown, _) => Step::Wait(Waiting::Run),
+            (Wanted::No(why), None) => cancelled(why),
+            (Wanted::Yes(_) | Wanted::Session, None) => Step::CreateRun,
+            (wanted, Some(_)) => Step::FollowRun { with_inputs: !matches!(wanted, Wanted::No(_)) },
+        };
+    };
+    match (&progress.end, wanted) {
+        (Some(End::Finished(finished)), _) if finished.failure.is_none() => {
+            Step::Finish(ending(finished, false))
+        }
+        (Some(_), Wanted::No(why)) => cancelled(why),
+        (Some(End::NotStarted), _) => cancelled("its inputs had changed"),
+        (Some(_), _) if progress.cancelling => cancelled("its inputs had changed"),
+        (Some(End::PlanUnusable(why)), _) => Step::Finish(Ending::Stale(why.clone())),
+        (Some(End::Failed(problem)), _) => Step::Finish(Ending::Failed(problem.clone(), None)),
+        (Some(End::Finished(finished)), _) => Step::Finish(match &finished.failure {
+            Some(failure) if failure.cause() == Cause::StalePlan => {
+                Ending::Stale(failure.message.clone())
+            }
+            _ => ending(finished, spec.trigger == Trigger::DriftCheck),
+        }),
+        (None, _) if progress.cancelling => Step::Wait(Waiting::Run),
+        (None, Wanted::No(_)) => Step::Cancel,
+        (None, Wanted::Yes(policy)) => {
+            at_gate(seen, spec, progress, policy, now).unwrap_or(Step::Wait(Waiting::Run))
+        }
+        (None, Wanted::Unknown | Wanted::Session) => Step::Wait(Waiting::Run),
+    }
+}
+
+fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a> {
+    let spec = &run.spec;
+    if seen.is_cancelled(&run.name) {
+        return Wanted::No(
+            "someone asked for that. Nothing runs until something changes, or you ask for a run",
+        );
+    }
+    if seen.draining {
+        return Wanted::No("the manager is stopping");
+    }
+    if seen.is_deleted() && (spec.trigger != Trigger::Deletion || !must_destroy(seen, &seen.status))
+    {
+        return Wanted::No("the object is being deleted");
+    }
+    if spec.destroy && !seen.is_deleted() && !seen.links.dependants.is_empty() {
+        return Wanted::No("objects with resources depend on it");
+    }
+    if spec.trigger == Trigger::BreakGlass {
+        return session::over(seen, spec, now).map_or(Wanted::Session, Wanted::No);
+    }
+    match preconditions(seen) {
+        Err(Waiting::Source { .. }) => Wanted::Unknown,
+        Err(Waiting::Suspended) => Wanted::No("the object was suspended"),
+        // One failed poll must not throw a long plan away. At the gate it does, to free the slot.
+        Err(Waiting::Blocked(problem))
+            if !problem.permanent && seen.progress.as_ref().is_some_and(is_at_work) =>
+        {
+            Wanted::Unknown
+        }
+        Err(_) => Wanted::No("its inputs can no longer be read"),
+        Ok((_, inputs)) if inputs.fingerprint != spec.fingerprint => {
+            Wanted::No("its inputs have changed")
+        }
+        Ok((policy, _)) if policy.guards.digest != spec.guard => {
+            Wanted::No("its guards have changed")
+        }
+        Ok((policy, _)) => {
+            let plan = &seen.status.plan;
+            let pending =
+                plan.saved.as_ref().filter(|saved| Some(&saved.id) == plan.pending.as_ref());
+            let decision = pending
+                .map(|saved| ApplyDecision::of_stored(seen, &seen.status, policy, saved, now));
+            match (&spec.plan, decision) {
+                (Some(_), _) if plan.pending != spec.plan => {
+                    Wanted::No("its plan is no longer pending")
+                }
+                (Some(_), Some(ApplyDecision::Go(_))) => Wanted::Yes(policy),
+                (Some(_), Some(ApplyDecision::Closed(..))) => {
+                    Wanted::No("the change window has closed")
+                }
+                (Some(_), _) => Wanted::No("the approval was withdrawn"),
+                (None, Some(ApplyDecision::Go(_))) if !is_lock_in_doubt(&seen.status) => {
+                    Wanted::No("the pending plan was approved")
+                }
+                (None, _) => Wanted::Yes(policy),
+            }
+        }
+    }
+}
+
+fn is_at_work(progress: &Progress) -> bool {
+    progress.gate.is_none() && progress.end.is_none()
+}
+
+fn ending(finished: &Finished, drift_check: bool) -> Ending {
+    match &finished.failure {
+        _ if finished.applied => Ending::Applied(finished.clone()),
+        None => Ending::InSync(finished.clone()),
+        Some(failure) => Ending::Failed(run_problem(failure, drift_check), Some(finished.clone())),
+    }
+}

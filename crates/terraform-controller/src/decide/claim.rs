@@ -1,0 +1,102 @@
+//! Claiming a plan: the one decision that lets an apply begin, and lets it begin once.
+//!
+//! The claim is written to status under a resourceVersion check, and the gate opens only after a
+//! later pass has read it back.
+
+use jiff::Timestamp;
+use nigari_api::{
+    guard::Effect,
+    run::RunSpec,
+    terraform::{ActiveRun, Claim, TerraformStatus},
+};
+
+use super::{
+    apply::{ApplyDecision, ApprovedBy},
+    holds::holds,
+};
+use crate::model::{ApprovalMode, Ending, Observed, PlanId, Policy, Progress, Step, Verdict};
+
+/// `None` until the run stands at the gate.
+pub(super) fn at_gate(
+    seen: &Observed,
+    spec: &RunSpec,
+    progress: &Progress,
+    policy: &Policy,
+    now: Timestamp,
+) -> Option<Step> {
+    let (gate, runner) = (progress.gate.clone()?, progress.instance.clone()?);
+    // The outputs that the plan was made from may be about to change.
+    if seen.links.is_upstream_applying {
+        return None;
+    }
+    let claim = |plan: &str, ApprovedBy { approved_by, approver }, changes, (creates, replaces)| {
+        Claim { plan: plan.to_owned(), runner, approved_by, approver, changes, creates, replaces }
+    };
+    let saved = seen.status.plan.saved.as_ref();
+    if spec.plan.is_some() {
+        let ApplyDecision::Go(approved) =
+            ApplyDecision::of_stored(seen, &seen.status, policy, saved?, now)
+        else {
+            return None;
+        };
+        return Some(Step::Claim {
+            claim: claim(
+                &saved?.id,
+                approved,
+                saved?.changes,
+                (seen.status.plan.creates.clone(), seen.status.plan.replaces.clone()),
+            ),
+            fresh: None,
+        });
+    }
+    if policy.approval == ApprovalMode::DriftOnly {
+        return Some(Step::Finish(Ending::Drifted(gate)));
+    }
+    let Verdict { guard, findings } = &progress.verdict;
+    if *guard != spec.guard {
+        return Some(Step::Cancel);
+    }
+    let serial = gate.state.as_ref().map(|state| state.serial);
+    if saved.is_some_and(|saved| {
+        (&saved.shape, &saved.engine, Some(saved.state.serial), &saved.findings)
+            == (&gate.shape(), &gate.engine, serial, findings)
+    }) {
+        return Some(Step::Finish(Ending::StillPending));
+    }
+    let approved = match &policy.approval {
+        ApprovalMode::Manual(id) => Some(id.as_str()),
+        _ => seen.object.spec.approve_plan.as_deref(),
+    };
+    let is_held = !holds(seen, spec, &gate).is_empty();
+    let id = match is_held || findings.iter().any(|it| it.effect == Effect::Hold) {
+        true => PlanId::unguessable(&spec.revision, &seen.nonce),
+        false => PlanId::next(&spec.revision, &seen.status, approved, &seen.nonce),
+    };
+    Some(match ApplyDecision::of(seen, policy, &id.text, findings, is_held, None, now) {
+        ApplyDecision::Go(approved) => {
+            let creates =
+                gate.changes.clone().map(|it| (it.creates, it.replaces)).unwrap_or_default();
+            Step::Claim {
+                claim: claim(&id.text, approved, gate.counts(), creates),
+                fresh: Some((id, gate)),
+            }
+        }
+        _ => Step::Finish(Ending::Planned(id, gate)),
+    })
+}
+
+/// Uses the plan up, so that no approval can apply it again. `is_fresh` says that `run` made it.
+pub(crate) fn spend_plan(
+    status: &mut TerraformStatus,
+    run: &ActiveRun,
+    claim: &Claim,
+    is_fresh: bool,
+) {
+    if is_fresh || status.plan.saved.as_ref().is_some_and(|it| it.state.place.is_some()) {
+        status.upgraded = None;
+    }
+    status.plan.clear_pending();
+    status.contested_state = None;
+    (status.state_unverified, status.adopted) = (Some(true), None);
+    status.active_run = Some(ActiveRun { claim: Some(claim.clone()), ..run.clone() });
+}

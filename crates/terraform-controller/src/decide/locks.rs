@@ -1,0 +1,51 @@
+//! Which state locks may be broken: those that a person names, and those of a dead engine.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use nigari_api::terraform::{DeadHolder, ForceUnlock, LockStatus, Period, TerraformStatus};
+use nigari_protocol::Trace;
+
+use crate::model::{Observed, Progress};
+
+/// How long an engine may take to come to the lock.
+const START_UP_MICROS: i64 = 10_000_000;
+
+/// Only a lock that a person has named, or whose holder is proven dead.
+pub(super) fn lock_to_break(seen: &Observed, status: &TerraformStatus) -> Option<String> {
+    let lock = status.lock.as_ref()?;
+    let is_named = seen.object.spec.tfstate.as_ref().is_some_and(|options| {
+        options.force_unlock.is_some_and(|how| how != ForceUnlock::No)
+            && options.lock_identifier == lock.pending
+    });
+    lock.pending.clone().filter(|_| is_named || lock.stranded == Some(true))
+}
+
+pub(super) fn is_lock_in_doubt(status: &TerraformStatus) -> bool {
+    status.lock.as_ref().is_some_and(LockStatus::is_in_doubt)
+}
+
+pub(crate) fn dead_holder(progress: &Progress) -> Option<DeadHolder> {
+    let runner = progress.runner.as_ref().filter(|_| progress.is_dead)?;
+    if let Some(host) = runner.host.clone() {
+        return Some(DeadHolder { host, period: None });
+    }
+    let trace = progress.trace.as_ref()?;
+    let period = period(trace, runner.pod_uid.is_none())?;
+    Some(DeadHolder { host: trace.host.clone(), period: Some(period) })
+}
+
+/// When an engine whose host name is shared took its lock, if that can be told.
+///
+/// A lock that is older than the moment at which the engine was seen to hold one, and is still
+/// held, is that one. For a process, only this machine's user could have made one in its first seconds.
+fn period(trace: &Trace, is_process: bool) -> Option<Period> {
+    let until = match trace.locked {
+        _ if trace.started == 0 => return None,
+        0 if !is_process || trace.waited => return None,
+        0 if trace.ended > 0 => trace.ended,
+        0 => trace.started.saturating_add(START_UP_MICROS),
+        locked => locked,
+    };
+    let time = |micros| Timestamp::from_microsecond(micros).ok().map(MicroTime);
+    Some(Period { from: time(trace.started)?, until: time(until)? })
+}

@@ -1,0 +1,299 @@
+//! Decisions and their reports, with the test in the part of the runner and the API server.
+
+use std::time::Duration;
+
+use nigari_api::{
+    Reason, Run, Terraform,
+    run::{RunResult, Trigger},
+    terraform::SavedPlan,
+};
+use nigari_kube_ext::problem::Problem;
+use nigari_protocol::{Finished, Gate, StateIdentity};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    model::{Action, Effects, End, Ending, InputSummary, OnFailure, Policy, Progress, Unavailable},
+    status::next_status,
+};
+
+/// An object with these inputs, and nothing else around it.
+pub(super) fn observed(object: Terraform, revision: &str, fingerprint: &str) -> Observed {
+    Observed {
+        policy: Policy::of_spec(&object.spec),
+        status: object.status.clone().unwrap_or_default(),
+        object,
+        inputs: Ok(InputSummary {
+            revision: revision.into(),
+            fingerprint: fingerprint.into(),
+            one_off: None,
+            is_conclusive: true,
+            needs_clone: false,
+        }),
+        outputs_missing: false,
+        run: None,
+        progress: None,
+        stray_run: None,
+        approver: None,
+        links: Default::default(),
+        hold: None,
+        holder: None,
+        has_unread_state: false,
+        deferred: None,
+        heartbeat_at: None,
+        draining: false,
+        namespace_terminating: false,
+        nonce: "n".into(),
+    }
+}
+
+struct World {
+    seen: Observed,
+    now: Timestamp,
+}
+
+impl World {
+    fn new(mut spec: Value) -> Self {
+        spec["interval"] = "1h".into();
+        let metadata =
+            json!({ "name": "net", "generation": 1, "finalizers": [TERRAFORM_FINALIZER] });
+        let object: Terraform =
+            serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap();
+        let seen = observed(object, "main@sha1:0123456789ab", "first");
+        Self { seen, now: Timestamp::UNIX_EPOCH }
+    }
+
+    /// Takes one step as the controller would, and returns it.
+    fn step(&mut self) -> Step {
+        let step = decide(&self.seen, self.now);
+        let (seen, mut effects) = (&mut self.seen, Effects::default());
+        let spec = seen.status.active_run.as_ref().map(|run| run.spec.clone());
+        match &step {
+            Step::CreateRun => seen.run = Some(Run::new("run", spec.unwrap())),
+            Step::FollowRun { .. } => seen.progress = Some(Progress::default()),
+            Step::Cancel => seen.progress.as_mut().unwrap().cancelling = true,
+            Step::OpenGate { runner } => {
+                seen.progress.as_mut().unwrap().approved_for = Some(runner.clone())
+            }
+            Step::Finish(Ending::Planned(id, gate)) => {
+                let (spec, state) = (spec.unwrap(), gate.state.as_ref().unwrap().stored());
+                let saved = json!({
+                    "id": id.text, "fingerprint": spec.fingerprint, "revision": spec.revision,
+                    "digest": "", "engine": "", "state": state, "changes": gate.counts(),
+                });
+                effects.saved_plan = Some(serde_json::from_value::<SavedPlan>(saved).unwrap());
+            }
+            _ => {}
+        }
+        seen.status = next_status(seen, &step, Ok(effects), self.now).status;
+        if seen.status.active_run.is_none() {
+            (seen.run, seen.progress) = (None, None);
+        }
+        step
+    }
+
+    fn settle(&mut self) -> Waiting {
+        let waiting = std::iter::repeat_with(|| self.step()).take(20).find_map(|step| match step {
+            Step::Wait(waiting) => Some(waiting),
+            _ => None,
+        });
+        waiting.expect("it should come to rest")
+    }
+
+    fn progress(&mut self) -> &mut Progress {
+        self.seen.progress.as_mut().unwrap()
+    }
+
+    fn reach_gate(&mut self, instance: &str) {
+        self.progress().instance = Some(instance.into());
+        self.progress().gate =
+            Some(Gate { state: Some(StateIdentity::default()), ..Gate::default() });
+    }
+
+    fn approve(&mut self, plan: &str) {
+        self.seen.object.spec.approve_plan = Some(plan.into());
+        self.seen.object.metadata.generation =
+            self.seen.object.metadata.generation.map(|generation| generation + 1);
+        self.seen.policy = Policy::of_spec(&self.seen.object.spec);
+    }
+
+    /// A world whose approved plan has been given to a runner.
+    fn approved() -> (Self, String) {
+        let mut world = Self::new(json!({}));
+        world.settle();
+        world.reach_gate("planner");
+        let Waiting::Approval { plan, .. } = world.settle() else {
+            panic!("expected a pending plan")
+        };
+        world.approve(&plan);
+        assert_eq!(world.settle(), Waiting::Run);
+        (world, plan)
+    }
+
+    fn delete(&mut self) {
+        self.seen.object.metadata.deletion_timestamp =
+            Some(nigari_kube_ext::conditions::whole_seconds(self.now));
+    }
+}
+
+#[test]
+fn the_gate_opens_only_after_the_claim_and_only_for_the_claimed_runner() {
+    let (mut world, _) = World::approved();
+    world.reach_gate("first");
+    assert!(matches!(world.step(), Step::Claim { .. }));
+    assert_eq!((&world.seen.status.plan.pending, &world.seen.status.plan.saved), (&None, &None));
+
+    world.seen.progress = None;
+    assert_eq!(world.step(), Step::FollowRun { with_inputs: false });
+    world.reach_gate("second");
+    assert_eq!(world.step(), Step::OpenGate { runner: "first".into() });
+}
+
+#[test]
+fn an_approval_that_is_withdrawn_before_the_claim_leaves_the_plan_pending() {
+    let (mut world, plan) = World::approved();
+    world.reach_gate("first");
+    world.approve("");
+    assert_eq!(world.step(), Step::Cancel);
+    world.progress().end = Some(End::NotStarted);
+    assert!(matches!(world.settle(), Waiting::Approval { plan: pending, .. } if pending == plan));
+}
+
+#[test]
+fn nothing_is_claimed_while_the_source_is_unknown_or_has_changed() {
+    let (mut world, _) = World::approved();
+    world.reach_gate("first");
+    world.seen.inputs = Err(Unavailable::Fetching { revision: None });
+    assert_eq!(world.step(), Step::Wait(Waiting::Run));
+    world.seen.inputs = Ok(InputSummary {
+        needs_clone: false,
+        revision: "main@sha1:ffff".into(),
+        fingerprint: "second".into(),
+        is_conclusive: true,
+        one_off: None,
+    });
+    assert_eq!(world.step(), Step::Cancel);
+}
+
+#[test]
+fn a_runner_that_is_lost_before_the_claim_does_not_use_the_approval_up() {
+    let (mut world, plan) = World::approved();
+    world.progress().end = Some(End::Failed(Problem::transient(Reason::RunnerLost, "evicted")));
+    let Waiting::Retry { until } = world.settle() else { panic!("expected a retry") };
+    world.now = until;
+    assert!(matches!(world.step(), Step::Begin(run) if run.spec.plan == Some(plan)));
+}
+
+#[test]
+fn one_failed_poll_does_not_cancel_a_plan_in_progress() {
+    let mut world = World::new(json!({ "approvePlan": "auto" }));
+    world.settle();
+    world.seen.inputs = Err(Problem::transient(Reason::ArtifactFailed, "timed out").into());
+    assert_eq!(world.step(), Step::Wait(Waiting::Run));
+    world.reach_gate("first");
+    assert_eq!(world.step(), Step::Cancel);
+}
+
+#[test]
+fn an_error_in_the_module_is_not_retried_however_long_it_waits() {
+    let mut world = World::new(json!({}));
+    world.settle();
+    world.progress().end =
+        Some(End::Failed(Problem::permanent(Reason::InitFailed, "main.tf line 1")));
+    world.settle();
+    world.now += Duration::from_hours(1000);
+    assert_eq!(world.settle(), Waiting::Change { recheck: None });
+}
+
+#[test]
+fn a_settled_object_is_checked_at_its_interval_and_not_before() {
+    for (disabled, trigger) in [(false, Trigger::DriftCheck), (true, Trigger::Interval)] {
+        let mut world = World::new(json!({ "disableDriftDetection": disabled }));
+        world.settle();
+        world.progress().end = Some(End::Finished(Finished::default()));
+        let due = world.now + Duration::from_hours(1);
+        assert_eq!(world.settle(), Waiting::Interval { until: Some(due) });
+        assert_eq!(world.seen.status.last_run.as_ref().unwrap().result, RunResult::NoChanges);
+        world.now = due;
+        assert!(matches!(world.step(), Step::Begin(run) if run.spec.trigger == trigger));
+    }
+}
+
+#[test]
+fn a_pending_id_from_tofu_controller_applies_nothing() {
+    let mut world = World::new(json!({ "approvePlan": "plan-main-0123456789" }));
+    world.seen.status.plan.pending = Some("plan-main-0123456789".into());
+    assert_eq!(world.step(), Step::DropPlan);
+    world.settle();
+    world.reach_gate("first");
+    assert!(
+        matches!(world.settle(), Waiting::Approval { plan, .. } if plan == "plan-main-0123456789-n")
+    );
+}
+
+#[test]
+fn deletion_destroys_whatever_may_have_resources() {
+    let lost_first_apply =
+        json!({ "stateUnverified": true, "state": StateIdentity::default().stored() });
+    let inherited = json!({ "lastPlannedRevision": "main@sha1:00" });
+    for (status, destroys) in [(lost_first_apply, true), (inherited, true), (json!({}), false)] {
+        let mut world = World::new(json!({ "destroyResourcesOnDeletion": true }));
+        world.seen.status = serde_json::from_value(status).unwrap();
+        world.delete();
+        match world.step() {
+            Step::Begin(run) => assert!(destroys && run.spec.destroy),
+            step => assert!(!destroys && step == Step::Release, "{step:?}"),
+        }
+    }
+}
+
+#[test]
+fn each_ending_stores_what_it_should_and_nothing_else() {
+    use Action::{DeleteOutputs, KeepForDestroy, RescueState, StoreLog, WriteOutputs};
+    use OnFailure::{FailRun, Retry, Warn};
+    let failed = |reason| Ending::Failed(Problem::permanent(reason, ""), None);
+    let (done, log) = (Finished::default, (StoreLog { is_apply: false }, Warn));
+    for (spec, ending, wanted) in [
+        (json!({}), Ending::InSync(done()), vec![log.clone(), (WriteOutputs, FailRun)]),
+        (
+            json!({ "destroy": true }),
+            Ending::Applied(done()),
+            vec![log.clone(), (DeleteOutputs, FailRun)],
+        ),
+        (
+            json!({ "destroyResourcesOnDeletion": true }),
+            Ending::Applied(done()),
+            vec![log.clone(), (KeepForDestroy, FailRun), (WriteOutputs, FailRun)],
+        ),
+        (json!({}), failed(Reason::ApplyFailed), vec![log.clone()]),
+        (json!({}), failed(Reason::StateUnwritten), vec![log.clone(), (RescueState, Retry)]),
+    ] {
+        let mut world = World::new(spec.clone());
+        world.settle();
+        assert_eq!(actions(&world.seen, &Step::Finish(ending)), wanted, "{spec}");
+    }
+}
+
+#[test]
+fn newer_inputs_are_neither_given_to_a_run_nor_kept_as_its_own() {
+    let mut world = World::new(json!({ "destroyResourcesOnDeletion": true }));
+    world.settle();
+    world.seen.inputs.as_mut().unwrap().fingerprint = "second".into();
+    let following = actions(&world.seen, &Step::FollowRun { with_inputs: true });
+    assert_eq!(following, [(Action::FollowRun { with_inputs: false }, OnFailure::Retry)]);
+    let finishing = actions(&world.seen, &Step::Finish(Ending::Applied(Finished::default())));
+    assert!(finishing.iter().all(|(action, _)| *action != Action::KeepForDestroy));
+}
+
+#[test]
+fn a_state_with_resources_is_backed_up_before_its_claim_is_written() {
+    let (mut world, _) = World::approved();
+    world.reach_gate("first");
+    let backs_up = |world: &World| {
+        let all = actions(&world.seen, &decide(&world.seen, world.now));
+        all.iter().any(|it| matches!(it, (Action::BackUpState { .. }, OnFailure::Retry)))
+    };
+    assert!(!backs_up(&world));
+    world.progress().gate.as_mut().unwrap().state.as_mut().unwrap().resources = 1;
+    assert!(backs_up(&world));
+}

@@ -1,0 +1,78 @@
+//! What the manager downloads once for all runners: public providers, and engines.
+
+mod engines;
+mod openpgp;
+mod providers;
+mod store;
+
+use std::{fs::File, path::PathBuf, time::Duration};
+
+use nigari_api::terraform::Engine;
+use nigari_protocol::{ENGINE_PATH, Wanted};
+use tokio::io::AsyncRead;
+use url::Url;
+
+use self::{openpgp::Keys, providers::Registry, store::Store};
+use crate::settings::DownloadSettings;
+
+const SETTLED_FRESH_FOR: Duration = Duration::from_hours(24);
+const MAX_SEGMENT_BYTES: usize = 128;
+const NO_SUCH_FILE: &str = "the manager has no such file";
+
+pub(crate) type Content = Box<dyn AsyncRead + Send + Unpin>;
+
+pub(crate) struct Downloads {
+    settings: DownloadSettings,
+    store: Store,
+}
+
+impl Downloads {
+    pub fn new(dir: PathBuf, settings: DownloadSettings) -> Self {
+        let mirrors = [&settings.tofu_mirror, &settings.terraform_mirror];
+        let allows_http =
+            settings.registries.values().chain(mirrors).any(|url| url.scheme() == "http");
+        Self { store: Store::new(dir, settings.budget, allows_http), settings }
+    }
+
+    pub async fn answer(
+        &self,
+        wanted: &Wanted,
+        engine: Option<&Engine>,
+    ) -> Result<Content, String> {
+        let parts = Vec::from_iter(wanted.path.split('/'));
+        match (&parts[..], engine) {
+            ([ENGINE_PATH], Some(engine)) if is_segment(&wanted.platform) => {
+                engines::archive(&self.store, &self.settings, engine, &wanted.platform)
+                    .await
+                    .map(streamed)
+            }
+            ([host, path @ ..], _) if parts.iter().all(|it| is_segment(it)) => {
+                let url =
+                    self.settings.registries.get(*host).ok_or("its registry is not cached")?;
+                Registry { store: &self.store, host, url }.answer(path, &wanted.platform).await
+            }
+            _ => Err(NO_SUCH_FILE.to_owned()),
+        }
+    }
+}
+
+fn streamed(file: File) -> Content {
+    Box::new(tokio::fs::File::from_std(file))
+}
+
+fn join(base: &Url, relative: &str) -> Result<Url, String> {
+    base.join(relative).map_err(|error| format!("its registry gave a bad URL: {error}"))
+}
+
+/// A runner chooses these, and must not steer a request anywhere else with them.
+fn is_segment(text: &str) -> bool {
+    (1..=MAX_SEGMENT_BYTES).contains(&text.len())
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && !text.contains("..")
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "._+-".contains(letter))
+}
+
+/// Says why `text` cannot be [`DownloadSettings::mirror_keys`].
+pub fn check_mirror_keys(text: &str) -> Result<(), String> {
+    Keys::parse(text).map(drop)
+}

@@ -1,0 +1,88 @@
+//! Announcing what has happened to an object: as an Event, and to Flux's notification controller.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use jiff::Timestamp;
+use kube::Resource;
+use nigari_api::{Terraform, names::TF_CONTROLLER};
+use nigari_base::{http::http_client, text::shorten};
+use nigari_kube_ext::{
+    conditions::whole_seconds,
+    events::{EventKind, Notice, publish},
+};
+use serde_json::json;
+use tokio::sync::Semaphore;
+use url::Url;
+
+const MAX_UNDER_WAY: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 8000;
+const POST_LIMIT: Duration = Duration::from_secs(5);
+/// Pauses of 2 and 15 seconds.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(2))
+    .with_factor(7.5)
+    .with_max_times(2);
+
+pub(crate) struct Announcer {
+    client: kube::Client,
+    receiver: Option<(reqwest::Client, Url)>,
+    under_way: Arc<Semaphore>,
+}
+
+impl Announcer {
+    pub fn new(client: kube::Client, address: Option<Url>) -> Self {
+        let receiver = address.and_then(|address| {
+            let client = http_client(|builder| builder.no_proxy().timeout(POST_LIMIT));
+            Some((
+                client.inspect_err(|error| tracing::error!("cannot post events: {error}")).ok()?,
+                address,
+            ))
+        });
+        Self { client, receiver, under_way: Arc::new(Semaphore::new(MAX_UNDER_WAY)) }
+    }
+
+    pub async fn announce(&self, object: &Terraform, notice: &Notice) {
+        publish(&self.client, TF_CONTROLLER, object.object_ref(&()), notice).await;
+        self.post_to_flux(object, notice);
+    }
+
+    /// In the background, so that a receiver that is slow or absent holds up no pass.
+    fn post_to_flux(&self, object: &Terraform, notice: &Notice) {
+        let Some((client, address)) = self.receiver.clone() else { return };
+        let Ok(place) = self.under_way.clone().try_acquire_owned() else {
+            return tracing::warn!("dropped an event, because --events-addr does not keep up");
+        };
+        let mut event = json!({
+            "involvedObject": object.object_ref(&()),
+            "severity": if notice.kind == EventKind::Warning { "error" } else { "info" },
+            "timestamp": whole_seconds(Timestamp::now()),
+            "message": shorten(&notice.message, MAX_MESSAGE_BYTES),
+            "reason": notice.reason.as_ref(),
+            "reportingController": TF_CONTROLLER,
+            "reportingInstance": rustix::system::uname().nodename().to_string_lossy(),
+        });
+        // Flux needs this to set a commit's status.
+        if let Some(revision) =
+            object.status.as_ref().and_then(|it| it.last_attempted_revision.as_ref())
+        {
+            event["metadata"] = json!({ "infra.contrib.fluxcd.io/revision": revision });
+        }
+        tokio::spawn(async move {
+            let _place = place;
+            let post = || async {
+                let request =
+                    client.post(address.clone()).header("content-type", "application/json");
+                match request.body(event.to_string()).send().await {
+                    // Flux answers 429 to an event that it has just seen.
+                    Ok(answer) if answer.status().is_success() || answer.status() == 429 => Ok(()),
+                    Ok(answer) => Err(answer.status().to_string()),
+                    Err(error) => Err(nigari_base::errors::error_chain(&error.without_url())),
+                }
+            };
+            if let Err(complaint) = post.retry(RETRIES).await {
+                tracing::warn!("failed to post an event to --events-addr: {complaint}");
+            }
+        });
+    }
+}

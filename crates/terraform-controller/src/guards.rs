@@ -1,0 +1,93 @@
+//! The guards that bind an object: its own, and those of each `GuardPolicy` for its namespace.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client, ResourceExt, runtime::reflector::Store};
+use nigari_api::{GuardPolicy, Reason, Terraform};
+use nigari_guard::{Judge, Layer};
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_tofu::{address::is_address, marked::marked_values, redact::Redactor};
+use parking_lot::Mutex;
+
+use crate::model::{BoundGuards, Verdict};
+
+const MAX_REMEMBERED: usize = 10_000;
+/// They go into status.
+const MAX_FINDINGS: usize = 20;
+
+pub(crate) struct Guards {
+    pub policies: Store<GuardPolicy>,
+    judge: Judge,
+    /// By digest, since compiling takes a process.
+    objections: Mutex<HashMap<String, Option<String>>>,
+}
+
+impl Guards {
+    pub fn new(policies: Store<GuardPolicy>, program: PathBuf) -> Self {
+        Self { policies, judge: Judge::new(program), objections: Mutex::default() }
+    }
+
+    pub async fn binding(
+        &self,
+        client: &Client,
+        object: &Terraform,
+    ) -> Result<BoundGuards, Problem> {
+        let mut policies = self.policies.state();
+        if !policies.is_empty() {
+            let name = Key::of(object).namespace;
+            let namespace = Api::<Namespace>::all(client.clone()).get_metadata(&name).await;
+            let namespace = namespace
+                .map_err(Problem::api(Reason::GuardFailed, format!("read namespace {name}")))?;
+            policies.retain(|policy| policy.spec.namespace_selector.selects(namespace.labels()));
+            policies.sort_by_key(|policy| policy.name_any());
+        }
+        let imposed = policies
+            .iter()
+            .map(|it| Layer { policy: Some(it.name_any()), guard: it.spec.guard.clone() });
+        let own = object.spec.guard.clone().map(|guard| Layer { policy: None, guard });
+        let guards = BoundGuards::of(imposed.chain(own).collect())?;
+        let Some(digest) = &guards.digest else { return Ok(guards) };
+
+        let remembered = self.objections.lock().get(digest).cloned();
+        let objection = match remembered {
+            Some(objection) => objection,
+            None => {
+                let found = self.judge.objection(&guards.layers).await;
+                let found = found.map_err(Problem::of(Reason::GuardFailed, "compile the rules"))?;
+                let mut objections = self.objections.lock();
+                if objections.len() >= MAX_REMEMBERED {
+                    objections.clear();
+                }
+                objections.entry(digest.clone()).or_insert(found).clone()
+            }
+        };
+        objection.map_or(Ok(guards), |why| Err(Problem::permanent(Reason::InvalidGuard, why)))
+    }
+
+    pub async fn judge(
+        &self,
+        guards: &BoundGuards,
+        plan: &[u8],
+        redactor: &Redactor,
+    ) -> Result<Verdict, Problem> {
+        let findings = self.judge.judge(&guards.layers, plan).await;
+        let mut findings = findings.map_err(Problem::of(Reason::GuardFailed, "judge the plan"))?;
+        // The gravest come first, so no hold or denial is lost without one like it staying.
+        findings.truncate(MAX_FINDINGS);
+        if !findings.is_empty() {
+            let mut redactor = redactor.clone();
+            redactor.learn(marked_values(plan));
+            let mask = |text: &str| match is_address(text) {
+                true => redactor.address(text),
+                false => redactor.redact(text),
+            };
+            for finding in &mut findings {
+                let message = redactor.redact(&finding.message);
+                finding.mask(mask);
+                finding.message = message;
+            }
+        }
+        Ok(Verdict { guard: guards.digest.clone(), findings })
+    }
+}

@@ -1,0 +1,77 @@
+//! What other parts of the program may ask of a running controller.
+
+use std::sync::Arc;
+
+use kube::{api::PartialObjectMeta, runtime::reflector::Store};
+use nigari_api::{Terraform, run::RunSpec};
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_source::{Module, Snapshot};
+use tokio::sync::broadcast;
+
+use crate::{
+    decide::schedule,
+    inputs::{module_of, origin_of},
+    model::{Step, source_problem},
+    reconcile::Reconciler,
+};
+
+/// Reaches a running controller.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) reconciler: Arc<Reconciler>,
+    pub(crate) objects: Store<PartialObjectMeta<Terraform>>,
+    pub(crate) apply_log: broadcast::Sender<(String, String)>,
+}
+
+impl Handle {
+    /// The redacted lines that applies print from now on, each with its object's UID.
+    pub fn apply_log(&self) -> broadcast::Receiver<(String, String)> {
+        self.apply_log.subscribe()
+    }
+
+    /// The run that `object` is due for, if its source has arrived and nothing holds it back.
+    pub async fn due_run(&self, object: Terraform) -> Result<Option<RunSpec>, Problem> {
+        let (seen, _) = self.reconciler.look_at(object).await?;
+        let Step::Begin(run) = schedule(&seen, &seen.status, jiff::Timestamp::now()) else {
+            return Ok(None);
+        };
+        Ok(Some(run.spec))
+    }
+
+    /// The source of `object`, which need not be stored, fetched with that object's credentials.
+    pub async fn snapshot(&self, object: &Terraform) -> Result<Arc<Snapshot>, Problem> {
+        let origin = origin_of(&self.reconciler.inputs, object).await?;
+        self.reconciler.inputs.sources.fetch(origin).await.map_err(|error| source_problem(&error))
+    }
+
+    /// The module that `object` would run from `snapshot`. With `named_only`, only the paths that
+    /// it names count.
+    pub async fn module(
+        &self,
+        object: &Terraform,
+        snapshot: &Snapshot,
+        named_only: bool,
+    ) -> Result<Module, Problem> {
+        module_of(&self.reconciler.inputs, &object.spec, snapshot, named_only).await
+    }
+
+    /// Looks for new commits now, in each `spec.git` whose URL passes `test`.
+    pub fn refresh_git(&self, test: impl Fn(&str) -> bool) {
+        self.reconciler.inputs.sources.refresh_git(test);
+    }
+
+    /// A signature that only this installation can make.
+    pub fn sign(&self, parts: &[&[u8]]) -> String {
+        self.reconciler.inputs.fingerprint_key.sign(parts)
+    }
+
+    /// Interrupts every run and starts no more. Returns once their results are recorded.
+    pub async fn drain(&self) {
+        self.reconciler.observer.draining.cancel();
+        self.objects
+            .state()
+            .iter()
+            .for_each(|object| self.reconciler.waker.wake(&Key::of(&**object)));
+        self.reconciler.runs.none_left().await;
+    }
+}

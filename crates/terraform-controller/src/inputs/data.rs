@@ -1,0 +1,150 @@
+//! The Secrets and ConfigMaps that an object names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::ResourceExt;
+use nigari_api::{
+    Reason,
+    names::PLAIN_OUTPUTS,
+    terraform::{DataKind, Reference, kind_name},
+};
+use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use serde_json::Value;
+
+/// The content of a Secret or ConfigMap.
+#[derive(Default)]
+pub(crate) struct Data {
+    pub entries: BTreeMap<String, Vec<u8>>,
+    /// The keys of an outputs Secret that hold no secret.
+    pub plain: BTreeSet<String>,
+}
+
+impl std::ops::Deref for Data {
+    type Target = BTreeMap<String, Vec<u8>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.entries
+    }
+}
+
+/// The end of the key that gives the type of an output which is no string.
+pub(super) const TYPE_SUFFIX: &str = "__type";
+
+/// Reading what a [`Reference`] names.
+pub(super) trait ReadData {
+    /// An optional object that does not exist has no keys.
+    async fn read(
+        &self,
+        cluster: &ClusterScope,
+        reader: &Key,
+        reason: Reason,
+    ) -> Result<Data, Problem>;
+
+    /// `None` only for a key that is missing and optional.
+    fn text<'d>(
+        &self,
+        data: &'d Data,
+        key: &str,
+        reason: Reason,
+    ) -> Result<Option<&'d str>, Problem>;
+
+    fn unusable(&self, reason: Reason, complaint: &str) -> Problem;
+}
+
+impl ReadData for Reference<'_> {
+    async fn read(
+        &self,
+        cluster: &ClusterScope,
+        reader: &Key,
+        reason: Reason,
+    ) -> Result<Data, Problem> {
+        let data = read(cluster, self.kind, &reader.sibling(self.name), reason).await?;
+        data.or(self.optional.then(Data::default))
+            .ok_or_else(|| self.unusable(reason, "does not exist; create it"))
+    }
+
+    fn text<'d>(
+        &self,
+        data: &'d Data,
+        key: &str,
+        reason: Reason,
+    ) -> Result<Option<&'d str>, Problem> {
+        match data.get(key).map(|value| str::from_utf8(value)) {
+            Some(Ok(text)) => Ok(Some(text)),
+            Some(Err(_)) => Err(self
+                .unusable(reason, &format!("has binary data under {key:?}; store it in base64"))),
+            None if self.optional => Ok(None),
+            None => Err(self.unusable(reason, &format!("has no key {key:?}; add it"))),
+        }
+    }
+
+    fn unusable(&self, reason: Reason, complaint: &str) -> Problem {
+        let Self { field, kind, name, .. } = self;
+        Problem::permanent(
+            reason,
+            format!("{} {name} of spec.{field} {complaint}", kind_name(*kind)),
+        )
+    }
+}
+
+/// The keys that hold values, as opposed to their types.
+pub(super) fn value_keys(data: &Data) -> impl Iterator<Item = &String> {
+    data.keys()
+        .filter(|key| !key.strip_suffix(TYPE_SUFFIX).is_some_and(|stem| data.contains_key(stem)))
+}
+
+/// `text`, which is under `key`, with the type that it had as an output.
+pub(super) fn typed(data: &Data, key: &str, text: &str) -> Value {
+    let parsed = data
+        .get(&format!("{key}{TYPE_SUFFIX}"))
+        .and_then(|_| serde_json::from_str::<Value>(text).ok());
+    // OpenTofu turns a string back into a number, with all of its digits.
+    let is_exact =
+        |value: &Value| value.as_number().is_none_or(|number| number.to_string() == text);
+    parsed.filter(is_exact).unwrap_or_else(|| text.into())
+}
+
+/// The keys and values of a Secret or ConfigMap, or `None` if it does not exist.
+pub(super) async fn read(
+    cluster: &ClusterScope,
+    kind: DataKind,
+    key: &Key,
+    reason: Reason,
+) -> Result<Option<Data>, Problem> {
+    let binary = |data: Option<BTreeMap<String, k8s_openapi::ByteString>>| {
+        data.unwrap_or_default().into_iter().map(|(key, value)| (key, value.0))
+    };
+    match kind {
+        DataKind::Secret => {
+            let secret = cluster.api::<Secret>(&key.namespace).get_opt(&key.name).await;
+            secret.map(|secret| {
+                let secret = secret?;
+                let plain = secret
+                    .annotations()
+                    .get(PLAIN_OUTPUTS)
+                    .into_iter()
+                    .flat_map(|it| it.split(','));
+                Some(Data {
+                    plain: plain.map(str::to_owned).collect(),
+                    entries: binary(secret.data).collect(),
+                })
+            })
+        }
+        DataKind::ConfigMap => {
+            cluster.api::<ConfigMap>(&key.namespace).get_opt(&key.name).await.map(|map| {
+                let map = map?;
+                let text = map
+                    .data
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(|(key, value)| (key, value.into_bytes()));
+                Some(Data {
+                    entries: text.chain(binary(map.binary_data)).collect(),
+                    ..Data::default()
+                })
+            })
+        }
+    }
+    .map_err(Problem::api(reason, format!("read {} {}", kind_name(kind), key.name)))
+}

@@ -1,0 +1,105 @@
+//! Collecting input variables from the spec, Secrets and ConfigMaps.
+
+use k8s_openapi::api::core::v1::EnvVarSource;
+use kube::ResourceExt;
+use nigari_api::{
+    Reason, Terraform,
+    terraform::{DataKind, Reference, VarsFrom},
+};
+use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use serde_json::Value;
+
+use super::{data, data::Data, values};
+use crate::{
+    inputs::data::ReadData,
+    model::{Exemptions, Variables, split_rename},
+};
+
+/// Adds to `secrets` what the `values` template could read.
+pub(super) async fn collect(
+    cluster: &ClusterScope,
+    object: &Terraform,
+    secrets: &mut Vec<String>,
+    exemptions: &mut Exemptions,
+) -> Result<Variables, Problem> {
+    let (mut variables, key) = (Variables::default(), Key::of(object));
+    if let Some((rendered, secret_parts)) =
+        values::render(cluster, object, secrets, exemptions).await?
+    {
+        variables.set("values", rendered, false);
+        variables.secret_parts = secret_parts;
+    }
+    for variable in object.spec.vars.iter().flatten() {
+        let name = &variable.name;
+        let Some(from) = variable.value_from.as_ref().filter(|_| variable.value.is_none()) else {
+            variables.set(name, variable.value.clone().unwrap_or_default(), false);
+            continue;
+        };
+        match Reference::of_key("vars[].valueFrom", from) {
+            Some((source, item)) => variables.take(
+                source,
+                &source.read(cluster, &key, Reason::VarsFailed).await?,
+                item,
+                name,
+            )?,
+            None => variables.set(name, own_field(object, name, from)?.into(), false),
+        }
+    }
+    for VarsFrom { kind, name, vars_keys, optional } in object.spec.vars_from.iter().flatten() {
+        let source = Reference::new("varsFrom", *kind, name, *optional);
+        let data = source.read(cluster, &key, Reason::VarsFailed).await?;
+        let chosen = vars_keys.as_ref().filter(|keys| !keys.is_empty());
+        for item in chosen
+            .map_or_else(|| Vec::from_iter(data::value_keys(&data)), |keys| keys.iter().collect())
+        {
+            let (key, name) = split_rename(item).ok_or_else(|| {
+                source.unusable(
+                    Reason::VarsFailed,
+                    &format!("has {item:?} in varsKeys; write `key` or `key:variable`"),
+                )
+            })?;
+            variables.take(source, &data, key, name)?;
+        }
+    }
+    Ok(variables)
+}
+
+impl Variables {
+    fn take(
+        &mut self,
+        source: Reference<'_>,
+        data: &Data,
+        key: &str,
+        name: &str,
+    ) -> Result<(), Problem> {
+        if let Some(text) = source.text(data, key, Reason::VarsFailed)? {
+            self.set(name, data::typed(data, key, text), source.kind == DataKind::Secret);
+            self.plain.extend(data.plain.contains(key).then(|| name.to_owned()));
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, value: Value, is_secret: bool) {
+        self.values.insert(name.to_owned(), value);
+        self.secret.remove(name);
+        self.plain.remove(name);
+        self.secret.extend(is_secret.then(|| name.to_owned()));
+    }
+}
+
+fn own_field(object: &Terraform, variable: &str, from: &EnvVarSource) -> Result<String, Problem> {
+    let path = from.field_ref.as_ref().map_or("", |field| &field.field_path);
+    let value = match path.strip_suffix("']").and_then(|path| path.split_once("['")) {
+        Some(("metadata.labels", label)) => object.labels().get(label).cloned(),
+        Some(("metadata.annotations", annotation)) => object.annotations().get(annotation).cloned(),
+        _ if path == "metadata.name" => object.metadata.name.clone(),
+        _ if path == "metadata.namespace" => object.namespace(),
+        _ if path == "metadata.uid" => object.uid(),
+        _ => None,
+    };
+    let message = format!(
+        "The valueFrom of variable {variable} gives nothing; use secretKeyRef, configMapKeyRef, or a \
+         fieldRef to this object's name, namespace, UID, or one of its labels or annotations"
+    );
+    value.ok_or(Problem::permanent(Reason::VarsFailed, message))
+}

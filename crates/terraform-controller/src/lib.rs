@@ -1,0 +1,40 @@
+//! The `Terraform` controller.
+//!
+//! ```text
+//! watches --> inputs, observe --> decide --> act --> status
+//!                        ^                    |
+//!                        '------- run <-------'   a task for each run, which talks to its runner
+//! ```
+//!
+//! A pass takes one step. Whatever must hold before a step is safe, such as the claim on a plan, is
+//! written to status by an earlier pass and read back by this one. So a manager may stop between
+//! any two steps, and the next one carries on.
+
+mod act;
+mod controller;
+mod decide;
+mod downloads;
+mod events;
+mod guards;
+mod handle;
+mod inputs;
+mod metrics;
+mod model;
+mod observe;
+mod reconcile;
+mod run;
+mod schema;
+mod settings;
+mod status;
+mod sweep;
+mod trust;
+mod wake;
+mod watches;
+
+pub use controller::Controller;
+pub use downloads::check_mirror_keys;
+pub use handle::Handle;
+pub use run::TLS_ROOT;
+pub use settings::{
+    AdoptionHold, Behaviour, DownloadSettings, PodSettings, ProcessSettings, RunnerMode, Settings,
+};

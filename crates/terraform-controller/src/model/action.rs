@@ -1,0 +1,89 @@
+//! What a step does to the cluster and to runners, and what comes of that.
+
+use nigari_api::terraform::{DestroyBundle, SavedPlan, StateIdentity};
+use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
+use nigari_store::backups::BackupKind;
+
+/// One thing to do, with every choice made. Those about a run are about the active one.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Action {
+    AddFinalizer,
+    /// Also removes those that dependants have left.
+    RemoveFinalizer,
+    /// Put this object's finalizer on these dependencies, and take it off any others.
+    Link(Vec<Key>),
+    Announce(Notice),
+
+    CreateRun,
+    FollowRun {
+        with_inputs: bool,
+    },
+    OpenGate {
+        runner: String,
+    },
+    CancelRun,
+    CloseRun(String),
+    StoreLog {
+        is_apply: bool,
+    },
+    ForgetRunner,
+
+    /// `plan` lacks only its digests.
+    StorePlan {
+        plan: Box<SavedPlan>,
+        with_source: bool,
+    },
+    /// Store the run's inputs and source.
+    KeepForDestroy,
+    /// Delete the bundles that status does not name.
+    SweepBundles,
+    DeleteBundles,
+    DeleteView,
+    DeleteApprovals(Box<SavedPlan>),
+    /// Write the plan's copies in tofu-controller's format.
+    WriteCopies {
+        plan: String,
+        is_pending: bool,
+    },
+    DeleteCopies,
+
+    WriteOutputs,
+    DeleteOutputs,
+    /// Delete the outputs and copies that only an earlier spec asked for.
+    DeleteUnwanted,
+
+    BackUpState {
+        planned: StateIdentity,
+        kind: BackupKind,
+    },
+    /// Store the state that the apply could not write.
+    RescueState,
+    /// Delete the state, if it is still this very one.
+    DeleteEmptyState(StateIdentity),
+}
+
+/// What it means if an action fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OnFailure {
+    /// The step has not happened, and a later pass tries it again.
+    Retry,
+    /// The step goes on, with a warning.
+    Warn,
+    /// The run has failed, and the remaining actions are left out.
+    FailRun,
+}
+
+/// What acting has produced, for status to record.
+#[derive(Debug, Default)]
+pub(crate) struct Effects {
+    pub saved_plan: Option<SavedPlan>,
+    pub destroy_bundle: Option<DestroyBundle>,
+    /// What became of a state that the apply could not write.
+    pub rescue: Option<String>,
+    pub wrote_outputs: bool,
+    pub changed_outputs: bool,
+    /// Something that could not be stored, and that the run does not depend on.
+    pub warning: Option<Problem>,
+    /// What went wrong while the run's result was being stored. It becomes the run's failure.
+    pub trouble: Option<Problem>,
+}

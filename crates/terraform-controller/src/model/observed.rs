@@ -1,0 +1,101 @@
+//! What a pass has read.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nigari_api::{Run, Terraform, names::CANCEL, run::OneOff, terraform::TerraformStatus};
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_store::approvals::Approver;
+
+use super::{policy::Policy, progress::Progress};
+
+/// One object and its surroundings, at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Observed {
+    pub object: Terraform,
+    pub status: TerraformStatus,
+    pub policy: Result<Policy, Problem>,
+    pub inputs: Result<InputSummary, Unavailable>,
+    /// Whether the outputs Secret that the last run wrote has gone.
+    pub outputs_missing: bool,
+    /// The `Run` that status names as active, if it has been created.
+    pub run: Option<Run>,
+    /// What that run has done, if this manager attends it.
+    pub progress: Option<Progress>,
+    /// A run that is unfinished or attended, and that status no longer names.
+    pub stray_run: Option<String>,
+    pub links: Links,
+    /// Present if the pending plan has an `Approval`.
+    pub approver: Option<Approver>,
+    /// What keeps a run from starting: a dependency, or tofu-controller's runner.
+    pub hold: Option<Problem>,
+    /// The object that holds the state which the run has come to, or which the last one was denied.
+    pub holder: Option<Key>,
+    /// For a deleted object: whether its state may have resources that status knows nothing of.
+    pub has_unread_state: bool,
+    /// The source's latest revision, if `inputs` are of an earlier one.
+    pub deferred: Option<String>,
+    /// When the heartbeat of the active break-glass session last changed.
+    pub heartbeat_at: Option<Timestamp>,
+    pub draining: bool,
+    /// Known only for a deleted object that wants a destroy.
+    pub namespace_terminating: bool,
+    /// Random digits for a new name, so that deciding needs no randomness of its own.
+    pub nonce: String,
+}
+
+/// What a run that started now would be given.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct InputSummary {
+    pub revision: String,
+    pub fingerprint: String,
+    pub one_off: Option<OneOff>,
+    /// Whether the fingerprint says all, so that a new revision by itself needs no run.
+    pub is_conclusive: bool,
+    pub needs_clone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Unavailable {
+    /// The source is on its way. Only Flux announces the revision beforehand.
+    Fetching {
+        revision: Option<String>,
+    },
+    Unusable(Problem),
+    /// The object is suspended, or is going and has nothing to destroy.
+    NotNeeded,
+}
+
+impl From<Problem> for Unavailable {
+    fn from(problem: Problem) -> Self {
+        Self::Unusable(problem)
+    }
+}
+
+impl Observed {
+    pub fn is_deleted(&self) -> bool {
+        self.object.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&String> {
+        self.object.annotations().get(name)
+    }
+
+    /// Whether someone has asked for this run to stop.
+    pub fn is_cancelled(&self, run: &str) -> bool {
+        self.annotation(CANCEL).is_some_and(|name| name == run)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.object.spec.suspend == Some(true)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Links {
+    /// The dependencies that should carry this object's finalizer, if that is not yet so recorded.
+    pub change_to: Option<Vec<Key>>,
+    /// Those that must go first, if the object is being deleted, or be destroyed before it is.
+    pub dependants: Vec<Key>,
+    /// Whether a dependency is applying, so that its outputs are about to change.
+    pub is_upstream_applying: bool,
+}

@@ -1,0 +1,71 @@
+//! What follows from an object's own spec and status: whose a state is, and its finalizers.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nigari_api::{
+    Terraform,
+    names::{DEPENDENCY_FINALIZER, label_value},
+    terraform::{StateIdentity, TerraformSpec, TerraformStatus},
+};
+use nigari_kube_ext::key::Key;
+
+/// Whether the spec lets the object write to its state.
+pub(crate) fn may_apply(spec: &TerraformSpec) -> bool {
+    spec.plan_only != Some(true)
+        && spec.approve_plan.as_deref() != Some("disable")
+        && spec.pull_request_commit().is_none()
+}
+
+/// Whether the two are one state. A copy has the lineage of its original, and another place.
+pub(crate) fn is_same_state(one: &StateIdentity, other: &StateIdentity) -> bool {
+    let secret = |state: &StateIdentity| {
+        state
+            .backend
+            .kubernetes()
+            .map(|it| format!("{}/{}-{}", it.namespace, it.workspace, it.suffix))
+    };
+    let is_same_place = match one.place.as_ref().zip(other.place.as_ref()) {
+        Some((one, other)) => one == other,
+        None => {
+            one.backend == other.backend || secret(one).is_some_and(|it| Some(it) == secret(other))
+        }
+    };
+    is_same_place && (one.lineage == other.lineage || one.is_unwritten())
+}
+
+/// Since when `object` has held `state`, if it does.
+pub(crate) fn held_since(
+    object: &Terraform,
+    status: &TerraformStatus,
+    state: &StateIdentity,
+) -> Option<Timestamp> {
+    let known =
+        status.state.as_ref().filter(|it| may_apply(&object.spec) && is_same_state(it, state))?;
+    match known.place {
+        Some(_) => status.state_held_since.as_ref().map(|time| time.0),
+        // An earlier release recorded no time.
+        None => object.creation_timestamp().map(|time| time.0),
+    }
+}
+
+/// Whether the object has run under an earlier release, and has applied no plan of this one.
+pub(crate) fn was_upgraded(status: &TerraformStatus) -> bool {
+    status.upgraded == Some(true)
+        || status.state.as_ref().is_some_and(|state| state.place.is_none())
+}
+
+/// The finalizer that `dependant` puts on `dependency`. Within a namespace it is tofu-controller's.
+pub(crate) fn finalizer_of(dependant: &Key, dependency: &Key) -> String {
+    let Key { namespace, name } = dependant;
+    label_value(&match *namespace == dependency.namespace {
+        true => format!("{DEPENDENCY_FINALIZER}{name}"),
+        false => format!("{DEPENDENCY_FINALIZER}{namespace}_{name}"),
+    })
+}
+
+/// False for an object that is suspended, or is going and has nothing to destroy.
+pub(crate) fn needs_inputs(object: &Terraform) -> bool {
+    let is_deleted = object.metadata.deletion_timestamp.is_some();
+    object.spec.suspend != Some(true)
+        && (!is_deleted || object.spec.destroy_resources_on_deletion == Some(true))
+}

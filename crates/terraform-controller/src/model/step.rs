@@ -1,0 +1,103 @@
+//! What a pass decides.
+
+use jiff::Timestamp;
+use nigari_api::terraform::{ActiveRun, Claim, StateIdentity};
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_protocol::{Finished, Gate};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Step {
+    AddFinalizer,
+    /// Put this object's finalizer on these dependencies, and take it off any others.
+    Link(Vec<Key>),
+    /// Make this the active run. The write fails if anyone else has touched the object meanwhile.
+    Begin(ActiveRun),
+    CreateRun,
+    /// Start or find the active run's runner, and follow it. Without inputs it can only be found.
+    FollowRun {
+        with_inputs: bool,
+    },
+    /// Consume the plan, on behalf of one runner process. `fresh` is set if this run made it.
+    Claim {
+        claim: Claim,
+        fresh: Option<(PlanId, Gate)>,
+    },
+    OpenGate {
+        runner: String,
+    },
+    Cancel,
+    Finish(Ending),
+    /// Let a finished run's runner go, and file or delete its `Run`.
+    Close {
+        run: String,
+    },
+    /// Forget the pending plan, so that its id applies nothing.
+    DropPlan,
+    /// Remove what is stored for a deleted object, then its finalizer.
+    Release,
+    Wait(Waiting),
+}
+
+impl Step {
+    /// Whether a status write after it would conflict. The edit itself brings the next pass.
+    pub fn edits_object(&self) -> bool {
+        matches!(self, Self::AddFinalizer | Self::Release)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Waiting {
+    Run,
+    Source {
+        revision: Option<String>,
+    },
+    Approval {
+        plan: String,
+        /// The next drift check, or the opening of a change window.
+        until: Option<Timestamp>,
+    },
+    /// A request for a break-glass session keeps runs from starting.
+    Glass(&'static str),
+    /// All is well until the next periodic run, if there is one.
+    Interval {
+        until: Option<Timestamp>,
+    },
+    Retry {
+        until: Timestamp,
+    },
+    /// The last run failed, and only a change can help.
+    Change {
+        recheck: Option<Timestamp>,
+    },
+    RetryLimit,
+    Blocked(Problem),
+    Suspended,
+    /// The manager is stopping, or the object is going and our part is done.
+    Nothing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The plan was empty.
+    InSync(Finished),
+    /// The apply ran to its end, whatever came after.
+    Applied(Finished),
+    /// The plan is to be stored for approval.
+    Planned(PlanId, Gate),
+    /// A drift check came to the plan that is pending already.
+    StillPending,
+    Drifted(Gate),
+    Failed(Problem, Option<Finished>),
+    /// The state is this other object's, and nothing was applied to it.
+    Contested(Key, StateIdentity),
+    /// The stored plan can no longer be applied.
+    Stale(String),
+    Cancelled(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PlanId {
+    pub text: String,
+    /// Whether it follows from the revision alone, and so must never be given out again.
+    pub bare: bool,
+}

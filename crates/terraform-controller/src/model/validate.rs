@@ -1,0 +1,75 @@
+//! The one-off request, and the fields that runner processes cannot honour.
+
+use kube::ResourceExt;
+use nigari_api::{Reason, Terraform, names::ONE_OFF, run::OneOff, terraform::TerraformSpec};
+use nigari_kube_ext::problem::Problem;
+use nigari_tofu::address::is_address;
+
+const MAX_ONE_OFF_BYTES: usize = 32 << 10;
+
+fn invalid(message: String) -> Problem {
+    Problem::permanent(Reason::InvalidSpec, message)
+}
+
+/// The object's one-off request, unless it has been carried out, never could be, or is another's.
+pub(super) fn one_off(object: &Terraform) -> Result<Option<OneOff>, Problem> {
+    let is_moot = object.metadata.deletion_timestamp.is_some()
+        || object.spec.destroy == Some(true)
+        || object.spec.approve_plan.as_deref() == Some("disable");
+    let Some(text) = object.annotations().get(ONE_OFF).filter(|_| !is_moot) else {
+        return Ok(None);
+    };
+    let request = serde_json::from_str::<OneOff>(text).ok().filter(|request| {
+        text.len() <= MAX_ONE_OFF_BYTES
+            && request.replace.iter().chain(request.import.keys()).all(|it| is_address(it))
+    });
+    let request = request.ok_or(invalid(format!(
+        "The annotation {ONE_OFF} is not valid; remove it, and use `nigari replace` or `nigari import`"
+    )))?;
+    let handled = object.status.as_ref().and_then(|status| status.last_handled_one_off.as_ref());
+    Ok(Some(request)
+        .filter(|it| Some(&it.uid) == object.metadata.uid.as_ref() && Some(&it.id) != handled))
+}
+
+pub(super) fn refuse_fields(
+    fields: &[(&str, bool)],
+    complaint: &str,
+    alternative: &str,
+) -> Result<(), Problem> {
+    let set: Vec<String> =
+        fields.iter().filter(|(_, set)| *set).map(|(field, _)| format!("spec.{field}")).collect();
+    if set.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("{complaint} {}, so nothing runs. Remove that, or {alternative}", set.join(", "));
+    Err(Problem::permanent(Reason::UnsupportedField, message))
+}
+
+/// Of the pod template, a process can take only environment variables with literal values.
+pub(super) fn pod_only_fields(spec: &TerraformSpec) -> [(&'static str, bool); 3] {
+    let template = spec.runner_pod_template.clone().unwrap_or_default();
+    let mut rest = template.spec.unwrap_or_default();
+    rest.env.take_if(|env| env.iter().all(|variable| variable.value_from.is_none()));
+    [
+        (
+            "runnerPodTemplate",
+            rest != Default::default()
+                || template.metadata.unwrap_or_default() != Default::default(),
+        ),
+        (
+            "runnerTerminationGracePeriodSeconds",
+            spec.runner_termination_grace_period_seconds.is_some_and(|grace| grace != 30),
+        ),
+        (
+            "serviceAccountName",
+            spec.service_account_name.as_ref().is_some_and(|name| name != "tf-runner"),
+        ),
+    ]
+}
+
+/// Splits `from:to`, or gives a lone name twice.
+pub(crate) fn split_rename(item: &str) -> Option<(&str, &str)> {
+    let (from, to) = item.split_once(':').unwrap_or((item, item));
+    (!from.is_empty() && !to.is_empty() && !to.contains(':')).then_some((from, to))
+}

@@ -1,0 +1,153 @@
+//! The objects that an object depends on, and those that depend on it.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use nigari_api::{
+    Reason, Terraform,
+    names::{DEPENDENCY_FINALIZER, is_name},
+    terraform::TerraformStatus,
+};
+use nigari_kube_ext::{
+    key::{Key, keys_of},
+    paging,
+    problem::Problem,
+    scope::ClusterScope,
+};
+
+use crate::{
+    inputs::{Upstream, get_terraform},
+    model::{Links, finalizer_of, is_same_state, may_apply},
+};
+
+/// A search for a cycle reads no more objects than this.
+const MAX_SEARCHED: usize = 500;
+
+/// Also returns why no run may start at `revision`, which `is_deferred` says is not the latest.
+pub(super) async fn assess(
+    cluster: &ClusterScope,
+    object: &Terraform,
+    upstream: &[Upstream],
+    revision: Option<&str>,
+    is_deferred: bool,
+) -> Result<(Links, Option<Problem>), Problem> {
+    if object.metadata.deletion_timestamp.is_some() {
+        return Ok((
+            Links { dependants: dependants(cluster, object, |_| true).await?, ..Links::default() },
+            None,
+        ));
+    }
+    // An invalid spec says nothing reliable about what the object depends on.
+    if upstream.len() != keys_of(object).len() {
+        return Ok((Links::default(), None));
+    }
+    let key = Key::of(object);
+    let mut hold = upstream.iter().find_map(|other| {
+        let has_moved_on = is_deferred && other.has_source_of(object) && other.reached().is_some();
+        let obstacle = other.obstacle(object, revision).filter(|_| !has_moved_on)?;
+        let message = format!("Dependency {} {obstacle}", other.key);
+        Some(Problem::transient(Reason::DependencyNotReady, message))
+    });
+    let present = upstream.iter().filter_map(|other| Some((&other.key, other.object.as_ref()?)));
+    let (linked, mut unlinked): (Vec<_>, Vec<_>) =
+        present.partition(|(other, it)| it.finalizers().contains(&finalizer_of(&key, other)));
+    unlinked.retain(|(_, it)| it.metadata.deletion_timestamp.is_none());
+    if (hold.is_some() || !unlinked.is_empty())
+        && let Some(cycle) = cycle(cluster, object).await?
+    {
+        // Finalizers all the way round would keep every one of them from being deleted.
+        unlinked.clear();
+        let message =
+            format!("The dependencies form a cycle: {cycle}. Remove one from spec.dependsOn");
+        hold = Some(Problem::transient(Reason::DependencyCycle, message));
+    }
+    let wanted =
+        BTreeSet::from_iter(linked.iter().chain(&unlinked).map(|(other, _)| (*other).clone()));
+    let recorded = object.status.iter().flat_map(|status| &status.dependencies);
+    let is_settled = unlinked.is_empty() && recorded.cloned().eq(wanted.iter().map(Key::to_string));
+    let is_destroying =
+        object.spec.destroy == Some(true) && may_apply(&object.spec) && !is_empty(object);
+    let links = Links {
+        change_to: (!is_settled).then(|| Vec::from_iter(wanted)),
+        dependants: match is_destroying {
+            true => dependants(cluster, object, |other| has_own_resources(other, object)).await?,
+            false => Vec::new(),
+        },
+        is_upstream_applying: upstream.iter().any(|other| other.status().is_some_and(is_applying)),
+    };
+    Ok((links, hold))
+}
+
+/// One that only plans, or that shares the state, could never be rid of what its status counts.
+fn has_own_resources(dependant: &Terraform, dependency: &Terraform) -> bool {
+    let [one, other] = [dependant, dependency].map(|it| it.status.as_ref()?.state.as_ref());
+    may_apply(&dependant.spec)
+        && !is_empty(dependant)
+        && !one.zip(other).is_some_and(|(one, other)| is_same_state(one, other))
+}
+
+fn is_applying(status: &TerraformStatus) -> bool {
+    status.active_run.as_ref().is_some_and(|run| run.claim.is_some())
+}
+
+/// Whether the object is known to have no resources, or has never run.
+fn is_empty(object: &Terraform) -> bool {
+    object.status.as_ref().is_none_or(|status| !status.may_have_resources())
+}
+
+/// The shortest way from `object` back to itself, in words.
+async fn cycle(cluster: &ClusterScope, object: &Terraform) -> Result<Option<String>, Problem> {
+    let start = Key::of(object);
+    let (mut seen, mut paths) =
+        (BTreeSet::new(), VecDeque::from([(start.to_string(), start.clone(), keys_of(object))]));
+    while let Some((path, from, mut next)) = paths.pop_front() {
+        next.retain(|key| is_name(&key.name) && is_name(&key.namespace));
+        for key in next {
+            let path = format!("{path} -> {key}");
+            if key == start {
+                return Ok(Some(path));
+            }
+            if cluster.permit(&from, "Terraform", &key).is_ok()
+                && seen.len() < MAX_SEARCHED
+                && seen.insert(key.clone())
+                && let Some(other) = get_terraform(cluster, &key).await?
+            {
+                paths.push_back((path, key, keys_of(&other)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A finalizer holds only while its object exists and still names this one.
+async fn dependants(
+    cluster: &ClusterScope,
+    object: &Terraform,
+    counts: impl Fn(&Terraform) -> bool,
+) -> Result<Vec<Key>, Problem> {
+    if !object.finalizers().iter().any(|name| name.starts_with(DEPENDENCY_FINALIZER)) {
+        return Ok(Vec::new());
+    }
+    let key = Key::of(object);
+    let api = match cluster.allow_cross_namespace_refs {
+        true => cluster.watched::<DeserializeGuard<Terraform>>(),
+        false => cluster.api(&key.namespace),
+    };
+    let keep = |guarded: DeserializeGuard<Terraform>| {
+        guarded
+            .0
+            .ok()
+            .filter(|other| keys_of(other).contains(&key) && counts(other))
+            .map(|other| Key::of(&other))
+    };
+    let api = &api;
+    let list = |page| async move { api.list(&page).await };
+    let found = paging::collect(ListParams::default(), list, keep).await;
+    let mut found = found.map_err(Problem::api(Reason::ReconciliationFailed, "list dependants"))?;
+    // The second name is the one that tofu-controller used across namespaces too.
+    let names = |other: &Key| [finalizer_of(other, &key), finalizer_of(other, other)];
+    found.retain(|other| {
+        *other != key && names(other).iter().any(|name| object.finalizers().contains(name))
+    });
+    Ok(found)
+}

@@ -1,0 +1,214 @@
+//! Reading everything that a decision needs into a plain struct. Nothing here changes anything.
+
+mod dependencies;
+mod holder;
+
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use kube::{
+    ResourceExt,
+    api::{PartialObjectMeta, PostParams},
+    runtime::reflector::Store,
+};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::{OWNER_UID, is_name},
+    terraform::{StateIdentity, TerraformStatus},
+};
+use nigari_base::digest::random_hex;
+use nigari_kube_ext::{
+    key::{Key, keys_of},
+    objects::post,
+    problem::Problem,
+    scope::ClusterScope,
+};
+use nigari_store::approvals;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    guards::Guards,
+    inputs::Gathered,
+    model::{End, Observed, Policy, Progress, needs_inputs},
+    run::{RUN_LABEL, RunTasks},
+    settings::Settings,
+};
+
+pub(crate) struct Observer {
+    pub cluster: ClusterScope,
+    pub settings: Arc<Settings>,
+    pub guards: Arc<Guards>,
+    pub runs: Arc<RunTasks>,
+    pub unfinished_runs: Store<PartialObjectMeta<Run>>,
+    /// When this manager first looked at an object.
+    pub began: OnceLock<Timestamp>,
+    /// Once fired, runs are interrupted and none starts.
+    pub draining: CancellationToken,
+}
+
+impl Observer {
+    /// The inner error is the spec's. A failed read is the outer one, which cancels no run.
+    pub async fn policy(&self, object: &Terraform) -> Result<Result<Policy, Problem>, Problem> {
+        let (key, began) = (Key::of(object), *self.began.get_or_init(Timestamp::now));
+        let policy = Policy::of(object, &self.settings, began).and_then(|policy| {
+            let permit = |other| self.cluster.permit(&key, "Terraform", &other);
+            keys_of(object).into_iter().try_for_each(permit).map(|()| policy)
+        });
+        let Ok(policy) = policy else { return Ok(policy) };
+        match self.guards.binding(&self.cluster.client, object).await {
+            Err(problem) if !problem.permanent => Err(problem),
+            guards => Ok(guards.map(|guards| policy.guarded_by(guards))),
+        }
+    }
+
+    pub async fn observe(
+        &self,
+        object: Terraform,
+        policy: Result<Policy, Problem>,
+        gathered: &Gathered,
+    ) -> Result<Observed, Problem> {
+        let (cluster, key) = (&self.cluster, Key::of(&object));
+        let status = object.status.clone().unwrap_or_default();
+        let active = status.active_run.as_ref().map(|active| key.sibling(&active.name));
+        let run = match &active {
+            Some(Key { namespace, name }) => {
+                let run = cluster.api::<Run>(namespace).get_opt(name).await;
+                run.map_err(Problem::api(Reason::ReconciliationFailed, format!("read Run {name}")))?
+            }
+            None => None,
+        };
+
+        let Gathered { upstream, inputs, deferred } = gathered;
+        let inputs = inputs.as_ref().map(|inputs| inputs.summary.clone()).map_err(Clone::clone);
+        let revision = inputs.as_ref().ok().map(|inputs| inputs.revision.as_str());
+        let (links, mut hold) =
+            dependencies::assess(cluster, &object, upstream, revision, deferred.is_some()).await?;
+        if status.last_run.is_none() && active.is_none() && hold.is_none() {
+            hold = predecessor(cluster, &key).await?;
+        }
+        let progress = active.as_ref().and_then(|run| self.runs.progress(run));
+        let holder = match state_in_question(&status, progress.as_ref()) {
+            Some(state) => holder::find(cluster, &object, &state).await?,
+            None => None,
+        };
+        let is_deleted = object.metadata.deletion_timestamp.is_some();
+        let has_unread_state = is_deleted
+            && object.spec.destroy_resources_on_deletion == Some(true)
+            && !status.may_have_resources()
+            && holder::has_unread_state(cluster, &object, &status).await?;
+
+        Ok(Observed {
+            approver: match &status.plan.saved {
+                Some(plan) => approvals::find(&cluster.client, &object, plan).await?,
+                None => None,
+            },
+            heartbeat_at: active.as_ref().and_then(|run| self.runs.heartbeat_at(run)),
+            outputs_missing: outputs_missing(cluster, &object, &status).await?,
+            stray_run: self.stray_run(&object, active.as_ref().map(|run| run.name.as_str())),
+            namespace_terminating: is_deleted
+                && needs_inputs(&object)
+                && is_terminating(cluster, &key.namespace).await,
+            draining: self.draining.is_cancelled(),
+            nonce: random_hex(4)
+                .map_err(Problem::of(Reason::ReconciliationFailed, "choose a name"))?,
+            deferred: deferred.clone(),
+            links,
+            hold,
+            policy,
+            inputs,
+            progress,
+            holder,
+            has_unread_state,
+            run,
+            status,
+            object,
+        })
+    }
+
+    fn stray_run(&self, object: &Terraform, active: Option<&str>) -> Option<String> {
+        let stored = self.unfinished_runs.find(|run| {
+            run.labels().get(OWNER_UID) == object.metadata.uid.as_ref()
+                && run.metadata.namespace == object.metadata.namespace
+                && run.metadata.name.as_deref() != active
+        });
+        stored.map(|run| run.name_any()).or_else(|| self.runs.left_over(object, active))
+    }
+}
+
+/// The state whose holder the next step depends on.
+///
+/// It is asked for before the claim and again after it. Of two objects that claim at once, the later
+/// thus sees the earlier before its gate opens.
+fn state_in_question(
+    status: &TerraformStatus,
+    progress: Option<&Progress>,
+) -> Option<StateIdentity> {
+    let Some(progress) = progress else { return status.contested_state.clone() };
+    let state = match &progress.end {
+        _ if progress.approved_for.is_some() => return None,
+        Some(End::Finished(finished)) if progress.gate.is_none() && finished.failure.is_none() => {
+            let known = status.state.as_ref().and_then(|state| state.place.as_ref());
+            let is_held = |place| known == Some(place) && status.state_held_since.is_some();
+            finished.state.as_ref().filter(|state| !is_held(&state.place))
+        }
+        _ => progress.gate.as_ref()?.state.as_ref(),
+    };
+    state.map(|state| state.stored())
+}
+
+/// Sends a dry-run create, which a namespace that is being deleted refuses.
+async fn is_terminating(cluster: &ClusterScope, namespace: &str) -> bool {
+    let mut probe = ConfigMap::default();
+    probe.metadata.generate_name = Some("nigari-".to_owned());
+    let answer =
+        cluster.api(namespace).create(&PostParams { dry_run: true, ..post() }, &probe).await;
+    answer.is_err_and(|error| nigari_kube_ext::errors::is_namespace_terminating(&error))
+}
+
+async fn outputs_missing(
+    cluster: &ClusterScope,
+    object: &Terraform,
+    status: &TerraformStatus,
+) -> Result<bool, Problem> {
+    let written = status.active_run.is_none()
+        && status.last_run.as_ref().is_some_and(|last| last.wrote_outputs == Some(true));
+    let Some(target) = object
+        .spec
+        .write_outputs_to_secret
+        .as_ref()
+        .filter(|target| written && is_name(&target.name))
+    else {
+        return Ok(false);
+    };
+    let secret = cluster
+        .api::<Secret>(&object.namespace().unwrap_or_default())
+        .get_metadata_opt(&target.name)
+        .await;
+    Ok(secret
+        .map_err(Problem::api(
+            Reason::ReconciliationFailed,
+            format!("read Secret {}", target.name),
+        ))?
+        .is_none())
+}
+
+/// tofu-controller's runner may be in the middle of an apply, and nothing outside it can tell.
+async fn predecessor(cluster: &ClusterScope, key: &Key) -> Result<Option<Problem>, Problem> {
+    let name = format!("{}-tf-runner", key.name);
+    if !is_name(&name) {
+        return Ok(None);
+    }
+    let pod = cluster.api::<Pod>(&key.namespace).get_opt(&name).await;
+    let pod =
+        pod.map_err(Problem::api(Reason::ReconciliationFailed, format!("read pod {name}")))?;
+    let may_be_at_work = |pod: &Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        !pod.labels().contains_key(RUN_LABEL) && !matches!(phase, Some("Succeeded" | "Failed"))
+    };
+    let message = format!(
+        "tofu-controller's runner pod {name} has not stopped. Once its log shows that no apply is \
+         under way, delete it"
+    );
+    Ok(pod.filter(may_be_at_work).map(|_| Problem::transient(Reason::PredecessorRunning, message)))
+}

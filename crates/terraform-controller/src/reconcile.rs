@@ -1,0 +1,104 @@
+//! One pass over one object: observe, decide, act, and write status.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::core::DeserializeGuard;
+use nigari_api::{Reason, Terraform};
+use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+
+use crate::{
+    act::Actor,
+    decide::{ERROR_RETRY, LONGEST_SLEEP, actions, actions_after_write, decide, next_pass},
+    inputs::{InputReader, inputs_of},
+    model::{Observed, RunInputs},
+    observe::Observer,
+    run::RunTasks,
+    schema::Schema,
+    status::{StatusWriter, next_status},
+    wake::Waker,
+};
+
+pub(crate) struct Reconciler {
+    pub cluster: ClusterScope,
+    pub schema: Schema,
+    pub waker: Waker,
+    pub runs: Arc<RunTasks>,
+    pub inputs: InputReader,
+    pub observer: Observer,
+    pub actor: Arc<Actor>,
+    pub status: StatusWriter,
+}
+
+impl Reconciler {
+    /// Takes one step, and returns the time until the next pass. `None` if the object has gone.
+    ///
+    /// Reads the object afresh: a cached copy could still show an approval that has been used.
+    pub async fn pass(&self, key: &Key) -> Result<Option<Duration>, Problem> {
+        let objects = self.cluster.api::<DeserializeGuard<Terraform>>(&key.namespace);
+        let found = objects.get_opt(&key.name).await;
+        let (metadata, problem) =
+            match found.map_err(Problem::api(Reason::ReconciliationFailed, "read the object"))? {
+                None => return Ok(None),
+                Some(DeserializeGuard(Ok(object))) => match self.schema.problem() {
+                    None => return self.take_step(object).await.map(Some),
+                    Some(problem) => (object.metadata, problem),
+                },
+                Some(DeserializeGuard(Err(invalid))) => {
+                    let message =
+                        format!("The object cannot be read: {}. Correct that value", invalid.error);
+                    (invalid.metadata, Problem::permanent(Reason::InvalidSpec, message))
+                }
+            };
+        self.status.refuse(&metadata, &problem).await.map(|()| Some(LONGEST_SLEEP))
+    }
+
+    async fn take_step(&self, object: Terraform) -> Result<Duration, Problem> {
+        let (seen, inputs) = self.look_at(object).await?;
+        let step = decide(&seen, Timestamp::now());
+        let acted = self.actor.act(&seen, inputs.as_ref(), actions(&seen, &step)).await;
+        let has_failed = acted.is_err();
+        if !has_failed && step.edits_object() {
+            return Ok(ERROR_RETRY);
+        }
+        let update = next_status(&seen, &step, acted, Timestamp::now());
+        if !self.status.write(&seen, &update).await? {
+            return Ok(Duration::ZERO);
+        }
+        let afterwards = actions_after_write(&seen, &step, &update.status);
+        if let Some(problem) = self.actor.act(&seen, None, afterwards).await?.warning {
+            tracing::warn!(object = %Key::of(&seen.object), "{problem}");
+        }
+        Ok(if has_failed { ERROR_RETRY } else { next_pass(&seen, &step, Timestamp::now()) })
+    }
+
+    /// Also returns the files and values behind the observed inputs, which only acting needs.
+    pub async fn look_at(
+        &self,
+        object: Terraform,
+    ) -> Result<(Observed, Option<RunInputs>), Problem> {
+        let (key, mut watched) = (Key::of(&object), inputs_of(&object));
+        self.waker.depend(&key, watched.clone());
+        self.runs.note_heartbeat(&object);
+        let policy = self.observer.policy(&object).await?;
+        let gathered = self.inputs.read(&object, policy.as_ref().ok()).await?;
+        let seen = self.observer.observe(object, policy, &gathered).await?;
+        // A change that comes before this is found when the wait is tried again.
+        let awaited = seen.links.dependants.iter().chain(&seen.holder);
+        watched.extend(awaited.map(|other| ("Terraform", other.clone())));
+        self.waker.depend(&key, watched);
+        Ok((seen, gathered.inputs.ok()))
+    }
+
+    /// Drops what is held in memory for an object that has gone.
+    pub fn forget(&self, key: &Key) {
+        self.inputs.forget(key);
+        self.status.metrics.forget(key);
+        // A dependency's deletion may have been waiting for this.
+        let watched = self.waker.depend(key, Vec::new());
+        watched
+            .iter()
+            .filter(|(kind, _)| *kind == "Terraform")
+            .for_each(|(_, it)| self.waker.wake(it));
+    }
+}

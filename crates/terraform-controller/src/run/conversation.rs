@@ -1,0 +1,237 @@
+//! One connection to a runner: hand the run over if it lacks it, then watch and deliver orders.
+
+use std::{net::SocketAddr, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nigari_api::run::Phase;
+use nigari_base::{errors::error_chain, process::when};
+use nigari_kube_ext::key::Key;
+use nigari_protocol::{
+    Artifact, Cause, Event, PROTOCOL_VERSION, Stage, Wanted, client, client::Client, event::Kind,
+};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    job,
+    task::{Task, failed, lost},
+};
+use crate::{
+    decide::{checks_at_end, checks_at_gate, checks_health},
+    model::End,
+};
+
+const MAX_SUPPLIES: usize = 64;
+const SUPPLY_TRIES: usize = 5;
+const SUPPLY_RETRY: Duration = Duration::from_secs(1);
+
+/// How a conversation breaks off.
+#[expect(clippy::large_enum_variant, reason = "made once for each connection")]
+pub(super) enum Break {
+    /// The run is over.
+    End(End),
+    /// Dial again.
+    Retry(String),
+}
+
+impl From<client::Error> for Break {
+    fn from(error: client::Error) -> Self {
+        match error {
+            client::Error::Connect { .. } | client::Error::Broken(_) => {
+                Self::Retry(error_chain(&error))
+            }
+            _ => Self::End(failed(format!("Cannot go on with the run: {}", error_chain(&error)))),
+        }
+    }
+}
+
+impl Task<'_> {
+    /// Returns how the run ended, or why the connection did.
+    pub(super) async fn converse(
+        &mut self,
+        address: SocketAddr,
+        name: &str,
+    ) -> Result<End, String> {
+        let tls = self.services.trust.client_config().map_err(|error| error_chain(&error))?;
+        let conversation = async {
+            let client = Client::connect(address, name, tls).await?;
+            self.introduce(&client).await?;
+            self.watch(&client).await
+        };
+        match conversation.await {
+            Ok(end) | Err(Break::End(end)) => Ok(end),
+            Err(Break::Retry(why)) => Err(why),
+        }
+    }
+
+    pub(super) fn run_id(&self) -> String {
+        self.run.uid().unwrap_or_default()
+    }
+
+    async fn introduce(&mut self, client: &Client) -> Result<(), Break> {
+        let runner = client.describe().await?;
+        if runner.protocol > PROTOCOL_VERSION {
+            let message = format!(
+                "The runner speaks protocol {}, which is newer than this manager's",
+                runner.protocol
+            );
+            return Err(Break::End(failed(message)));
+        }
+        if let Some(record) = &mut self.record.runner
+            && *record.instance.get_or_insert_with(|| runner.instance.clone()) != runner.instance
+        {
+            return Err(Break::End(lost("another process answers in its place".to_owned())));
+        }
+        *self.handle.connection() = Some((client.clone(), self.run_id()));
+
+        if runner.run_id != self.run_id() {
+            // Written first, so that no other manager hands this run to a second process.
+            self.save().await.map_err(|problem| match problem.permanent {
+                true => Break::End(End::NotStarted),
+                false => Break::Retry(problem.message),
+            })?;
+            if self.record.runner.as_ref().and_then(|it| it.instance.as_ref())
+                != Some(&runner.instance)
+            {
+                return Err(Break::Retry("another runner has been given the run".to_owned()));
+            }
+            let inputs = self.inputs.as_ref().filter(|_| !self.handle.progress.borrow().cancelling);
+            let inputs = inputs.ok_or(Break::End(End::NotStarted))?;
+            job::start(self.services, client, &self.object, &self.run, inputs).await?;
+        }
+        self.inputs = None;
+        self.publish(|progress| {
+            (progress.instance, progress.obstacle) = (Some(runner.instance), None)
+        });
+        Ok(())
+    }
+
+    async fn watch(&mut self, client: &Client) -> Result<End, Break> {
+        let id = self.run_id();
+        let mut events = client.watch(&id, self.position).await?;
+        let mut orders = self.handle.progress.subscribe();
+        let (mut cancel_sent, mut gate_opened) = (false, false);
+        loop {
+            self.last_contact = Instant::now();
+            let progress = orders.borrow_and_update().clone();
+            if progress.cancelling && !std::mem::replace(&mut cancel_sent, true) {
+                client.cancel(&id).await?;
+            }
+            if let Some(instance) =
+                progress.approved_for.filter(|_| !std::mem::replace(&mut gate_opened, true))
+            {
+                if let Some(runner) = &self.record.runner {
+                    self.services.runners.protect(&self.run, runner).await;
+                }
+                client.proceed(&id, &instance).await?;
+            }
+
+            let event = tokio::select! {
+                _ = orders.changed() => continue,
+                () = when(self.tail_due, sleep_until) => {
+                    self.save_tail().await;
+                    continue;
+                }
+                event = events.message() => event,
+            };
+            self.last_contact = Instant::now();
+            let event = event.map_err(client::Error::from)?;
+            let event = event.ok_or_else(|| Break::Retry("its events ended early".to_owned()))?;
+            let position = event.position;
+            if let Some(end) = self.take_in(client, event).await? {
+                return Ok(end);
+            }
+            self.position = position + 1;
+        }
+    }
+
+    /// In the background, since a download must hold up neither other events nor a cancellation.
+    fn supply(&mut self, client: &Client, position: u64, wanted: Wanted) {
+        while self.supplies.try_join_next().is_some() {}
+        if self.supplies.len() >= MAX_SUPPLIES {
+            return;
+        }
+        let (services, client, id) = (self.services.clone(), client.clone(), self.run_id());
+        let engine = self.object.spec.engine.clone();
+        self.supplies.spawn(async move {
+            for _ in 0..SUPPLY_TRIES {
+                let file = services.downloads.answer(&wanted, engine.as_ref()).await;
+                match client.supply(&id, position, file).await {
+                    Err(client::Error::Broken(_)) => sleep(SUPPLY_RETRY).await,
+                    _ => return,
+                }
+            }
+        });
+    }
+
+    async fn take_in(&mut self, client: &Client, event: Event) -> Result<Option<End>, Break> {
+        let phase = match event.kind {
+            Some(Kind::Entered(stage)) => match Stage::try_from(stage) {
+                Ok(Stage::Unpack) => Phase::Initializing,
+                Ok(Stage::Plan) => Phase::Planning,
+                Ok(Stage::Apply) => Phase::Applying,
+                Ok(Stage::Session) => {
+                    self.publish(|progress| progress.in_session = true);
+                    Phase::Session
+                }
+                _ => return Ok(None),
+            },
+            Some(Kind::Trace(trace)) => {
+                self.note_creations(&trace);
+                self.trace = Some(trace);
+                return Ok(None);
+            }
+            Some(Kind::Wanted(wanted)) => {
+                self.supply(client, event.position, wanted);
+                return Ok(None);
+            }
+            Some(Kind::Gate(gate)) => {
+                let checks = checks_at_gate(&self.object, &self.run.spec, &self.guards);
+                let verdict = self.check_plan(client, checks).await?;
+                self.publish(|progress| (progress.gate, progress.verdict) = (Some(gate), verdict));
+                Phase::AtGate
+            }
+            Some(Kind::Log(line)) => {
+                tracing::debug!(run = %Key::of(&self.run), "{line}");
+                self.handle.log.lock().push(&line);
+                self.note_log_line();
+                if self.record.phase == Some(Phase::Applying) {
+                    // Usually nobody listens.
+                    let _ =
+                        self.services.apply_log.send((self.object.uid().unwrap_or_default(), line));
+                }
+                return Ok(None);
+            }
+            Some(Kind::Finished(finished)) => {
+                self.trace.clone_from(&finished.trace);
+                if finished.failure.as_ref().is_some_and(|it| it.cause() == Cause::StateUnwritten) {
+                    match client.fetch(&self.run_id(), Artifact::UnwrittenState).await {
+                        Ok(packed) => drop(self.handle.unwritten_state.set(packed)),
+                        Err(client::Error::Refused(_) | client::Error::TooLarge(_)) => {}
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                match client.fetch(&self.run_id(), Artifact::Outputs).await {
+                    Ok(printed) => drop(self.handle.outputs.set(printed)),
+                    // The run has failed, or was not asked to read any.
+                    Err(client::Error::Refused(_)) => {}
+                    Err(error) => return Err(error.into()),
+                }
+                self.check_plan(client, checks_at_end(&self.object, &self.run.spec, &finished))
+                    .await?;
+                if checks_health(&self.object, &self.run.spec, &finished) {
+                    self.check_health().await;
+                }
+                return Ok(Some(End::Finished(finished)));
+            }
+            None => return Ok(None),
+        };
+        if self.enter(
+            phase,
+            Timestamp::from_microsecond(event.unix_micros).unwrap_or_else(|_| Timestamp::now()),
+        ) {
+            self.save_or_log().await;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,236 @@
+//! Putting a run into the protocol's terms, and sending it.
+
+use std::time::Duration;
+
+use hcl::Expression;
+use kube::ResourceExt;
+use nigari_api::{
+    Run, Terraform,
+    names::BREAK_GLASS_MARKER,
+    run::{Creation, OneOff, Trigger},
+    terraform::{BackendId, LockStatus, is_in_cluster},
+};
+use nigari_base::digest::sha256;
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_protocol::{
+    EngineRelease, ExpectedState, Job, SavedPlan, StateLease,
+    client::{Client, Files},
+};
+use nigari_store::{bundle::Blobs, state_secret::StateSecret};
+use serde_json::json;
+
+use super::{RunServices, conversation::Break, masking::secret_environment, task::failed};
+use crate::model::{End, Policy, RunInputs, SourceFiles};
+
+/// Meeting someone's apply is no reason for a drift check to fail.
+const DRIFT_LOCK_WAIT: Duration = Duration::from_mins(5);
+
+pub(super) async fn start(
+    services: &RunServices,
+    client: &Client,
+    object: &Terraform,
+    run: &Run,
+    inputs: &RunInputs,
+) -> Result<(), Break> {
+    let saved = object
+        .status
+        .as_ref()
+        .and_then(|status| status.plan.saved.as_ref())
+        .filter(|_| run.spec.plan.is_some());
+    let unreadable = |problem: Problem| match (problem.permanent, saved) {
+        (false, _) => Break::Retry(problem.message),
+        (true, Some(_)) => Break::End(End::PlanUnusable(problem.message)),
+        (true, None) => Break::End(End::Failed(problem)),
+    };
+    let unwritable = |error: std::io::Error| {
+        Break::End(failed(format!("Failed to write a temporary file: {error}")))
+    };
+    let blobs = Blobs::of(&services.cluster.client, object);
+    let plan = match saved {
+        Some(saved) => blobs.get(&saved.digest).await.map_err(unreadable)?,
+        None => Vec::new(),
+    };
+
+    // A plan whose source was too large to store gets the live one, whose fingerprint is the same.
+    let scratch = nigari_base::files::private_temp_dir().map_err(unwritable)?;
+    let source = match (saved.and_then(|saved| saved.source_digest.as_ref()), &inputs.source) {
+        (Some(digest), _) | (None, SourceFiles::Stored(digest)) => {
+            let file = scratch.path().join("source.tar.gz");
+            tokio::fs::write(&file, blobs.get(digest).await.map_err(unreadable)?)
+                .await
+                .map_err(unwritable)?;
+            file
+        }
+        (None, SourceFiles::Fetched { snapshot, .. }) => snapshot.archive().to_owned(),
+    };
+
+    let job = Job {
+        saved_plan: saved.map(|saved| SavedPlan {
+            digest: saved.digest.clone(),
+            engine: saved.engine.clone(),
+            state: Some((&saved.state).into()),
+        }),
+        secret_environment: secret_environment(&services.cluster, object)
+            .await
+            .map_err(|problem| Break::Retry(problem.message))?
+            .into_keys()
+            .collect(),
+        ..job(services, object, run, inputs)
+    };
+    let variables = json!(inputs.recipe.variables.values).to_string();
+    Ok(client
+        .start(job, Files { source: &source, variables: variables.as_bytes(), plan: &plan })
+        .await?)
+}
+
+fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs) -> Job {
+    let (spec, recipe, status) =
+        (&object.spec, &inputs.recipe, object.status.clone().unwrap_or_default());
+    let environment = spec
+        .runner_pod_template
+        .iter()
+        .filter_map(|template| template.spec.as_ref()?.env.as_ref())
+        .flatten();
+    let is_process = services.settings.process().is_some();
+    let directory = services.runners.directory(&Key::of(object)).display().to_string();
+    let lock_wait = Policy::of_spec(spec).map(|policy| policy.lock_wait).unwrap_or_default();
+    // The run is to find out at once whether the lock is held, and by whom.
+    let probes_lock = status.lock.as_ref().is_some_and(LockStatus::is_in_doubt);
+    // The state is another object's, which may change it in any way.
+    let is_guest = spec.pull_request_commit().is_some();
+    let seconds = |wait: Duration| wait.as_secs().try_into().unwrap_or(u32::MAX);
+    Job {
+        run_id: run.uid().unwrap_or_default(),
+        owner: object.uid().unwrap_or_default(),
+        directory: directory.clone(),
+        user_directory: services.runners.user_directory(object),
+        module: recipe.module.clone(),
+        backend: recipe.backend.clone(),
+        workspace: recipe.workspace.clone(),
+        destroy: run.spec.destroy,
+        upgrade: spec.upgrade_on_init != Some(false),
+        // A pod has these already.
+        environment: environment
+            .filter(|_| is_process)
+            .map(|variable| (variable.name.clone(), variable.value.clone().unwrap_or_default()))
+            .collect(),
+        secret_variables: inputs.secret_variables().cloned().collect(),
+        secret_values: inputs.secret_texts(),
+        secret_settings: inputs.secret_settings(),
+        secret_traces: status.secret_traces.clone(),
+        trace_key: services
+            .trust
+            .fingerprint_key
+            .sign(&[b"traces", object.uid().unwrap_or_default().as_bytes()]),
+        backend_is_default: spec.backend_config.is_none()
+            && spec.cloud.is_none()
+            && status.last_applied_revision.is_none(),
+        in_doubt: status
+            .in_doubt
+            .iter()
+            .map(|doubt| doubt_on_wire(doubt, doubt.id.as_ref()))
+            .collect(),
+        recovered: status
+            .in_doubt
+            .iter()
+            .filter_map(|doubt| {
+                let id = run.spec.one_off.as_ref()?.import.get(&doubt.address)?;
+                Some(doubt_on_wire(doubt, Some(id)))
+            })
+            .collect(),
+        lock_wait_seconds: seconds(match run.spec.trigger {
+            _ if probes_lock => Duration::ZERO,
+            Trigger::DriftCheck => lock_wait.max(DRIFT_LOCK_WAIT),
+            _ => lock_wait,
+        }),
+        state_lease: state_lease(services, object),
+        plan_without_lock: is_guest
+            || (!probes_lock && spec.plan.as_ref().is_some_and(|plan| plan.lock == Some(false))),
+        unlock: run.spec.unlock.clone().unwrap_or_default(),
+        targets: recipe.targets.clone(),
+        replace: run.spec.one_off.iter().flat_map(|request| request.replace.clone()).collect(),
+        imports: run.spec.one_off.as_ref().map(imports).unwrap_or_default(),
+        variable_files: recipe.variable_files.clone(),
+        files: recipe
+            .files
+            .mapped
+            .iter()
+            .map(|it| nigari_protocol::File {
+                path: it.path.clone(),
+                in_home: it.in_home,
+                content: it.content.0.clone(),
+            })
+            .collect(),
+        private_home: is_process,
+        backend_settings: recipe.files.backend_settings.clone(),
+        cli_config: recipe.files.cli_config.0.clone(),
+        parallelism: spec.parallelism.unwrap_or_default().unsigned_abs(),
+        refresh_before_apply: spec.refresh_before_apply == Some(true),
+        override_lock_file: spec.override_lock_file == Some(true),
+        init_limit_seconds: seconds(services.settings.behaviour.init_limit).max(1),
+        session_marker: match run.spec.trigger {
+            Trigger::BreakGlass if is_process => format!("{directory}/.break-glass"),
+            Trigger::BreakGlass => BREAK_GLASS_MARKER.to_owned(),
+            _ => String::new(),
+        },
+        cached_registries: services.settings.behaviour.downloads.cached_registries(),
+        engine: spec.engine.as_ref().map(|engine| EngineRelease {
+            program: engine.program().to_owned(),
+            version: engine.version.clone(),
+            key: sha256(json!(engine).to_string().as_bytes()),
+        }),
+        // `init` is also what picks a floating version up, and a person may change anything.
+        warm: spec.always_cleanup_runner_pod == Some(false)
+            && inputs.is_pinned
+            && run.spec.trigger != Trigger::BreakGlass,
+        fingerprint: run.spec.fingerprint.clone(),
+        read_inventory: spec.enable_inventory == Some(true),
+        read_outputs: (spec.write_outputs_to_secret.is_some() || spec.health_checks.is_some())
+            && !run.spec.destroy,
+        expected_state: (!is_guest).then(|| ExpectedState {
+            last_seen: status.state.as_ref().map(Into::into),
+            not_empty: status.last_applied_revision.is_some()
+                && status.plan.is_destroy_plan != Some(true),
+            accepted: run.spec.accepted_state.clone().unwrap_or_default(),
+        }),
+        ..Job::default()
+    }
+}
+
+/// The manager may touch no Lease but its own, so the runner does that.
+fn state_lease(services: &RunServices, object: &Terraform) -> Option<StateLease> {
+    let remove = object.spec.tfstate.as_ref().is_some_and(|it| it.remove_empty_state == Some(true));
+    let secret = StateSecret::of(object)?;
+    // Only the manager's own settings are known to lead to this cluster.
+    let is_plain = is_in_cluster(&object.spec) && object.spec.backend_configs_from.is_none();
+    let StateSecret { namespace, suffix, workspace } = &secret;
+    let backend = BackendId::new("kubernetes", &[namespace, suffix], workspace).0;
+    let backend = if is_plain { backend } else { String::new() };
+    let kubeconfig = services.settings.process().and_then(|process| process.kubeconfig.as_ref());
+    let kubeconfig = kubeconfig.map(|path| path.display().to_string()).unwrap_or_default();
+    Some(StateLease {
+        secret: secret.name(),
+        namespace: secret.namespace,
+        kubeconfig,
+        remove,
+        backend,
+    })
+}
+
+fn doubt_on_wire(doubt: &Creation, id: Option<&String>) -> nigari_protocol::Creation {
+    nigari_protocol::Creation {
+        address: doubt.address.clone(),
+        finished: doubt.finished,
+        id: id.cloned().unwrap_or_default(),
+        replaces: doubt.replaces == Some(true),
+        predecessor_destroyed: doubt.predecessor_destroyed == Some(true),
+    }
+}
+
+/// Import blocks, from addresses that have been checked.
+fn imports(request: &OneOff) -> String {
+    let block = |(address, id): (&String, &String)| {
+        format!("import {{\n  to = {address}\n  id = {}\n}}\n", Expression::String(id.clone()))
+    };
+    request.import.iter().map(block).collect()
+}

@@ -1,0 +1,113 @@
+//! An attendant's notes in its `Run`.
+//!
+//! Two managers may attend one run. Each write is checked by resourceVersion, so the runner that is
+//! recorded first stays the run's only one, and a closed `Run` stays as it is.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::Patch;
+use nigari_api::{
+    Reason, Run,
+    run::{Phase, PhaseStart},
+};
+use nigari_kube_ext::{errors::is_status, key::Key, objects::patch, problem::Problem};
+use nigari_protocol::Trace;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::task::Task;
+
+const MAX_JOURNAL: usize = 200;
+const TRIES: usize = 5;
+/// A run that is over sooner than this writes no tail at all.
+const TAIL_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Task<'_> {
+    /// Returns whether the phase is new. Events come a second time when a manager reattaches.
+    pub fn enter(&mut self, phase: Phase, at: Timestamp) -> bool {
+        let is_new = self.record.phases.iter().all(|earlier| earlier.name != phase);
+        if is_new {
+            self.record.phase = Some(phase);
+            self.record.phases.push(PhaseStart { name: phase, started_at: MicroTime(at) });
+        }
+        is_new
+    }
+
+    /// Nobody watches a periodic check, until it has something to apply.
+    pub fn note_log_line(&mut self) {
+        if !self.run.spec.trigger.is_periodic() || self.record.phase == Some(Phase::Applying) {
+            self.tail_due.get_or_insert_with(|| Instant::now() + TAIL_INTERVAL);
+        }
+    }
+
+    /// The `Run` keeps them, for a runner that is lost together with this manager.
+    pub fn note_creations(&mut self, trace: &Trace) {
+        let (journal, latest) = (&mut self.record.journal, &trace.creations);
+        journal.retain(|earlier| latest.iter().all(|it| it.address != earlier.address));
+        journal.extend(latest.iter().map(|it| it.stored()));
+        journal.drain(..journal.len().saturating_sub(MAX_JOURNAL));
+        if !latest.is_empty() {
+            self.note_log_line();
+        }
+    }
+
+    pub async fn save_tail(&mut self) {
+        self.tail_due = None;
+        self.record.log_tail = Some(self.handle.log.lock().tail());
+        self.save_or_log().await;
+    }
+
+    /// Takes over what another manager has recorded. The problem is permanent if the run is closed.
+    pub async fn catch_up(&mut self) -> Result<(), Problem> {
+        let key = Key::of(&self.run);
+        let stored = self.services.cluster.api::<Run>(&key.namespace).get_opt(&key.name).await;
+        let stored = stored.map_err(Problem::api(Reason::ReconciliationFailed, "read the Run"))?;
+        let is_open = |run: &Run| {
+            run.metadata.uid == self.run.metadata.uid
+                && run.status.as_ref().is_none_or(|status| status.result.is_none())
+        };
+        let closed = || Problem::permanent(Reason::ReconciliationFailed, "The Run has been closed");
+        let stored = stored.filter(is_open).ok_or_else(closed)?;
+        self.run.metadata.resource_version = stored.metadata.resource_version;
+        if let Some(theirs) = stored.status.and_then(|status| status.runner) {
+            let ours = self.record.runner.as_ref();
+            if theirs.instance.is_some() || ours.is_none_or(|ours| ours.pod_uid != theirs.pod_uid) {
+                self.record.runner = Some(theirs);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn save(&mut self) -> Result<(), Problem> {
+        let key = Key::of(&self.run);
+        let runs = self.services.cluster.api::<Run>(&key.namespace);
+        for _ in 0..TRIES {
+            let metadata = json!({ "resourceVersion": self.run.metadata.resource_version });
+            let change = Patch::Merge(json!({ "metadata": metadata, "status": self.record }));
+            match runs.patch_status(&key.name, &patch(), &change).await {
+                Err(error) if is_status(&error, 409) || is_status(&error, 404) => {
+                    self.catch_up().await?
+                }
+                saved => {
+                    let saved = saved
+                        .map_err(Problem::api(Reason::ReconciliationFailed, "update the Run"))?;
+                    self.run.metadata.resource_version = saved.metadata.resource_version;
+                    return Ok(());
+                }
+            }
+        }
+        Err(Problem::transient(
+            Reason::ReconciliationFailed,
+            "Something else keeps changing the Run",
+        ))
+    }
+
+    /// For what is only reported. The next write carries it along.
+    pub async fn save_or_log(&mut self) {
+        if let Err(problem) = self.save().await {
+            tracing::warn!(run = %Key::of(&self.run), "{problem}");
+        }
+    }
+}

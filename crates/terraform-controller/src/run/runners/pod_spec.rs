@@ -1,0 +1,303 @@
+//! The objects that make up a runner in a cluster, as pure functions.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use k8s_openapi::{
+    api::{
+        core::v1::{
+            Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource,
+            ObjectFieldSelector, Pod, PodSecurityContext, PodSpec, SeccompProfile,
+            SecretVolumeSource, SecurityContext, Service, ServicePort, ServiceSpec, Volume,
+            VolumeMount,
+        },
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, OwnerReference},
+        util::intstr::IntOrString,
+    },
+};
+use kube::{ResourceExt, api::ObjectMeta};
+use nigari_api::{
+    Run, Terraform,
+    names::{dns_label, label_value, pod_name},
+    run::RunnerRecord,
+    terraform::RunnerPodSpec,
+};
+use nigari_kube_ext::{key::Key, objects::child_metadata};
+
+use crate::{settings::PodSettings, trust::RUNNER_SECRET};
+
+/// Label: the UID of the pod's latest run.
+pub(crate) const RUN_LABEL: &str = "nigari.dev/run-uid";
+/// Annotation: the name of that run.
+pub(crate) const RUN_ANNOTATION: &str = "nigari.dev/run";
+/// Label on a pod that is kept for its object's next run: a hash of what it was made from.
+pub(crate) const KEEP_LABEL: &str = "nigari.dev/kept-for";
+pub(super) const CONTAINER: &str = "tf-runner";
+pub(super) const SERVICE: &str = "tf-runner";
+pub(super) const PORT_NAME: &str = "grpc";
+
+const USER: i64 = 65532;
+const HOME: &str = "/home/runner";
+const BINARY_DIR: &str = "/nigari/bin";
+/// A runner pod has its TLS Secret mounted under this directory, by the Secret's name.
+pub const TLS_ROOT: &str = "/nigari/tls";
+const SELECTOR: [(&str, &str); 2] =
+    [("app.kubernetes.io/created-by", "tofu-controller"), ("app.kubernetes.io/name", "tf-runner")];
+/// Leaves room in a file name for the lock file beside the directory.
+const MAX_DIRECTORY_NAME: usize = 240;
+
+pub(super) fn directory(object: &Key) -> PathBuf {
+    let name = format!("{}-{}", object.namespace, object.name);
+    PathBuf::from("/tmp").join(if name.len() > MAX_DIRECTORY_NAME {
+        label_value(&name)
+    } else {
+        name
+    })
+}
+
+pub(super) fn runner_pod(object: &Terraform, run: &Run, settings: &PodSettings) -> Pod {
+    let template = object.spec.runner_pod_template.clone().unwrap_or_default();
+    let (extra, wishes) =
+        (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
+    let key = Key::of(object);
+
+    let mut metadata = child_metadata(object, pod_name(&key.name, "-tf-runner"), true);
+    let hash = run.spec.revision.rsplit([':', '/']).next().unwrap_or_default();
+    let short_hash: String = hash.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
+    let mut labels = strings(SELECTOR);
+    labels.extend(strings([
+        ("app.kubernetes.io/instance", format!("tf-runner-{short_hash}").trim_end_matches('-')),
+        ("infra.contrib.fluxcd.io/terraform", &key.namespace),
+        ("tf.weave.works/tls-secret-name", RUNNER_SECRET),
+    ]));
+    labels.extend(
+        extra.labels.into_iter().flatten().filter(|(label, _)| !label.starts_with("nigari.dev/")),
+    );
+    labels.insert(RUN_LABEL.to_owned(), run.uid().unwrap_or_default());
+    metadata.labels.get_or_insert_default().extend(labels);
+    let mut annotations = extra.annotations.unwrap_or_default();
+    annotations.extend(metadata.annotations.unwrap_or_default());
+    annotations.insert(RUN_ANNOTATION.to_owned(), run.name_any());
+    metadata.annotations = Some(annotations);
+
+    let spec = PodSpec {
+        // A restarted container could apply a plan a second time.
+        restart_policy: Some("Never".to_owned()),
+        service_account_name: object.spec.service_account_name.clone(),
+        termination_grace_period_seconds: object.spec.runner_termination_grace_period_seconds,
+        hostname: settings.subdomain.then(|| dns_label(&key.name)),
+        subdomain: settings.subdomain.then(|| SERVICE.to_owned()),
+        // The pause container then reaps what provisioners leave behind, which adds up over many
+        // runs.
+        share_process_namespace: (object.spec.always_cleanup_runner_pod == Some(false))
+            .then_some(true),
+        security_context: Some(PodSecurityContext {
+            seccomp_profile: default_seccomp(),
+            ..Default::default()
+        }),
+        init_containers: Some(appended(
+            [binary_copier(settings, &wishes)],
+            &wishes.init_containers,
+        )),
+        containers: vec![runner_container(settings, &wishes)],
+        volumes: Some(appended(volumes(), &wishes.volumes)),
+        node_selector: wishes.node_selector,
+        affinity: wishes.affinity,
+        tolerations: wishes.tolerations,
+        host_aliases: wishes.host_aliases,
+        priority_class_name: wishes.priority_class_name,
+        ..PodSpec::default()
+    };
+    Pod { metadata, spec: Some(spec), status: None }
+}
+
+/// Runs the manager's own binary in any image, so users' images need no change and never lag
+/// behind.
+fn binary_copier(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
+    Container {
+        name: "nigari".to_owned(),
+        image: Some(settings.nigari_image.clone()),
+        image_pull_policy: Some("IfNotPresent".to_owned()),
+        command: Some(
+            ["nigari", "copy-self", &format!("{BINARY_DIR}/nigari")].map(str::to_owned).into(),
+        ),
+        // A quota may demand these. They add nothing to the pod's total.
+        resources: wishes.resources.clone(),
+        security_context: Some(hardened()),
+        volume_mounts: Some(vec![mount("nigari-bin", BINARY_DIR, false)]),
+        termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+        ..Container::default()
+    }
+}
+
+fn runner_container(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
+    let (port, size) = (settings.port.to_string(), settings.max_message_mib.to_string());
+    let arguments = [
+        "--grpc-port",
+        &port,
+        "--tls-secret-name",
+        RUNNER_SECRET,
+        "--grpc-max-message-size",
+        &size,
+    ];
+    let mounts = [
+        mount("temp", "/tmp", false),
+        mount("home", HOME, false),
+        mount("nigari-bin", BINARY_DIR, true),
+        mount("nigari-tls", &format!("{TLS_ROOT}/{RUNNER_SECRET}"), true),
+    ];
+    Container {
+        name: CONTAINER.to_owned(),
+        image: Some(
+            wishes
+                .image
+                .clone()
+                .filter(|image| !image.is_empty())
+                .unwrap_or_else(|| settings.image.clone()),
+        ),
+        image_pull_policy: Some("IfNotPresent".to_owned()),
+        command: Some(vec![format!("{BINARY_DIR}/nigari"), "runner".to_owned()]),
+        args: Some(arguments.map(str::to_owned).into()),
+        ports: Some(vec![ContainerPort {
+            name: Some(PORT_NAME.to_owned()),
+            container_port: settings.port.into(),
+            ..ContainerPort::default()
+        }]),
+        env: Some(environment(settings, wishes)),
+        env_from: wishes.env_from.clone(),
+        resources: wishes.resources.clone(),
+        security_context: Some(wishes.security_context.clone().unwrap_or_else(hardened)),
+        volume_mounts: Some(appended(mounts, &wishes.volume_mounts)),
+        termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+        ..Container::default()
+    }
+}
+
+fn environment(settings: &PodSettings, wishes: &RunnerPodSpec) -> Vec<EnvVar> {
+    let literal = |name: &str, value: &str| EnvVar {
+        name: name.into(),
+        value: Some(value.into()),
+        value_from: None,
+    };
+    let of_pod = |name: &str, field: &str| {
+        let field_ref = Some(ObjectFieldSelector { field_path: field.into(), api_version: None });
+        EnvVar {
+            name: name.into(),
+            value: None,
+            value_from: Some(EnvVarSource { field_ref, ..Default::default() }),
+        }
+    };
+    let mut built_in =
+        vec![of_pod("POD_NAME", "metadata.name"), of_pod("POD_NAMESPACE", "metadata.namespace")];
+    built_in.push(literal("HOME", HOME));
+    built_in.extend(settings.proxies.iter().map(|(name, value)| literal(name, value)));
+    built_in.retain(|ours| wishes.env.iter().flatten().all(|theirs| theirs.name != ours.name));
+    appended(built_in, &wishes.env)
+}
+
+fn volumes() -> [Volume; 4] {
+    let scratch = |name: &str| Volume {
+        name: name.into(),
+        empty_dir: Some(EmptyDirVolumeSource::default()),
+        ..Default::default()
+    };
+    let secret = Some(SecretVolumeSource {
+        secret_name: Some(RUNNER_SECRET.to_owned()),
+        ..Default::default()
+    });
+    [
+        scratch("temp"),
+        scratch("home"),
+        scratch("nigari-bin"),
+        Volume { name: "nigari-tls".into(), secret, ..Default::default() },
+    ]
+}
+
+fn mount(volume: &str, path: &str, read_only: bool) -> VolumeMount {
+    VolumeMount {
+        name: volume.into(),
+        mount_path: path.into(),
+        read_only: read_only.then_some(true),
+        ..Default::default()
+    }
+}
+
+fn hardened() -> SecurityContext {
+    SecurityContext {
+        run_as_user: Some(USER),
+        run_as_non_root: Some(true),
+        read_only_root_filesystem: Some(true),
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
+        seccomp_profile: default_seccomp(),
+        ..SecurityContext::default()
+    }
+}
+
+fn default_seccomp() -> Option<SeccompProfile> {
+    Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None })
+}
+
+pub(super) fn headless_service(settings: &PodSettings) -> Service {
+    let port = ServicePort {
+        name: Some(PORT_NAME.to_owned()),
+        port: settings.port.into(),
+        ..Default::default()
+    };
+    Service {
+        metadata: ObjectMeta {
+            name: Some(SERVICE.to_owned()),
+            labels: Some(strings(SELECTOR)),
+            ..Default::default()
+        },
+        spec: Some(ServiceSpec {
+            cluster_ip: Some("None".to_owned()),
+            ip_family_policy: Some("PreferDualStack".to_owned()),
+            selector: Some(strings(SELECTOR)),
+            ports: Some(vec![port]),
+            // A runner that is terminating still has a result to hand over.
+            publish_not_ready_addresses: Some(true),
+            ..ServiceSpec::default()
+        }),
+        status: None,
+    }
+}
+
+/// Refuses every eviction of one run's pod. `maxUnavailable` would need an owner that can scale.
+pub(super) fn disruption_budget(run: &Run, runner: &RunnerRecord) -> PodDisruptionBudget {
+    let owner = OwnerReference {
+        api_version: "v1".to_owned(),
+        kind: "Pod".to_owned(),
+        name: runner.name.clone(),
+        uid: runner.pod_uid.clone().unwrap_or_default(),
+        ..OwnerReference::default()
+    };
+    let match_labels = Some(strings([(RUN_LABEL, &run.uid().unwrap_or_default())]));
+    PodDisruptionBudget {
+        metadata: ObjectMeta {
+            name: Some(budget_name(run)),
+            owner_references: Some(vec![owner]),
+            ..Default::default()
+        },
+        spec: Some(PodDisruptionBudgetSpec {
+            min_available: Some(IntOrString::Int(1)),
+            selector: Some(LabelSelector { match_labels, match_expressions: None }),
+            ..PodDisruptionBudgetSpec::default()
+        }),
+        status: None,
+    }
+}
+
+pub(super) fn budget_name(run: &Run) -> String {
+    format!("tf-runner-{}", run.uid().unwrap_or_default())
+}
+
+fn appended<T: Clone>(ours: impl Into<Vec<T>>, theirs: &Option<Vec<T>>) -> Vec<T> {
+    [ours.into(), theirs.clone().unwrap_or_default()].concat()
+}
+
+fn strings<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

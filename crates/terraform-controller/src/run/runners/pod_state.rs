@@ -1,0 +1,168 @@
+//! Reading from a pod whether its runner can be dialled, and if not, why.
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::ResourceExt;
+use nigari_base::text::shorten;
+use nigari_pki::RunnerNames;
+use nigari_protocol::Trace;
+
+use super::{
+    RunnerState,
+    pod_spec::{CONTAINER, PORT_NAME},
+};
+
+const MAX_QUOTE_BYTES: usize = 600;
+
+/// The name comes from the pod as it was made, so that the DNS mode can change while runs go on.
+pub(super) fn whereabouts(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
+    let (name, spec, status) = (
+        pod.name_any(),
+        pod.spec.clone().unwrap_or_default(),
+        pod.status.clone().unwrap_or_default(),
+    );
+    let containers: Vec<&ContainerStatus> =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten().collect();
+    let runner = containers
+        .iter()
+        .find(|container| container.name == CONTAINER)
+        .and_then(|runner| runner.state.as_ref());
+    let explain = |reason: &Option<String>, message: &Option<String>| {
+        let words = [reason, message]
+            .into_iter()
+            .flatten()
+            .map(|text| text.trim())
+            .collect::<Vec<_>>()
+            .join(": ");
+        shorten(&words, MAX_QUOTE_BYTES)
+    };
+
+    if runner.is_some_and(|state| state.terminated.is_some())
+        || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"))
+    {
+        let ended = containers.iter().filter_map(|container| {
+            Some((&container.name, container.state.as_ref()?.terminated.as_ref()?))
+        });
+        let mut culprits =
+            ended.filter(|(container, end)| end.exit_code != 0 || *container == CONTAINER);
+        // The kubelet also reports this for a container that it has merely lost track of.
+        let exit = runner.and_then(|state| state.terminated.as_ref());
+        let is_proven =
+            exit.is_some_and(|exit| exit.reason.as_deref() != Some("ContainerStatusUnknown"));
+        let trace = exit.and_then(|exit| Trace::left_in(exit.message.as_ref()?));
+        let why = match culprits.next().filter(|_| status.reason.is_none()) {
+            Some((container, end)) => {
+                let why = explain(&end.reason, &end.message.clone().filter(|_| trace.is_none()));
+                format!("container {container} of pod {name} exited with {} ({why})", end.exit_code)
+            }
+            None => format!("pod {name} has ended ({})", explain(&status.reason, &status.message)),
+        };
+        return if is_proven { RunnerState::Ended(why, trace) } else { RunnerState::Gone(why) };
+    }
+
+    let port = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    let port = port
+        .filter(|port| port.name.as_deref() == Some(PORT_NAME))
+        .find_map(|port| port.container_port.try_into().ok());
+    let ip = status.pod_ip.as_ref().and_then(|ip| ip.parse::<IpAddr>().ok());
+    if let Some((ip, port)) =
+        ip.zip(port).filter(|_| runner.is_some_and(|state| state.running.is_some()))
+    {
+        let hostname = spec.hostname.filter(|_| spec.subdomain.is_some());
+        let name =
+            hostname.map_or_else(|| names.by_address(ip), |hostname| names.by_hostname(&hostname));
+        return RunnerState::At { address: SocketAddr::new(ip, port), name };
+    }
+
+    let mut conditions = status.conditions.iter().flatten();
+    if let Some(unplaced) = conditions
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")
+    {
+        let why = format!(
+            "pod {name} cannot be scheduled ({})",
+            explain(&unplaced.reason, &unplaced.message)
+        );
+        return RunnerState::Pending { why, serious: true };
+    }
+    let mut stuck = containers.iter().filter_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let usual = matches!(
+            waiting.reason.as_deref(),
+            None | Some("ContainerCreating" | "PodInitializing")
+        );
+        (!usual).then(|| {
+            format!(
+                "container {} of pod {name} cannot start ({})",
+                container.name,
+                explain(&waiting.reason, &waiting.message)
+            )
+        })
+    });
+    match stuck.next() {
+        Some(why) => RunnerState::Pending { why, serious: true },
+        None => RunnerState::Pending {
+            why: format!("pod {name} is starting; `kubectl describe` says more"),
+            serious: false,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn of(status: Value) -> RunnerState {
+        let spec = json!({ "containers": [{ "name": CONTAINER, "ports": [{ "name": "grpc", "containerPort": 30000 }] }] });
+        let pod = serde_json::from_value(
+            json!({ "metadata": { "name": "p" }, "spec": spec, "status": status }),
+        )
+        .unwrap();
+        whereabouts(&pod, RunnerNames { namespace: "a", domain: "cluster.local" })
+    }
+
+    fn runner(state: Value) -> Value {
+        json!([{ "name": CONTAINER, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state }])
+    }
+
+    #[test]
+    fn an_ipv6_pod_has_an_address_and_a_valid_name() {
+        let found = of(
+            json!({ "podIP": "fd00::a", "containerStatuses": runner(json!({ "running": {} })) }),
+        );
+        let (address, name) = (
+            "[fd00::a]:30000".parse().unwrap(),
+            "fd00-0-0-0-0-0-0-a.a.pod.cluster.local".to_owned(),
+        );
+        assert_eq!(found, RunnerState::At { address, name });
+    }
+
+    #[test]
+    fn a_killed_runner_is_gone_with_the_reason() {
+        let killed = runner(json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } }));
+        let why = "container tf-runner of pod p exited with 137 (OOMKilled)".to_owned();
+        assert_eq!(
+            of(json!({ "phase": "Running", "containerStatuses": killed })),
+            RunnerState::Ended(why, None)
+        );
+    }
+
+    #[test]
+    fn a_container_that_the_kubelet_lost_track_of_is_not_proven_dead() {
+        let lost = json!({ "terminated": { "exitCode": 137, "reason": "ContainerStatusUnknown" } });
+        for status in [json!({ "containerStatuses": runner(lost) }), json!({ "phase": "Failed" })] {
+            assert!(matches!(of(status), RunnerState::Gone(_)));
+        }
+    }
+
+    #[test]
+    fn an_ordinary_start_is_no_cause_for_alarm() {
+        let creating = runner(json!({ "waiting": { "reason": "ContainerCreating" } }));
+        assert!(matches!(
+            of(json!({ "containerStatuses": creating })),
+            RunnerState::Pending { serious: false, .. }
+        ));
+    }
+}

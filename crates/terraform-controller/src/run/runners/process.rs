@@ -1,0 +1,194 @@
+//! Runners as detached local processes.
+//!
+//! Each has a directory with its log and its address. The log is its standard error and is locked
+//! before it starts, so the lock is held for exactly as long as the process lives.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io::{self, Write},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::ResourceExt;
+use nigari_api::{Reason, Run, names::label_value, run::RunnerRecord};
+use nigari_base::files::private_dir;
+use nigari_kube_ext::{key::Key, problem::Problem};
+use nigari_protocol::Trace;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+
+use super::RunnerState;
+use crate::{settings::ProcessSettings, trust, trust::Trust};
+
+const LOG_FILE: &str = "log";
+const ADDRESS_FILE: &str = "address";
+const PID_FILE: &str = "pid";
+const TURN_LIMIT: Duration = Duration::from_secs(30);
+const TURN_RETRY: Duration = Duration::from_millis(5);
+
+pub(crate) struct Processes {
+    pub dir: PathBuf,
+    pub settings: ProcessSettings,
+    pub trust: Arc<Trust>,
+}
+
+impl Processes {
+    pub fn directory(&self, object: &Key) -> PathBuf {
+        self.dir.join("work").join(&object.namespace).join(label_value(&object.name))
+    }
+
+    pub async fn launch(&self, run: &Run) -> Result<RunnerRecord, Problem> {
+        let certificates = self.mount_certificate(&Key::of(run).namespace).await?;
+        let home = self.home(run);
+        let failed = || Problem::of(Reason::RunnerFailed, "start a runner process");
+        let _turn = self.turn_to_launch().await.map_err(failed())?;
+        if !is_alive(&home) {
+            self.spawn(&home, &certificates).map_err(failed())?;
+        }
+        Ok(RunnerRecord {
+            name: run.uid().unwrap_or_default(),
+            pod_uid: None,
+            instance: None,
+            host: None,
+        })
+    }
+
+    /// Two managers that launch at once must not both find that the run has no process.
+    async fn turn_to_launch(&self) -> io::Result<File> {
+        let (file, deadline) =
+            (File::create(self.dir.join("launch.lock"))?, Instant::now() + TURN_LIMIT);
+        loop {
+            match file.try_lock() {
+                Err(_) if Instant::now() < deadline => sleep(TURN_RETRY).await,
+                locked => return locked.map(|()| file).map_err(io::Error::from),
+            }
+        }
+    }
+
+    fn spawn(&self, home: &Path, certificates: &Path) -> io::Result<()> {
+        remove(home)?;
+        private_dir(home)?;
+        let log = OpenOptions::new().append(true).create(true).open(home.join(LOG_FILE))?;
+        log.lock()?;
+
+        let mut command = Command::new(&self.settings.program);
+        command.args([
+            "runner",
+            "--grpc-host",
+            "127.0.0.1",
+            "--grpc-port",
+            "0",
+            "--log-encoding",
+            "console",
+        ]);
+        command
+            .arg("--tls-dir")
+            .arg(certificates)
+            .arg("--address-file")
+            .arg(home.join(ADDRESS_FILE));
+        if let Some(engine) = &self.settings.engine {
+            command.arg("--engine").arg(engine);
+        }
+        command.stdin(Stdio::null());
+        if let Some(lifeline) = &self.settings.lifeline {
+            command.arg("--lifeline").arg(lifeline).stdin(Stdio::piped());
+        }
+        // In its own group, a terminal's Ctrl-C does not reach it or its engine.
+        let mut child = command.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?;
+        let noted = fs::write(home.join(PID_FILE), child.id().unwrap_or_default().to_string());
+        tokio::spawn(async move {
+            let _lifeline = child.stdin.take();
+            let _ = child.wait().await;
+        });
+        noted
+    }
+
+    pub fn locate(&self, run: &Run) -> RunnerState {
+        let home = self.home(run);
+        if !is_alive(&home) {
+            let log = fs::read(home.join(LOG_FILE)).unwrap_or_default();
+            let last_words =
+                String::from_utf8_lossy(&log).lines().last().unwrap_or_default().to_owned();
+            let left = fs::read_to_string(home.join(ADDRESS_FILE).with_extension("trace"));
+            return RunnerState::Ended(
+                format!("its process has ended. Its last words: {last_words:?}"),
+                Trace::left_in(&left.unwrap_or_default()),
+            );
+        }
+        let announced = fs::read_to_string(home.join(ADDRESS_FILE)).unwrap_or_default();
+        match announced.strip_suffix('\n').and_then(|line| line.parse::<SocketAddr>().ok()) {
+            Some(address) => RunnerState::At {
+                address,
+                name: self.trust.names(&Key::of(run).namespace).by_address(address.ip()),
+            },
+            None => {
+                RunnerState::Pending { why: "its process is starting".to_owned(), serious: false }
+            }
+        }
+    }
+
+    /// A runner exits by itself once it has acknowledged, or has lost its directory.
+    pub fn release(&self, run: &Run, acknowledged: bool) -> Result<(), Problem> {
+        let home = self.home(run);
+        let pid = fs::read_to_string(home.join(PID_FILE))
+            .ok()
+            .and_then(|pid| Pid::from_raw(pid.parse().ok()?));
+        if let Some(pid) = pid.filter(|_| !acknowledged && is_alive(&home)) {
+            // It may have exited just now.
+            let _ = kill_process(pid, Signal::TERM);
+        }
+        remove(&home)
+            .map_err(Problem::of(Reason::RunnerFailed, format!("remove {}", home.display())))
+    }
+
+    pub fn forget(&self, object: &Key) -> Result<(), Problem> {
+        let kept = nigari_protocol::kept_directory(&self.directory(object));
+        remove(&kept)
+            .map_err(Problem::of(Reason::RunnerFailed, format!("remove {}", kept.display())))
+    }
+
+    /// Does for processes what the kubelet does for pods: keeps the Secret's keys in a directory.
+    pub async fn mount_certificate(&self, namespace: &str) -> Result<PathBuf, Problem> {
+        let identity = self.trust.runner_identity(namespace).await?;
+        let dir = self.dir.join("tls").join(namespace);
+        let write = || -> io::Result<()> {
+            private_dir(&dir)?;
+            for (name, content) in trust::files(&identity) {
+                if !fs::read_to_string(dir.join(name)).is_ok_and(|present| present == content) {
+                    let mut draft = tempfile::NamedTempFile::new_in(&dir)?;
+                    draft.write_all(content.as_bytes())?;
+                    draft.persist(dir.join(name))?;
+                }
+            }
+            Ok(())
+        };
+        write().map_err(Problem::of(
+            Reason::RunnerFailed,
+            format!("write certificates to {}", dir.display()),
+        ))?;
+        Ok(dir)
+    }
+
+    /// Named by the UID, which the API server chose, and never by anything that a user can write.
+    fn home(&self, run: &Run) -> PathBuf {
+        self.dir.join("runners").join(run.uid().unwrap_or_default())
+    }
+}
+
+fn is_alive(home: &Path) -> bool {
+    File::open(home.join(LOG_FILE)).is_ok_and(|log| log.try_lock_shared().is_err())
+}
+
+fn remove(dir: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}

@@ -1,0 +1,206 @@
+//! How the controller is set up.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+/// The controller's settings.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The only namespace to watch, or `None` for all.
+    pub namespace: Option<String>,
+    /// The namespace that holds the certificate authority. No runner starts there.
+    pub trust_namespace: String,
+    /// A private directory for fetched sources, and for runner processes.
+    pub data_dir: PathBuf,
+    /// How many runs may have a runner at once.
+    pub concurrent_runs: usize,
+    /// Whether an object may refer to another namespace.
+    pub allow_cross_namespace_refs: bool,
+    /// The cluster's DNS domain.
+    pub cluster_domain: String,
+    /// How long a runner certificate lasts. It is renewed when half of that has passed.
+    pub certificate_validity: Duration,
+    /// The time between renewals of certificates and sweeps for orphans.
+    pub sweep_interval: Duration,
+    /// How long a runner may take to answer for the first time.
+    pub runner_creation_timeout: Duration,
+    /// Where runners run.
+    pub runner: RunnerMode,
+    /// The choices that few installations change.
+    pub behaviour: Behaviour,
+}
+
+/// The choices that few installations change.
+#[derive(Clone, Debug)]
+pub struct Behaviour {
+    /// How long a break-glass session outlives its last heartbeat. `None` allows no session.
+    pub session_ttl: Option<Duration>,
+    /// Which plan of an object from tofu-controller waits for approval even under `auto`.
+    pub adoption_hold: AdoptionHold,
+    /// Flux's notification controller.
+    pub events_address: Option<url::Url>,
+    /// If not empty, the only networks that webhooks and health checks may reach.
+    pub check_networks: Vec<ipnet::IpNet>,
+    /// Holds a directory of certificates for each webhook's host that needs any.
+    pub webhook_certificates: Option<PathBuf>,
+    /// The wait for quota, and the share of it that is added at random. `None` fails the run.
+    pub quota_retry: Option<(Duration, f64)>,
+    /// How long `init` may take.
+    pub init_limit: Duration,
+    /// Replaces the host and port in the URLs of Flux's artifacts.
+    pub artifact_host: Option<String>,
+    /// Whether objects that name no backend get the Kubernetes one.
+    pub default_backend: bool,
+    /// How many bytes the stored logs of all objects may take.
+    pub log_budget: u64,
+    /// How many bytes the backups of all states may take. With 0, none is made.
+    pub backup_budget: u64,
+    /// How many runs of one namespace may have a runner at once.
+    pub runs_per_namespace: Option<usize>,
+    /// Selects the objects that this manager serves, where others serve the rest.
+    pub label_selector: Option<String>,
+    /// Where providers and engines come from.
+    pub downloads: DownloadSettings,
+}
+
+/// Where providers and engines come from. Each URL ends with a slash.
+#[derive(Clone, Debug)]
+pub struct DownloadSettings {
+    /// How many bytes the downloaded files may take. With 0, runners fetch their own providers.
+    pub budget: u64,
+    /// The public registries whose providers are cached, and where each is reached.
+    pub registries: BTreeMap<String, url::Url>,
+    /// Has `vVERSION/tofu_VERSION_PLATFORM.zip`, and the signed checksums beside it.
+    pub tofu_mirror: url::Url,
+    /// Has `VERSION/terraform_VERSION_PLATFORM.zip`, and the signed checksums beside it.
+    pub terraform_mirror: url::Url,
+    /// Armoured OpenPGP keys that may sign an engine's checksums, besides its maker's.
+    pub mirror_keys: String,
+}
+
+impl DownloadSettings {
+    pub(crate) fn cached_registries(&self) -> Vec<String> {
+        self.registries.keys().filter(|_| self.budget > 0).cloned().collect()
+    }
+}
+
+impl Default for DownloadSettings {
+    #[expect(clippy::expect_used, reason = "these are constants")]
+    fn default() -> Self {
+        let url = |place: &str| format!("https://{place}/").parse().expect("a URL");
+        Self {
+            budget: 2 << 30,
+            registries: ["registry.opentofu.org", "registry.terraform.io"]
+                .map(|host| (host.to_owned(), url(host)))
+                .into(),
+            tofu_mirror: url("github.com/opentofu/opentofu/releases/download"),
+            terraform_mirror: url("releases.hashicorp.com/terraform"),
+            mirror_keys: String::new(),
+        }
+    }
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self {
+            session_ttl: None,
+            adoption_hold: AdoptionHold::FirstChange,
+            events_address: None,
+            check_networks: Vec::new(),
+            webhook_certificates: None,
+            quota_retry: Some((Duration::from_secs(2), 0.4)),
+            init_limit: Duration::from_mins(30),
+            artifact_host: None,
+            default_backend: true,
+            log_budget: 256 << 20,
+            backup_budget: 256 << 20,
+            runs_per_namespace: None,
+            label_selector: None,
+            downloads: DownloadSettings::default(),
+        }
+    }
+}
+
+/// Which plan of an adopted object is held.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AdoptionHold {
+    /// The first that has changes, whenever it comes.
+    FirstChange,
+    /// The very first, if it has changes.
+    FirstPlan,
+    /// No plan.
+    None,
+}
+
+/// Where runners run.
+#[derive(Clone, Debug)]
+pub enum RunnerMode {
+    /// In a pod in the object's namespace.
+    Pod(PodSettings),
+    /// As a process beside the manager, with the manager's rights.
+    Process(ProcessSettings),
+}
+
+/// Settings for runner pods.
+#[derive(Clone, Debug)]
+pub struct PodSettings {
+    /// The image for objects that name none.
+    pub image: String,
+    /// The image that the `nigari` binary is copied from.
+    pub nigari_image: String,
+    /// The port that runners listen on.
+    pub port: u16,
+    /// The largest message that a runner accepts, in MiB.
+    pub max_message_mib: u32,
+    /// Whether runners are named under the headless Service, and not by their address.
+    pub subdomain: bool,
+    /// Whether a runner may be dialled without DNS confirming its name.
+    pub dns_fallback: bool,
+    /// Proxy variables to pass on.
+    pub proxies: Vec<(String, String)>,
+}
+
+/// Settings for runner processes.
+#[derive(Clone, Debug)]
+pub struct ProcessSettings {
+    /// The `nigari` binary.
+    pub program: PathBuf,
+    /// The engine. Without it, runners look on `PATH`.
+    pub engine: Option<PathBuf>,
+    /// The kubeconfig through which the default backend reaches this cluster, unless the manager is
+    /// in a pod.
+    pub kubeconfig: Option<PathBuf>,
+    /// If set, runners stop when the manager's process ends, and hold a shared lock on this file
+    /// until then.
+    pub lifeline: Option<PathBuf>,
+}
+
+impl Settings {
+    /// The default for [`Self::trust_namespace`].
+    pub const TRUST_NAMESPACE: &str = "nigari-trust";
+    /// The default for [`Self::cluster_domain`].
+    pub const CLUSTER_DOMAIN: &str = "cluster.local";
+
+    /// Settings for every namespace, as `nigari dev` needs them.
+    pub fn local(data_dir: PathBuf, runner: ProcessSettings) -> Self {
+        Self {
+            namespace: None,
+            trust_namespace: Self::TRUST_NAMESPACE.to_owned(),
+            data_dir,
+            concurrent_runs: 4,
+            allow_cross_namespace_refs: false,
+            cluster_domain: Self::CLUSTER_DOMAIN.to_owned(),
+            certificate_validity: Duration::from_hours(168),
+            sweep_interval: Duration::from_mins(30),
+            runner_creation_timeout: Duration::from_mins(2),
+            runner: RunnerMode::Process(runner),
+            behaviour: Behaviour::default(),
+        }
+    }
+
+    pub(crate) fn process(&self) -> Option<&ProcessSettings> {
+        match &self.runner {
+            RunnerMode::Process(process) => Some(process),
+            RunnerMode::Pod(_) => None,
+        }
+    }
+}

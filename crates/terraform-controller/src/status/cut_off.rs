@@ -1,0 +1,111 @@
+//! What applies that were cut off may have created, until a state tracks it or someone has looked.
+
+use kube::ResourceExt;
+use nigari_api::{
+    Reason,
+    names::CHECKED_RUN,
+    run::Creation,
+    terraform::{ActiveRun, Claim},
+};
+use nigari_kube_ext::events::EventKind;
+use nigari_protocol::Finished;
+
+use super::builder::StatusBuilder;
+use crate::decide::list_doubts;
+
+const CONDITION: &str = "UntrackedResources";
+const MAX_IN_DOUBT: usize = 1000;
+
+/// A runner that is lost may have been behind its engine, so every create of the plan is in doubt.
+fn unheard(claim: &Claim, heard: &[Creation]) -> (Vec<Creation>, i64) {
+    let others =
+        claim.creates.iter().filter(|address| heard.iter().all(|it| it.address != **address));
+    let others = others.map(|address| Creation {
+        address: address.clone(),
+        replaces: claim.replaces.contains(address).then_some(true),
+        ..Creation::default()
+    });
+    let all = Vec::from_iter(heard.iter().cloned().chain(others));
+    let more = claim.changes.add - all.len() as i64;
+    (all, more.max(0))
+}
+
+impl StatusBuilder<'_> {
+    /// For a run that has failed. Returns the warning, if it has left anything in doubt.
+    pub(super) fn note_cut_off(
+        &mut self,
+        run: &ActiveRun,
+        finished: Option<&Finished>,
+    ) -> Option<String> {
+        let (claim, progress) = (run.claim.as_ref()?, self.seen.progress.as_ref());
+        let was_cut_off = progress.and_then(|it| it.trace.as_ref()).is_some_and(|it| it.cut_off);
+        let (doubts, more) = match finished.map(|finished| &finished.journal) {
+            Some(Some(journal)) => {
+                (journal.unsaved.iter().map(|it| it.stored()).collect(), journal.more)
+            }
+            Some(None) if !was_cut_off => return None,
+            _ => unheard(claim, progress.map_or(&[], |it| &it.journal)),
+        };
+        if doubts.is_empty() && more == 0 {
+            return None;
+        }
+        let status = &mut self.update.status;
+        status
+            .in_doubt
+            .retain(|earlier| doubts.iter().all(|it: &Creation| it.address != earlier.address));
+        status.in_doubt.extend(doubts);
+        let cut = status.in_doubt.drain(MAX_IN_DOUBT.min(status.in_doubt.len())..).count() as i64;
+        status.more_in_doubt =
+            Some(status.more_in_doubt.unwrap_or_default() + more + cut).filter(|it| *it > 0);
+        status.cut_off_run = Some(run.name.clone());
+        let message = self.describe_doubts()?;
+        self.update.notify(EventKind::Warning, Reason::ApplyCutOff, message);
+        Some("Resources may be untracked: they may exist, and be missing from the state".to_owned())
+    }
+
+    /// Takes these addresses out of doubt.
+    pub(super) fn settle(&mut self, addresses: &[String]) {
+        if !self.update.status.in_doubt.is_empty() {
+            self.update.status.in_doubt.retain(|doubt| !addresses.contains(&doubt.address));
+            self.describe_doubts();
+        }
+    }
+
+    /// For when a person has approved a plan that creates what is in doubt.
+    pub(super) fn accept_doubts(&mut self, claim: &Claim) {
+        self.update.status.more_in_doubt = None;
+        self.update.status.in_doubt.retain(|doubt| {
+            claim.changes.add <= claim.creates.len() as i64
+                && !claim.creates.contains(&doubt.address)
+        });
+        self.describe_doubts();
+    }
+
+    pub(super) fn forget_checked_run(&mut self) {
+        let status = &mut self.update.status;
+        if status.cut_off_run.is_some()
+            && status.cut_off_run.as_ref() == self.seen.annotation(CHECKED_RUN)
+        {
+            (status.in_doubt, status.more_in_doubt) = (Vec::new(), None);
+            self.describe_doubts();
+        }
+    }
+
+    /// Brings the condition in line with the list, and returns its message.
+    fn describe_doubts(&mut self) -> Option<String> {
+        let status = &mut self.update.status;
+        let Some((doubts, run)) = list_doubts(status).zip(status.cut_off_run.clone()) else {
+            status.cut_off_run = None;
+            self.conditions().remove(CONDITION);
+            return None;
+        };
+        let name = self.seen.object.name_any();
+        let message = format!(
+            "The apply of {run} was cut off. These may exist, and be missing from the state: {doubts}. \
+             Import those that exist with `nigari recover {name} --import`. If none does, run \
+             `nigari recover {name} --create`"
+        );
+        self.condition(CONDITION, Some(true), Reason::ApplyCutOff, &message);
+        Some(message)
+    }
+}

@@ -1,0 +1,135 @@
+//! What a pending plan waits for, in words.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nigari_api::{
+    Reason,
+    approval::is_withdrawable,
+    guard::{Effect, describe},
+    names::APPROVE_PLAN,
+    terraform::{HoldReason, SavedPlan, TerraformStatus},
+};
+use nigari_base::text::shorten;
+use nigari_guard::Closure;
+
+use crate::{
+    decide::{ApplyDecision, ApprovedBy, ORPHAN, remaining_holds},
+    model::{ApprovalMode, Observed},
+};
+
+/// tfctl compares this text.
+const PLAN_ONLY: &str = "Plan generated: This object is in the plan only mode.";
+const MAX_FINDINGS_BYTES: usize = 2000;
+
+pub(super) struct PendingState {
+    pub reason: Reason,
+    pub message: String,
+    pub not_before: Option<Timestamp>,
+    pub approved_by: Option<String>,
+}
+
+impl PendingState {
+    pub fn of(
+        seen: &Observed,
+        status: &TerraformStatus,
+        saved: &SavedPlan,
+        now: Timestamp,
+    ) -> Self {
+        let standing =
+            |reason, message| Self { reason, message, not_before: None, approved_by: None };
+        let with_approval = |reason, ApprovedBy { approved_by, .. }, wait: String| Self {
+            message: format!(
+                "Plan {} ({}) is approved by {approved_by}, and {wait}.",
+                saved.id, saved.changes
+            ),
+            approved_by: Some(approved_by),
+            ..standing(reason, String::new())
+        };
+        let plan = format!("Plan {} ({})", saved.id, saved.changes);
+        let policy = seen.policy.as_ref().ok();
+        match policy.map(|policy| ApplyDecision::of_stored(seen, status, policy, saved, now)) {
+            Some(ApplyDecision::Denied) => {
+                let rules = found(saved, Effect::Deny).unwrap_or_default();
+                let remedy =
+                    if seen.is_deleted() { ORPHAN } else { "Change the module or the rule" };
+                standing(Reason::PlanDenied, format!("{plan} is denied by {rules}. {remedy}."))
+            }
+            Some(ApplyDecision::Go(approved) | ApplyDecision::Closed(_, approved))
+                if seen.is_suspended() =>
+            {
+                let name = seen.object.name_any();
+                let mut wait = format!("is applied after `nigari resume {name}`");
+                if is_withdrawable(&approved.approved_by) {
+                    wait += &format!(". `nigari withdraw {name}` takes the approval back");
+                }
+                with_approval(Reason::Suspended, approved, wait)
+            }
+            Some(ApplyDecision::Closed(Closure { by, until, opens }, approved)) => {
+                let how_long = if opens { "until" } else { "beyond" };
+                let wait = format!("waits {how_long} {until}, because of the windows of {by}");
+                Self {
+                    not_before: opens.then_some(until),
+                    ..with_approval(Reason::OutsideWindow, approved, wait)
+                }
+            }
+            Some(ApplyDecision::Go(approved)) => {
+                with_approval(Reason::Progressing, approved, "is about to be applied".to_owned())
+            }
+            _ if policy.is_some_and(|policy| policy.approval == ApprovalMode::PlanOnly) => {
+                standing(Reason::PlannedWithChanges, PLAN_ONLY.to_owned())
+            }
+            _ => standing(
+                Reason::PlannedWithChanges,
+                format!("{plan} awaits approval{}", how(seen, status, saved)),
+            ),
+        }
+    }
+}
+
+fn found(saved: &SavedPlan, effect: Effect) -> Option<String> {
+    describe(&saved.findings, effect).map(|text| shorten(&text, MAX_FINDINGS_BYTES))
+}
+
+fn how(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
+    let id = &saved.id;
+    let either = format!("Run `nigari approve`, or set the annotation {APPROVE_PLAN} to \"{id}\".");
+    let own_holds = remaining_holds(status);
+    let mut text = match found(saved, Effect::Hold) {
+        Some(holds)
+            if saved.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) =>
+        {
+            format!(", held by {holds}. Run `nigari approve`; no edit of this object approves it.")
+        }
+        Some(holds) => format!(", held by {holds}. {either}"),
+        None if !own_holds.is_empty() => format!(". {either}"),
+        None if seen.policy.as_ref().is_ok_and(|policy| policy.is_held) => {
+            format!(", as the first change since tofu-controller. {either}")
+        }
+        None => format!(". Set spec.approvePlan to \"{id}\"."),
+    };
+    for hold in own_holds {
+        text += &format!(" A person must read it, because {}.", hold.message);
+        if hold.reason == HoldReason::ApplyCutOff {
+            text += &format!(
+                " `nigari recover {}` lists what is in doubt, and imports it.",
+                seen.object.name_any()
+            );
+        }
+    }
+    if seen.is_deleted() {
+        text += &format!(" {ORPHAN}.");
+    }
+    if let Some(latest) = &seen.deferred {
+        text += &format!(
+            " It is of {}; {latest} is planned after it, or by `nigari replan`.",
+            saved.revision
+        );
+    }
+    if let Some(Err(why)) = &seen.approver {
+        text += &format!(" Its Approval does not count: {why}.");
+    }
+    if saved.source_digest.is_none() {
+        text += " Its source is too large to store, and will be fetched again for the apply.";
+    }
+    text
+}

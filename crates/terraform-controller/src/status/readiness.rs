@@ -1,0 +1,206 @@
+//! The `Ready`, `Reconciling` and `Stalled` conditions.
+//!
+//! They are worked out afresh on every pass, from what would happen next. So `Ready` is True only
+//! if the last run succeeded on the present inputs and nothing is left to do.
+
+use jiff::Timestamp;
+use nigari_api::{
+    Reason,
+    names::BREAKING_GLASS,
+    run::{RunResult, Trigger},
+    terraform::{ActiveRun, LastRun, TerraformStatus},
+};
+use nigari_kube_ext::{
+    conditions::{Conditions, find, whole_seconds},
+    problem::Problem,
+};
+
+use super::pending::PendingState;
+use crate::{
+    decide::{is_current, schedule},
+    model::{Observed, Obstacle, Step, Waiting},
+};
+
+struct ReadyState {
+    ready: Option<bool>,
+    reason: String,
+    message: String,
+    outlook: Outlook,
+}
+
+enum Outlook {
+    Settled,
+    Reconciling,
+    Stalled(String),
+}
+
+pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timestamp) {
+    let verdict = match &status.active_run {
+        Some(run) => running(seen, status, run, now),
+        None => at_rest(seen, status, now),
+    };
+    let pending =
+        status.plan.saved.as_ref().map(|saved| PendingState::of(seen, status, saved, now));
+    status.plan.not_before = pending.as_ref().and_then(|it| it.not_before).map(whole_seconds);
+    let refusal = seen.approver.clone().and_then(Result::err);
+    status.plan.approval_problem = refusal.filter(|_| pending.is_some());
+    status.plan.approved_by = pending.and_then(|it| it.approved_by);
+    if let Some(verdict) = verdict {
+        verdict.write(status, seen.object.metadata.generation, now);
+    }
+}
+
+/// Says that `problem` keeps a pass from doing anything.
+pub(crate) fn obstructed(
+    status: &mut TerraformStatus,
+    generation: Option<i64>,
+    problem: &Problem,
+    now: Timestamp,
+) {
+    ReadyState::of_problem(problem).write(status, generation, now);
+}
+
+/// `None` leaves the conditions as they are.
+fn running(
+    seen: &Observed,
+    status: &TerraformStatus,
+    run: &ActiveRun,
+    now: Timestamp,
+) -> Option<ReadyState> {
+    let obstacle = seen.progress.as_ref().and_then(|progress| progress.obstacle.as_ref());
+    if let Some(Obstacle::Trouble(why)) = obstacle {
+        let verdict = ReadyState::of_problem(&Problem::transient(Reason::RunnerNotReady, why));
+        return Some(ReadyState { outlook: Outlook::Reconciling, ..verdict });
+    }
+    if let Some(claim) = &run.claim {
+        return Some(ReadyState::progressing(format!(
+            "Applying {} ({})",
+            claim.plan, claim.changes
+        )));
+    }
+    if run.spec.trigger == Trigger::BreakGlass {
+        let is_open = seen.progress.as_ref().is_some_and(|progress| progress.in_session);
+        return Some(ReadyState::progressing(
+            if is_open { BREAKING_GLASS } else { "Preparing a break-glass session" }.to_owned(),
+        ));
+    }
+    if run.spec.trigger.is_periodic() && is_current(seen, &run.spec) {
+        return standing(seen, status, now);
+    }
+    Some(ReadyState::progressing(match (obstacle, &run.spec.plan) {
+        (Some(Obstacle::Delay(why)), _) => why.clone(),
+        (_, Some(plan)) => format!("Preparing to apply {plan}"),
+        _ if run.spec.destroy => format!("Planning to destroy at {}", run.spec.revision),
+        _ => format!("Planning {}", run.spec.revision),
+    }))
+}
+
+fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
+    let last = status.last_run.as_ref();
+    let stalled = |reason: &str, last| ReadyState {
+        outlook: Outlook::Stalled(reason.to_owned()),
+        ..ReadyState::of_run(last)
+    };
+    let in_motion = find(&status.conditions, "Reconciling").is_some()
+        || find(&status.conditions, "Ready").is_none();
+    let waiting = match schedule(seen, status, now) {
+        Step::Begin(run) if run.spec.trigger.is_periodic() => return standing(seen, status, now),
+        Step::Begin(run) => {
+            return Some(ReadyState::progressing(format!(
+                "Starting a run for {}",
+                run.spec.revision
+            )));
+        }
+        Step::Release => return Some(ReadyState::progressing("Deleting".to_owned())),
+        Step::Wait(waiting) => waiting,
+        _ => return Some(ReadyState::progressing("The pending plan is out of date".to_owned())),
+    };
+    match waiting {
+        Waiting::Interval { .. } => standing(seen, status, now),
+        Waiting::Retry { .. } => last.map(ReadyState::of_run),
+        Waiting::Change { .. } => last.map(|last| stalled(&last.reason, last)),
+        Waiting::RetryLimit => last.map(|last| stalled(Reason::RetryLimit.as_ref(), last)),
+        Waiting::Blocked(problem) => Some(ReadyState::of_problem(&problem)),
+        Waiting::Approval { .. } => standing(seen, status, now),
+        Waiting::Glass(message) => {
+            Some(ReadyState::waiting(Reason::Progressing, message.to_owned()))
+        }
+        // A restart fetches every source again, which is no news about a settled object.
+        Waiting::Source { .. } if last.is_some_and(|last| is_current(seen, &last.spec)) => None,
+        Waiting::Source { .. } => Some(ReadyState::progressing("Fetching the source".to_owned())),
+        Waiting::Suspended if status.plan.saved.is_some() => standing(seen, status, now),
+        Waiting::Suspended if in_motion => {
+            Some(ReadyState::waiting(Reason::Suspended, "spec.suspend is set".to_owned()))
+        }
+        Waiting::Suspended | Waiting::Run | Waiting::Nothing => None,
+    }
+}
+
+/// The pending plan, or else the last run's result.
+fn standing(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
+    match &status.plan.saved {
+        Some(saved) => Some(match PendingState::of(seen, status, saved, now) {
+            PendingState { reason: Reason::PlanDenied, message, .. } => {
+                ReadyState::of_problem(&Problem::permanent(Reason::PlanDenied, message))
+            }
+            PendingState { reason, message, .. } => ReadyState::waiting(reason, message),
+        }),
+        None => status.last_run.as_ref().map(|last| {
+            let skipped =
+                status.last_attempted_revision.as_ref().filter(|it| **it != last.spec.revision);
+            match (ReadyState::of_run(last), skipped) {
+                (verdict @ ReadyState { ready: Some(true), .. }, Some(revision)) => {
+                    ReadyState { message: format!("No input has changed: {revision}"), ..verdict }
+                }
+                (verdict, _) => verdict,
+            }
+        }),
+    }
+}
+
+impl ReadyState {
+    fn progressing(message: String) -> Self {
+        Self { outlook: Outlook::Reconciling, ..Self::waiting(Reason::Progressing, message) }
+    }
+
+    fn waiting(reason: impl ToString, message: String) -> Self {
+        Self { ready: None, reason: reason.to_string(), message, outlook: Outlook::Settled }
+    }
+
+    fn of_run(last: &LastRun) -> Self {
+        let ready = matches!(last.result, RunResult::NoChanges | RunResult::Applied);
+        Self { ready: Some(ready), ..Self::waiting(&last.reason, last.message.clone()) }
+    }
+
+    fn of_problem(problem: &Problem) -> Self {
+        let outlook = if problem.permanent {
+            Outlook::Stalled(problem.reason.to_string())
+        } else {
+            Outlook::Settled
+        };
+        Self {
+            ready: Some(false),
+            reason: problem.reason.to_string(),
+            message: problem.message.clone(),
+            outlook,
+        }
+    }
+
+    fn write(&self, status: &mut TerraformStatus, generation: Option<i64>, now: Timestamp) {
+        status.observed_generation = generation;
+        let mut conditions = Conditions { list: &mut status.conditions, generation, now };
+        conditions.set("Ready", self.ready, &self.reason, &self.message);
+        match &self.outlook {
+            Outlook::Reconciling => {
+                conditions.set("Reconciling", Some(true), Reason::Progressing, &self.message)
+            }
+            _ => conditions.remove("Reconciling"),
+        }
+        match &self.outlook {
+            Outlook::Stalled(reason) => {
+                conditions.set("Stalled", Some(true), reason, &self.message)
+            }
+            _ => conditions.remove("Stalled"),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The only place that writes an object's status.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch},
+};
+use nigari_api::{Reason, Terraform, terraform::TerraformStatus};
+use nigari_kube_ext::{
+    errors::is_status,
+    key::Key,
+    objects::{patch, post},
+    problem::Problem,
+    scope::ClusterScope,
+};
+use serde_json::json;
+
+use super::{StatusUpdate, readiness::obstructed};
+use crate::{events::Announcer, metrics::Metrics, model::Observed};
+
+pub(crate) struct StatusWriter {
+    pub cluster: ClusterScope,
+    pub announcer: Arc<Announcer>,
+    pub metrics: Metrics,
+}
+
+impl StatusWriter {
+    /// Writes any change, and then its Events.
+    ///
+    /// Returns false if the object has changed since it was read. The step then never happened.
+    pub async fn write(&self, seen: &Observed, update: &StatusUpdate) -> Result<bool, Problem> {
+        let key = Key::of(&seen.object);
+        if update.status != seen.status {
+            let updated = Terraform { status: Some(update.status.clone()), ..seen.object.clone() };
+            match self
+                .cluster
+                .api(&key.namespace)
+                .replace_status(&key.name, &post(), &updated)
+                .await
+            {
+                Err(error) if is_status(&error, 409) || is_status(&error, 404) => return Ok(false),
+                written => {
+                    written.map_err(Problem::api(Reason::ReconciliationFailed, "write status"))?
+                }
+            };
+            if update.found_drift {
+                self.metrics.drift_found();
+            }
+            for notice in &update.notices {
+                self.announcer.announce(&updated, notice).await;
+            }
+        }
+        self.metrics.track(&key, &update.status);
+        Ok(true)
+    }
+
+    /// Sets only the conditions, on an object whose other fields cannot be read or written safely.
+    pub async fn refuse(&self, metadata: &ObjectMeta, problem: &Problem) -> Result<(), Problem> {
+        let (namespace, name) = (
+            metadata.namespace.clone().unwrap_or_default(),
+            metadata.name.clone().unwrap_or_default(),
+        );
+        let (client, resource) =
+            (self.cluster.client.clone(), ApiResource::erase::<Terraform>(&()));
+        let objects = Api::<DynamicObject>::namespaced_with(client, &namespace, &resource);
+        let write = async {
+            let object = objects.get(&name).await?;
+            let conditions = serde_json::from_value(object.data["status"]["conditions"].clone())
+                .unwrap_or_default();
+            let mut status = TerraformStatus { conditions, ..TerraformStatus::default() };
+            let before = status.conditions.clone();
+            obstructed(&mut status, metadata.generation, problem, Timestamp::now());
+            if status.conditions != before {
+                let update = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": status });
+                objects.patch_status(&name, &patch(), &Patch::Merge(update)).await?;
+            }
+            Ok(())
+        };
+        write.await.map_err(Problem::api(Reason::ReconciliationFailed, "write status"))
+    }
+}

@@ -1,0 +1,154 @@
+//! Periodic upkeep: renewing certificates, and removing what has lost its owner.
+//!
+//! Children are listed before their owners are looked up, so nothing new is taken for an orphan.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, ListParams, PartialObjectMeta},
+    runtime::reflector::Store,
+};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::{RUN_RESULT, is_name},
+};
+use nigari_kube_ext::{key::Key, objects::list_secrets, problem::Problem, scope::ClusterScope};
+use nigari_store::bundle::BLOB_LABEL;
+
+use crate::{
+    act::{Actor, close},
+    run::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL, Runners, remove_pod},
+    settings::Settings,
+    trust::{RUNNER_SECRET, RUNNER_SECRET_LABEL},
+};
+
+pub(crate) struct Sweeper {
+    pub cluster: ClusterScope,
+    pub settings: Arc<Settings>,
+    pub runners: Arc<Runners>,
+    pub actor: Arc<Actor>,
+    pub objects: Store<PartialObjectMeta<Terraform>>,
+    pub unfinished_runs: Store<PartialObjectMeta<Run>>,
+}
+
+pub(crate) async fn sweep(sweeper: &Sweeper) {
+    let results = [
+        certificates(sweeper).await,
+        runs(sweeper).await,
+        pods(sweeper).await,
+        blobs(sweeper).await,
+        nigari_store::logs::trim(&sweeper.cluster, sweeper.settings.behaviour.log_budget).await,
+        nigari_store::backups::trim(&sweeper.cluster, sweeper.settings.behaviour.backup_budget)
+            .await,
+    ];
+    for error in results.into_iter().filter_map(Result::err) {
+        log(Err(Problem::api(Reason::ReconciliationFailed, "sweep")(error)));
+    }
+}
+
+/// One namespace's trouble does not stop the sweep of the others.
+fn log(result: Result<(), Problem>) {
+    if let Err(problem) = result {
+        tracing::warn!("{problem}");
+    }
+}
+
+async fn certificates(sweeper: &Sweeper) -> Result<(), kube::Error> {
+    let ours = ListParams::default()
+        .labels(RUNNER_SECRET_LABEL)
+        .fields(&format!("metadata.name={RUNNER_SECRET}"));
+    for secret in sweeper.cluster.watched::<Secret>().list_metadata(&ours).await? {
+        let namespace = Key::of(&secret).namespace;
+        if sweeper
+            .cluster
+            .api::<Terraform>(&namespace)
+            .list_metadata(&ListParams::default().limit(1))
+            .await?
+            .items
+            .is_empty()
+        {
+            sweeper
+                .cluster
+                .api::<Secret>(&namespace)
+                .delete_opt(RUNNER_SECRET, &DeleteParams::default())
+                .await?;
+        } else {
+            log(sweeper.runners.renew_certificate(&namespace).await);
+        }
+    }
+    Ok(())
+}
+
+/// Closes the runs of objects whose finalizer someone removed by force.
+pub(crate) async fn runs(sweeper: &Sweeper) -> Result<(), kube::Error> {
+    for run in sweeper.unfinished_runs.state() {
+        if !has_owner(sweeper, &*run).await? {
+            log(close(&sweeper.actor, &Key::of(&*run), None).await);
+        }
+    }
+    Ok(())
+}
+
+async fn pods(sweeper: &Sweeper) -> Result<(), kube::Error> {
+    if sweeper.settings.process().is_some() {
+        return Ok(());
+    }
+    for pod in sweeper
+        .cluster
+        .watched::<Pod>()
+        .list_metadata(&ListParams::default().labels(RUN_LABEL))
+        .await?
+    {
+        let namespace = Key::of(&pod).namespace;
+        let needed = match pod.annotations().get(RUN_ANNOTATION).filter(|name| is_name(name)) {
+            _ if pod.labels().contains_key(KEEP_LABEL) => has_owner(sweeper, &pod).await?,
+            Some(name) => {
+                sweeper.cluster.api::<Run>(&namespace).get_metadata_opt(name).await?.is_some_and(
+                    |run| {
+                        run.metadata.uid.as_ref() == pod.labels().get(RUN_LABEL)
+                            && !run.labels().contains_key(RUN_RESULT)
+                    },
+                )
+            }
+            None => false,
+        };
+        if !needed && pod.metadata.deletion_timestamp.is_none() {
+            remove_pod(&sweeper.cluster.api(&namespace), &pod).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn blobs(sweeper: &Sweeper) -> Result<(), kube::Error> {
+    for secret in
+        list_secrets(&sweeper.cluster.watched(), ListParams::default().labels(BLOB_LABEL)).await?
+    {
+        if Key::owner_of(&secret).is_some() && !has_owner(sweeper, &secret).await? {
+            let key = Key::of(&secret);
+            sweeper
+                .cluster
+                .api::<Secret>(&key.namespace)
+                .delete_opt(&key.name, &DeleteParams::default())
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// The cache may vouch for an owner, but only the API server can say that one is gone.
+async fn has_owner(sweeper: &Sweeper, child: &impl Resource) -> Result<bool, kube::Error> {
+    let Some((owner, uid)) = Key::owner_of(child) else { return Ok(false) };
+    let is_it = |found: &PartialObjectMeta<Terraform>| found.metadata.uid.as_deref() == Some(uid);
+    if sweeper.objects.get(&owner.reference()).is_some_and(|cached| is_it(&cached)) {
+        return Ok(true);
+    }
+    Ok(sweeper
+        .cluster
+        .api::<Terraform>(&owner.namespace)
+        .get_metadata_opt(&owner.name)
+        .await?
+        .as_ref()
+        .is_some_and(is_it))
+}

@@ -1,0 +1,150 @@
+//! The watches that wake objects.
+//!
+//! Each is of metadata only, or of a kind of ours whose schema admits nothing that cannot be
+//! decoded. So no Secret's data is held in memory, and no object stops a watch for the others.
+
+use std::{fmt::Debug, pin::pin, sync::Arc};
+
+use futures::{Stream, StreamExt, future::ready};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DynamicObject, PartialObjectMeta},
+    runtime::{
+        WatchStreamExt,
+        reflector::{self, store::Writer},
+        watcher::{self, Event},
+    },
+};
+use nigari_api::{
+    Approval, GuardPolicy, Run,
+    names::{OWNER_NAME, RUN_RESULT},
+};
+use nigari_kube_ext::{flux::flux_resource, key::Key, scope::ClusterScope};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    schema::{Schema, established},
+    wake::Waker,
+};
+
+pub(crate) struct Watches {
+    pub cluster: ClusterScope,
+    pub schema: Schema,
+    pub waker: Waker,
+}
+
+pub(crate) async fn follow_runs(watches: &Watches, mut store: Writer<PartialObjectMeta<Run>>) {
+    watches.schema.whole().await;
+    let known = store.as_reader();
+    let unfinished = watcher::Config::default().labels(&format!("!{RUN_RESULT}"));
+    let mut events =
+        pin!(events("Run", watches.cluster.watched::<PartialObjectMeta<Run>>(), unfinished));
+    while let Some(event) = events.next().await {
+        // Of a Run's changes, only its coming and going matter to a pass.
+        let is_news = match &event {
+            Event::Apply(run) => known.get(&reflector::ObjectRef::from_obj(run)).is_none(),
+            _ => true,
+        };
+        let forgotten = if matches!(event, Event::InitDone) { known.state() } else { Vec::new() };
+        store.apply_watcher_event(&event);
+        let runs = match event {
+            Event::Apply(run) | Event::Delete(run) if is_news => vec![Arc::new(run)],
+            Event::InitDone => [forgotten, known.state()].concat(),
+            _ => Vec::new(),
+        };
+        runs.iter()
+            .filter_map(|run| Key::owner_of(&**run))
+            .for_each(|(owner, _)| watches.waker.wake(&owner));
+    }
+}
+
+pub(crate) async fn follow_policies(watches: &Watches, mut store: Writer<GuardPolicy>) {
+    watches.schema.whole().await;
+    let policies = Api::<GuardPolicy>::all(watches.cluster.client.clone());
+    let mut events = pin!(events("GuardPolicy", policies, watcher::Config::default()));
+    while let Some(event) = events.next().await {
+        store.apply_watcher_event(&event);
+        if !matches!(event, Event::Init | Event::InitApply(_)) {
+            watches.waker.all_changed("Namespace");
+        }
+    }
+}
+
+pub(crate) async fn follow_approvals(watches: &Watches) {
+    watches.schema.whole().await;
+    let mut events =
+        pin!(events("Approval", watches.cluster.watched::<Approval>(), watcher::Config::default()));
+    while let Some(event) = events.next().await {
+        if let Event::Apply(it) | Event::InitApply(it) | Event::Delete(it) = event {
+            watches.waker.wake(&Key::of(&it).sibling(&it.spec.terraform));
+        }
+    }
+}
+
+pub(crate) async fn follow_inputs<K>(watches: &Watches, kind: &'static str, api: Api<K>)
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut events = pin!(events(kind, api, watcher::Config::default()));
+    while let Some(event) = events.next().await {
+        match event {
+            Event::Apply(input) | Event::Delete(input) => {
+                watches.waker.changed(&(kind, Key::of(&input)))
+            }
+            Event::InitDone => watches.waker.all_changed(kind),
+            Event::Init | Event::InitApply(_) => {}
+        }
+    }
+}
+
+/// Flux may be installed or removed at any time, so each kind is watched only while it is served.
+pub(crate) async fn follow_flux_kind(watches: &Watches, kind: &'static str) {
+    let resource = flux_resource(kind);
+    let api: Api<PartialObjectMeta<DynamicObject>> = match &watches.cluster.namespace {
+        Some(namespace) => {
+            Api::namespaced_with(watches.cluster.client.clone(), namespace, &resource)
+        }
+        None => Api::all_with(watches.cluster.client.clone(), &resource),
+    };
+    let crd =
+        established(&watches.cluster.client, &format!("{}.{}", resource.plural, resource.group));
+    let mut updates = pin!(crd.map(|crd| {
+        crd.is_some_and(|crd| {
+            crd.spec
+                .versions
+                .iter()
+                .any(|version| version.served && version.name == resource.version)
+        })
+    }));
+    let mut served = false;
+    loop {
+        tokio::select! {
+            Some(now_served) = updates.next() => served = now_served,
+            () = follow_inputs(watches, kind, api.clone()), if served => {}
+            else => return,
+        }
+    }
+}
+
+fn events<K>(
+    kind: &'static str,
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = Event<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    watcher::watcher(api, config).default_backoff().modify(slim).filter_map(move |event| {
+        ready(
+            event
+                .inspect_err(|error| tracing::warn!("failed to watch {kind} objects: {error}"))
+                .ok(),
+        )
+    })
+}
+
+/// `kubectl apply` keeps a copy of the whole object in an annotation, a Secret's data included.
+pub(crate) fn slim(object: &mut impl Resource) {
+    object.meta_mut().managed_fields = None;
+    object.annotations_mut().retain(|name, _| name == OWNER_NAME);
+}

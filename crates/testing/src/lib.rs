@@ -1,0 +1,117 @@
+//! Seeds for property tests, and a `proptest` strategy that damages valid inputs.
+//!
+//! `NIGARI_SEED` and `NIGARI_ROUNDS` choose another or a longer run; `cargo xtask fuzz` sets them.
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::{Config, RngSeed, TestRunner},
+};
+
+const DEFAULT_ROUNDS: u64 = 2000;
+const MOST_MUTATIONS: usize = 4;
+/// What the formats give a meaning to, and what is hard on code that cuts text.
+const AWKWARD: [&str; 30] = [
+    "\"",
+    "\\",
+    "'",
+    "`",
+    "{",
+    "}",
+    "[",
+    "]",
+    "${",
+    "${{",
+    "}}",
+    "#",
+    ":",
+    ",",
+    "@",
+    "-",
+    "/",
+    "..",
+    "%",
+    "&a ",
+    "*a",
+    " ",
+    "\n",
+    "\r\n",
+    "\0",
+    "é",
+    "\u{feff}",
+    "\u{2028}",
+    "-1",
+    "99999999999999999999",
+];
+
+/// The seed of this run.
+pub fn seed() -> u64 {
+    setting("NIGARI_SEED").unwrap_or(1)
+}
+
+/// How many rounds to run.
+pub fn rounds(default: u64) -> u64 {
+    setting("NIGARI_ROUNDS").unwrap_or(default)
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+/// Calls `check` with damaged copies of `samples`.
+///
+/// # Panics
+///
+/// If `check` does, with the seed and the least damage that makes it.
+#[expect(clippy::panic, reason = "that is how a test fails")]
+pub fn bytes(samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8])) {
+    let config = Config {
+        cases: rounds(DEFAULT_ROUNDS).try_into().unwrap_or(u32::MAX),
+        rng_seed: RngSeed::Fixed(seed()),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let samples = Vec::from_iter(samples.iter().map(|sample| sample.as_ref().to_vec()));
+    let outcome = TestRunner::new(config).run(&damaged(samples), |input| {
+        check(&input);
+        Ok(())
+    });
+    if let Err(proptest::test_runner::TestError::Fail(why, input)) = &outcome {
+        panic!("seed {} gives \"{}\": {why}", seed(), input.escape_ascii());
+    }
+    assert!(outcome.is_ok(), "{outcome:?}");
+}
+
+/// As [`bytes`], for a parser of text.
+pub fn text(samples: &[&str], check: impl Fn(&str)) {
+    bytes(samples, |input| check(&String::from_utf8_lossy(input)));
+}
+
+/// One of `samples`, with a few stretches replaced by noise, by marks, or by pieces of another.
+fn damaged(samples: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let piece =
+        (select(samples.clone()), any::<Index>(), 0..64_usize, prop_oneof![Just(1), 1..50_usize]);
+    let insertion = prop_oneof![
+            Just(Vec::new()),
+            vec(any::<u8>(), 1..8),
+            select(&AWKWARD[..]).prop_map(Vec::from),
+            piece.prop_map(
+                |(donor, at, length, times)| donor[stretch(&donor, at, length)].repeat(times)
+            ),
+        ];
+    let removed =
+        prop_oneof![3 => Just(0), 3 => 0..8_usize, 2 => 0..64_usize, 1 => Just(usize::MAX)];
+    let edits = vec((any::<Index>(), removed, insertion), 1..=MOST_MUTATIONS);
+    (select(samples), edits).prop_map(|(mut input, edits)| {
+        for (at, length, insertion) in edits {
+            input.splice(stretch(&input, at, length), insertion);
+        }
+        input
+    })
+}
+
+fn stretch(of: &[u8], at: Index, length: usize) -> std::ops::Range<usize> {
+    let start = at.index(of.len() + 1);
+    start..of.len().min(start.saturating_add(length))
+}

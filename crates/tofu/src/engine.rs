@@ -1,0 +1,94 @@
+//! Turning a command into the process that carries it out.
+
+use std::{
+    collections::HashMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use nigari_protocol::{Cause, Failure, Stage};
+use tokio::process;
+
+use crate::{command::Command, var_files::Commands};
+
+/// These would move state or files from where the run expects them, or log secret values.
+const WITHHELD: [&str; 6] =
+    ["TF_WORKSPACE", "TF_DATA_DIR", "TF_LOG", "TF_LOG_CORE", "TF_LOG_PROVIDER", "TF_LOG_PATH"];
+
+/// A way to run the engine on one module.
+///
+/// The caller starts each process, reads its output and interrupts it. So the process must print
+/// what the engine prints, and pass an interrupt on to it exactly once.
+pub trait Engine: Send + Sync {
+    /// The program's name, such as `tofu`.
+    fn name(&self) -> String;
+
+    /// What the engine finds in this environment variable.
+    fn variable(&self, name: &str) -> Option<String>;
+
+    /// The process for `command`, with its arguments, directory and environment.
+    fn process(&self, command: &Command<'_>) -> process::Command;
+}
+
+/// `tofu` or `terraform` itself.
+pub struct Tofu {
+    /// The program.
+    pub program: PathBuf,
+    /// The module's directory.
+    pub directory: PathBuf,
+    /// What to add to this process's environment.
+    pub environment: HashMap<String, String>,
+    /// The value for `TF_WORKSPACE`, if that is how the workspace is chosen.
+    pub workspace: Option<String>,
+    /// The commands that take `-var-file`, and the files for it.
+    pub variable_files: (Commands, Vec<PathBuf>),
+}
+
+impl Tofu {
+    /// Images made for tofu-controller expect `terraform` to win over `tofu`.
+    pub fn locate(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = |name: &str| {
+            env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file())
+        };
+        chosen.or_else(|| on_path("terraform")).or_else(|| on_path("tofu")).ok_or_else(|| {
+            let message = "neither tofu nor terraform is on the runner's PATH; \
+                           install one, or use an image that has one";
+            Failure::new(Stage::Init, Cause::NoEngine, message)
+        })
+    }
+}
+
+impl Engine for Tofu {
+    fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.environment.get(name).cloned().or_else(|| env::var(name).ok())
+    }
+
+    fn process(&self, command: &Command<'_>) -> process::Command {
+        let mut process = process::Command::new(&self.program);
+        process.args(command.words()).args(command.options());
+        let (commands, files) = &self.variable_files;
+        if commands.contains(&command.words()[0]) {
+            process.args(files.iter().map(|file| format!("-var-file={}", file.display())));
+        }
+        process.args(command.operands()).current_dir(&self.directory).envs(&self.environment);
+        // OpenTofu takes `path.cwd` from PWD.
+        process.env("PWD", &self.directory);
+        process.env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");
+        for name in WITHHELD {
+            process.env_remove(name);
+        }
+        process.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        // The engine complains of a missing file on standard output, in the middle of its JSON.
+        if !self.environment.contains_key("TF_CLI_CONFIG_FILE")
+            && env::var_os("TF_CLI_CONFIG_FILE").is_some_and(|file| !Path::new(&file).exists())
+        {
+            process.env_remove("TF_CLI_CONFIG_FILE");
+        }
+        process
+    }
+}
