@@ -2,7 +2,7 @@
 
 use crate::{comment::is_report, forge::Comment};
 
-/// Whether it begins with `!plan` and the whole hash. A start of the hash could be matched by
+/// Whether the comment begins with `!plan` and the whole hash. A prefix of the hash could match
 /// another commit, and a later line could be a quotation.
 pub fn vouches_for(comment: &Comment, commit: &str) -> bool {
     let mut words = comment.body.split_whitespace();

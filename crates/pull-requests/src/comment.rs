@@ -10,7 +10,7 @@ use crate::forge::{Kind, State};
 /// A link definition, which every forge's Markdown hides.
 const MARKER: &str = "[//]: # (nigari-plan-v1 ";
 const MARKER_BYTES: usize = 100;
-const JOINER: char = '\u{200b}';
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
 const CUT: &str = "\n... (cut to fit)";
 /// Follows whatever was cut or left out.
 const THE_REST: &str = "\nNot everything fits here. `nigari get -A` lists the copies that are planned, as \
@@ -42,7 +42,7 @@ pub struct Row {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// Nobody with write access has vouched for the commit.
+    /// Nobody with write access has allowed the commit to be planned.
     Untrusted,
     Planning,
     NoChanges,
@@ -81,13 +81,13 @@ impl Outcome {
         }
     }
 
-    fn gravest(&self) -> Option<Effect> {
+    fn worst_effect(&self) -> Option<Effect> {
         let Self::Planned { findings, .. } = self else { return None };
         findings.iter().map(|finding| finding.effect).max()
     }
 
     fn is_bad(&self) -> bool {
-        matches!(self, Self::Failed(_)) || self.gravest() == Some(Effect::Deny)
+        matches!(self, Self::Failed(_)) || self.worst_effect() == Some(Effect::Deny)
     }
 
     fn details(&self) -> Option<String> {
@@ -111,19 +111,19 @@ fn as_diff(line: &str) -> String {
     match rest.split_once(' ') {
         Some((sign @ ("+" | "-"), rest)) => format!("{sign}{indent} {rest}\n"),
         Some(("~", rest)) => format!("!{indent} {rest}\n"),
-        // What is forgotten.
+        // A resource that is removed from the state without being destroyed.
         Some((".", rest)) => format!("!{indent}. {rest}\n"),
         _ => format!("{line}\n"),
     }
 }
 
-/// Text for a fence. Forges differ in where they think that one ends, so nothing in it may count
-/// outside either: no fence, no mention, no tag, and none of GitLab's slash commands.
-fn inert(text: &str) -> String {
+/// Escapes text for a code fence. Forges differ on where a fence ends, so the text must be harmless
+/// outside one too: no fence, mention, closing tag or GitLab slash command.
+fn escaped(text: &str) -> String {
     let (mut safe, mut previous) = (String::with_capacity(text.len()), '\n');
     for letter in text.chars().filter(|it| !it.is_control() || matches!(it, '\n' | '\t')) {
         if matches!((previous, letter), ('`', '`') | ('~', '~') | ('@', _) | ('<' | '\n', '/')) {
-            safe.push(JOINER);
+            safe.push(ZERO_WIDTH_SPACE);
         }
         safe.push(letter);
         previous = letter;
@@ -138,7 +138,7 @@ fn cells(row: &Row, columns: &[Column]) -> String {
         Outcome::NoChanges => "No changes",
         Outcome::Failed(_) => "**Failed**",
         Outcome::Skipped(why) => why,
-        Outcome::Planned { .. } => match row.outcome.gravest() {
+        Outcome::Planned { .. } => match row.outcome.worst_effect() {
             Some(Effect::Deny) => "**Denied**",
             Some(Effect::Hold) => "Would be held",
             Some(Effect::Warn) => "Planned, with warnings",
@@ -163,7 +163,7 @@ fn cells(row: &Row, columns: &[Column]) -> String {
     format!("| `{}` |{counts} {result} | {} |\n", row.object, named.join(", "))
 }
 
-/// The comment, without its marker. With that, it fits the forge's limit.
+/// The comment without its marker. It fits the forge's limit with the marker added.
 pub fn body(kind: Kind, title: &str, commit: &str, rows: &[Row]) -> String {
     let mut text = format!("### `{title}` at {commit}\n\n");
     if rows.is_empty() {
@@ -196,7 +196,8 @@ pub fn body(kind: Kind, title: &str, commit: &str, rows: &[Row]) -> String {
         }
         text += &line;
     }
-    let details = rows.iter().filter_map(|row| Some((&row.object, inert(&row.outcome.details()?))));
+    let details =
+        rows.iter().filter_map(|row| Some((&row.object, escaped(&row.outcome.details()?))));
     let (sections, is_whole) = sections(kind, &Vec::from_iter(details), room - text.len());
     text + &sections + (if is_whole && has_every_row { "" } else { THE_REST }) + &footer
 }
@@ -204,7 +205,7 @@ pub fn body(kind: Kind, title: &str, commit: &str, rows: &[Row]) -> String {
 /// Short sections stay whole, and the long ones share what is left. Also says whether all fit.
 fn sections(kind: Kind, details: &[(&String, String)], mut room: usize) -> (String, bool) {
     let section = |object: &str, text: &str| match kind {
-        // It shows no HTML.
+        // Bitbucket does not render HTML.
         Kind::Bitbucket => format!("\n**`{object}`**\n\n```diff\n{text}\n```\n"),
         _ => format!(
             "\n<details><summary>{object}</summary>\n\n```diff\n{text}\n```\n\n</details>\n"
@@ -290,7 +291,7 @@ mod tests {
             );
             assert!(!text.contains("\n/") && !text.contains('\r'), "{text}");
             assert!(
-                text.split('@').skip(1).all(|after| after.starts_with([JOINER, '\n'])),
+                text.split('@').skip(1).all(|after| after.starts_with([ZERO_WIDTH_SPACE, '\n'])),
                 "{text}"
             );
         });

@@ -29,7 +29,7 @@ pub struct Config {
     pub resources: Vec<Selection>,
     /// See [`Self::served_forges`] for those that may be called.
     pub forges: Vec<Forge>,
-    /// Otherwise they are the public ones, of which the credentials can suit only one.
+    /// False if `forges` holds the default public ones. The credentials then go to only one.
     forges_are_listed: bool,
     pub status_name: String,
 }
@@ -158,7 +158,7 @@ impl Config {
     }
 }
 
-/// Each shard has a status of its own, or one without affected objects would report success for all.
+/// Each shard has its own status, or one without affected objects would report success for all.
 fn shard_suffix(selector: &str) -> String {
     match selector.split_once('=') {
         _ if selector == format!("!{SHARD_KEY}") => String::new(),

@@ -28,9 +28,9 @@ use crate::{
     short_hash,
 };
 
-/// Label: stands for the repository.
+/// Label: a hash that identifies the repository.
 pub const REPOSITORY: &str = "nigari.dev/repository";
-/// Label: stands for the shard.
+/// Label: a hash that identifies the shard.
 pub const SHARD: &str = "nigari.dev/planner";
 /// Annotation: a hash of what was written, which the API server's defaults do not change.
 const WRITTEN: &str = "nigari.dev/copy";
@@ -82,7 +82,7 @@ impl Copier<'_> {
         }
     }
 
-    /// One serves every object on the original.
+    /// The copy of the primary's GitRepository. Objects with the same source share it.
     pub fn source(&self, primary: &Primary) -> Option<DynamicObject> {
         let (original, PullRequest { number, commit, head, .. }) =
             (primary.flux.as_ref()?, self.pull);
@@ -93,7 +93,7 @@ impl Copier<'_> {
             Head::Branch(branch) | Head::Fork { branch, .. } => {
                 json!({ "branch": branch, "commit": commit })
             }
-            // Flux looks for a commit only on branches. The object's copy refuses any other.
+            // Flux can pin a commit only on a branch. The object's copy refuses any other commit.
             Head::ForkRef(name) => json!({ "name": name }),
         };
         spec["url"] = self.url(primary).into();
@@ -110,7 +110,7 @@ impl Copier<'_> {
         })
     }
 
-    /// It has no backend yet: see [`Self::with_state`].
+    /// The plan-only copy of the primary. [`Self::with_state`] sets its backend.
     pub fn object(&self, primary: &Primary) -> Terraform {
         let (original, commit) = (&primary.object, Some(self.pull.commit.clone()));
         let mut spec = TerraformSpec {
@@ -142,7 +142,7 @@ impl Copier<'_> {
         }
         let name = object_name(&original.name_any(), &format!("-pr-{}", self.pull.number));
         let mut metadata = self.metadata(original, name);
-        // A plan is also out of date once the state has moved.
+        // The state's serial is part of the request, so that a changed state causes a new plan.
         let serial =
             original.status.as_ref().and_then(|it| it.state.as_ref()).map_or(0, |it| it.serial);
         let request =
@@ -259,7 +259,7 @@ where
     Err(Error::new(format!("Something else keeps changing {name}")))
 }
 
-/// A cached copy may have been made anew since, which its UID tells.
+/// Deletes `copy` only if its UID matches, since a cached copy may have been recreated.
 pub async fn delete<K: Resource + Clone + Debug + DeserializeOwned>(
     api: &Api<K>,
     copy: &K,

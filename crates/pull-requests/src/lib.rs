@@ -1,10 +1,10 @@
 //! Plans for pull requests.
 //!
 //! ```text
-//! planner --> one `repository` task for each   --> forge: pull requests, files, comments
+//! planner --> `repository`: one task for each --> `forge`: pull requests, files, comments
 //!    ^             |-> `scope`: which objects a pull request affects
 //! pushes           |-> `copies`: a plan-only copy of each, which the Terraform controller runs
-//!                  '-> `comment`: what those have found
+//!                  '-> `comment`: the plans' results, as a comment and a commit status
 //! ```
 //!
 //! Nothing is stored but the copies and the comment, so a new leader carries on from those.
@@ -110,7 +110,7 @@ impl From<nigari_kube_ext::problem::Problem> for Error {
     }
 }
 
-/// A label value that stands for `text`.
+/// A hash of `text` that fits in a label value.
 fn short_hash(text: &str) -> String {
     nigari_base::digest::sha256(text.as_bytes())[..20].to_owned()
 }

@@ -44,7 +44,7 @@ struct Planner {
     /// By the value of the label [`REPOSITORY`].
     tasks: HashMap<String, Task>,
     connections: HashMap<(Server, String), Arc<Connection>>,
-    /// What has been said of each object or repository that is not planned.
+    /// The last error reported for each object or repository that is not planned.
     complaints: HashMap<String, Error>,
 }
 
@@ -177,7 +177,7 @@ impl Planner {
         said.insert(about, error);
     }
 
-    /// The earlier connection, with its token and its memory, if the Secret has not changed.
+    /// Reuses the earlier connection, with its token and cache, if the Secret has not changed.
     async fn connect(&self, config: &Config, forge: &config::Forge) -> Result<Arc<Connection>> {
         let secret =
             SecretRef::new(&self.context.client, &config.secret_namespace, &forge.secret_name);

@@ -130,7 +130,7 @@ fn flux_key(context: &Context, object: &Terraform) -> Option<(String, String)> {
         .then(|| (namespace, source.name.clone()))
 }
 
-/// Nearest first.
+/// The objects that depend on `start`, directly or not, nearest first.
 fn followers(start: &str, dependants: &HashMap<String, Vec<String>>) -> Vec<String> {
     let (mut found, mut seen, mut done) = (vec![start.to_owned()], BTreeSet::from([start]), 0);
     while let Some(next) = found.get(done) {

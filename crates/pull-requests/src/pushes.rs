@@ -1,7 +1,7 @@
 //! The forges' webhooks.
 //!
-//! A delivery is only a hint to look now, and nothing else in it is believed. Any manager may get
-//! it, so it is noted in a ConfigMap that every shard's leader watches.
+//! A delivery only triggers a poll, and nothing else in it is trusted. Any manager may receive it,
+//! so it is recorded in a ConfigMap that every shard's leader watches.
 
 use std::{
     collections::BTreeMap,
@@ -33,12 +33,12 @@ use tower::limit::GlobalConcurrencyLimitLayer;
 
 use crate::{Error, Result, Settings, SourceAccess, config::Config, forge::SecretRef, short_hash};
 
-const NOTES: &str = "nigari-pushes";
+const CONFIG_MAP: &str = "nigari-pushes";
 const KEY: &str = "webhookSecret";
 const MAX_BODY_BYTES: usize = 5 << 20;
 const AT_ONCE: usize = 16;
 const DELIVERY_LIMIT: Duration = Duration::from_secs(20);
-/// Strangers must not be able to make the manager read Secrets at any rate.
+/// Secrets are cached for this long, so that unauthenticated requests cannot flood the API server.
 const SECRET_LIFE: Duration = Duration::from_secs(5);
 /// Where each forge names the repository.
 const NAMES: [&str; 5] = [
@@ -49,8 +49,8 @@ const NAMES: [&str; 5] = [
     "/repository/name",
 ];
 
-/// Something has happened in a repository. Only the last part of its name is kept, which every
-/// spelling has; a namesake is polled once for nothing.
+/// An event in a repository. Only the last part of its name is kept, which every form of its URL
+/// has. Another repository with that name gets one needless poll.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Push(String);
 
@@ -67,19 +67,19 @@ impl Push {
     }
 }
 
-struct Door {
+struct Receiver {
     client: Client,
     settings: Settings,
     secrets: Mutex<Option<(Instant, Result<Vec<String>>)>>,
 }
 
-/// Takes deliveries, at any path.
+/// Receives webhook deliveries, at any path.
 pub async fn serve_pushes(
     listener: TcpListener,
     client: Client,
     settings: Settings,
 ) -> io::Result<()> {
-    let door = Arc::new(Door { client, settings, secrets: Mutex::default() });
+    let receiver = Arc::new(Receiver { client, settings, secrets: Mutex::default() });
     let bounded = axum::middleware::from_fn(async |request, next: axum::middleware::Next| {
         tokio::time::timeout(DELIVERY_LIMIT, next.run(request))
             .await
@@ -88,13 +88,13 @@ pub async fn serve_pushes(
     let routes = Router::new().fallback(post(deliver)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     axum::serve(
         listener,
-        routes.layer(bounded).layer(GlobalConcurrencyLimitLayer::new(AT_ONCE)).with_state(door),
+        routes.layer(bounded).layer(GlobalConcurrencyLimitLayer::new(AT_ONCE)).with_state(receiver),
     )
     .await
 }
 
 async fn deliver(
-    State(door): State<Arc<Door>>,
+    State(receiver): State<Arc<Receiver>>,
     headers: HeaderMap,
     body: Bytes,
 ) -> (StatusCode, &'static str) {
@@ -102,7 +102,7 @@ async fn deliver(
         tracing::warn!("a webhook was not taken. {error}");
         (StatusCode::SERVICE_UNAVAILABLE, "The manager's log says why.\n")
     };
-    match door.secrets().await {
+    match receiver.secrets().await {
         Ok(secrets) if secrets.iter().any(|secret| is_signed(secret, &headers, &body)) => {}
         Ok(_) => {
             return (StatusCode::UNAUTHORIZED, "The signature does not match webhookSecret.\n");
@@ -116,17 +116,17 @@ async fn deliver(
     else {
         return (StatusCode::OK, "It names no repository.\n");
     };
-    let note = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": NOTES }, "data": { &id: Timestamp::now() } });
-    // As a field manager of its own, each repository leaves the others' notes alone.
-    let noted = notes(&door.client, &door.settings)
-        .patch(NOTES, &PatchParams::apply(&id).force(), &Patch::Apply(note))
+    let note = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": CONFIG_MAP }, "data": { &id: Timestamp::now() } });
+    // Each repository has its own field manager, so applying its key leaves the others alone.
+    let noted = notes(&receiver.client, &receiver.settings)
+        .patch(CONFIG_MAP, &PatchParams::apply(&id).force(), &Patch::Apply(note))
         .await;
     noted
         .map_err(Error::api("note the push"))
         .map_or_else(unavailable, |_| (StatusCode::ACCEPTED, ""))
 }
 
-impl Door {
+impl Receiver {
     async fn secrets(&self) -> Result<Vec<String>> {
         let mut known = self.secrets.lock().await;
         if let Some((_, secrets)) = known.as_ref().filter(|(read, _)| read.elapsed() < SECRET_LIFE)
@@ -156,7 +156,7 @@ fn is_signed(secret: &str, headers: &HeaderMap, body: &[u8]) -> bool {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     let key = |bytes: &[u8]| hmac::Key::new(hmac::HMAC_SHA256, bytes);
     let own = key(secret.as_bytes());
-    // By way of their signatures, so that the time taken says nothing.
+    // Compares HMACs, so that the comparison takes constant time.
     let is_secret = |given: &[u8]| {
         hmac::verify(&own, given, hmac::sign(&own, secret.as_bytes()).as_ref()).is_ok()
     };
@@ -189,14 +189,15 @@ fn notes(client: &Client, settings: &Settings) -> Api<ConfigMap> {
     Api::namespaced(client.clone(), &settings.namespace)
 }
 
-/// The pushes that any manager takes from now on. Each also has `spec.git` sources look at once.
+/// The pushes that any manager receives from now on. Each also refreshes matching `spec.git`
+/// sources.
 pub fn follow_pushes(
     client: &Client,
     settings: &Settings,
     controller: Arc<dyn SourceAccess>,
 ) -> impl Stream<Item = Push> + use<> {
     let mut seen = BTreeMap::new();
-    watch_object(notes(client, settings), NOTES).default_backoff().flat_map(move |update| {
+    watch_object(notes(client, settings), CONFIG_MAP).default_backoff().flat_map(move |update| {
         let noted = update.ok().flatten().and_then(|notes| notes.data).unwrap_or_default();
         let is_new = |(id, time): &(String, String)| {
             seen.insert(id.clone(), time.clone()).as_ref() != Some(time)
@@ -212,7 +213,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_forges_proof_is_accepted_and_only_for_the_right_secret() {
+    fn each_forges_signature_is_accepted_only_with_the_right_secret() {
         // The first two are the examples in GitHub's and the Standard Webhooks' documentation.
         let github = [(
             "x-hub-signature-256",

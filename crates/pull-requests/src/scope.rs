@@ -19,10 +19,11 @@ pub struct Base {
     paths: Vec<PathBuf>,
     /// Absent if its module is not there yet, or its source cannot be read.
     pub fingerprint: Option<String>,
-    /// If so it gets no copy, which would show its namespace the pull requests of others.
+    /// Set if its source cannot be read. It then gets no copy, which could show its namespace the
+    /// pull requests of others.
     pub unreadable: Option<Error>,
-    /// It cannot read the repository and has never been planned, so it has no say there.
-    is_stranger: bool,
+    /// It cannot read the repository and has never been planned, so no pull request affects it.
+    never_had_access: bool,
 }
 
 /// Sources by [`Primary::source_key`], so that each is looked up once in a pass.
@@ -32,8 +33,8 @@ pub fn counts_named_paths_only(primary: &Primary) -> bool {
     primary.object.spec.branch_planner.as_ref().is_some_and(|it| it.enable_path_scope == Some(true))
 }
 
-/// One for each primary. Fails if none can read the repository: a tenant's URL alone is no reason
-/// to speak there with the planner's credentials.
+/// One for each primary. Fails if none can read the repository: a tenant's URL alone must not make
+/// the planner post there with its own credentials.
 pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>> {
     let (mut snapshots, mut bases) = (Snapshots::new(), Vec::new());
     for primary in primaries {
@@ -59,8 +60,8 @@ pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>
         let branch = branch.map(|(name, _)| name.trim_start_matches("refs/heads/").to_owned());
         let unreadable = snapshot.is_none().then(|| Error::new("Its own source cannot be read"));
         let has_run = object.status.as_ref().is_some_and(|it| it.last_planned_revision.is_some());
-        let is_stranger = snapshot.is_none() && !has_run;
-        bases.push(Base { branch, paths, fingerprint, unreadable, is_stranger });
+        let never_had_access = snapshot.is_none() && !has_run;
+        bases.push(Base { branch, paths, fingerprint, unreadable, never_had_access });
     }
     match snapshots.values().all(Result::is_err) {
         true => snapshots.into_values().try_for_each(|failed| failed.map(drop)).map(|()| bases),
@@ -100,14 +101,15 @@ fn follows_a_branch(primary: &Primary) -> bool {
 }
 
 impl Base {
-    /// The fingerprint alone would also blame a pull request for what its base has gained since.
+    /// Whether the pull request changes a file that the object uses. Fingerprints alone would also
+    /// differ for commits that the base has gained since.
     pub fn is_touched(&self, pull: &PullRequest, files: Option<&[String]>) -> bool {
         let counts = |file: &String| {
             self.paths
                 .iter()
                 .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
         };
-        !self.is_stranger
+        !self.never_had_access
             && self.branch.iter().all(|branch| *branch == pull.base)
             && files.is_none_or(|files| files.iter().any(counts))
     }

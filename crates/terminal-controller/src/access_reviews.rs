@@ -1,4 +1,4 @@
-//! Asking the garden who someone is, and what they may do.
+//! TokenReviews and SubjectAccessReviews against the garden.
 
 use axum::{
     Router,
@@ -27,7 +27,7 @@ pub async fn is_allowed(
     Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
-/// Serves only the bearers of tokens that may `get` the path.
+/// Requires a bearer token whose user may `get` the request's path.
 pub fn with_authorization(routes: Router, garden: Client) -> Router {
     routes.layer(from_fn_with_state(garden, authorize))
 }

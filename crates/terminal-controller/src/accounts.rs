@@ -40,8 +40,8 @@ pub async fn run(
     ended: impl Stream<Item = Arc<Terminal>> + Send + 'static,
 ) {
     let (store, writer) = reflector::store();
-    // The dashboard labels an account, makes it a member, and only then creates a Terminal. So a
-    // pass follows only the label and deletion, and never other changes.
+    // The dashboard labels an account, makes it a member, and only then creates a Terminal. So only
+    // a change of the label or a deletion triggers a pass.
     let mut marks = HashMap::new();
     let mut is_news = move |event: Event<Account>| match event {
         Event::Apply(account) | Event::InitApply(account) if is_marked(&account) => {

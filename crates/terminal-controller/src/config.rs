@@ -214,7 +214,8 @@ fn defaults() -> Value {
     })
 }
 
-/// How a process that has endpoints and an election of its own changes the defaults.
+/// The defaults that change when the controller runs inside a process that has its own endpoints
+/// and leader election.
 pub struct Embedding<'a> {
     /// Whether to hold the Lease.
     pub elect: bool,

@@ -17,7 +17,7 @@ pub struct Context {
     pub garden: Cluster,
     pub config: Config,
     pub ledger: Ledger,
-    /// By UID. Only one of a Terminal's task and the sweep works on its objects at a time.
+    /// A lock for each Terminal's UID, so that its task and the sweep never work on it at once.
     pub claims: Shares,
     pub metrics: Metrics,
 }

@@ -1,8 +1,8 @@
 //! One ConfigMap for each Terminal that may have objects somewhere.
 //!
-//! It is written before the first object and deleted after the last. So what a Terminal made can be
-//! found although its finalizer was removed by force, or a cluster was out of reach when it ended.
-//! While a create may still be on its way, the record stays too.
+//! It is written before the first object is created, and deleted after the last is removed. So a
+//! Terminal's objects can be found even if its finalizer was removed by force, or a cluster was
+//! unreachable when it ended. It is also kept while an unanswered create may still take effect.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,7 @@ use crate::stragglers::Stragglers;
 
 /// Its value is the format's version.
 const LABEL: &str = "nigari.dev/terminal-record";
-/// Takes that label's place once every object has been removed, and only stragglers are awaited.
+/// Replaces [`LABEL`] once every object is removed, and only unanswered creates may still appear.
 const WATCH_LABEL: &str = "nigari.dev/terminal-watch";
 const VERSION: &str = "2";
 /// Version 1 has no `stragglers`.

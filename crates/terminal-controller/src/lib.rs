@@ -4,13 +4,12 @@
 //! cluster that its shell works on. Any two may be the same.
 //!
 //! ```text
-//! serving --> admission                       every replica
+//! serving --> admission        every replica: the webhooks
 //!
-//! lifecycle --> credentials --> children      the leader: one task for each Terminal
-//!     |              ^
-//!     '--> ledger --> sweep                   what a Terminal has left behind
-//! recording                                   what its shell prints
-//! accounts                                    Project members that no Terminal needs
+//! lifecycle --> children       the leader: one task for each Terminal, which makes its objects
+//!     |--> ledger --> sweep    removes what a deleted Terminal has left behind
+//!     |--> recording           stores what its shell prints
+//!     '--> accounts            removes Project members that no Terminal needs
 //! ```
 
 mod access_reviews;

@@ -1,4 +1,4 @@
-//! Creates that got no answer, and that a cluster may still carry out after the Terminal's removal.
+//! Stragglers: creates that got no answer, and may still take effect after the Terminal's removal.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -6,15 +6,15 @@ use jiff::{SignedDuration, Timestamp};
 use nigari_kube_ext::garden::failure::Failure;
 use serde::{Deserialize, Serialize};
 
-/// An API server ends a request within a minute of taking it. This is also past the usual life of
-/// the token that a request carries, however long something on the way has held it.
+/// An API server ends a request within a minute of receiving it. This also exceeds the usual
+/// lifetime of the request's token, so one that a proxy has delayed for longer is refused.
 const LATEST_ARRIVAL: SignedDuration = SignedDuration::from_hours(2);
 
 /// Whether an object may still appear for a Terminal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stragglers {
-    /// Whoever made the requests has not said, and may have died among them.
+    /// The task recorded nothing, and may have stopped with requests in flight.
     #[default]
     Unknown,
     Until(Timestamp),
@@ -42,7 +42,7 @@ impl Stragglers {
 pub struct Unanswered(AtomicBool);
 
 impl Unanswered {
-    /// Passes `outcome` on.
+    /// Records whether `outcome` is unclear, and returns it unchanged.
     pub fn note<T>(&self, outcome: Result<T, Failure>) -> Result<T, Failure> {
         let is_clear = match &outcome {
             Ok(_) => true,

@@ -11,19 +11,20 @@ use tokio::{sync::Notify, time::timeout};
 
 use crate::{backoff::backoff, context::Context, ledger::Record, lifecycle::removal};
 
-/// A cluster or credential that has not come back by then is not going to.
+/// After this long, an unreachable cluster or a missing credential is given up on.
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(24 * 30);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-/// The longest pause between two looks for stragglers.
-const RAREST_LOOK: SignedDuration = SignedDuration::from_mins(3);
+/// The longest pause between two checks for stragglers.
+const MAX_CHECK_PAUSE: SignedDuration = SignedDuration::from_mins(3);
 
 /// Sweeps at the start, on each `wake`, and again and again while something is left.
 pub async fn run(context: &Context, wake: &Notify) {
     let resync = context.config.controllers.terminal.resync_period.0;
-    let (mut failures, mut looks) = (0, HashMap::new());
+    let (mut failures, mut last_checked) = (0, HashMap::new());
     loop {
-        let outcome =
-            sweep(context, &mut looks).await.inspect_err(|failure| tracing::warn!("{failure}"));
+        let outcome = sweep(context, &mut last_checked)
+            .await
+            .inspect_err(|failure| tracing::warn!("{failure}"));
         failures = if outcome == Ok(0) { 0 } else { failures + 1 };
         let pause = if failures == 0 { resync } else { backoff(failures).max(FIRST_RETRY) };
         if timeout(pause.min(resync), wake.notified()).await.is_ok() {
@@ -32,12 +33,12 @@ pub async fn run(context: &Context, wake: &Notify) {
     }
 }
 
-/// Returns how many records of deleted Terminals remain. `looks` has when each was last settled.
+/// Returns how many records of deleted Terminals remain. `last_checked` is by UID.
 async fn sweep(
     context: &Context,
-    looks: &mut HashMap<String, Timestamp>,
+    last_checked: &mut HashMap<String, Timestamp>,
 ) -> Result<usize, Failure> {
-    // In this order, a record can only lack its Terminal if that is really gone.
+    // List records before Terminals, so that a new Terminal's record is never taken for an orphan.
     let mut records = context.ledger.all().await?;
     if !records.is_empty() {
         let api = Api::<Terminal>::all(context.garden.client.clone());
@@ -50,40 +51,42 @@ async fn sweep(
         let live: std::collections::HashSet<_> = live.iter().filter_map(ResourceExt::uid).collect();
         records.retain(|record| !live.contains(&record.uid));
     }
-    let (count, now, earlier) = (records.len(), Timestamp::now(), std::mem::take(looks));
+    let (count, now, earlier) = (records.len(), Timestamp::now(), std::mem::take(last_checked));
     records.retain(|record| {
         let recent = earlier.get(&record.uid).filter(|last| !is_due(record, **last, now));
-        looks.insert(record.uid.clone(), recent.copied().unwrap_or(now));
+        last_checked.insert(record.uid.clone(), recent.copied().unwrap_or(now));
         recent.is_none()
     });
     let at_once = context.config.controllers.terminal.max_concurrent_reconciles.into();
-    let settled = stream::iter(records).map(|record| settle(context, record.uid));
-    let outcomes: Vec<_> = settled.buffer_unordered(at_once).collect().await;
-    let with = |rest: Rest| outcomes.iter().filter(|it| it.as_ref() == Ok(&rest)).count();
-    let done = with(Rest::Nothing);
-    context.metrics.leftovers.set((outcomes.len() - done - with(Rest::Stragglers)) as i64);
+    let cleanups = stream::iter(records).map(|record| clean_up(context, record.uid));
+    let outcomes: Vec<_> = cleanups.buffer_unordered(at_once).collect().await;
+    let with = |kind: Remaining| outcomes.iter().filter(|it| it.as_ref() == Ok(&kind)).count();
+    let done = with(Remaining::Nothing);
+    context.metrics.leftovers.set((outcomes.len() - done - with(Remaining::Stragglers)) as i64);
     outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| count - done)
 }
 
 /// Objects that are known to be left are always due. Stragglers grow less likely with time.
 fn is_due(record: &Record, last: Timestamp, now: Timestamp) -> bool {
     let age = last.duration_since(record.since.unwrap_or(last));
-    !record.sides.is_empty() || now.duration_since(last) >= (age / 2).min(RAREST_LOOK)
+    !record.sides.is_empty() || now.duration_since(last) >= (age / 2).min(MAX_CHECK_PAUSE)
 }
 
 /// What a record is still kept for.
 #[derive(PartialEq)]
-enum Rest {
+enum Remaining {
     Nothing,
     Objects,
     Stragglers,
 }
 
-async fn settle(context: &Context, uid: String) -> Result<Rest, Failure> {
-    // A Terminal can vanish in the middle of a pass, whose later objects need the record too.
-    let Ok(_claim) = context.claims.of(&uid).try_acquire_owned() else { return Ok(Rest::Objects) };
+async fn clean_up(context: &Context, uid: String) -> Result<Remaining, Failure> {
+    // A Terminal can vanish during a pass. Keep its record while its task may still create objects.
+    let Ok(_claim) = context.claims.of(&uid).try_acquire_owned() else {
+        return Ok(Remaining::Objects);
+    };
     // Its task may have written it since it was listed.
-    let Some(before) = context.ledger.read(&uid).await? else { return Ok(Rest::Nothing) };
+    let Some(before) = context.ledger.read(&uid).await? else { return Ok(Remaining::Nothing) };
     let mut record = before.clone();
     removal::remove(context, &mut record).await;
     let Record { namespace, name, obstacle, since, sides, .. } = &record;
@@ -91,13 +94,13 @@ async fn settle(context: &Context, uid: String) -> Result<Rest, Failure> {
     if sides.is_empty() && !before.sides.is_empty() {
         tracing::info!(namespace, name, "removed what a deleted Terminal had left");
     }
-    let is_hopeless = since.is_some_and(|it| Timestamp::now().duration_since(it) > GIVE_UP_AFTER);
-    if !record.is_done() && is_hopeless {
+    let gives_up = since.is_some_and(|it| Timestamp::now().duration_since(it) > GIVE_UP_AFTER);
+    if !record.is_done() && gives_up {
         let identifier = &record.spec.identifier;
         tracing::error!(namespace, name, identifier, "giving up on a deleted Terminal: {obstacle}");
     }
-    if record.is_done() || is_hopeless {
-        return context.ledger.forget(&uid).await.map(|()| Rest::Nothing);
+    if record.is_done() || gives_up {
+        return context.ledger.forget(&uid).await.map(|()| Remaining::Nothing);
     }
     if record != before {
         if !sides.is_empty() {
@@ -105,5 +108,5 @@ async fn settle(context: &Context, uid: String) -> Result<Rest, Failure> {
         }
         context.ledger.write(&record).await?;
     }
-    Ok(if sides.is_empty() { Rest::Stragglers } else { Rest::Objects })
+    Ok(if sides.is_empty() { Remaining::Stragglers } else { Remaining::Objects })
 }

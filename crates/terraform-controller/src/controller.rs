@@ -1,4 +1,4 @@
-//! Wiring: the watches, and the workers that pass over objects.
+//! Builds the controller's parts, and runs its watches, passes and sweeps.
 
 use std::{
     fs::File,
@@ -94,8 +94,8 @@ impl Controller {
         let (waker, woken) = Waker::new();
         let on_fetch = waker.clone();
         let action = format!("use the data directory {} (--data-dir)", settings.data_dir.display());
-        let (cache_dir, cache_lock) =
-            claim_cache(&settings.data_dir).map_err(Problem::of(Reason::ArtifactFailed, action))?;
+        let (cache_dir, cache_lock) = lock_cache_dir(&settings.data_dir)
+            .map_err(Problem::of(Reason::ArtifactFailed, action))?;
         let downloads =
             Downloads::new(cache_dir.join("downloads"), settings.behaviour.downloads.clone());
         let source_settings = nigari_source::Settings {
@@ -203,7 +203,8 @@ impl Controller {
         self.handle.clone()
     }
 
-    /// Works until it is dropped. From that moment it does nothing more, and runs go on without it.
+    /// Runs until it is dropped. Dropping it stops all work at once, and leaves the runners
+    /// running.
     pub async fn run(self) {
         let Self {
             handle: Handle { reconciler, .. },
@@ -216,7 +217,7 @@ impl Controller {
             woken,
             readiness,
         } = self;
-        let _detach = Detach(reconciler.runs.clone());
+        let _abandon_runs = AbandonRunsOnDrop(reconciler.runs.clone());
         let (cluster, settings) = (&watches.cluster, &sweeper.settings);
         readiness.report("Terraform objects", Some("not listed yet".to_owned()));
         watches.schema.served().await;
@@ -241,7 +242,7 @@ impl Controller {
             }
         };
         tokio::select! {
-            () = work(&reconciler, objects, woken, object_gone.clone()) => {}
+            () = run_passes(&reconciler, objects, woken, object_gone.clone()) => {}
             () = follow_runs(&watches, runs) => {}
             () = follow_policies(&watches, policies) => {}
             () = follow_approvals(&watches) => {}
@@ -257,7 +258,7 @@ impl Controller {
     }
 }
 
-/// A watch with a bad selector would only fail again and again.
+/// Rejects an invalid selector at startup. A watch would retry it forever.
 async fn check_selector(client: &Client, settings: &Settings) -> Result<(), Problem> {
     let Some(selector) = &settings.behaviour.label_selector else { return Ok(()) };
     let secrets = Api::<Secret>::namespaced(
@@ -274,7 +275,7 @@ async fn check_selector(client: &Client, settings: &Settings) -> Result<(), Prob
 
 /// Managers on one machine share their runners' directories, but each needs a source cache of its
 /// own.
-fn claim_cache(data_dir: &Path) -> io::Result<(PathBuf, File)> {
+fn lock_cache_dir(data_dir: &Path) -> io::Result<(PathBuf, File)> {
     private_dir(data_dir)?;
     for number in 0..MANAGERS_PER_MACHINE {
         let dir = data_dir.join(format!("sources-{number}"));
@@ -286,15 +287,15 @@ fn claim_cache(data_dir: &Path) -> io::Result<(PathBuf, File)> {
     Err(io::Error::other(format!("{MANAGERS_PER_MACHINE} managers use it already")))
 }
 
-struct Detach(Arc<RunTasks>);
+struct AbandonRunsOnDrop(Arc<RunTasks>);
 
-impl Drop for Detach {
+impl Drop for AbandonRunsOnDrop {
     fn drop(&mut self) {
         self.0.abandon_all();
     }
 }
 
-async fn work(
+async fn run_passes(
     reconciler: &Arc<Reconciler>,
     store: Writer<PartialObjectMeta<Terraform>>,
     woken: BoxStream<'static, Key>,
@@ -316,7 +317,7 @@ async fn work(
         }
         if let Event::Delete(object) = event {
             watching.forget(&Key::of(object));
-            // It may only have moved, and then its new shard sees the run through.
+            // The object may have moved to another shard, which then follows its run.
             if is_shard {
                 watching.runs.abandon(object.metadata.uid.as_ref());
             }
@@ -334,7 +335,8 @@ async fn work(
                 )
             };
             let pass = async {
-                // Without these lists, a guard or a run that an earlier manager left open could be missed.
+                // Without these lists, a pass could miss a guard, or a run that an earlier manager
+                // left open.
                 if reconciler.schema.problem().is_none() {
                     let _ = reconciler.observer.unfinished_runs.wait_until_ready().await;
                     let _ = reconciler.observer.guards.policies.wait_until_ready().await;

@@ -50,7 +50,7 @@ impl Announcer {
     /// In the background, so that a receiver that is slow or absent holds up no pass.
     fn post_to_flux(&self, object: &Terraform, notice: &Notice) {
         let Some((client, address)) = self.receiver.clone() else { return };
-        let Ok(place) = self.under_way.clone().try_acquire_owned() else {
+        let Ok(permit) = self.under_way.clone().try_acquire_owned() else {
             return tracing::warn!("dropped an event, because --events-addr does not keep up");
         };
         let mut event = json!({
@@ -69,7 +69,7 @@ impl Announcer {
             event["metadata"] = json!({ "infra.contrib.fluxcd.io/revision": revision });
         }
         tokio::spawn(async move {
-            let _place = place;
+            let _permit = permit;
             let post = || async {
                 let request =
                     client.post(address.clone()).header("content-type", "application/json");

@@ -1,4 +1,5 @@
-//! The guards that bind an object: its own, and those of each `GuardPolicy` for its namespace.
+//! Finds the guards that apply to an object (its own, and each matching `GuardPolicy`), and runs
+//! them.
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -13,19 +14,19 @@ use parking_lot::Mutex;
 use crate::model::{BoundGuards, Verdict};
 
 const MAX_REMEMBERED: usize = 10_000;
-/// They go into status.
+/// Findings are stored in status, so they are limited.
 const MAX_FINDINGS: usize = 20;
 
 pub(crate) struct Guards {
     pub policies: Store<GuardPolicy>,
     judge: Judge,
-    /// By digest, since compiling takes a process.
-    objections: Mutex<HashMap<String, Option<String>>>,
+    /// Cached by the guards' digest, since compiling starts a process.
+    compile_errors: Mutex<HashMap<String, Option<String>>>,
 }
 
 impl Guards {
     pub fn new(policies: Store<GuardPolicy>, program: PathBuf) -> Self {
-        Self { policies, judge: Judge::new(program), objections: Mutex::default() }
+        Self { policies, judge: Judge::new(program), compile_errors: Mutex::default() }
     }
 
     pub async fn binding(
@@ -49,17 +50,17 @@ impl Guards {
         let guards = BoundGuards::of(imposed.chain(own).collect())?;
         let Some(digest) = &guards.digest else { return Ok(guards) };
 
-        let remembered = self.objections.lock().get(digest).cloned();
+        let remembered = self.compile_errors.lock().get(digest).cloned();
         let objection = match remembered {
             Some(objection) => objection,
             None => {
                 let found = self.judge.objection(&guards.layers).await;
                 let found = found.map_err(Problem::of(Reason::GuardFailed, "compile the rules"))?;
-                let mut objections = self.objections.lock();
-                if objections.len() >= MAX_REMEMBERED {
-                    objections.clear();
+                let mut compile_errors = self.compile_errors.lock();
+                if compile_errors.len() >= MAX_REMEMBERED {
+                    compile_errors.clear();
                 }
-                objections.entry(digest.clone()).or_insert(found).clone()
+                compile_errors.entry(digest.clone()).or_insert(found).clone()
             }
         };
         objection.map_or(Ok(guards), |why| Err(Problem::permanent(Reason::InvalidGuard, why)))
@@ -73,7 +74,7 @@ impl Guards {
     ) -> Result<Verdict, Problem> {
         let findings = self.judge.judge(&guards.layers, plan).await;
         let mut findings = findings.map_err(Problem::of(Reason::GuardFailed, "judge the plan"))?;
-        // The gravest come first, so no hold or denial is lost without one like it staying.
+        // Findings are sorted most severe first, so truncating never changes the decision.
         findings.truncate(MAX_FINDINGS);
         if !findings.is_empty() {
             let mut redactor = redactor.clone();

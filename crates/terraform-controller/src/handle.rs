@@ -15,7 +15,7 @@ use crate::{
     reconcile::Reconciler,
 };
 
-/// Reaches a running controller.
+/// A handle to a running controller.
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) reconciler: Arc<Reconciler>,

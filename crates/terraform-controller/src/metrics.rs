@@ -25,7 +25,7 @@ pub(crate) struct Metrics {
     phases: Family<Labels<1>, Histogram>,
     passes: Family<Labels<3>, Histogram>,
     drift_found: Counter,
-    /// These two have a series for an object only while it is true of that object.
+    /// These two have a series for an object only while it has a pending plan, or has drifted.
     pending: Family<Labels<2>, Gauge>,
     drifted: Family<Labels<2>, Gauge>,
     pub queued: Gauge,

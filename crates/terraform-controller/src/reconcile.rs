@@ -19,6 +19,7 @@ use crate::{
     wake::Waker,
 };
 
+/// Runs one pass over an object, by calling the other parts in turn.
 pub(crate) struct Reconciler {
     pub cluster: ClusterScope,
     pub schema: Schema,
@@ -83,7 +84,7 @@ impl Reconciler {
         let policy = self.observer.policy(&object).await?;
         let gathered = self.inputs.read(&object, policy.as_ref().ok()).await?;
         let seen = self.observer.observe(object, policy, &gathered).await?;
-        // A change that comes before this is found when the wait is tried again.
+        // A change to these before they are registered here is caught by the next retry.
         let awaited = seen.links.dependants.iter().chain(&seen.holder);
         watched.extend(awaited.map(|other| ("Terraform", other.clone())));
         self.waker.depend(&key, watched);

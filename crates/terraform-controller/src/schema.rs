@@ -1,5 +1,5 @@
-//! Whether the cluster's CRDs can hold our fields. Where they cannot, a claim on a plan would be
-//! dropped without a word, so nothing may run.
+//! Whether the cluster's CRDs have all our fields. If not, the API server would silently prune the
+//! claim on a plan, so nothing may run.
 
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -13,48 +13,50 @@ use nigari_kube_ext::problem::Problem;
 use tokio::sync::watch;
 
 #[derive(Clone, PartialEq)]
-enum Fit {
+enum CrdState {
     Unknown,
     Absent,
     Lacks(String),
-    Whole,
+    Complete,
 }
 
 /// How each of our CRDs is served, by name.
 #[derive(Clone)]
-pub(crate) struct Schema(watch::Receiver<Vec<(String, Fit)>>);
+pub(crate) struct Schema(watch::Receiver<Vec<(String, CrdState)>>);
 
 impl Schema {
     /// Follows the CRDs in the background for as long as a clone lives.
     pub fn follow(client: &Client, readiness: Readiness) -> Self {
         let ours = crds::all();
-        let (fits, receiver) = watch::channel(
-            ours.iter().map(|crd| (crd.name_any(), Fit::Unknown)).collect::<Vec<_>>(),
+        let (states, receiver) = watch::channel(
+            ours.iter().map(|crd| (crd.name_any(), CrdState::Unknown)).collect::<Vec<_>>(),
         );
         let mut updates = stream::select_all(ours.into_iter().enumerate().map(|(index, crd)| {
-            let fit = move |served: Option<CustomResourceDefinition>| match served {
-                Some(served) => crds::missing_field(&crd, &served).map_or(Fit::Whole, Fit::Lacks),
-                None => Fit::Absent,
+            let state = move |served: Option<CustomResourceDefinition>| match served {
+                Some(served) => {
+                    crds::missing_field(&crd, &served).map_or(CrdState::Complete, CrdState::Lacks)
+                }
+                None => CrdState::Absent,
             };
-            established(client, &fits.borrow()[index].0)
-                .map(move |served| (index, fit(served)))
+            established(client, &states.borrow()[index].0)
+                .map(move |served| (index, state(served)))
                 .boxed()
         }));
-        readiness.report("CRDs", gap(&fits.borrow()));
+        readiness.report("CRDs", gap(&states.borrow()));
         tokio::spawn(async move {
-            while let Some((index, fit)) =
-                tokio::select! { next = updates.next() => next, () = fits.closed() => None }
+            while let Some((index, state)) =
+                tokio::select! { next = updates.next() => next, () = states.closed() => None }
             {
-                fits.send_if_modified(|fits| {
-                    std::mem::replace(&mut fits[index].1, fit.clone()) != fit
+                states.send_if_modified(|states| {
+                    std::mem::replace(&mut states[index].1, state.clone()) != state
                 });
-                let fits = fits.borrow();
-                if let Some(gap) =
-                    gap(&fits).filter(|_| fits.iter().all(|(_, fit)| *fit != Fit::Unknown))
+                let states = states.borrow();
+                if let Some(gap) = gap(&states)
+                    .filter(|_| states.iter().all(|(_, state)| *state != CrdState::Unknown))
                 {
                     tracing::error!("{gap}");
                 }
-                readiness.report("CRDs", gap(&fits));
+                readiness.report("CRDs", gap(&states));
             }
         });
         Self(receiver)
@@ -66,31 +68,32 @@ impl Schema {
 
     /// Resolves once every kind has been looked up, and `Terraform` objects can be listed.
     pub async fn served(&self) {
-        let known = |fits: &Vec<(String, Fit)>| {
-            fits[0].1 != Fit::Absent && fits.iter().all(|(_, fit)| *fit != Fit::Unknown)
+        let known = |states: &Vec<(String, CrdState)>| {
+            states[0].1 != CrdState::Absent
+                && states.iter().all(|(_, state)| *state != CrdState::Unknown)
         };
         let _ = self.0.clone().wait_for(known).await;
     }
 
     /// Resolves once runs may start.
     pub async fn whole(&self) {
-        let _ = self.0.clone().wait_for(|fits| gap(fits).is_none()).await;
+        let _ = self.0.clone().wait_for(|states| gap(states).is_none()).await;
     }
 
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + use<> {
-        stream::unfold(self.0.clone(), |mut fits| async {
-            fits.changed().await.ok().map(|()| ((), fits))
+        stream::unfold(self.0.clone(), |mut states| async {
+            states.changed().await.ok().map(|()| ((), states))
         })
     }
 }
 
-fn gap(fits: &[(String, Fit)]) -> Option<String> {
+fn gap(states: &[(String, CrdState)]) -> Option<String> {
     const REMEDY: &str = "No run starts until `nigari crds --apply` has updated it";
-    fits.iter().find_map(|(name, fit)| match fit {
-        Fit::Unknown => Some(format!("The CRD {name} has not been read yet")),
-        Fit::Absent => Some(format!("The CRD {name} is not installed. {REMEDY}")),
-        Fit::Lacks(field) => Some(format!("The CRD {name} lacks {field}. {REMEDY}")),
-        Fit::Whole => None,
+    states.iter().find_map(|(name, state)| match state {
+        CrdState::Unknown => Some(format!("The CRD {name} has not been read yet")),
+        CrdState::Absent => Some(format!("The CRD {name} is not installed. {REMEDY}")),
+        CrdState::Lacks(field) => Some(format!("The CRD {name} lacks {field}. {REMEDY}")),
+        CrdState::Complete => None,
     })
 }
 

@@ -24,6 +24,7 @@ use crate::{
     trust::{RUNNER_SECRET, RUNNER_SECRET_LABEL},
 };
 
+/// Periodically renews certificates, removes orphans, and trims logs and backups.
 pub(crate) struct Sweeper {
     pub cluster: ClusterScope,
     pub settings: Arc<Settings>,
@@ -48,7 +49,7 @@ pub(crate) async fn sweep(sweeper: &Sweeper) {
     }
 }
 
-/// One namespace's trouble does not stop the sweep of the others.
+/// Logs a failure, so that one namespace does not stop the sweep of the others.
 fn log(result: Result<(), Problem>) {
     if let Err(problem) = result {
         tracing::warn!("{problem}");
@@ -137,7 +138,7 @@ async fn blobs(sweeper: &Sweeper) -> Result<(), kube::Error> {
     Ok(())
 }
 
-/// The cache may vouch for an owner, but only the API server can say that one is gone.
+/// A cache hit proves that the owner exists. A miss is confirmed with the API server.
 async fn has_owner(sweeper: &Sweeper, child: &impl Resource) -> Result<bool, kube::Error> {
     let Some((owner, uid)) = Key::owner_of(child) else { return Ok(false) };
     let is_it = |found: &PartialObjectMeta<Terraform>| found.metadata.uid.as_deref() == Some(uid);

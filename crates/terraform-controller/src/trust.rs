@@ -23,7 +23,8 @@ pub(crate) const RUNNER_SECRET: &str = "terraform-runner.tls";
 pub(crate) const RUNNER_SECRET_LABEL: &str = "nigari.dev/runner-certificate";
 
 const AUTHORITY_SECRET: &str = "nigari-authority";
-/// Apart from the authority, so that replacing that supersedes no pending plan.
+/// Separate from the authority's Secret, so that replacing the authority invalidates no pending
+/// plan.
 const FINGERPRINT_SECRET: &str = "nigari-fingerprint-key";
 /// The manager signs itself a new certificate for each connection.
 const MANAGER_VALIDITY: Duration = Duration::from_hours(1);
@@ -45,7 +46,7 @@ impl Trust {
         let fresh = Authority::generate(Timestamp::now())
             .map_err(Problem::of(Reason::RunnerFailed, "make an authority"))?;
         let fresh = [("ca.crt", fresh.certificate().to_owned()), ("ca.key", fresh.key())];
-        let stored = first_written(client, namespace, AUTHORITY_SECRET, &fresh).await?;
+        let stored = ensure_secret(client, namespace, AUTHORITY_SECRET, &fresh).await?;
         let mend = format!(
             "use Secret {namespace}/{AUTHORITY_SECRET} (delete it to make a new authority)"
         );
@@ -55,7 +56,7 @@ impl Trust {
         let fresh = nigari_base::digest::random_hex(32)
             .map_err(Problem::of(Reason::RunnerFailed, "make a fingerprint key"))?;
         let key = text(
-            &first_written(client, namespace, FINGERPRINT_SECRET, &[("key", fresh)]).await?,
+            &ensure_secret(client, namespace, FINGERPRINT_SECRET, &[("key", fresh)]).await?,
             "key",
         );
         if key.is_empty() {
@@ -150,8 +151,8 @@ pub(crate) fn files(identity: &Identity) -> [(&'static str, String); 3] {
     [(AUTHORITY_FILE, authority), (CERTIFICATE_FILE, certificate), (KEY_FILE, key)]
 }
 
-/// The Secret of this name, which gets `fresh` unless someone has written it before.
-async fn first_written(
+/// Reads the Secret of this name, or creates it with `fresh` if it does not exist.
+async fn ensure_secret(
     client: &Client,
     namespace: &str,
     name: &str,
@@ -172,8 +173,8 @@ async fn first_written(
         let mut created = secrets.create(&post(), &secret).await;
         if created.as_ref().is_err_and(|error| is_status(error, 404)) {
             let home = Namespace { metadata: named(namespace), ..Namespace::default() };
-            // An installed manager may not do this. The second try then names the missing
-            // namespace.
+            // An installed manager may lack this permission. The second create then reports the
+            // missing namespace.
             let _ = Api::all(client.clone()).create(&post(), &home).await;
             created = secrets.create(&post(), &secret).await;
         }

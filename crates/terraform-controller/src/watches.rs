@@ -1,7 +1,7 @@
 //! The watches that wake objects.
 //!
-//! Each is of metadata only, or of a kind of ours whose schema admits nothing that cannot be
-//! decoded. So no Secret's data is held in memory, and no object stops a watch for the others.
+//! Each watches only metadata, or a kind of ours whose schema guarantees that it decodes. So no
+//! Secret's data is held in memory, and no malformed object breaks a watch.
 
 use std::{fmt::Debug, pin::pin, sync::Arc};
 
@@ -27,6 +27,7 @@ use crate::{
     wake::Waker,
 };
 
+/// What the watches need in order to wake the objects that a change affects.
 pub(crate) struct Watches {
     pub cluster: ClusterScope,
     pub schema: Schema,
@@ -40,7 +41,7 @@ pub(crate) async fn follow_runs(watches: &Watches, mut store: Writer<PartialObje
     let mut events =
         pin!(events("Run", watches.cluster.watched::<PartialObjectMeta<Run>>(), unfinished));
     while let Some(event) = events.next().await {
-        // Of a Run's changes, only its coming and going matter to a pass.
+        // Only a Run's creation and removal matter to a pass.
         let is_news = match &event {
             Event::Apply(run) => known.get(&reflector::ObjectRef::from_obj(run)).is_none(),
             _ => true,
@@ -143,7 +144,8 @@ where
     })
 }
 
-/// `kubectl apply` keeps a copy of the whole object in an annotation, a Secret's data included.
+/// Drops managedFields and all annotations but the owner's name. `kubectl apply` copies the whole
+/// object into an annotation, a Secret's data included.
 pub(crate) fn slim(object: &mut impl Resource) {
     object.meta_mut().managed_fields = None;
     object.annotations_mut().retain(|name, _| name == OWNER_NAME);

@@ -154,11 +154,11 @@ impl Credentials {
             }
             Method::App { id, installation, key } => {
                 let unusable = format!("{} in {from} is no RSA key in PEM", APP[2]);
-                let proof = app_proof(id, key).ok_or(Error::new(unusable))?;
+                let jwt = app_jwt(id, key).ok_or(Error::new(unusable))?;
                 let url =
                     format!("{}/app/installations/{installation}/access_tokens", server.api());
                 let granted =
-                    answer(http.post(url).bearer_auth(proof), from).await?.successful()?.body;
+                    answer(http.post(url).bearer_auth(jwt), from).await?.successful()?.body;
                 let end =
                     text(&granted["expires_at"]).parse().unwrap_or(Timestamp::now() + MARGIN * 2);
                 Ok(bearer(text(&granted["token"]), end))
@@ -196,7 +196,7 @@ impl Credentials {
                 if let Some(next) =
                     granted["refresh_token"].as_str().filter(|next| *next != refresh)
                 {
-                    keep(from, refresh_key, next).await?;
+                    store_refresh_token(from, refresh_key, next).await?;
                 }
                 let life =
                     Duration::from_secs(granted["expires_in"].as_u64().unwrap_or(3600).min(86_400));
@@ -206,8 +206,8 @@ impl Credentials {
     }
 }
 
-/// The old refresh token is spent, so this one must not be lost to a moment's trouble.
-async fn keep(secret: &SecretRef, key: &str, token: &str) -> Result<()> {
+/// Retries, because the old refresh token is used up and the new one must not be lost.
+async fn store_refresh_token(secret: &SecretRef, key: &str, token: &str) -> Result<()> {
     let (change, params) =
         (Patch::Merge(json!({ "stringData": { key: token } })), PatchParams::default());
     for pause in [1, 2, 4, 8, 16] {
@@ -222,7 +222,7 @@ async fn keep(secret: &SecretRef, key: &str, token: &str) -> Result<()> {
 }
 
 /// The JSON Web Token with which a GitHub App asks for an installation's token.
-fn app_proof(id: &str, pem: &str) -> Option<String> {
+fn app_jwt(id: &str, pem: &str) -> Option<String> {
     let key = match PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()? {
         PrivateKeyDer::Pkcs1(der) => RsaKeyPair::from_der(der.secret_pkcs1_der()),
         other => RsaKeyPair::from_pkcs8(other.secret_der()),

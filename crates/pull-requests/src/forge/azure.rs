@@ -150,7 +150,7 @@ impl Forge for Azure {
     }
 
     async fn add_comment(&self, pull: &PullRequest, body: &str) -> Result<String> {
-        // Without a status, the thread is none that a branch policy wants resolved.
+        // A thread without a status is not one that a branch policy requires to be resolved.
         let thread = json!({ "comments": [{ "parentCommentId": 0, "content": body, "commentType": "text" }] });
         let made = self.http.send(Method::POST, &self.of(pull, "threads"), thread).await?;
         Ok(format!("{}/comments/{}", id_of(&made)?, id_of(&made["comments"][0])?))

@@ -22,7 +22,7 @@ pub(super) struct Bitbucket {
     http: Arc<Connection>,
     repository: Repository,
     root: String,
-    /// Pull requests name their commit by its start. These are the whole hashes of the open ones.
+    /// The API lists abbreviated hashes. These are the whole hashes of the open pull requests.
     commits: Mutex<HashMap<(u64, String), String>>,
 }
 
@@ -75,7 +75,7 @@ impl Forge for Bitbucket {
                 commit: commit.clone(),
                 base: text(&it["destination"]["branch"]["name"]),
                 head: if is_own { Head::Branch(branch) } else { Head::Fork { path, branch } },
-                // Its thousand requests an hour would not last for reading comments at each poll.
+                // Bitbucket allows 1000 requests an hour, too few to read comments at each poll.
                 activity: Some(format!("{} {}", it["updated_on"], it["comment_count"])),
             }));
         }

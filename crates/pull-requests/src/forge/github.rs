@@ -15,7 +15,7 @@ use super::{
 };
 use crate::Result;
 
-/// GitHub lists no more.
+/// GitHub lists at most this many files.
 const MAX_FILES: usize = 3000;
 
 pub(super) struct Github {

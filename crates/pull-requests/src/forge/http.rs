@@ -34,7 +34,7 @@ pub struct Connection {
 
 #[derive(Default)]
 struct Memory {
-    /// The forge has asked to be left alone until then.
+    /// No request is sent before this time, because of the forge's rate limit.
     quiet_until: Timestamp,
     /// Answers that came with an ETag, by URL.
     answers: HashMap<String, Answer>,
@@ -86,12 +86,12 @@ impl Connection {
         })
     }
 
-    /// Where it leads.
+    /// The server that it connects to.
     pub fn server(&self) -> &Server {
         &self.server
     }
 
-    /// Whether it was made with these.
+    /// Whether it was made with these credentials.
     pub fn has(&self, credentials: &Credentials) -> bool {
         self.credentials == *credentials
     }
@@ -100,7 +100,7 @@ impl Connection {
         Ok(self.call(Method::GET, url, None).await?.body)
     }
 
-    /// Null where the forge knows no such thing.
+    /// Like `get`, but a 404 gives null.
     pub(super) async fn find(&self, url: &str) -> Result<Value> {
         self.get(url)
             .await
@@ -129,7 +129,8 @@ impl Connection {
                     .ok_or(Error::new(format!("{} gave no list", page.asked)))?,
             );
             let Some(next) = next else { return Ok(all) };
-            // Behind a proxy a forge may not know its own address, and credentials go to no other.
+            // Behind a proxy, a forge may link to the wrong address. Then take only the link's
+            // query, so that credentials go nowhere else.
             url = match next.starts_with(&format!("{}/", self.server.api())) {
                 true => next,
                 false => {
@@ -269,7 +270,8 @@ impl Answer {
         Some(link.split_once('>')?.0)
     }
 
-    /// An ETag covers no header, so a full page stays "not modified" when another follows it.
+    /// Whether this is a full last page. An ETag does not cover the `Link` header, so such a page
+    /// would stay "not modified" after a next page appears.
     fn may_gain_a_page(&self, url: &str) -> bool {
         let query = url.split_once('?').unwrap_or_default().1.as_bytes();
         let size = url::form_urlencoded::parse(query)
@@ -279,7 +281,7 @@ impl Answer {
             && self.body.as_array().zip(size).is_some_and(|(items, size)| items.len() >= size)
     }
 
-    /// How long the forge wants to hear nothing. Azure asks for that even with a success.
+    /// How long to wait before the next request. Azure may ask for a wait even on success.
     fn pause(&self, now: Timestamp) -> Option<Duration> {
         let number = |name: &str| self.header(name)?.parse::<u64>().ok();
         let spent = ["x-ratelimit", "ratelimit"].iter().find_map(|family| {

@@ -1,4 +1,4 @@
-//! The little of each forge's API that the planner needs.
+//! The parts of each forge's API that the planner needs.
 
 mod auth;
 mod azure;
@@ -54,7 +54,7 @@ pub enum Head {
 /// An account on a forge.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct User {
-    /// What the API knows it by.
+    /// Its id in the API.
     pub id: String,
     /// A name that no other account has.
     pub name: String,
@@ -63,7 +63,7 @@ pub struct User {
 /// A comment on a pull request.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Comment {
-    /// What the API knows it by.
+    /// Its id in the API.
     pub id: String,
     /// Who has written it.
     pub author: User,
@@ -76,7 +76,7 @@ pub struct Comment {
 pub struct Status {
     /// Tells it from other tools' statuses.
     pub name: String,
-    /// Its colour.
+    /// Whether it is pending, has passed or has failed.
     pub state: State,
     /// A few words.
     pub description: String,
@@ -142,7 +142,7 @@ fn commit(value: &Value) -> Option<String> {
     value.as_str().filter(is_hash).map(str::to_ascii_lowercase)
 }
 
-/// The paths at these JSON pointers of each entry, unless there are so many that some may be missing.
+/// The paths at these JSON pointers of each entry. `None` if the forge may have cut the list short.
 fn paths(entries: &[Value], pointers: [&str; 2], most: usize) -> Option<Vec<String>> {
     let found =
         entries.iter().flat_map(|entry| pointers.map(|pointer| entry.pointer(pointer)?.as_str()));

@@ -31,7 +31,7 @@ pub struct Server {
     pub kind: Kind,
     /// The host in its Git URLs.
     pub host: String,
-    /// Its pages, without a slash at the end.
+    /// The URL of its web pages, without a slash at the end.
     pub url: String,
 }
 

@@ -37,7 +37,7 @@ use crate::{
     scope::Base,
 };
 
-/// Gathers the changes of copies that run side by side into one edit of the comment.
+/// A pause after a copy changes, so that changes of several copies make one edit of the comment.
 const SETTLE: Duration = Duration::from_millis(500);
 const PASS_LIMIT: Duration = Duration::from_mins(30);
 
@@ -60,7 +60,7 @@ fn key(copy: &impl Resource) -> (Option<String>, String) {
     (copy.namespace(), copy.name_any())
 }
 
-struct Tender {
+struct RepositoryTask {
     context: Arc<Context>,
     id: String,
     repository: Repository,
@@ -70,7 +70,7 @@ struct Tender {
     complaint: Option<Error>,
 }
 
-/// `id` is the value of the label [`REPOSITORY`], and `copy_changed` announces those with it.
+/// `id` is the value of the label [`REPOSITORY`]. `copy_changed` fires when a copy with it changes.
 pub async fn run(
     context: Arc<Context>,
     id: String,
@@ -78,20 +78,26 @@ pub async fn run(
     mut assigned: watch::Receiver<Arc<Assignment>>,
     copy_changed: Arc<Notify>,
 ) {
-    let mut tender =
-        Tender { context, id, repository, pulls: BTreeMap::new(), bases: None, complaint: None };
+    let mut task = RepositoryTask {
+        context,
+        id,
+        repository,
+        pulls: BTreeMap::new(),
+        bases: None,
+        complaint: None,
+    };
     let mut assignment = assigned.borrow_and_update().clone();
-    let mut forge = forge::open(assignment.connection.clone(), &tender.repository);
+    let mut forge = forge::open(assignment.connection.clone(), &task.repository);
     let (mut is_poll, mut flux) = (true, None);
     loop {
-        let pass = timeout(PASS_LIMIT, tender.pass(&*forge, &assignment, is_poll)).await;
+        let pass = timeout(PASS_LIMIT, task.pass(&*forge, &assignment, is_poll)).await;
         let outcome =
             pass.unwrap_or_else(|_| Err(Error::new(format!("A poll took over {PASS_LIMIT:?}"))));
         if is_poll || outcome.is_err() {
-            tender.complain(&assignment.primaries, outcome.err()).await;
+            task.complain(&assignment.primaries, outcome.err()).await;
         }
-        let needs_flux = tender.pulls.values().any(|pull| pull.awaits_flux);
-        flux = needs_flux.then(|| flux.take().unwrap_or_else(|| tender.source_changes()));
+        let needs_flux = task.pulls.values().any(|pull| pull.awaits_flux);
+        flux = needs_flux.then(|| flux.take().unwrap_or_else(|| task.source_changes()));
         let source_changed = nigari_base::process::when(flux.as_mut(), StreamExt::next);
         is_poll = tokio::select! {
             biased;
@@ -102,7 +108,7 @@ pub async fn run(
         if is_poll {
             let next = assigned.borrow_and_update().clone();
             if !Arc::ptr_eq(&next.connection, &assignment.connection) {
-                forge = forge::open(next.connection.clone(), &tender.repository);
+                forge = forge::open(next.connection.clone(), &task.repository);
             }
             assignment = next;
         } else {
@@ -111,7 +117,7 @@ pub async fn run(
     }
 }
 
-impl Tender {
+impl RepositoryTask {
     async fn pass(
         &mut self,
         forge: &dyn Forge,
@@ -146,7 +152,7 @@ impl Tender {
         }
         // One at a time, as GitHub asks of its clients.
         for mut pulls in by_commit.into_values() {
-            if let Err(error) = tend_commit(&mut pulls, &visit, &mut wanted).await {
+            if let Err(error) = sync_commit(&mut pulls, &visit, &mut wanted).await {
                 unknown.extend(pulls.iter().map(|pull| pull.request.number.to_string()));
                 first_error.get_or_insert(error);
             }
@@ -155,7 +161,8 @@ impl Tender {
         first_error.map_or(Ok(()), Err)
     }
 
-    /// The copies of a pull request that could not be tended stay.
+    /// Deletes the copies that are not wanted, except those of the failed pull requests in
+    /// `unknown`.
     async fn remove_others(
         &self,
         assignment: &Assignment,
@@ -205,7 +212,7 @@ impl Tender {
         events.default_backoff().map(drop).chain(stream::pending()).boxed()
     }
 
-    /// Says each new trouble once.
+    /// Announces an error only if it differs from the last one.
     async fn complain(&mut self, primaries: &[Primary], error: Option<Error>) {
         if std::mem::replace(&mut self.complaint, error.clone()) != error
             && let Some(error) = error
@@ -216,7 +223,7 @@ impl Tender {
 }
 
 /// A status belongs to its commit, so the pull requests that share one all get the worst of theirs.
-async fn tend_commit(
+async fn sync_commit(
     pulls: &mut [&mut Pull],
     visit: &Visit<'_>,
     wanted: &mut Wanted,
@@ -228,12 +235,12 @@ async fn tend_commit(
     for pull in &mut *pulls {
         reports.push(pull.tend(visit, wanted).await.map_err(of(pull.request.number))?);
     }
-    let gravity = |rows: &&Vec<Row>| match comment::status(rows).0 {
+    let severity = |rows: &&Vec<Row>| match comment::status(rows).0 {
         State::Success => usize::from(!rows.is_empty()),
         State::Pending => 2,
         State::Failure => 3,
     };
-    let worst = reports.iter().max_by_key(gravity).map_or(&[][..], Vec::as_slice);
+    let worst = reports.iter().max_by_key(severity).map_or(&[][..], Vec::as_slice);
     for pull in pulls {
         pull.set_status(visit, worst).await.map_err(of(pull.request.number))?;
     }

@@ -23,7 +23,8 @@ use crate::{
 };
 
 const PERMISSION_LIFE: Duration = Duration::from_mins(5);
-/// A forge works the changed files out some time after a push, so the list must hold for this long.
+/// A forge computes the changed files some time after a push, so they are read again until they
+/// have been the same for this long.
 const FILES_SETTLE: Duration = Duration::from_mins(1);
 
 /// What one pass has to work with.
@@ -34,7 +35,7 @@ pub struct Visit<'a> {
     pub bases: &'a [Base],
     pub id: &'a str,
     pub repository: &'a Repository,
-    /// Otherwise only a copy has changed, and the forge need not be read.
+    /// False if only a copy has changed, so that the forge need not be read.
     pub is_poll: bool,
 }
 
@@ -82,7 +83,7 @@ impl Pull {
         }
     }
 
-    /// Returns what its comment now reports.
+    /// Updates the pull request's copies and its comment, and returns the comment's rows.
     pub async fn tend(&mut self, visit: &Visit<'_>, wanted: &mut Wanted) -> Result<Vec<Row>> {
         let may_change = |files: &Files| files.last_read - files.first_read < FILES_SETTLE;
         if self.files.as_ref().is_none_or(|files| visit.is_poll && may_change(files)) {
@@ -168,7 +169,8 @@ impl Pull {
         Ok(())
     }
 
-    /// Others than its author can push to a fork, so a fork's author counts for nothing.
+    /// Whether the commit may be planned. The author's access does not count for a fork, since
+    /// others can push to it.
     async fn is_trusted(&mut self, visit: &Visit<'_>) -> Result<bool> {
         let PullRequest { author, commit, head, .. } = self.request.clone();
         Ok((matches!(head, Head::Branch(_)) && self.may_write(visit, &author).await?)

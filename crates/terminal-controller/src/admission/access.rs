@@ -19,22 +19,23 @@ use crate::{access_reviews::is_allowed, context::Context};
 const CLEANUP: &str = "spec.target.cleanupProjectMembership";
 const MAX_REMEMBERED: usize = 50_000;
 
-/// Remembers who was allowed which Terminal, and when.
+/// Caches which user was allowed which Terminal's credentials, and when.
 #[derive(Default)]
 pub struct Reviewer(Mutex<HashMap<String, Instant>>);
 
 impl Reviewer {
-    /// Like [`Self::check`], but trusts a verdict for one time to live. So most heartbeats cost no
-    /// review, and yet someone who has lost their rights cannot keep a Terminal alive.
+    /// Like [`Self::check`], but reuses a verdict for one heartbeat time-to-live. So most
+    /// heartbeats need no review, but a user who has lost their rights cannot keep a Terminal
+    /// alive.
     pub async fn check_lately(
         &self,
         context: &Context,
         terminal: &Terminal,
         user: &UserInfo,
     ) -> Result<(), Denial> {
-        let trust = context.config.controllers.terminal_heartbeat.time_to_live.0;
+        let ttl = context.config.controllers.terminal_heartbeat.time_to_live.0;
         let when = self.0.lock().get(&key(terminal, user)).copied();
-        if when.is_some_and(|when| when.elapsed() < trust) {
+        if when.is_some_and(|when| when.elapsed() < ttl) {
             return Ok(());
         }
         self.check(context, terminal, user).await
@@ -59,9 +60,9 @@ impl Reviewer {
         if terminal.spec.target.cleanup_project_membership == Some(true) {
             cleanup(context, terminal, user).await?;
         }
-        let trust = context.config.controllers.terminal_heartbeat.time_to_live.0;
+        let ttl = context.config.controllers.terminal_heartbeat.time_to_live.0;
         let mut verdicts = self.0.lock();
-        verdicts.retain(|_, when| when.elapsed() < trust);
+        verdicts.retain(|_, when| when.elapsed() < ttl);
         if verdicts.len() < MAX_REMEMBERED {
             verdicts.insert(key(terminal, user), Instant::now());
         }
@@ -69,7 +70,7 @@ impl Reviewer {
     }
 }
 
-/// Everything that a verdict rests on.
+/// The cache key: everything that a verdict depends on.
 fn key(terminal: &Terminal, user: &UserInfo) -> String {
     let (spec, target) = (&terminal.spec, &terminal.spec.target);
     let asked =

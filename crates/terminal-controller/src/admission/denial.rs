@@ -35,7 +35,7 @@ impl Denial {
         Self::at(path, "Forbidden", why)
     }
 
-    /// What cannot be checked is not allowed.
+    /// For a check that could not be made. The request is denied.
     pub fn unchecked(path: impl Display, failure: &Failure) -> Self {
         Self::at(path, "Internal error", failure)
     }

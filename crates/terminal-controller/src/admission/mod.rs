@@ -111,7 +111,8 @@ impl Admission {
     async fn judge(&self, request: &Request) -> Result<(), Denial> {
         let Request { object, old_object, user_info: user, .. } = request;
         let config = &self.context.config;
-        // Whatever has changed since it was admitted, a Terminal can always be let go.
+        // A Terminal's removal is always allowed, even if the rules have changed since its
+        // admission.
         if old_object.as_ref().is_some_and(|old| update::only_lets_go(old, object)) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! The administrator's limits on new Terminals. Those that exist are not judged again.
+//! The administrator's limits on new Terminals. Existing ones are not checked again.
 
 use kube::{Api, ResourceExt, api::ListParams};
 use nigari_api::terminal::{CREATED_BY, Side, Terminal, TerminalSpec, text};
@@ -45,7 +45,7 @@ fn matches(pattern: &str, image: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == image, |start| image.starts_with(start))
 }
 
-/// The shell sends its token to this address.
+/// The API server must be on an allow list, because the shell sends its token there.
 fn api_server(spec: &TerminalSpec, config: &Config) -> Result<(), Denial> {
     let or_hosts = |namespace: &str| {
         if namespace.is_empty() { spec.namespace(Side::Host) } else { namespace }.to_owned()

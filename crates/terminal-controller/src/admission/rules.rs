@@ -13,13 +13,13 @@ use serde_json::Value;
 use super::{denial::Denial, syntax, syntax::Form};
 use crate::config::{Config, is_https};
 
-/// One replica may write a heartbeat and another check it.
+/// Allows for one replica writing a heartbeat and another checking it.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(3);
 const PROJECT_ROLES: [&str; 5] = ["owner", "admin", "viewer", "uam", "serviceaccountmanager"];
 const MAX_EXTENSION_BYTES: usize = 20;
 const BINDINGS: &str = "spec.target.authorization.roleBindings";
 
-/// What the system adds later is not counted, or it could stop an admitted Terminal's heartbeats.
+/// On update, status and managedFields are not counted: their growth must not block heartbeats.
 pub fn size(object: &Value, is_update: bool, config: &Config) -> Result<(), Denial> {
     let bytes = |value: &Value| if value.is_null() { 0 } else { value.to_string().len() };
     let added = bytes(&object["status"]) + bytes(&object["metadata"]["managedFields"]);

@@ -8,8 +8,8 @@ use super::denial::Denial;
 /// These maps mean the same when they are empty as when they are absent.
 const PLAIN_MAPS: [&str; 5] = ["labels", "nodeSelector", "resources", "limits", "requests"];
 
-/// Whether the update removes a finalizer, or concerns a Terminal that is being deleted, and leaves
-/// alone all that admission protects.
+/// Whether the update removes a finalizer or is to a Terminal that is being deleted, and changes
+/// nothing that admission protects.
 pub fn only_lets_go(old: &Value, new: &Value) -> bool {
     let finalizers =
         |object: &Value| object["metadata"]["finalizers"].as_array().map_or(0, Vec::len);
@@ -18,12 +18,12 @@ pub fn only_lets_go(old: &Value, new: &Value) -> bool {
     let only_removes =
         finalizers(new) < finalizers(old) && is_same("annotations") && is_same("labels");
     (is_ending || only_removes)
-        && meaning(&old["spec"]) == meaning(&new["spec"])
+        && normalised(&old["spec"]) == normalised(&new["spec"])
         && annotation(old, CREATED_BY) == annotation(new, CREATED_BY)
 }
 
 pub fn check(old: &Value, new: &Value, user: &str) -> Result<(), Denial> {
-    if meaning(&old["spec"]) != meaning(&new["spec"]) {
+    if normalised(&old["spec"]) != normalised(&new["spec"]) {
         return Err(Denial::forbidden("spec", "field is immutable; create another Terminal"));
     }
     let creator = annotation(old, CREATED_BY);
@@ -43,14 +43,14 @@ fn annotation<'a>(object: &'a Value, name: &str) -> &'a str {
 }
 
 /// A spec without the differences that a Go client makes by reading it and writing it back.
-fn meaning(value: &Value) -> Value {
+fn normalised(value: &Value) -> Value {
     let field = |(name, value): (&String, &Value)| {
         let value = match (name.as_str(), value) {
             ("labels" | "nodeSelector", _) => value.clone(),
             ("limits" | "requests", Value::Object(amounts)) => {
                 amounts.iter().map(|(name, amount)| (name.clone(), quantity(amount))).collect()
             }
-            _ => meaning(value),
+            _ => normalised(value),
         };
         let is_zero = match &value {
             Value::Object(fields) => fields.is_empty() && PLAIN_MAPS.contains(&name.as_str()),
@@ -61,12 +61,12 @@ fn meaning(value: &Value) -> Value {
     };
     match value {
         Value::Object(fields) => fields.iter().filter_map(field).collect::<Map<_, _>>().into(),
-        Value::Array(items) => items.iter().map(meaning).collect(),
+        Value::Array(items) => items.iter().map(normalised).collect(),
         other => other.clone(),
     }
 }
 
-/// One spelling for each amount, to twelve digits.
+/// Normalises a quantity to twelve digits, so that `1Gi` equals `1024Mi`.
 fn quantity(amount: &Value) -> Value {
     let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
     let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..);
@@ -96,14 +96,14 @@ mod tests {
 
     #[test]
     fn empty_is_absent_except_where_it_means_something() {
-        let absent = meaning(&json!({}));
+        let absent = normalised(&json!({}));
         let zeros =
             json!({ "labels": {}, "args": [], "hostPID": false, "resources": { "limits": {} } });
-        assert_eq!(meaning(&zeros), absent);
+        assert_eq!(normalised(&zeros), absent);
         for other in
             [json!({ "labels": { "a": "" } }), json!({ "args": [""] }), json!({ "shootRef": {} })]
         {
-            assert_ne!(meaning(&other), absent, "{other}");
+            assert_ne!(normalised(&other), absent, "{other}");
         }
     }
 }

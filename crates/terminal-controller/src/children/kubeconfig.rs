@@ -38,7 +38,7 @@ pub fn kubeconfig(spec: &TerminalSpec, target: &Config) -> String {
     if cluster["server"].as_str().is_some_and(|url| url.starts_with("https://localhost:")) {
         cluster = json!({ "server": "https://kubernetes.default.svc.cluster.local" });
     }
-    // Another URL may well have a public certificate, which the cluster's own authority would fail.
+    // Another URL may have a public certificate, which the cluster's own CA would reject.
     let is_same_server = spec.target.service().is_some() || other_url.is_none();
     let known = || authorities(target).filter(|_| is_same_server);
     if let Some(data) = spec.target.ca_data().map(str::to_owned).or_else(known) {
@@ -61,7 +61,7 @@ pub fn kubeconfig(spec: &TerminalSpec, target: &Config) -> String {
     serde_saphyr::to_string(&file).unwrap_or_else(|_| file.to_string())
 }
 
-/// As PEM, in base64.
+/// The cluster's CA certificates as PEM, in base64.
 fn authorities(config: &Config) -> Option<String> {
     let certificates = config.root_cert.as_ref().filter(|all| !all.is_empty())?;
     let blocks =
@@ -92,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn a_service_wins_over_a_url_and_that_over_the_managers_own_way() {
+    fn the_server_is_the_service_or_else_the_url_or_else_the_managers() {
         let own = "https://own.example";
         let url = json!({ "server": "https://other.example/x" });
         let old = json!({ "name": "old", "namespace": "far" });

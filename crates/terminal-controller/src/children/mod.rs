@@ -54,7 +54,7 @@ impl Child {
         }
     }
 
-    /// The body, with the name and the marks that tie it to its Terminal.
+    /// The body, with its name and the labels and annotations that tie it to its Terminal.
     pub fn manifest(&self, terminal: &Terminal) -> Value {
         let creator = terminal.annotations().get(CREATED_BY).map_or("", String::as_str);
         let target = terminal.spec.namespace(Side::Target);
@@ -138,14 +138,14 @@ pub fn access_rights(spec: &TerminalSpec) -> Vec<Child> {
     std::iter::once(account).chain(bindings).collect()
 }
 
-/// A Secret on the host with one key, which is named as the Secret's role is.
+/// A Secret on the host with one key. `role` is [`TOKEN`] or [`KUBECONFIG`], and names both.
 pub fn secret(spec: &TerminalSpec, role: &str, value: &str) -> Child {
     let data = json!({ role.trim_end_matches('-'): STANDARD.encode(value) });
     Child::new(spec, Side::Host, "Secret", spec.name(role))
         .with(json!({ "type": "Opaque", "data": data }))
 }
 
-/// Everything on that side, in the order of removal: what holds access goes first.
+/// Every object on that side, in the order of removal: those that give access come first.
 pub fn on_side(spec: &TerminalSpec, side: Side) -> Vec<Child> {
     let mut children = match side {
         Side::Target => access_rights(spec),

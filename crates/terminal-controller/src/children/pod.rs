@@ -73,7 +73,7 @@ pub fn pod(terminal: &Terminal, policy: &Policy) -> Child {
                 "name": "setup",
                 "image": shell.image,
                 "command": ["/bin/cp", "/mnt/.kube-ro/config", "/mnt/.kube-rw/config"],
-                // A quota refuses a container without any.
+                // A ResourceQuota may reject a container without resources.
                 "resources": shell.resources,
                 "securityContext": confined(non_root, &[]),
                 "volumeMounts": [

@@ -11,7 +11,7 @@ use nigari_kube_ext::garden::failure::Failure;
 
 use crate::backoff::backoff;
 
-/// How long a deleted Terminal stays in sight while it waits for its Shoot.
+/// How long a deleted Terminal keeps its finalizer while its Shoot is hibernated.
 const HIBERNATION_HOLD: SignedDuration = SignedDuration::from_hours(1);
 const LONGEST_REST: Duration = Duration::from_hours(1);
 
@@ -37,7 +37,8 @@ pub fn decide(terminal: &Terminal, progress: Progress, now: Timestamp) -> Step {
     match left.filter(|left| !left.is_zero() && progress.removing == is_ending) {
         Some(left) => Step::Rest(left),
         None if !is_ending => Step::Provision,
-        // Another finalizer may keep the object although ours was taken off too early.
+        // Remove once even without our finalizer: it may have been taken off early, while another
+        // keeps the object.
         None if is_held || !progress.removing => Step::Remove,
         None => Step::Rest(LONGEST_REST),
     }
@@ -47,11 +48,11 @@ pub fn decide(terminal: &Terminal, progress: Progress, now: Timestamp) -> Step {
 #[derive(Clone, Copy, Debug)]
 pub struct Application {
     pub was_admitted: bool,
-    /// How many Terminals of its user came first, and how many that user may have.
+    /// How many Terminals of its user are ahead of it, and that user's limit.
     pub rivals: Option<(usize, usize)>,
 }
 
-/// What follows a try at making a Terminal's objects.
+/// What to do after trying to create a Terminal's objects.
 #[derive(Debug, PartialEq)]
 pub enum AfterProvision {
     /// Watch its pod, and check its objects again after this time.
@@ -63,7 +64,7 @@ pub enum AfterProvision {
     Retry(String),
 }
 
-/// What follows a try at removing them, once the ledger has what is left.
+/// What to do after trying to remove a Terminal's objects, once the ledger records what is left.
 #[derive(Debug, PartialEq)]
 pub enum AfterRemoval {
     /// Keep the finalizer until these Shoots wake, and look again after this time.
@@ -72,7 +73,7 @@ pub enum AfterRemoval {
     Release(Reason, String),
 }
 
-/// Why the Terminal may not have anything, if it may not.
+/// Why the Terminal is refused, if it is.
 pub fn objection(application: Application) -> Option<String> {
     match application {
         Application { was_admitted: false, .. } => {
@@ -85,7 +86,7 @@ pub fn objection(application: Application) -> Option<String> {
     }
 }
 
-/// A success holds the life of the token that was issued, if one was.
+/// A successful `outcome` holds the lifetime of the token, if one was issued.
 pub fn after_provision(
     outcome: Result<Option<Duration>, Failure>,
     resync: Duration,
@@ -117,7 +118,7 @@ pub fn after_removal(
     }
 }
 
-/// Until when the finalizer stays although the ledger has what is left.
+/// Until when the finalizer is kept for a hibernated Shoot, if it is.
 fn hold(terminal: &Terminal, failures: &[Failure], now: Timestamp) -> Option<Timestamp> {
     let until =
         terminal.metadata.deletion_timestamp.as_ref()?.0.checked_add(HIBERNATION_HOLD).ok()?;
@@ -125,7 +126,7 @@ fn hold(terminal: &Terminal, failures: &[Failure], now: Timestamp) -> Option<Tim
     (sleeps && now < until).then_some(until)
 }
 
-/// Half of a token's life leaves the kubelet time to pass the next one on.
+/// Renews a token at half its lifetime, which leaves the kubelet time to deliver the new one.
 fn rest_after_success(resync: Duration, token_life: Option<Duration>) -> Duration {
     token_life.map_or(resync, |life| resync.min((life / 2).max(Duration::from_secs(10))))
 }

@@ -1,4 +1,4 @@
-//! The life of Terminals. Each has one task, which is told of every change to it.
+//! Watches Terminals, and runs one task for each, which receives every change to it.
 
 mod decide;
 mod expiry;
@@ -36,13 +36,13 @@ use crate::{context::Context, recording};
 /// The latest version of one Terminal. It closes when the Terminal is gone.
 type Latest = watch::Receiver<Arc<Terminal>>;
 
-/// Tends every Terminal. `ended` gets each one that is gone, once its task has stopped.
+/// Runs a task for every Terminal. `ended` gets each one that is gone, once its task has stopped.
 pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) {
     let workers = Arc::new(Workers::new(&context.config));
     // One object that cannot be read must not stop the watch for all others.
     let api = Api::<DeserializeGuard<Terminal>>::all(context.garden.client.clone());
     let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
-    let mut tended: HashMap<String, watch::Sender<Arc<Terminal>>> = HashMap::new();
+    let mut senders: HashMap<String, watch::Sender<Arc<Terminal>>> = HashMap::new();
     let (mut relisted, mut tasks) = (HashSet::new(), JoinSet::new());
     loop {
         let event = tokio::select! {
@@ -54,21 +54,21 @@ pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) 
         };
         match event {
             Ok(Event::Init) => relisted.clear(),
-            Ok(Event::InitDone) => tended.retain(|uid, _| relisted.contains(uid)),
+            Ok(Event::InitDone) => senders.retain(|uid, _| relisted.contains(uid)),
             Ok(Event::Delete(gone)) => {
                 relisted.remove(&gone.uid().unwrap_or_default());
-                tended.remove(&gone.uid().unwrap_or_default());
+                senders.remove(&gone.uid().unwrap_or_default());
             }
             Ok(Event::Apply(seen) | Event::InitApply(seen)) => {
                 let (uid, namespace, name) =
                     (seen.uid().unwrap_or_default(), seen.namespace(), seen.name_any());
                 relisted.insert(uid.clone());
-                match (seen.0.map(Arc::new), tended.get(&uid)) {
+                match (seen.0.map(Arc::new), senders.get(&uid)) {
                     (Ok(terminal), Some(sender)) => drop(sender.send_replace(terminal)),
                     (Ok(terminal), None) => {
                         let (sender, latest) = watch::channel(terminal);
-                        tended.insert(uid, sender);
-                        tasks.spawn(live(context.clone(), workers.clone(), latest));
+                        senders.insert(uid, sender);
+                        tasks.spawn(run_one(context.clone(), workers.clone(), latest));
                     }
                     (Err(error), _) => {
                         tracing::warn!(namespace, name, "failed to read a Terminal: {error}");
@@ -77,11 +77,11 @@ pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) 
             }
             Err(error) => tracing::warn!("failed to watch Terminals: {error}"),
         }
-        context.metrics.terminals.set(tended.len() as i64);
+        context.metrics.terminals.set(senders.len() as i64);
     }
 }
 
-async fn live(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -> Arc<Terminal> {
+async fn run_one(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -> Arc<Terminal> {
     let recorded = CancellationToken::new();
     tokio::join!(
         recording::run(&context, latest.clone(), recorded.clone()),

@@ -72,7 +72,7 @@ async fn round(
     show(sight, of(&pod));
     let params = WatchParams::default().fields(&format!("metadata.name={name}"));
     let version = pod.metadata.resource_version.unwrap_or_default();
-    // From the present, if the pod has not changed for longer than the server remembers.
+    // If the pod's resourceVersion has expired, watch from the present.
     for version in [version.as_str(), ""] {
         let mut events = pin!(call("watch the pod", pods.watch(&params, version)).await?);
         loop {

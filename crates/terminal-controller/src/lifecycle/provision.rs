@@ -1,4 +1,4 @@
-//! Making a Terminal's objects, and mending them.
+//! Creates a Terminal's objects, and repairs them.
 
 use std::time::Duration;
 
@@ -84,7 +84,7 @@ pub async fn provision(
         let file = children::kubeconfig(spec, &target.config);
         ensure(&host, terminal, unanswered, &children::secret(spec, KUBECONFIG, &file)).await
     };
-    // Each runs to its end: a request that was dropped could land after the Terminal's removal.
+    // Not `try_join`: a cancelled request could take effect after the Terminal's removal.
     let (attach, access, kubeconfig) = tokio::join!(attach, access, kubeconfig);
     attach.and(access).and(kubeconfig)?;
 
@@ -129,7 +129,7 @@ async fn ensure(
         let created = call(format!("create {child}"), api.create(&params, &parse(wanted)?)).await;
         return unanswered.note(created);
     };
-    // A pod's spec is fixed, and a binding's role. An earlier manager may have made them otherwise.
+    // A pod's spec and a binding's roleRef are immutable, and an earlier manager's may differ.
     if let Some(fields) = wanted.as_object_mut() {
         fields.retain(|name, _| name != "spec" && name != "roleRef");
     }

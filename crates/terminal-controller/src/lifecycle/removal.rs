@@ -22,8 +22,8 @@ enum Leftover<'a> {
     Membership(&'a str),
 }
 
-/// Cleans the sides that `record` has, or both while there may be stragglers. It is left with those
-/// that failed, and with why.
+/// Removes the objects on the sides that `record` lists, or on both while there may be stragglers.
+/// Updates `record` with the sides that failed, and why.
 pub async fn remove(context: &Context, record: &mut Record) -> Vec<Failure> {
     let sides = match record.stragglers {
         Stragglers::None => record.sides.clone(),
@@ -33,7 +33,8 @@ pub async fn remove(context: &Context, record: &mut Record) -> Vec<Failure> {
     let spec = &record.spec;
     let clean = |side| async move { Some((side, clean(context, spec, side).await.err()?)) };
     let failed = join_all(sides.into_iter().map(clean)).await;
-    // On a side that has been clean, only the last look must succeed, and only if it ever can.
+    // On a side that was already clean, a failure counts only in the final check for stragglers,
+    // and only if the credential still exists.
     let counts = |(side, failure): &(Side, Failure)| {
         record.sides.contains(side)
             || (record.stragglers == Stragglers::None

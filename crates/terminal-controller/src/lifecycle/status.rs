@@ -26,7 +26,7 @@ pub enum State {
 
 pub struct Status {
     pub next: TerminalStatus,
-    /// Kept here and not read back, because the original's CRD drops our condition.
+    /// Kept here and not read back, because terminal-controller-manager's CRD prunes our condition.
     written: TerminalStatus,
 }
 
@@ -36,7 +36,7 @@ impl Status {
         Self { next: written.clone(), written }
     }
 
-    /// Records how the work stands. Returns whether that is news.
+    /// Sets `lastOperation` and `lastError`. Returns whether they changed.
     pub fn report(&mut self, terminal: &Terminal, state: State, description: &str) -> bool {
         let is_ending = terminal.metadata.deletion_timestamp.is_some();
         let operation = LastOperation {

@@ -48,9 +48,9 @@ use crate::{
 };
 
 const STATUS_RETRY: Duration = Duration::from_secs(2);
-/// Ending the access matters more than the end of its recording.
+/// How long removal waits for the recording. Revoking access matters more than its last lines.
 const RECORDING_WAIT: Duration = Duration::from_secs(10);
-/// A pod that the kubelet refuses ends at once, again and again.
+/// Without this pause, a pod that the kubelet rejects would be recreated in a tight loop.
 const POD_REPLACEMENT_PAUSE: Duration = Duration::from_secs(2);
 
 struct Task<'a> {
@@ -61,8 +61,8 @@ struct Task<'a> {
     failures: u32,
     is_accepted: bool,
     stragglers: Stragglers,
-    /// Runs during rests. If it ends, so does the rest.
-    lookout: BoxFuture<'a, ()>,
+    /// Polled between steps. When it completes, the next step is due at once.
+    wake_up: BoxFuture<'a, ()>,
 }
 
 /// `recorded` fires once the pod's log is no longer needed.
@@ -85,7 +85,7 @@ pub async fn run(
         is_accepted: false,
         // An earlier manager may have stopped in the middle of a pass.
         stragglers: Stragglers::sent_before(Timestamp::now()),
-        lookout: pending().boxed(),
+        wake_up: pending().boxed(),
     };
     while latest.has_changed().is_ok() {
         let terminal = latest.borrow_and_update().clone();
@@ -97,7 +97,7 @@ pub async fn run(
             let namespace = terminal.namespace().unwrap_or_default();
             let _turn = workers.turn(&namespace).await;
             context.metrics.reconciles.inc();
-            task.lookout = pending().boxed();
+            task.wake_up = pending().boxed();
             task.progress.removing = step == Step::Remove;
             let pause = match step {
                 Step::Remove => task.remove(&terminal).await,
@@ -112,14 +112,15 @@ pub async fn run(
         tokio::select! {
             _ = latest.changed() => {}
             () = sleep(pause) => {}
-            () = &mut task.lookout => {
-                task.lookout = pending().boxed();
+            () = &mut task.wake_up => {
+                task.wake_up = pending().boxed();
                 task.progress.due = None;
             }
-            _ = seen.changed() => task.notice(&terminal, &seen.borrow_and_update()),
+            _ = seen.changed() => task.on_pod_change(&terminal, &seen.borrow_and_update()),
         }
     }
-    // The Terminal has vanished, and the sweep takes over. Told nothing, it assumes the worst.
+    // The Terminal is gone, and the sweep takes over. Tell it whether a create may still take
+    // effect, or it assumes so.
     if !task.progress.removing
         && let Ok(Some(record)) = context.ledger.read(&uid).await
     {
@@ -128,13 +129,13 @@ pub async fn run(
 }
 
 impl Task<'_> {
-    fn notice(&mut self, terminal: &Terminal, sight: &Sight) {
+    fn on_pod_change(&mut self, terminal: &Terminal, sight: &Sight) {
         match sight {
             Sight::Pod(readiness) => self.status.set_ready(terminal, readiness),
             Sight::Lost => {
                 let lost = Readiness::new(reason::POD_ENDED, "The pod is gone, and is made again");
                 self.status.set_ready(terminal, &lost);
-                self.lookout = sleep(POD_REPLACEMENT_PAUSE).boxed();
+                self.wake_up = sleep(POD_REPLACEMENT_PAUSE).boxed();
             }
         }
     }
@@ -161,7 +162,7 @@ impl Task<'_> {
         if let Ok(made) = outcome {
             self.status.set_ready(terminal, &made.readiness);
             self.sight.send_replace(Sight::Pod(made.readiness));
-            self.lookout =
+            self.wake_up =
                 pod_watch::follow(context, terminal.clone(), made.host, self.sight).boxed();
         }
         match after_provision(token_life, resync) {
@@ -180,7 +181,8 @@ impl Task<'_> {
         }
     }
 
-    /// Takes the Terminal on, once, or returns why it may not have anything.
+    /// Accepts the Terminal by writing its ledger record and finalizer, or returns why it is
+    /// refused.
     async fn accept(&mut self, terminal: &Terminal) -> Result<Option<String>, Failure> {
         let context = self.context;
         let record = Record::of(terminal);
@@ -201,7 +203,8 @@ impl Task<'_> {
     async fn end(&mut self, terminal: &Terminal, why: &str) -> Duration {
         let why = format!("Deleting the Terminal: {why}");
         self.report(terminal, State::Error, Reason::ReconcileError, &why).await;
-        // Our own status write may have made this version stale, and no heartbeat could help.
+        // No resourceVersion check: our status write may have changed it, and a heartbeat does not
+        // matter here.
         let mut any_version = terminal.clone();
         any_version.metadata.resource_version = None;
         match delete(self.context, &any_version).await {
@@ -256,7 +259,7 @@ impl Task<'_> {
         self.report(terminal, State::Processing, Reason::Hibernated, &message).await;
         if let Failure::Hibernated(shoot) = sleeping.clone() {
             let garden = &self.context.garden.client;
-            self.lookout = async move { gardener::woken(garden, &shoot).await }.boxed();
+            self.wake_up = async move { gardener::woken(garden, &shoot).await }.boxed();
         }
     }
 

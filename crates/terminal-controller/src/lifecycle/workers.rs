@@ -22,8 +22,8 @@ impl Workers {
         }
     }
 
-    /// Waits for a turn, which lasts until the result is dropped. A namespace that has used up its
-    /// own share holds none of the others'.
+    /// Waits for a worker, which is held until the result is dropped. The namespace's limit is
+    /// taken first, so a namespace that waits for it blocks no other.
     pub async fn turn(&self, namespace: &str) -> impl Sized {
         (self.namespaces.of(namespace).acquire_owned().await, self.all.acquire().await)
     }

@@ -96,7 +96,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// Stores what a read has brought, even one that failed. Returns whether the recording is full.
+    /// Stores what was read, even if the read failed. Returns whether the recording is full.
     async fn after(&mut self, read: Result<(), Failure>) -> Result<bool, Failure> {
         if let Some((recording, tape)) = &mut self.open {
             tape.store(&self.context.garden.client, recording).await?;
@@ -152,13 +152,13 @@ impl Recorder<'_> {
             context.reach(spec, Side::Host).await?.client,
             spec.namespace(Side::Host),
         );
-        // A shell that exits is started again, so the log before this one may have news too.
+        // A shell that exits is restarted, so the previous container's log may have new lines too.
         for previous in [true, false] {
             tape.store(garden, recording).await?;
             let params = LogParams {
                 container: Some(CONTAINER.to_owned()),
                 timestamps: true,
-                // It is rounded to a second, perhaps upward.
+                // `sinceTime` is rounded to a second, perhaps upward.
                 since_time: tape.until.map(|until| until - Duration::from_secs(1)),
                 follow: follow && !previous,
                 previous,

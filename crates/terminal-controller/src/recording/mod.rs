@@ -1,8 +1,9 @@
 //! Recording what a shell prints.
 //!
-//! The container runtime already captures the pod's terminal, with a time for each line, whoever is
-//! attached and whatever the image. Nothing inside the pod can change that log, and it is still there
-//! after a restart of the manager. `follow` copies it to a `tape`, and `playback` reads that.
+//! The container runtime already logs the pod's terminal, with a time for each line, whoever is
+//! attached and whatever the image. Nothing inside the pod can change that log, and it survives a
+//! restart of the manager. `follow` reads it, `tape` stores it, and `nigari_store::recordings`
+//! reads it back.
 
 mod follow;
 mod tape;
@@ -36,7 +37,8 @@ fn recordings(context: &Context, namespace: Option<String>) -> Api<Recording> {
     Api::namespaced(context.garden.client.clone(), &namespace.unwrap_or_default())
 }
 
-/// Comes before the pod, so that there is no shell which could not be recorded.
+/// Checks that the log is readable and creates the `Recording`. This comes before the pod, so that
+/// no shell starts unrecorded.
 pub(crate) async fn prepare(
     context: &Context,
     terminal: &Terminal,
@@ -87,7 +89,7 @@ async fn begin(context: &Context, terminal: &Terminal) -> Result<Recording, Fail
         .await
 }
 
-/// Deletes recordings when their time has come, also those from when recording was on.
+/// Deletes expired recordings, even if recording has since been turned off.
 pub(crate) async fn expire(context: &Context) {
     let mut ticks = tokio::time::interval(context.config.controllers.terminal.resync_period.0);
     loop {

@@ -16,25 +16,25 @@ use serde_json::json;
 
 /// A part is rewritten while it grows, so it is kept small.
 const PART_BYTES: usize = 128 << 10;
-/// Escaped, this and [`PART_BYTES`] still fit a part.
+/// The most that is read at once. This plus [`PART_BYTES`] must fit in a part after escaping.
 pub const MAX_PIECE_BYTES: u64 = 32 << 10;
 
-/// The end of a recording.
+/// Appends to a recording, and holds its last part.
 #[derive(Default)]
 pub struct Tape {
     start: Timestamp,
     limit: usize,
-    /// The latest part's place, and what is in it.
+    /// The last part's index, its offset in the recording, and its events.
     index: i64,
     offset: usize,
     events: String,
-    /// The time of the latest line. What a log repeats up to there is left out.
+    /// The time of the latest line. When a log is read again, lines up to it are skipped.
     pub until: Option<Timestamp>,
-    /// Some runtimes give one time to all the lines that they have read at once.
+    /// How many lines have that time. Some runtimes give one time to all the lines of one read.
     lines_at_until: i64,
-    /// How many of those are still to come again, until a log has reached what is new.
+    /// How many of those are still to be skipped. `None` once the log has reached new lines.
     repeats_ahead: Option<i64>,
-    /// Set inside a line that has come in pieces: whether it is new.
+    /// Set in the middle of a line that comes in pieces: whether that line is new.
     line_goes_on: Option<bool>,
     is_dirty: bool,
     pub is_full: bool,
@@ -62,12 +62,12 @@ impl Tape {
         })
     }
 
-    /// For a log that is read anew.
+    /// Call this before reading the log again.
     pub fn expect_repeats(&mut self) {
         (self.line_goes_on, self.repeats_ahead) = (None, Some(self.lines_at_until));
     }
 
-    /// Counts a line in, unless it is here already.
+    /// Counts a line with this time. Returns false if it is recorded already.
     fn accepts(&mut self, time: Timestamp) -> bool {
         match (Some(time).cmp(&self.until), &mut self.repeats_ahead) {
             (Ordering::Less, Some(_)) => return false,
@@ -90,7 +90,7 @@ impl Tape {
         let (is_new, text) = match self.line_goes_on {
             Some(is_new) => (is_new, &*piece),
             None => {
-                // Without a time, it is the kubelet's own complaint.
+                // A line without a time is an error message from the kubelet.
                 let timed =
                     piece.split_once(' ').and_then(|(time, text)| Some((time.parse().ok()?, text)));
                 let Some((time, text)) = timed else { return };

@@ -24,7 +24,7 @@ use crate::{
     config::is_https,
 };
 
-/// A supplied authority is a file, and files have no watch.
+/// A supplied CA is a file, which is polled and not watched.
 const RECHECK: Duration = Duration::from_mins(1);
 const WRITE_ATTEMPTS: u32 = 5;
 /// Lets finalizers be removed while no manager answers.

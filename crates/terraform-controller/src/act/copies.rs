@@ -37,7 +37,7 @@ struct PlanCopies<'a> {
     form: Artifact,
 }
 
-/// A plan that is no longer pending leaves only its id, and its readable form.
+/// Writes the plan's copies. For a plan that is no longer pending, the binary copy has only its id.
 pub(super) async fn publish(
     cluster: &ClusterScope,
     runs: &RunTasks,
@@ -57,7 +57,7 @@ pub(super) async fn publish(
         let slices = blocking(move || slices(form, &plan))
             .await
             .map_err(Problem::of(Reason::StorageFailed, "copy the plan"))?;
-        PlanCopies::new(cluster, object, form).fill(id, slices).await?;
+        PlanCopies::new(cluster, object, form).replace_all(id, slices).await?;
     }
     remove_unwanted(cluster, object).await
 }
@@ -77,7 +77,7 @@ pub(super) async fn remove_unwanted(
 ) -> Result<(), Problem> {
     for form in [Artifact::PlanJson, Artifact::PlanText] {
         if readable_form(object) != Some(form) {
-            PlanCopies::new(cluster, object, form).fill("", Vec::new()).await?;
+            PlanCopies::new(cluster, object, form).replace_all("", Vec::new()).await?;
         }
     }
     Ok(())
@@ -85,12 +85,12 @@ pub(super) async fn remove_unwanted(
 
 pub(super) async fn remove(cluster: &ClusterScope, object: &Terraform) -> Result<(), Problem> {
     for form in [Artifact::PlanFile, Artifact::PlanJson, Artifact::PlanText] {
-        PlanCopies::new(cluster, object, form).fill("", Vec::new()).await?;
+        PlanCopies::new(cluster, object, form).replace_all("", Vec::new()).await?;
     }
     Ok(())
 }
 
-/// Each object's data and hash. A lone one has the hash of the plan, and others of what they hold.
+/// The data and hash of each chunk. A single chunk has the plan's hash, and several each their own.
 fn slices(form: Artifact, plan: &[u8]) -> std::io::Result<Vec<(Value, String)>> {
     let mut slices = Vec::new();
     if form == Artifact::PlanText {
@@ -135,8 +135,8 @@ impl<'a> PlanCopies<'a> {
         self.object.spec.workspace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
     }
 
-    /// Replaces what the shelf holds. An object that belongs to anything else is never touched.
-    async fn fill(&self, id: &str, slices: Vec<(Value, String)>) -> Result<(), Problem> {
+    /// Replaces this form's copies with `slices`. Objects of another owner are never touched.
+    async fn replace_all(&self, id: &str, slices: Vec<(Value, String)>) -> Result<(), Problem> {
         let failed = || {
             Problem::api(
                 Reason::StorageFailed,

@@ -1,4 +1,4 @@
-//! Closing a run: its runner goes, and its `Run` becomes history.
+//! Closing a run: releases its runner, records the result in its `Run`, and prunes old `Run`s.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -24,12 +24,13 @@ use serde_json::json;
 use super::{Actor, edit_metadata};
 use crate::decide::{keeps_record, keeps_runner};
 
-/// Counted for each result by itself, so that retries never push an apply out.
+/// Counted separately for each result, so that many failures never push an apply out of the
+/// history.
 const KEPT_PER_RESULT: usize = 5;
 /// Label: whether the run began an apply. One that failed is counted apart from failed plans.
 const CLAIMED_LABEL: &str = "nigari.dev/apply";
 
-/// `owner` is absent if the object has gone. Doing this twice is harmless.
+/// `owner` is `None` if the object no longer exists. Idempotent.
 pub(crate) async fn close(
     actor: &Actor,
     key: &Key,

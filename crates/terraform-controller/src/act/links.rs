@@ -24,7 +24,7 @@ pub(super) async fn set(
     let recorded = object.status.iter().flat_map(|status| &status.dependencies);
     let recorded = recorded
         .filter_map(|text| text.split_once('/'))
-        .map(|(one, two)| (one.to_owned(), two.to_owned()));
+        .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
     let concerned = BTreeSet::from_iter(
         recorded.chain(dependencies_of(object)).map(|(namespace, name)| Key { namespace, name }),
     );

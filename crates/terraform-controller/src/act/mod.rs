@@ -1,4 +1,4 @@
-//! Carrying actions out. No choice is left here, and status is not written here.
+//! Performs the actions that `decide` has chosen. Nothing here writes the object's status.
 
 mod copies;
 mod history;
@@ -40,6 +40,7 @@ use crate::{
     settings::Settings,
 };
 
+/// Performs a step's `Action`s on the cluster and on runs.
 pub(crate) struct Actor {
     pub cluster: ClusterScope,
     pub settings: Arc<Settings>,
@@ -80,7 +81,7 @@ impl Actor {
         let (cluster, client, object) = (&self.cluster, &self.cluster.client, &seen.object);
         let (key, active) = (Key::of(object), seen.status.active_run.as_ref());
         let run = key.sibling(active.map_or("", |run| &run.name));
-        let undeleted = |what| Problem::api(Reason::StorageFailed, format!("delete {what}"));
+        let delete_failed = |what| Problem::api(Reason::StorageFailed, format!("delete {what}"));
         match action {
             Action::AddFinalizer => {
                 let metadata =
@@ -137,12 +138,12 @@ impl Actor {
             Action::SweepBundles => Blobs::of(client, object).sweep().await?,
             Action::DeleteBundles => Blobs::of(client, object).delete_all().await?,
             Action::DeleteView => {
-                views::remove(client, object).await.map_err(undeleted("the PlanView"))?
+                views::remove(client, object).await.map_err(delete_failed("the PlanView"))?
             }
             Action::DeleteApprovals(plan) => {
                 approvals::remove(client, object, &plan)
                     .await
-                    .map_err(undeleted("used Approvals"))?;
+                    .map_err(delete_failed("used Approvals"))?;
             }
             Action::WriteCopies { plan, is_pending } => {
                 copies::publish(cluster, &self.runs, object, &run, &plan, is_pending).await?;
@@ -189,8 +190,7 @@ async fn create_run(
     }
 }
 
-/// Merges `metadata` in, unless the object has changed since it was read. That change brings a new
-/// pass.
+/// Patches `metadata`. A conflict is ignored, since the change behind it triggers another pass.
 async fn edit_metadata<K>(
     cluster: &ClusterScope,
     object: &K,

@@ -98,7 +98,7 @@ pub(super) async fn delete(cluster: &ClusterScope, object: &Terraform) -> Result
         .map_err(Problem::api(Reason::OutputsUnwritable, format!("delete Secret {}", target.name)))
 }
 
-/// Deletes those that the spec no longer asks for, and that nothing would keep up to date.
+/// Deletes the outputs Secrets that the spec no longer names.
 pub(super) async fn delete_former(
     cluster: &ClusterScope,
     object: &Terraform,
@@ -136,7 +136,7 @@ async fn delete_if_owned(
     Ok(())
 }
 
-/// A bad name is reported as an invalid spec, but a run or a deletion may be under way already.
+/// Ignores an invalid name: the spec is refused for it, but a run or a deletion may be under way.
 fn target(object: &Terraform) -> Option<&OutputsSecret> {
     object.spec.write_outputs_to_secret.as_ref().filter(|target| is_name(&target.name))
 }

@@ -34,7 +34,7 @@ pub(super) async fn back_up(
     keep.await.map_err(Problem::api(Reason::StorageFailed, "back up the state before the apply"))
 }
 
-/// Stores the state that a run could not write, and says how to get it back.
+/// Backs up the state that a run could not write, and returns instructions for restoring it.
 pub(super) async fn rescue(
     actor: &Actor,
     object: &Terraform,
@@ -68,7 +68,7 @@ pub(super) async fn rescue(
     ))
 }
 
-/// Deletes the state only if it is still the very one that a run found to be empty.
+/// Deletes the state only if its lineage and serial are still those that a run found to be empty.
 pub(super) async fn remove_empty(
     actor: &Actor,
     object: &Terraform,
@@ -87,7 +87,7 @@ pub(super) async fn remove_empty(
     deleted.map(drop).map_err(Problem::api(Reason::StorageFailed, "delete the empty state"))
 }
 
-/// A Secret with another lineage only has the name of the one that the run saw.
+/// `None` if the Secret is missing, or holds a state with another lineage than `known`.
 async fn read(
     actor: &Actor,
     object: &Terraform,

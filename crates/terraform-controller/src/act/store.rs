@@ -16,8 +16,8 @@ use serde_json::json;
 use super::Actor;
 use crate::model::{RunInputs, SourceFiles};
 
-/// Fetches the plan from the runner at the gate, and stores it with its source and its view. A plan
-/// whose view fails is stored all the same, and the problem comes with it.
+/// Fetches the plan from the runner at the gate, and stores it with its source and its view. If the
+/// view cannot be stored, the plan still is, and that problem is returned with it.
 pub(super) async fn plan(
     actor: &Actor,
     object: &Terraform,
@@ -26,7 +26,7 @@ pub(super) async fn plan(
     files: Option<&SourceFiles>,
 ) -> Result<(SavedPlan, Option<Problem>), Problem> {
     let blobs = Blobs::of(&actor.cluster.client, object);
-    // First, since the runner learns from it what to mask in the archive's text.
+    // Fetch the diff first: from it, the runner learns what to mask in the archive's text.
     let diff = actor.runs.fetch(run, Artifact::PlanDiff).await;
     let archive = actor.runs.fetch(run, Artifact::Plan).await.map_err(|error| {
         let permanent = matches!(error, client::Error::TooLarge(_));
@@ -67,7 +67,7 @@ pub(super) async fn for_destroy(
     })
 }
 
-/// Stores what the module can reach, unless that is past the cap.
+/// Stores the files that the module can reach. `None` if they exceed the size limit.
 async fn source(blobs: &Blobs<'_>, files: &SourceFiles) -> Result<Option<String>, Problem> {
     let (snapshot, reach) = match files {
         SourceFiles::Stored(digest) => return Ok(Some(digest.clone())),

@@ -1,4 +1,4 @@
-//! What each step does, in order, and what it means if a part of that fails.
+//! The actions of each step, in order, and how a failure of each is handled.
 
 use nigari_api::{
     Reason, Terraform,
@@ -32,12 +32,13 @@ pub(crate) fn actions(seen: &Observed, step: &Step) -> Actions {
         (Step::DropPlan, _) => vec![(Action::DeleteCopies, Warn)],
         (Step::Close { run }, _) => vec![(Action::CloseRun(run.clone()), Retry)],
         (Step::Release, _) => release(seen).into_iter().map(|action| (action, Retry)).collect(),
-        (_, Some(run)) => on_run(seen, run, step),
+        (_, Some(run)) => for_active_run(seen, run, step),
         (_, None) => Vec::new(),
     }
 }
 
-/// What to do once `written` is stored. Any earlier, a failed write would cost a plan its approval.
+/// What to do after status `written` is stored. If these came first and the write failed, a plan
+/// that is still pending would lose its Approvals.
 pub(crate) fn actions_after_write(
     seen: &Observed,
     step: &Step,
@@ -46,12 +47,13 @@ pub(crate) fn actions_after_write(
     let (mut actions, before) = (Vec::new(), &seen.status);
     if let Some(old) = before.plan.saved.clone().filter(|_| before.plan.saved != written.plan.saved)
     {
-        // What stays approves nothing, and goes with the object.
+        // A failure is harmless: leftovers approve nothing, and are deleted with the object.
         actions.extend(written.plan.saved.is_none().then_some((Action::DeleteView, Warn)));
         actions.push((Action::DeleteApprovals(Box::new(old)), Warn));
     }
-    let has_let_go = before.active_run.is_none() && referenced(before) != referenced(written);
-    if *step == Step::DropPlan || has_let_go {
+    let references_changed =
+        before.active_run.is_none() && referenced(before) != referenced(written);
+    if *step == Step::DropPlan || references_changed {
         actions.push((Action::SweepBundles, Retry));
     }
     actions
@@ -62,7 +64,7 @@ pub(crate) fn keeps_runner(object: &Terraform, run: &RunSpec, settings: &Setting
     object.spec.always_cleanup_runner_pod == Some(false)
         && object.metadata.deletion_timestamp.is_none()
         && settings.process().is_none()
-        // A person's shell ends only with its pod.
+        // Only deleting the pod ends a break-glass shell.
         && run.trigger != Trigger::BreakGlass
 }
 
@@ -72,10 +74,10 @@ pub(crate) fn keeps_record(run: &RunSpec, result: RunResult, has_plan: bool) -> 
     is_news || !run.trigger.is_periodic()
 }
 
-fn on_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
+fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
     match step {
         Step::CreateRun => {
-            // Until a run begins, what the earlier spec asked for is still true.
+            // Outputs and copies of the earlier spec stay valid until a run of the new one begins.
             let last = seen.status.last_run.as_ref();
             let is_edited = last.is_some_and(|last| last.spec.generation != run.spec.generation);
             let unwanted =
@@ -88,15 +90,15 @@ fn on_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
         }
         Step::Claim { claim, .. } => {
             let copies = Action::WriteCopies { plan: claim.plan.clone(), is_pending: false };
-            // Inputs are kept before the apply: one that fails halfway has built something too.
+            // Store the inputs before the apply: one that fails halfway also leaves resources.
             let needed = back_up(seen).into_iter().chain(keep_for_destroy(seen, run));
             [(copies, Warn)].into_iter().chain(needed.map(|action| (action, Retry))).collect()
         }
         Step::OpenGate { runner } => vec![(Action::OpenGate { runner: runner.clone() }, Retry)],
         Step::Cancel => vec![(Action::CancelRun, Retry)],
         Step::Finish(ending) => {
-            let for_readers = copies(seen, run, ending).into_iter().chain(log(seen, run, ending));
-            for_readers.map(|action| (action, Warn)).chain(results(seen, run, ending)).collect()
+            let optional = copies(seen, run, ending).into_iter().chain(log(seen, run, ending));
+            optional.map(|action| (action, Warn)).chain(results(seen, run, ending)).collect()
         }
         _ => Vec::new(),
     }

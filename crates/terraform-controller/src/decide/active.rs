@@ -23,22 +23,22 @@ enum Wanted<'a> {
     /// A break-glass session, which comes to no gate.
     Session,
     No(&'static str),
-    /// The inputs are on their way, or could not be read just now.
+    /// The inputs are being fetched, or reading them has failed for now.
     Unknown,
 }
 
 pub(super) fn advance(seen: &Observed, run: &ActiveRun, now: Timestamp) -> Step {
-    if let Some(step) = yield_state(seen) {
+    if let Some(step) = end_if_contested(seen) {
         return step;
     }
     match &run.claim {
-        Some(claim) => see_through(seen, claim, seen.draining || seen.is_cancelled(&run.name)),
-        None => lead_to_gate(seen, &run.spec, wanted(seen, run, now), now),
+        Some(claim) => after_claim(seen, claim, seen.draining || seen.is_cancelled(&run.name)),
+        None => before_claim(seen, &run.spec, wanted(seen, run, now), now),
     }
 }
 
-/// Ends a run that has come to another object's state. Its gate is still shut.
-fn yield_state(seen: &Observed) -> Option<Step> {
+/// Ends a run whose state belongs to another object, unless it may have begun to apply.
+fn end_if_contested(seen: &Observed) -> Option<Step> {
     let (holder, progress) = (seen.holder.clone()?, seen.progress.as_ref()?);
     let state = match (&progress.gate, &progress.end) {
         _ if progress.may_have_applied => return None,
@@ -49,8 +49,8 @@ fn yield_state(seen: &Observed) -> Option<Step> {
     Some(Step::Finish(Ending::Contested(holder, state?.stored())))
 }
 
-/// A claimed plan is spent, so whatever has changed since, its apply goes ahead and is recorded.
-fn see_through(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
+/// A claimed plan is used up, so its apply goes ahead and is recorded whatever has changed since.
+fn after_claim(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
     let lost = |why: &str| {
         let message = format!("{} was cut off, and will not be tried again. {why}", claim.plan);
         Step::Finish(Ending::Failed(Problem::transient(Reason::RunnerLost, message), None))
@@ -74,7 +74,7 @@ fn see_through(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
     }
 }
 
-fn lead_to_gate(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timestamp) -> Step {
+fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timestamp) -> Step {
     let cancelled = |why: &str| Step::Finish(Ending::Cancelled(why.to_owned()));
     let Some(progress) = &seen.progress else {
         return match (wanted, &seen.run) {
@@ -131,9 +131,9 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
     match preconditions(seen) {
         Err(Waiting::Source { .. }) => Wanted::Unknown,
         Err(Waiting::Suspended) => Wanted::No("the object was suspended"),
-        // One failed poll must not throw a long plan away. At the gate it does, to free the slot.
+        // One failed poll must not cancel a long plan. At the gate it does, to free the slot.
         Err(Waiting::Blocked(problem))
-            if !problem.permanent && seen.progress.as_ref().is_some_and(is_at_work) =>
+            if !problem.permanent && seen.progress.as_ref().is_some_and(is_before_gate) =>
         {
             Wanted::Unknown
         }
@@ -168,7 +168,7 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
     }
 }
 
-fn is_at_work(progress: &Progress) -> bool {
+fn is_before_gate(progress: &Progress) -> bool {
     progress.gate.is_none() && progress.end.is_none()
 }
 

@@ -1,4 +1,4 @@
-//! Whether a plan may be applied now, and on whose word. Every apply passes here.
+//! Whether a plan may be applied now, and who approved it. Every apply is decided here.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,7 +24,7 @@ pub(crate) enum ApplyDecision {
 #[derive(Debug, PartialEq)]
 pub(crate) struct ApprovedBy {
     pub approved_by: String,
-    /// The user, if the API server has vouched for one.
+    /// The user, if the API server has authenticated one.
     pub approver: Option<String>,
 }
 
@@ -37,7 +37,7 @@ impl ApplyDecision {
         plan: &SavedPlan,
         now: Timestamp,
     ) -> Self {
-        // An Approval was looked up for the plan that was pending then, and for no newer one.
+        // `seen.approver` is for the plan that was pending when it was read, not for a newer one.
         let was_looked_up = seen.status.plan.saved.as_ref().is_some_and(|it| it.id == plan.id);
         let approver = seen.approver.clone().and_then(Result::ok).filter(|_| was_looked_up);
         let is_held = !crate::decide::holds::remaining_holds(status).is_empty();
@@ -78,6 +78,7 @@ impl ApplyDecision {
     }
 }
 
+/// What approves a plan that nothing holds: deletion, `force`, `auto`, or its id in the object.
 fn standing_order(seen: &Observed, policy: &Policy, plan: &str) -> Option<String> {
     let [deletion, force, auto] = STANDING_ORDERS;
     let order = match policy.approval {
@@ -89,7 +90,8 @@ fn standing_order(seen: &Observed, policy: &Policy, plan: &str) -> Option<String
     Some(order.to_owned())
 }
 
-/// Kubernetes records which client wrote a field. Which user it was is only in the audit log.
+/// The field that names `plan`, and the field manager that set it. The user is only in the audit
+/// log.
 fn named_in_object(seen: &Observed, plan: &str) -> Option<String> {
     let (field, parent) = match () {
         () if seen.object.spec.approve_plan.as_deref() == Some(plan) => ("approvePlan", "/f:spec"),

@@ -1,4 +1,4 @@
-//! What a run is checked by, and when.
+//! Which checks a run gets, and when.
 
 use nigari_api::{
     Terraform,
@@ -8,15 +8,15 @@ use nigari_protocol::Finished;
 
 use crate::model::BoundGuards;
 
-/// Who sees a plan before the run goes on.
+/// Which checks a plan must pass before the run continues.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct PlanChecks {
     pub webhooks: bool,
     pub guards: bool,
 }
 
-/// For a run at the gate. A stored plan has passed its checks already, and so has a claimed one
-/// whose events come again.
+/// For a run at the gate. A stored plan has passed its checks already. So has a claimed one, whose
+/// events are replayed after a reconnect.
 pub(crate) fn checks_at_gate(
     object: &Terraform,
     run: &RunSpec,
@@ -33,7 +33,7 @@ pub(crate) fn checks_at_gate(
 
 /// For a run that has ended. Only webhooks see a plan without changes.
 pub(crate) fn checks_at_end(object: &Terraform, run: &RunSpec, finished: &Finished) -> PlanChecks {
-    // With nothing to destroy, a refusal could only keep the object from going.
+    // With nothing to destroy, a rejection would only block the deletion.
     let is_exempt = matches!(run.trigger, Trigger::DriftCheck | Trigger::Deletion);
     match has_succeeded(run, finished) && !finished.applied && !is_exempt {
         true => checks_at_gate(object, run, &BoundGuards::default()),

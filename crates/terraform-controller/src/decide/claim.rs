@@ -1,4 +1,4 @@
-//! Claiming a plan: the one decision that lets an apply begin, and lets it begin once.
+//! Claiming a plan: the only decision that starts an apply. It is made once for each plan.
 //!
 //! The claim is written to status under a resourceVersion check, and the gate opens only after a
 //! later pass has read it back.
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{ApprovalMode, Ending, Observed, PlanId, Policy, Progress, Step, Verdict};
 
-/// `None` until the run stands at the gate.
+/// `None` until the run has reached the gate.
 pub(super) fn at_gate(
     seen: &Observed,
     spec: &RunSpec,
@@ -34,7 +34,7 @@ pub(super) fn at_gate(
     };
     let saved = seen.status.plan.saved.as_ref();
     if spec.plan.is_some() {
-        let ApplyDecision::Go(approved) =
+        let ApplyDecision::Go(approval) =
             ApplyDecision::of_stored(seen, &seen.status, policy, saved?, now)
         else {
             return None;
@@ -42,7 +42,7 @@ pub(super) fn at_gate(
         return Some(Step::Claim {
             claim: claim(
                 &saved?.id,
-                approved,
+                approval,
                 saved?.changes,
                 (seen.status.plan.creates.clone(), seen.status.plan.replaces.clone()),
             ),
@@ -63,21 +63,21 @@ pub(super) fn at_gate(
     }) {
         return Some(Step::Finish(Ending::StillPending));
     }
-    let approved = match &policy.approval {
+    let approved_id = match &policy.approval {
         ApprovalMode::Manual(id) => Some(id.as_str()),
         _ => seen.object.spec.approve_plan.as_deref(),
     };
     let is_held = !holds(seen, spec, &gate).is_empty();
     let id = match is_held || findings.iter().any(|it| it.effect == Effect::Hold) {
         true => PlanId::unguessable(&spec.revision, &seen.nonce),
-        false => PlanId::next(&spec.revision, &seen.status, approved, &seen.nonce),
+        false => PlanId::next(&spec.revision, &seen.status, approved_id, &seen.nonce),
     };
     Some(match ApplyDecision::of(seen, policy, &id.text, findings, is_held, None, now) {
-        ApplyDecision::Go(approved) => {
-            let creates =
+        ApplyDecision::Go(approval) => {
+            let addresses =
                 gate.changes.clone().map(|it| (it.creates, it.replaces)).unwrap_or_default();
             Step::Claim {
-                claim: claim(&id.text, approved, gate.counts(), creates),
+                claim: claim(&id.text, approval, gate.counts(), addresses),
                 fresh: Some((id, gate)),
             }
         }

@@ -13,10 +13,10 @@ const MAX_NAMED: usize = 5;
 
 pub(crate) fn holds(seen: &Observed, run: &RunSpec, gate: &Gate) -> Vec<PlanHold> {
     let all = [
-        (HoldReason::ApplyCutOff, repeats(&seen.status, run, gate)),
+        (HoldReason::ApplyCutOff, repeats_creates(&seen.status, run, gate)),
         (HoldReason::Recovery, destroys_predecessors(&seen.status, run, gate)),
         (HoldReason::Takeover, takes_over(&seen.status, gate)),
-        (HoldReason::Upgrade, departures(seen, gate)),
+        (HoldReason::Upgrade, differs_after_upgrade(seen, gate)),
     ];
     all.into_iter()
         .filter_map(|(reason, message)| Some(PlanHold { reason, message: message? }))
@@ -30,11 +30,11 @@ pub(crate) fn remaining_holds(status: &TerraformStatus) -> Vec<PlanHold> {
     status.plan.holds.iter().filter(applies).cloned().collect()
 }
 
-fn repeats(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -> Option<String> {
+fn repeats_creates(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -> Option<String> {
     let changes = gate.changes.as_ref()?;
     let is_imported =
         |address| run.one_off.as_ref().is_some_and(|it| it.import.contains_key(address));
-    let open =
+    let unresolved =
         Vec::from_iter(status.in_doubt.iter().map(|doubt| &doubt.address).filter(|address| {
             !gate.settled.contains(address)
                 && (!is_imported(*address) || changes.creates.contains(address))
@@ -46,11 +46,11 @@ fn repeats(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -> Option<Strin
                 || ((doubt.contains(MASK) || !changes.creates.contains(doubt))
                     && resource_type(doubt) == resource_type(create))
         };
-        status.more_in_doubt.is_some() || open.iter().any(may_be)
+        status.more_in_doubt.is_some() || unresolved.iter().any(may_be)
     };
     let repeated = Vec::from_iter(changes.creates.iter().filter(is_repeat).map(String::as_str));
     let has_unlisted = changes.add > changes.creates.len() as i64
-        && (!open.is_empty() || status.more_in_doubt.is_some());
+        && (!unresolved.is_empty() || status.more_in_doubt.is_some());
     let named = match repeated.len().saturating_sub(MAX_NAMED) {
         _ if repeated.is_empty() => has_unlisted.then(|| "resources".to_owned())?,
         0 => repeated.join(", "),
@@ -59,7 +59,8 @@ fn repeats(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -> Option<Strin
     Some(format!("it creates {named}, which an apply that was cut off may have created already"))
 }
 
-/// The runner sets aside what a recovered resource was to replace, and the plan then destroys that.
+/// Holds a plan that imports a resource in doubt and also destroys: the runner sets aside the
+/// resource that it was to replace, and the plan destroys that one.
 fn destroys_predecessors(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -> Option<String> {
     let imports = &run.one_off.as_ref()?.import;
     let recovers = status.in_doubt.iter().any(|doubt| imports.contains_key(&doubt.address));
@@ -67,13 +68,14 @@ fn destroys_predecessors(status: &TerraformStatus, run: &RunSpec, gate: &Gate) -
         .then(|| "it imports what an apply that was cut off has left, and also destroys".to_owned())
 }
 
-/// The other object may only have been frozen, or have left its resources behind on purpose.
+/// Holds a plan on a state that was another object's. That object may only be paused, or may have
+/// left its resources behind on purpose.
 fn takes_over(status: &TerraformStatus, gate: &Gate) -> Option<String> {
     is_same_state(status.contested_state.as_ref()?, &gate.state.as_ref()?.stored())
         .then(|| "its state was another object's until now".to_owned())
 }
 
-fn departures(seen: &Observed, gate: &Gate) -> Option<String> {
+fn differs_after_upgrade(seen: &Observed, gate: &Gate) -> Option<String> {
     let needs_clone = seen.inputs.as_ref().is_ok_and(|inputs| inputs.needs_clone);
     let checkout = needs_clone.then_some("it now sees its files, and .git, as a clone has them");
     let all = Vec::from_iter(gate.departures.iter().map(String::as_str).chain(checkout));
@@ -82,7 +84,7 @@ fn departures(seen: &Observed, gate: &Gate) -> Option<String> {
 }
 
 const MAX_LISTED_DOUBTS: usize = 10;
-/// What is in doubt, in words. `None` if nothing is.
+/// The resources that may exist outside the state, as text. `None` if there are none.
 pub(crate) fn list_doubts(status: &TerraformStatus) -> Option<String> {
     let named =
         Vec::from_iter(status.in_doubt.iter().take(MAX_LISTED_DOUBTS).map(ToString::to_string));
@@ -108,7 +110,7 @@ mod tests {
         let list = |all: &[&str]| all.iter().map(|it| (*it).to_owned()).collect();
         let changes = Some(Changes { add, creates: list(creates), ..Changes::default() });
         let gate = Gate { changes, settled: list(settled), ..Gate::default() };
-        repeats(&status, &serde_json::from_value(run).unwrap(), &gate).is_some()
+        repeats_creates(&status, &serde_json::from_value(run).unwrap(), &gate).is_some()
     }
 
     #[test]

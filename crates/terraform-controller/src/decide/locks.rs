@@ -7,7 +7,7 @@ use nigari_protocol::Trace;
 
 use crate::model::{Observed, Progress};
 
-/// How long an engine may take to come to the lock.
+/// How long an engine may take from its start to taking the lock.
 const START_UP_MICROS: i64 = 10_000_000;
 
 /// Only a lock that a person has named, or whose holder is proven dead.
@@ -34,10 +34,10 @@ pub(crate) fn dead_holder(progress: &Progress) -> Option<DeadHolder> {
     Some(DeadHolder { host: trace.host.clone(), period: Some(period) })
 }
 
-/// When an engine whose host name is shared took its lock, if that can be told.
+/// The period in which the engine took its lock, if known. Needed when its host name is not unique.
 ///
-/// A lock that is older than the moment at which the engine was seen to hold one, and is still
-/// held, is that one. For a process, only this machine's user could have made one in its first seconds.
+/// A lock that is still held, and was created before the engine was seen to hold one, is the
+/// engine's. For a process, only this machine's user could have created one in its first seconds.
 fn period(trace: &Trace, is_process: bool) -> Option<Period> {
     let until = match trace.locked {
         _ if trace.started == 0 => return None,

@@ -20,7 +20,8 @@ use crate::model::{ApprovalMode, InputSummary, Observed, Policy, Step, Unavailab
 pub(crate) const ORPHAN: &str =
     "To delete the object and leave its resources, set spec.destroyResourcesOnDeletion to false";
 
-/// Takes `status` apart from `seen`, so that reporting can ask what a new status would lead to.
+/// The next step when no run is active. `status` is a separate argument so that
+/// `status/readiness.rs` can ask what a new status would lead to.
 pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Step {
     if !seen.links.dependants.is_empty() && (seen.is_deleted() || !seen.is_suspended()) {
         let names =
@@ -86,7 +87,8 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
         guard: policy.guards.digest.clone(),
         ..wanted
     };
-    // A check clears a dead runner's lock away, on which an apply would waste its approval.
+    // Run a drift check first, to clear a dead runner's lock. An apply would fail on that lock and
+    // use up its approval.
     let probes_lock = is_lock_in_doubt(status);
     if let Some(saved) = pending.filter(|_| !probes_lock)
         && let decision = ApplyDecision::of_stored(seen, status, policy, saved, now)
@@ -124,7 +126,7 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
             && !is_new(&wanted.unlock, &last.spec.unlock)
             && !has_state_come_free(seen, last)
     });
-    // Any plan would create again what that apply could not record, so a commit is not enough.
+    // A new commit is not enough: any plan would create again what that apply could not record.
     if last.is_some_and(|last| {
         last.reason == Reason::StateUnwritten
             && !is_new(&wanted.request, &last.spec.request)
@@ -157,20 +159,20 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
     }
 }
 
-/// `seen` has looked for the holder only if it knew of that run already.
+/// `seen.holder` was looked up only if `last` was already in the observed status.
 fn has_state_come_free(seen: &Observed, last: &LastRun) -> bool {
     last.reason == Reason::StateInUse
         && seen.status.last_run.as_ref() == Some(last)
         && seen.holder.is_none()
 }
 
-/// What `last` ran, at the present revision if that would have made no difference.
+/// The spec of `last`, with the present revision if that would have given the same result.
 fn carried_forward(last: &LastRun, inputs: &InputSummary) -> RunSpec {
-    let holds = inputs.is_conclusive
+    let is_equivalent = inputs.is_conclusive
         && inputs.fingerprint == last.spec.fingerprint
         && matches!(last.result, RunResult::Applied | RunResult::NoChanges | RunResult::Drifted);
     RunSpec {
-        revision: if holds { &inputs.revision } else { &last.spec.revision }.clone(),
+        revision: if is_equivalent { &inputs.revision } else { &last.spec.revision }.clone(),
         ..last.spec.clone()
     }
 }
@@ -205,8 +207,9 @@ pub(super) fn must_destroy(seen: &Observed, status: &TerraformStatus) -> bool {
         last.spec.trigger == Trigger::Deletion
             && matches!(last.result, RunResult::Applied | RunResult::NoChanges)
     });
-    let is_anothers = status.contested_state.is_some() && seen.holder.is_some();
-    let may_have_resources = status.may_have_resources() || (seen.has_unread_state && !is_anothers);
+    let belongs_to_another = status.contested_state.is_some() && seen.holder.is_some();
+    let may_have_resources =
+        status.may_have_resources() || (seen.has_unread_state && !belongs_to_another);
     seen.object.spec.destroy_resources_on_deletion == Some(true) && may_have_resources && !destroyed
 }
 
@@ -281,7 +284,7 @@ fn is_new(annotation: &Option<String>, before: &Option<String>) -> bool {
     annotation.is_some() && annotation != before
 }
 
-/// What holds back another try of a run that failed on the present inputs.
+/// What delays the retry of a run that failed on the present inputs. `None` if it is due.
 fn backoff(
     seen: &Observed,
     last: &LastRun,
@@ -292,7 +295,7 @@ fn backoff(
     let failures = status.reconciliation_failures.unwrap_or_default();
     let until = last.finished_at.0 + policy.wait_after(failures);
     if last.permanent == Some(true) {
-        // Neither the state nor a pod's surroundings are watched, so a cure there must be looked for.
+        // Neither the state nor what a pod depends on is watched, so retry at the interval.
         let unwatched =
             last.reason == Reason::StateChanged || seen.object.spec.runner_pod_template.is_some();
         let recheck =
@@ -308,7 +311,7 @@ fn backoff(
     }
 }
 
-/// Why to run although nothing has changed.
+/// The trigger for a run when nothing has changed, or what to wait for.
 fn routine(
     seen: &Observed,
     status: &TerraformStatus,

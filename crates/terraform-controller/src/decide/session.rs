@@ -14,7 +14,7 @@ use crate::model::{Observed, Policy, Waiting};
 /// tfctl sends no heartbeat, and neither does `spec.breakTheGlass`.
 const LIMIT_WITHOUT_HEARTBEAT: Duration = Duration::from_hours(1);
 
-/// What tells the present request from earlier ones.
+/// An id for the present break-glass request, which differs from those of earlier ones.
 fn request(seen: &Observed) -> Option<String> {
     let generation =
         seen.object.metadata.generation.filter(|_| seen.object.spec.break_the_glass == Some(true));
@@ -25,7 +25,7 @@ fn request(seen: &Observed) -> Option<String> {
     request.filter(|_| !seen.is_deleted())
 }
 
-/// The request that a session should now answer, if any.
+/// The request for which a session should start now, if any.
 pub(super) fn due(
     seen: &Observed,
     status: &TerraformStatus,
@@ -43,7 +43,7 @@ pub(super) fn due(
     }
 }
 
-/// Why the session must end, if it must. A new commit is no reason.
+/// Why the session must end, if it must. A new commit does not end it.
 pub(super) fn over(seen: &Observed, run: &RunSpec, now: Timestamp) -> Option<&'static str> {
     let ttl = seen.policy.as_ref().ok().and_then(|policy| policy.session_ttl);
     let Some(ttl) = ttl.filter(|_| request(seen) == run.session) else {

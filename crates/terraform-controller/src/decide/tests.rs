@@ -1,4 +1,4 @@
-//! Decisions and their reports, with the test in the part of the runner and the API server.
+//! Tests of `decide` and `next_status`. Each test plays the runner and the API server.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use crate::{
     status::next_status,
 };
 
-/// An object with these inputs, and nothing else around it.
+/// An observation of `object` with these inputs, and no run, dependency or approval.
 pub(super) fn observed(object: Terraform, revision: &str, fingerprint: &str) -> Observed {
     Observed {
         policy: Policy::of_spec(&object.spec),

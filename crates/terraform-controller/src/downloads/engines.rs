@@ -9,18 +9,19 @@ use url::Url;
 use super::{SETTLED_FRESH_FOR, join, openpgp::Keys, store::Store};
 use crate::settings::DownloadSettings;
 
-struct Maker {
+struct Publisher {
     key: &'static str,
-    /// What may follow the name of the checksums, in the name of their signature.
+    /// The suffixes to try on the checksum file's name, to find its signature.
     signatures: &'static [&'static str],
 }
 
-const OPENTOFU: Maker = Maker { key: include_str!("keys/opentofu.asc"), signatures: &["gpgsig"] };
-/// Releases from before April 2021 have today's key only in the second file.
-const HASHICORP: Maker =
-    Maker { key: include_str!("keys/hashicorp.asc"), signatures: &["sig", "72D7468F.sig"] };
+const OPENTOFU: Publisher =
+    Publisher { key: include_str!("keys/opentofu.asc"), signatures: &["gpgsig"] };
+/// Releases from before April 2021 are signed with the current key only in the second file.
+const HASHICORP: Publisher =
+    Publisher { key: include_str!("keys/hashicorp.asc"), signatures: &["sig", "72D7468F.sig"] };
 
-/// The release's zip file. It is verified at each use, so nothing is trusted for being stored.
+/// The release's zip file. Its checksum is verified at each use, even if it is cached.
 pub(super) async fn archive(
     store: &Store,
     settings: &DownloadSettings,
@@ -28,18 +29,18 @@ pub(super) async fn archive(
     platform: &str,
 ) -> Result<File, String> {
     let (program, version) = (engine.program(), &engine.version);
-    let (maker, release) = match engine.name {
+    let (publisher, release) = match engine.name {
         Some(EngineName::Terraform) => {
             (HASHICORP, join(&settings.terraform_mirror, &format!("./{version}/"))?)
         }
         _ => (OPENTOFU, join(&settings.tofu_mirror, &format!("v{version}/"))?),
     };
-    let place = join(&release, &format!("{program}_{version}_SHA256SUMS"))?;
-    let sums = store.document(&place, SETTLED_FRESH_FOR).await?.bytes;
+    let sums_url = join(&release, &format!("{program}_{version}_SHA256SUMS"))?;
+    let sums = store.document(&sums_url, SETTLED_FRESH_FOR).await?.bytes;
     let file = format!("{program}_{version}_{platform}.zip");
     let sum = sum_of(&file, &sums).ok_or_else(|| format!("its checksums do not list {file}"))?;
     match &engine.sha256 {
-        // A listed sum names the very file, which is more than a signature says.
+        // A listed sum pins the exact file, so no signature is needed.
         Some(listed) if listed.iter().any(|it| it.eq_ignore_ascii_case(&sum)) => {}
         Some(_) => {
             return Err(format!(
@@ -47,10 +48,10 @@ pub(super) async fn archive(
             ));
         }
         None => {
-            let keys = Keys::parse(&format!("{}\n{}", maker.key, settings.mirror_keys))?;
-            if let Err(why) = verify(store, &maker, &keys, &place, &sums).await {
-                // A mirror that is put right must not wait for these copies to age.
-                store.forget(&place);
+            let keys = Keys::parse(&format!("{}\n{}", publisher.key, settings.mirror_keys))?;
+            if let Err(why) = verify(store, &publisher, &keys, &sums_url, &sums).await {
+                // Drop the cached copy, so that a corrected mirror takes effect at once.
+                store.forget(&sums_url);
                 return Err(format!(
                     "its checksums have no valid signature: {why}. Serve the release's signature \
                      from the mirror, give the manager the mirror's own key with --mirror-keys, \
@@ -64,14 +65,14 @@ pub(super) async fn archive(
 
 async fn verify(
     store: &Store,
-    maker: &Maker,
+    publisher: &Publisher,
     keys: &Keys,
-    place: &Url,
+    sums_url: &Url,
     sums: &[u8],
 ) -> Result<(), String> {
     let mut complaint = None;
-    for ending in maker.signatures {
-        let url = join(place, &format!("{}.{ending}", place.path()))?;
+    for ending in publisher.signatures {
+        let url = join(sums_url, &format!("{}.{ending}", sums_url.path()))?;
         let signature = store.document(&url, SETTLED_FRESH_FOR).await;
         match signature.and_then(|it| keys.verify(sums, &it.bytes, Timestamp::now())) {
             Ok(()) => return Ok(()),
@@ -96,13 +97,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_makers_keys_have_the_fingerprints_that_the_manual_gives() {
+    fn the_publishers_keys_have_the_documented_fingerprints() {
         let manual = include_str!("../../../../docs/downloads.md");
-        for (maker, fingerprint) in [
+        for (publisher, fingerprint) in [
             (OPENTOFU, "E3E6E43D84CB852EADB0051D0C0AF313E5FD9F80"),
             (HASHICORP, "C874011F0AB405110D02105534365D9472D7468F"),
         ] {
-            assert_eq!(Keys::parse(maker.key).unwrap().primary_fingerprints(), [fingerprint]);
+            assert_eq!(Keys::parse(publisher.key).unwrap().primary_fingerprints(), [fingerprint]);
             assert!(manual.contains(fingerprint));
         }
     }

@@ -64,7 +64,7 @@ fn join(base: &Url, relative: &str) -> Result<Url, String> {
     base.join(relative).map_err(|error| format!("its registry gave a bad URL: {error}"))
 }
 
-/// A runner chooses these, and must not steer a request anywhere else with them.
+/// Whether `text` is one safe path segment. Runners choose these, and must not redirect a request.
 fn is_segment(text: &str) -> bool {
     (1..=MAX_SEGMENT_BYTES).contains(&text.len())
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())

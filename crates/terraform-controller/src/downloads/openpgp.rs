@@ -1,7 +1,7 @@
 //! Detached OpenPGP signatures (RFC 9580): version 4, by RSA or Ed25519 keys, over SHA-2.
 //!
-//! The keys come from this program or from an administrator, so they are taken as they are. Their
-//! own signatures are read only for what they say: usage, expiry and revocation.
+//! The keys come from this program or from an administrator, so they are trusted. Their
+//! self-signatures are not verified, only read for usage, expiry and revocation.
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
@@ -41,8 +41,8 @@ struct Key {
     primary: usize,
     material: Option<Material>,
     created: i64,
-    /// When the signature was made that the next two come from.
-    described: i64,
+    /// The time of the self-signature that `expires` and `may_sign` come from.
+    self_signed_at: i64,
     expires: Option<i64>,
     may_sign: bool,
     is_revoked: bool,
@@ -105,7 +105,7 @@ impl Keys {
         Some(Self(keys))
     }
 
-    /// Succeeds if `file`, which may be armoured, has a signature of `document` by a key in force.
+    /// Succeeds if `file`, which may be armoured, has a signature of `document` by a valid key.
     pub fn verify(&self, document: &[u8], file: &[u8], now: Timestamp) -> Result<(), String> {
         let binary = str::from_utf8(file).ok().and_then(dearmoured);
         let found = packets(binary.as_deref().unwrap_or(file)).unwrap_or_default();
@@ -126,7 +126,7 @@ impl Keys {
             format!("they are signed by the unknown key {}", hex::encode_upper(signature.issuer))
         })?;
         let created = signature.seconds(CREATED).unwrap_or(now);
-        // A release outlives the key that signed it.
+        // Expiry is checked at the time of signing, so old releases stay valid.
         for key in [key, &self.0[key.primary]] {
             if key.is_revoked || key.expires.is_some_and(|end| end <= created) {
                 let fate = if key.is_revoked { "is revoked" } else { "had expired when it signed" };
@@ -175,21 +175,21 @@ impl Key {
             primary,
             material,
             created,
-            described: 0,
+            self_signed_at: 0,
             expires: None,
             may_sign: true,
             is_revoked: false,
         })
     }
 
-    /// Takes in a signature that its primary key has made about it.
+    /// Applies a self-signature: a revocation, or the key's expiry and usage.
     fn learn(&mut self, signature: &Signature) {
         let made = signature.seconds(CREATED).unwrap_or_default();
         match signature.kind {
             REVOKES_SUBKEY => self.is_revoked = true,
             // Certifications of a user ID, and the binding of a subkey.
-            0x10..=0x13 | 0x18 if made >= self.described => {
-                self.described = made;
+            0x10..=0x13 | 0x18 if made >= self.self_signed_at => {
+                self.self_signed_at = made;
                 self.expires = signature.seconds(KEY_LIFETIME).map(|it| self.created + it);
                 let flags = signature.subpacket(KEY_FLAGS).and_then(<[u8]>::first);
                 self.may_sign = flags.is_none_or(|flags| flags & MAY_SIGN != 0);
@@ -253,7 +253,7 @@ impl<'a> Signature<'a> {
         self.subpackets.iter().find(|(kind, _)| kind & !CRITICAL == wanted).map(|it| it.1)
     }
 
-    /// A time or a lifetime. A lifetime of zero is none.
+    /// A time or a lifetime. Zero, which means no limit, gives `None`.
     fn seconds(&self, kind: u8) -> Option<i64> {
         Reader(self.subpacket(kind)?).number(4).map(|it| it as i64).filter(|it| *it > 0)
     }
@@ -324,7 +324,7 @@ fn dearmoured(text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     for block in text.split("-----BEGIN PGP ").skip(1) {
         let lines = block.split_once("-----END PGP ")?.0.lines().skip(1).map(str::trim);
-        // Headers have a colon, and the optional checksum is a sign and four letters.
+        // Skip the headers, which have a colon, and the checksum: `=` and four characters.
         let is_data = |it: &&str| !(it.contains(':') || (it.len() == 5 && it.starts_with('=')));
         bytes.extend(STANDARD.decode(String::from_iter(lines.filter(is_data))).ok()?);
     }
@@ -351,7 +351,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_key_in_force_vouches_and_only_for_what_it_signed() {
+    fn a_signature_verifies_only_with_a_valid_key_and_its_own_document() {
         let rsa = RSA_SUBKEY_FOR_A_YEAR;
         for sample in [rsa, ED25519] {
             assert_eq!(verdict(sample, sample, DOCUMENT, 2024), Ok(()));
@@ -371,7 +371,7 @@ mod tests {
     }
 
     #[test]
-    fn no_fuzzed_signature_vouches_for_another_document() {
+    fn no_fuzzed_signature_verifies_another_document() {
         let samples = [RSA_SUBKEY_FOR_A_YEAR, ED25519].map(parts);
         let keys = Keys::parse(&samples.map(|it| it.0).concat()).unwrap();
         let seeds = samples.map(|(key, signature)| [key, signature].map(dearmoured));

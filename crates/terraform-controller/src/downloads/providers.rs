@@ -1,7 +1,7 @@
-//! A copy of a provider registry, which answers by the registry's own protocol.
+//! A caching proxy for a provider registry, which speaks the registry protocol.
 //!
-//! The keys, the checksums and their signature are passed on as published. So the engine verifies
-//! each provider as it would without the cache, and nothing is trusted for being stored here.
+//! The keys, the checksums and their signature are passed on as published, so the engine verifies
+//! each provider as it would without the cache.
 
 use std::{io::Cursor, time::Duration};
 
@@ -67,19 +67,20 @@ impl Registry<'_> {
         let discovery = join(self.url, DISCOVERY)?;
         let (services, _) = self.json::<Services>(&discovery, SETTLED_FRESH_FOR).await?;
         let (namespace, kind, path) = match path {
-            ["modules"] => return self.address_of_modules(services).map(whole),
+            ["modules"] => return self.address_of_modules(services).map(in_memory),
             ["providers", namespace, kind, path @ ..] => (namespace, kind, path),
             _ => return Err(NO_SUCH_FILE.to_owned()),
         };
         let providers = services.providers.trim_end_matches('/');
-        let home = join(&discovery, &format!("{providers}/{namespace}/{kind}/"))?;
+        let base = join(&discovery, &format!("{providers}/{namespace}/{kind}/"))?;
         match path {
-            ["versions"] => self.versions(&home, platform).await,
+            ["versions"] => self.versions(&base, platform).await,
             [version, "download", system, architecture, file @ ..] => {
-                let place = join(&home, &format!("./{version}/download/{system}/{architecture}"))?;
+                let package_url =
+                    join(&base, &format!("./{version}/download/{system}/{architecture}"))?;
                 match file {
-                    [] => self.description(&place, architecture).await,
-                    [file] => self.file(&place, file).await,
+                    [] => self.description(&package_url, architecture).await,
+                    [file] => self.file(&package_url, file).await,
                     _ => Err(NO_SUCH_FILE.to_owned()),
                 }
             }
@@ -93,62 +94,62 @@ impl Registry<'_> {
         Ok(join(&public, &services.modules.ok_or("its registry has no modules")?)?.into())
     }
 
-    async fn versions(&self, home: &Url, platform: &str) -> Result<Content, String> {
+    async fn versions(&self, base: &Url, platform: &str) -> Result<Content, String> {
         let (mut listed, is_stale) =
-            self.json::<Versions>(&join(home, "versions")?, FRESH_FOR).await?;
-        // In an outage, the engine must choose among the versions that are here.
+            self.json::<Versions>(&join(base, "versions")?, FRESH_FOR).await?;
+        // While the registry is down, list only the versions that are cached.
         if is_stale && is_segment(platform) {
             let platform = platform.replacen('_', "/", 1);
             listed.versions.retain(|it| {
-                join(home, &format!("./{}/download/{platform}", it.version))
-                    .is_ok_and(|place| self.has_all_of(&place))
+                join(base, &format!("./{}/download/{platform}", it.version))
+                    .is_ok_and(|package_url| self.is_cached(&package_url))
             });
         }
-        Ok(whole(json!(listed).to_string()))
+        Ok(in_memory(json!(listed).to_string()))
     }
 
-    /// The registry's description of a package, with its links leading back here.
-    async fn description(&self, place: &Url, architecture: &str) -> Result<Content, String> {
-        let fresh_for = if self.has_all_of(place) { FRESH_FOR } else { LINK_FRESH_FOR };
+    /// The registry's description of a package, with its links rewritten to point at this cache.
+    async fn description(&self, package_url: &Url, architecture: &str) -> Result<Content, String> {
+        let fresh_for = if self.is_cached(package_url) { FRESH_FOR } else { LINK_FRESH_FOR };
         let package = Package {
             download_url: format!("{architecture}/{ARCHIVE}"),
             shasums_url: format!("{architecture}/{SUMS}"),
             shasums_signature_url: format!("{architecture}/{SIGNATURE}"),
-            ..self.json(place, fresh_for).await?.0
+            ..self.json(package_url, fresh_for).await?.0
         };
-        Ok(whole(json!(package).to_string()))
+        Ok(in_memory(json!(package).to_string()))
     }
 
-    async fn file(&self, place: &Url, file: &str) -> Result<Content, String> {
-        let package = match self.known(place) {
+    async fn file(&self, package_url: &Url, file: &str) -> Result<Content, String> {
+        let package = match self.known(package_url) {
             Some(package) => package,
-            None => self.json(place, LINK_FRESH_FOR).await?.0,
+            None => self.json(package_url, LINK_FRESH_FOR).await?.0,
         };
         let link = match file {
             ARCHIVE => {
-                let url = join(place, &package.download_url)?;
+                let url = join(package_url, &package.download_url)?;
                 return self.store.archive(&url, &package.shasum).await.map(streamed);
             }
             SUMS => &package.shasums_url,
             SIGNATURE => &package.shasums_signature_url,
             _ => return Err(NO_SUCH_FILE.to_owned()),
         };
-        let (key, url) = (package.key_of(place, file), join(place, link)?);
-        Ok(whole(self.store.document_under(&key, &url, FRESH_FOR).await?.bytes))
+        let (key, url) = (package.key_of(package_url, file), join(package_url, link)?);
+        Ok(in_memory(self.store.document_under(&key, &url, FRESH_FOR).await?.bytes))
     }
 
-    fn known(&self, place: &Url) -> Option<Package> {
-        serde_json::from_slice(&self.store.known(place.as_str())?).ok()
+    fn known(&self, package_url: &Url) -> Option<Package> {
+        serde_json::from_slice(&self.store.known(package_url.as_str())?).ok()
     }
 
-    fn has_all_of(&self, place: &Url) -> bool {
-        self.known(place).is_some_and(|package| {
-            let is_known = |file| self.store.known(&package.key_of(place, file)).is_some();
+    fn is_cached(&self, package_url: &Url) -> bool {
+        self.known(package_url).is_some_and(|package| {
+            let is_known = |file| self.store.known(&package.key_of(package_url, file)).is_some();
             self.store.has_archive(&package.shasum) && is_known(SUMS) && is_known(SIGNATURE)
         })
     }
 
-    /// Also returns whether it is an old copy.
+    /// Also returns whether the copy is stale.
     async fn json<T: DeserializeOwned>(
         &self,
         url: &Url,
@@ -164,12 +165,12 @@ impl Registry<'_> {
 }
 
 impl Package {
-    /// Outlasts a link that expires, but not a release that is rebuilt or signed with another key.
-    fn key_of(&self, place: &Url, file: &str) -> String {
-        json!([place.as_str(), file, self.shasum, self.rest.get("signing_keys")]).to_string()
+    /// A cache key that changes with the release's checksum or signing keys, but not with its URL.
+    fn key_of(&self, package_url: &Url, file: &str) -> String {
+        json!([package_url.as_str(), file, self.shasum, self.rest.get("signing_keys")]).to_string()
     }
 }
 
-fn whole(bytes: impl Into<Vec<u8>>) -> Content {
+fn in_memory(bytes: impl Into<Vec<u8>>) -> Content {
     Box::new(Cursor::new(bytes.into()))
 }

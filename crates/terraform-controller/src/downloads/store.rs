@@ -1,4 +1,4 @@
-//! Downloaded files on disk, within a budget. Those that were used longest ago go first.
+//! An on-disk cache of downloads, with a size limit. The least recently used files are evicted.
 
 use std::{
     fs::{self, File, FileTimes},
@@ -20,11 +20,11 @@ use url::Url;
 const DOCUMENT_ENDING: &str = ".v2";
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 const DOCUMENT_LIMIT: Duration = Duration::from_secs(30);
-/// The engine waits ten seconds for a registry, so an old copy must not be long in coming.
+/// The engine waits ten seconds for a registry, so fall back to a stale copy well before that.
 const REFRESH_LIMIT: Duration = Duration::from_secs(3);
 const ARCHIVE_LIMIT: Duration = Duration::from_mins(10);
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
-/// So that many small files count too.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// Added to each file's size, so that many small files count against the budget too.
 const BLOCK_BYTES: u64 = 4096;
 
 pub(super) struct Store {
@@ -33,7 +33,7 @@ pub(super) struct Store {
     /// Whether an administrator has named a server without TLS.
     allows_http: bool,
     client: OnceLock<Client>,
-    turns: Shares,
+    locks: Shares,
 }
 
 pub(super) struct Document {
@@ -42,14 +42,14 @@ pub(super) struct Document {
     pub is_stale: bool,
 }
 
-enum Trouble {
+enum FetchError {
     Absent,
     Other(String),
 }
 
 impl Store {
     pub fn new(dir: PathBuf, budget: u64, allows_http: bool) -> Self {
-        Self { dir, budget, allows_http, client: OnceLock::new(), turns: Shares::new(1) }
+        Self { dir, budget, allows_http, client: OnceLock::new(), locks: Shares::new(1) }
     }
 
     /// The stored copy of the document with this URL or key, however old.
@@ -83,17 +83,17 @@ impl Store {
             age.is_some_and(|age| age < fresh_for)
         };
         let stored = self.open(&name);
-        let turn = self.turns.of(&name);
-        // With an old copy at hand, nobody queues for a server that may be down.
-        let _turn = if stored.is_none() { Some(turn.acquire().await) } else { None };
+        let lock = self.locks.of(&name);
+        // With a stale copy to fall back on, do not queue behind a server that may be down.
+        let _guard = if stored.is_none() { Some(lock.acquire().await) } else { None };
         let (file, is_stale) = match stored.or_else(|| self.open(&name)) {
             Some(file) if is_fresh(&file) => (file, false),
             old => {
                 let limit = if old.is_some() { REFRESH_LIMIT } else { DOCUMENT_LIMIT };
                 match (self.download(url, &name, None, limit).await, old) {
                     (Ok(file), _) => (file, false),
-                    (Err(Trouble::Other(_)), Some(old)) => (old, true),
-                    (Err(trouble), _) => return Err(trouble.about(url)),
+                    (Err(FetchError::Other(_)), Some(old)) => (old, true),
+                    (Err(error), _) => return Err(error.describe(url)),
                 }
             }
         };
@@ -106,14 +106,14 @@ impl Store {
             return Err("its checksum is no SHA-256".to_owned());
         }
         let name = sum.to_ascii_lowercase();
-        let turn = self.turns.of(&name);
-        let _turn = turn.acquire().await;
+        let lock = self.locks.of(&name);
+        let _guard = lock.acquire().await;
         match self.open(&name) {
             Some(file) => Ok(file),
             None => self
                 .download(url, &name, Some(&name), ARCHIVE_LIMIT)
                 .await
-                .map_err(|it| it.about(url)),
+                .map_err(|it| it.describe(url)),
         }
     }
 
@@ -123,19 +123,19 @@ impl Store {
         Some(file)
     }
 
-    /// Nothing is sent that says who asks, so nothing private can come into the store.
+    /// Sends no credentials, so nothing private can enter the shared cache.
     async fn download(
         &self,
         url: &Url,
         name: &str,
         sum: Option<&str>,
         limit: Duration,
-    ) -> Result<File, Trouble> {
+    ) -> Result<File, FetchError> {
         let client = match self.client.get() {
             Some(client) => client,
             None => {
                 let client =
-                    http_client(|it| it.https_only(!self.allows_http).read_timeout(SILENCE_LIMIT))?;
+                    http_client(|it| it.https_only(!self.allows_http).read_timeout(READ_TIMEOUT))?;
                 self.client.get_or_init(|| client)
             }
         };
@@ -149,7 +149,7 @@ impl Store {
         while let Some(piece) = response.chunk().await? {
             size += piece.len() as u64;
             if size > most {
-                return Err(Trouble::Other(format!("it is past {} MiB", most >> 20)));
+                return Err(FetchError::Other(format!("it is past {} MiB", most >> 20)));
             }
             hash.update(&piece);
             file.write_all(&piece).await?;
@@ -157,7 +157,9 @@ impl Store {
         file.flush().await?;
         let found = hex::encode(hash.finish());
         if let Some(sum) = sum.filter(|sum| *sum != found) {
-            return Err(Trouble::Other(format!("its SHA-256 is {found}, but {sum} was published")));
+            return Err(FetchError::Other(format!(
+                "its SHA-256 is {found}, but {sum} was published"
+            )));
         }
         let mut file = draft.persist(self.dir.join(name)).map_err(|it| it.error)?;
         file.rewind()?;
@@ -167,7 +169,7 @@ impl Store {
     }
 }
 
-/// A file that is open stays whole for its reader.
+/// Evicts files until the rest fit `budget`. A reader that has one open is not affected.
 fn trim(dir: PathBuf, budget: u64) -> io::Result<()> {
     let described = |entry: fs::DirEntry| {
         let found = entry.metadata().ok()?;
@@ -193,7 +195,7 @@ fn trim(dir: PathBuf, budget: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Archives are named by their SHA-256 alone, so none can take the place of a document.
+/// A document's file name. Archives have no suffix, so the two cannot collide.
 fn name_of(key: &str) -> String {
     format!("{}{DOCUMENT_ENDING}", sha256(key.as_bytes()))
 }
@@ -207,9 +209,9 @@ fn read(mut file: File) -> io::Result<Vec<u8>> {
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-impl Trouble {
-    /// A mirror's URL may hold a password, and a download's a signature.
-    fn about(self, url: &Url) -> String {
+impl FetchError {
+    /// Names only the host and path: the rest of a URL may hold a password or a signature.
+    fn describe(self, url: &Url) -> String {
         let place = format!("{}{}", url.host_str().unwrap_or_default(), url.path());
         match self {
             Self::Absent => format!("{place} does not exist"),
@@ -218,7 +220,7 @@ impl Trouble {
     }
 }
 
-impl From<reqwest::Error> for Trouble {
+impl From<reqwest::Error> for FetchError {
     fn from(error: reqwest::Error) -> Self {
         match error.status() {
             Some(StatusCode::NOT_FOUND) => Self::Absent,
@@ -227,7 +229,7 @@ impl From<reqwest::Error> for Trouble {
     }
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for FetchError {
     fn from(error: io::Error) -> Self {
         Self::Other(error.to_string())
     }

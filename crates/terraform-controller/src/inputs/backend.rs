@@ -35,7 +35,8 @@ pub(super) fn render(
     if let Some(cloud) = &spec.cloud {
         return in_terraform_block(cloud_block(cloud));
     }
-    // The suffix is also a label value. Longer names never worked, so no state is under them.
+    // The suffix is also a label value. Names too long for one never worked, so shortening them
+    // loses no state.
     let default = BackendConfig {
         secret_suffix: Some(label_value(&object.name)),
         in_cluster_config: Some(true),

@@ -28,7 +28,7 @@ impl std::ops::Deref for Data {
     }
 }
 
-/// The end of the key that gives the type of an output which is no string.
+/// The suffix of the key that holds the type of a non-string output.
 pub(super) const TYPE_SUFFIX: &str = "__type";
 
 /// Reading what a [`Reference`] names.

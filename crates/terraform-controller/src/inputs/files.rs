@@ -17,9 +17,9 @@ use crate::{
     model::{Exemptions, Files, Mapped},
 };
 
-/// They travel in one message to the runner.
+/// The files are sent to the runner in one message.
 const MAX_BYTES: usize = 2 << 20;
-/// Backend settings that are maps or lists. Any other value is a string, even if it looks like JSON.
+/// Backend settings that are maps or lists. Any other is a string, even if it looks like JSON.
 const STRUCTURED: [&str; 13] = [
     "allowed_account_ids",
     "assume_role",
@@ -38,7 +38,7 @@ const STRUCTURED: [&str; 13] = [
 /// Backend settings in which a line break could be part of an existing state's name.
 const NAMING: [&str; 7] =
     ["key", "name", "path", "prefix", "schema_name", "workspace_dir", "workspace_key_prefix"];
-/// The parser recurses.
+/// Limits nesting, because the HCL parser is recursive.
 const MAX_BRACKETS: usize = 16;
 
 /// Adds to `secrets` the backend settings that came from Secrets.
@@ -147,7 +147,7 @@ fn setting(key: &str, text: &str) -> Option<Attribute> {
     Some(Attribute::new(Identifier::new(key).ok()?, value))
 }
 
-/// `echo` and editors end a password with one. A text of several lines keeps its last.
+/// Strips the line break that `echo` and editors add to a password. Multi-line text is unchanged.
 fn without_stray_line_break(text: &str) -> &str {
     Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.contains('\n')).unwrap_or(text)
 }

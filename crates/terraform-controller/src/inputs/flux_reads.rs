@@ -1,7 +1,7 @@
-//! Has Flux read a source again when an object is pointed at it.
+//! Asks Flux to fetch a source again when an object switches to it.
 //!
-//! Whoever merges a branch and then points its object at `main` expects a run with the merge. The
-//! artifact that Flux made before would undo it.
+//! Someone who merges a branch and then points its object at `main` expects a run with the merge.
+//! An older artifact would undo it.
 
 use std::collections::HashMap;
 
@@ -23,7 +23,7 @@ pub(crate) struct FluxReads(Mutex<HashMap<Key, Following>>);
 struct Following {
     /// Absent for `spec.git`.
     source: Option<Input>,
-    /// When the object was seen to turn to it, until Flux has read it since.
+    /// When the object switched to this source. Cleared once Flux has fetched it since.
     switched: Option<Timestamp>,
 }
 
@@ -35,7 +35,8 @@ impl FluxReads {
         let has_switched = match all.get(&Key::of(object)) {
             Some(earlier) if earlier.source == source => return,
             Some(_) => true,
-            // What an edit changed while no manager watched is not known. A new object has -1.
+            // An edit made while no manager watched may have switched the source. A new object's
+            // observedGeneration is -1.
             None => observed > Some(0) && observed < object.metadata.generation,
         };
         all.insert(
@@ -54,7 +55,7 @@ impl FluxReads {
         let Some(switched) = self.0.lock().get(reader).and_then(|it| it.switched) else {
             return Ok(true);
         };
-        // Times as requests let all the objects that switch at once share one answer.
+        // Requests are timestamps, so objects that switch at the same time share one fetch.
         let is_since = |request: Option<&str>| {
             request.and_then(|it| it.parse::<Timestamp>().ok()).is_some_and(|it| it >= switched)
         };

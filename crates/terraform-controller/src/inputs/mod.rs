@@ -43,6 +43,7 @@ use crate::{
     wake::Input,
 };
 
+/// Gathers an object's source, variables and files, and fingerprints them.
 pub(crate) struct InputReader {
     pub cluster: ClusterScope,
     pub settings: Arc<Settings>,
@@ -107,12 +108,12 @@ pub(crate) fn inputs_of(object: &Terraform) -> Vec<Input> {
         .chain(files::cli_config_of(object).map(|secret| ("Secret", secret)))
         .chain(keys_of(object).into_iter().map(|other| ("Terraform", other)));
     let flux = spec.source_ref.iter().map(|reference| source::flux_input(&key, reference));
-    // Its labels say which guards apply.
+    // The namespace's labels select the GuardPolicies.
     let namespace = ("Namespace", Key { namespace: String::new(), name: key.namespace.clone() });
     secrets.chain(variables).chain(flux).chain([namespace]).collect()
 }
 
-/// The live source and inputs. A deleted object that has lost them gets the last applied ones.
+/// The current source and inputs, or the last applied ones for a deleted object that has lost them.
 async fn gather(
     reader: &InputReader,
     object: &Terraform,
@@ -126,7 +127,7 @@ async fn gather(
     };
     match live {
         Err(Unavailable::Unusable(_)) => last_applied(reader, object, policy, kept).await,
-        // An optional Secret may have gone too, and a variable's default may point somewhere else.
+        // An optional Secret may be gone, and a variable's default may name other resources.
         Ok(live) => match stored_recipe(reader, object, kept).await {
             Ok(stored)
                 if stored
@@ -182,14 +183,15 @@ async fn live(
         recipe,
         policy.one_off,
         flags,
-        // A pending plan has passed these webhooks, and is stored in this form.
+        // A pending plan has passed these webhooks and is stored in this form, so a change needs a
+        // new plan.
         spec.webhooks,
         spec.store_readable_plan,
         spec.engine,
         // The runner's identity and environment decide which account a plan acts on.
         spec.service_account_name,
         spec.runner_pod_template,
-        surroundings(reader, object, upstream).await?,
+        indirect_inputs(reader, object, upstream).await?,
     ])
     .to_string();
     if settings.len() as u64 > MAX_VARIABLES_BYTES {
@@ -244,8 +246,8 @@ pub(crate) async fn module_of(
     snapshot.module_with(path, &scope, key).await.map_err(|error| source_problem(&error))
 }
 
-/// Hashes of what reaches a run by other ways: through its pod, or a dependency's state.
-async fn surroundings(
+/// Hashes of the dependencies' outputs, and of the Secrets and ConfigMaps that the pod refers to.
+async fn indirect_inputs(
     reader: &InputReader,
     object: &Terraform,
     upstream: &[Upstream],

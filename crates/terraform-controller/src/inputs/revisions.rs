@@ -1,8 +1,8 @@
 //! Which revision an object works on while commits keep coming.
 //!
-//! That is the latest, which supersedes whatever was begun for an earlier one. But work that is
-//! overtaken each time would never end, so the next try stays on its revision. What is remembered
-//! here is in memory only: without it the latest counts, which is always safe.
+//! Normally that is the latest, which supersedes any run or plan of an earlier one. But a run that
+//! is superseded every time would never finish, so the next try stays on its revision. This is kept
+//! only in memory: after a restart the latest is used, which is always safe.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -22,9 +22,10 @@ use serde_json::json;
 
 use super::{InputReader, module_of, upstream::Upstream};
 
-/// How long a person has to approve a plan while commits change only files that the module does not
-/// name, and while they come faster than plans can be made.
+/// How long a pending plan is kept when new commits change only files that the module does not
+/// name.
 const TIME_TO_REVIEW: Duration = Duration::from_mins(15);
+/// How long a pending plan is kept when commits come faster than plans can be made.
 const TIME_TO_APPROVE: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
@@ -32,14 +33,14 @@ pub(crate) struct Revisions(Mutex<HashMap<Key, RevisionChoice>>);
 
 #[derive(Clone)]
 struct RevisionChoice {
-    /// A hash of what people have asked for. Any change of that is about the latest revision.
-    asked: String,
+    /// A hash of the spec and the request annotations. A change resets the choice to the latest.
+    request_hash: String,
     current: Arc<Snapshot>,
-    /// Whether a commit has superseded a run or a plan since the object was last at rest.
-    was_overtaken: bool,
-    /// Whether one came before the present plan was finished.
-    was_outrun: bool,
-    /// Whether the present run or plan has been overtaken, and is on its way out.
+    /// Whether a commit has superseded a run or a plan since a run last completed.
+    was_superseded: bool,
+    /// Whether a commit that changes its files arrived before the present plan was finished.
+    changed_mid_plan: bool,
+    /// Whether the present run or plan has been superseded, and is being cancelled or dropped.
     is_abandoned: bool,
     /// The revisions that dependencies work on or have reached, oldest first, and the latest.
     recent: Vec<Arc<Snapshot>>,
@@ -55,21 +56,22 @@ impl Revisions {
     ) -> Arc<Snapshot> {
         let (key, spec, status) =
             (Key::of(object), &object.spec, object.status.clone().unwrap_or_default());
-        let asked = asked(object);
-        let earlier = self.0.lock().get(&key).filter(|course| course.asked == asked).cloned();
-        let mut course = earlier.unwrap_or_else(|| RevisionChoice {
-            asked,
+        let request_hash = request_hash(object);
+        let earlier =
+            self.0.lock().get(&key).filter(|choice| choice.request_hash == request_hash).cloned();
+        let mut choice = earlier.unwrap_or_else(|| RevisionChoice {
+            request_hash,
             current: latest.clone(),
-            was_overtaken: false,
-            was_outrun: false,
+            was_superseded: false,
+            changed_mid_plan: false,
             is_abandoned: false,
             recent: Vec::new(),
         });
-        course.recent.retain(|it| {
+        choice.recent.retain(|it| {
             it.revision() != latest.revision()
                 && upstream.iter().any(|other| other.is_at(it.revision()))
         });
-        course.recent.push(latest.clone());
+        choice.recent.push(latest.clone());
 
         let is_busy = status.active_run.is_some() || status.plan.saved.is_some();
         let has_ended = status
@@ -77,13 +79,13 @@ impl Revisions {
             .as_ref()
             .is_some_and(|last| !matches!(last.result, RunResult::Cancelled | RunResult::Planned));
         if !is_busy {
-            course.was_overtaken &= !has_ended;
-            (course.was_outrun, course.is_abandoned) = (false, false);
-            course.current = latest;
-            if let Some(reached) = course.reached_upstream(object, upstream, &status) {
-                (course.current, course.was_overtaken) = (reached, true);
+            choice.was_superseded &= !has_ended;
+            (choice.changed_mid_plan, choice.is_abandoned) = (false, false);
+            choice.current = latest;
+            if let Some(reached) = choice.reached_upstream(object, upstream, &status) {
+                (choice.current, choice.was_superseded) = (reached, true);
             }
-        } else if course.current.revision() != latest.revision() {
+        } else if choice.current.revision() != latest.revision() {
             let differs = async |named_only| {
                 let fingerprint = async |snapshot| {
                     module_of(reader, spec, snapshot, named_only)
@@ -91,29 +93,31 @@ impl Revisions {
                         .ok()
                         .map(|it| it.fingerprint)
                 };
-                fingerprint(&course.current).await != fingerprint(&latest).await
+                fingerprint(&choice.current).await != fingerprint(&latest).await
             };
-            let (is_news, is_named) = (differs(false).await, differs(true).await);
-            if is_news && !course.is_abandoned && course.stays(&status, is_named, Timestamp::now())
+            let (changed, named_changed) = (differs(false).await, differs(true).await);
+            if changed
+                && !choice.is_abandoned
+                && choice.stays(&status, named_changed, Timestamp::now())
             {
-                course.was_outrun |= status.plan.saved.is_none();
+                choice.changed_mid_plan |= status.plan.saved.is_none();
             } else {
-                course.was_overtaken |= is_news;
-                course.is_abandoned |= is_news;
-                (course.current, course.was_outrun) = (latest, false);
+                choice.was_superseded |= changed;
+                choice.is_abandoned |= changed;
+                (choice.current, choice.changed_mid_plan) = (latest, false);
             }
         }
-        let chosen = course.current.clone();
-        self.0.lock().insert(key, course);
+        let chosen = choice.current.clone();
+        self.0.lock().insert(key, choice);
         chosen
     }
 
     /// The latest revision, if the object works on an earlier one.
     pub fn deferred(&self, key: &Key) -> Option<String> {
-        let courses = self.0.lock();
-        let course = courses.get(key)?;
-        let latest = course.recent.last()?.revision();
-        (latest != course.current.revision()).then(|| latest.to_owned())
+        let choices = self.0.lock();
+        let choice = choices.get(key)?;
+        let latest = choice.recent.last()?.revision();
+        (latest != choice.current.revision()).then(|| latest.to_owned())
     }
 
     pub fn forget(&self, key: &Key) {
@@ -121,22 +125,22 @@ impl Revisions {
     }
 }
 
-fn asked(object: &Terraform) -> String {
+fn request_hash(object: &Terraform) -> String {
     let spec = TerraformSpec { approve_plan: None, ..object.spec.clone() };
     let requests = [RECONCILE_REQUEST, REPLAN].map(|name| object.annotations().get(name));
     sha256(json!([spec, requests, object.metadata.deletion_timestamp]).to_string().as_bytes())
 }
 
 impl RevisionChoice {
-    /// Whether the run or the plan at `current` outlasts a commit that changes its files.
+    /// Whether the run or the plan at `current` is kept despite a commit that changes its files.
     fn stays(&self, status: &TerraformStatus, changes_named_files: bool, now: Timestamp) -> bool {
         let is_approved = status.active_run.as_ref().is_some_and(|run| run.spec.plan.is_some());
         match &status.plan.saved {
-            _ if !self.was_overtaken => false,
+            _ if !self.was_superseded => false,
             None => true,
             Some(_) if is_approved => true,
             Some(_) => {
-                let time = match (changes_named_files, self.was_outrun) {
+                let time = match (changes_named_files, self.changed_mid_plan) {
                     (false, _) => TIME_TO_REVIEW,
                     (true, true) => TIME_TO_APPROVE,
                     (true, false) => return false,

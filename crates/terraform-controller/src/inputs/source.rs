@@ -71,7 +71,7 @@ pub(super) async fn latest(
     if let Some(lag) = lag {
         return Err(lag);
     }
-    // Flux may serve a commit that nobody has vouched for.
+    // Flux may serve another commit than the trusted one that a pull request's copy names.
     match (snapshot?, object.spec.pull_request_commit()) {
         (other, Some(commit)) if !other.is_at(commit) => {
             Err(Unavailable::Fetching { revision: None })
@@ -80,14 +80,15 @@ pub(super) async fn latest(
     }
 }
 
-/// What has been asked of the object. The branch is read again after each new one of these: whoever
-/// merges and then edits expects a run with both, and the edit alone could undo the merge.
+/// An id for each edit of the object, and each request. A new one makes the branch be fetched
+/// again: someone who merges and then edits expects a run with both, and the edit alone could undo
+/// the merge.
 fn edits(object: &Terraform, policy: &Policy) -> Vec<String> {
     let (metadata, status) = (&object.metadata, object.status.as_ref());
     let spec = TerraformSpec { approve_plan: None, ..object.spec.clone() };
     let whole = json!([metadata.uid, metadata.deletion_timestamp, spec]).to_string();
     let mut edits = vec![sha256(whole.as_bytes())];
-    // An approval asks for the plan that was shown, which needs no head.
+    // An approval is for the plan that was shown, so it needs no new fetch.
     let approves = status.and_then(|status| status.plan.pending.as_ref()).is_some_and(|plan| {
         object.spec.approve_plan.as_ref() == Some(plan) || policy.approves(plan)
     });
@@ -131,7 +132,7 @@ pub(crate) fn forget(reader: &InputReader, key: &Key) {
     reader.sources.forget(&pinned_subscriber(key));
 }
 
-/// Subscribers start with the object's key, which is how a finished fetch finds whom to wake.
+/// A subscriber's name starts with its object's key, so that a finished fetch can wake that object.
 fn pinned_subscriber(key: &Key) -> String {
     format!("{key}/pinned")
 }

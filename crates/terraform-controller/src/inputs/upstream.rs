@@ -51,7 +51,7 @@ pub(crate) async fn read_upstream(
     Ok(all)
 }
 
-/// Live, since a cached dependency could still look ready when it has begun to apply.
+/// Reads from the API server: a cached dependency could look ready after it has begun to apply.
 pub(crate) async fn get_terraform(
     cluster: &ClusterScope,
     key: &Key,
@@ -71,7 +71,7 @@ impl Upstream {
         self.object.as_ref().is_some_and(|object| has_same_source(object, dependant))
     }
 
-    /// Whether it works on this revision, or has last.
+    /// Whether this is the revision of its active run, its pending plan or its last attempt.
     pub fn is_at(&self, revision: &str) -> bool {
         self.status().is_some_and(|status| {
             status.last_attempted_revision.as_deref() == Some(revision)
@@ -98,10 +98,11 @@ impl Upstream {
         let Some(object) = &self.object else {
             return Some("does not exist, or cannot be read".to_owned());
         };
-        // It waits for this very destroy.
-        let is_going =
+        // A dependency that is being destroyed waits for its dependant's destroy, so must not block
+        // it.
+        let is_being_removed =
             object.spec.destroy == Some(true) || object.metadata.deletion_timestamp.is_some();
-        if is_going && dependant.spec.destroy == Some(true) {
+        if is_being_removed && dependant.spec.destroy == Some(true) {
             return None;
         }
         let status = object.status.clone().unwrap_or_default();

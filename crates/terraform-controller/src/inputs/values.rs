@@ -34,10 +34,10 @@ pub(super) async fn render(
             (key.clone(), data::typed(&data, key, &String::from_utf8_lossy(&data[key])))
         });
         let fields = Map::from_iter(fields);
-        let open = fields.iter().filter(|(key, _)| data.plain.contains(*key));
+        let plain_fields = fields.iter().filter(|(key, _)| data.plain.contains(*key));
         plain.insert(
             input.alias.clone(),
-            Map::from_iter(open.map(|(key, value)| (key.clone(), value.clone()))).into(),
+            Map::from_iter(plain_fields.map(|(key, value)| (key.clone(), value.clone()))).into(),
         );
         inputs.insert(input.alias.clone(), fields.into());
     }
@@ -61,15 +61,15 @@ struct Renderer {
     /// The same without the secret ones.
     plain_inputs: Value,
     secret: SecretParts,
-    room: usize,
+    bytes_left: usize,
     deadline: Instant,
 }
 
 impl Renderer {
     fn new(inputs: Value, plain_inputs: Value) -> Self {
-        let room = nigari_protocol::MAX_VARIABLES_BYTES as usize;
+        let bytes_left = nigari_protocol::MAX_VARIABLES_BYTES as usize;
         let deadline = Instant::now() + TIME_LIMIT;
-        Self { inputs, plain_inputs, secret: SecretParts::default(), room, deadline }
+        Self { inputs, plain_inputs, secret: SecretParts::default(), bytes_left, deadline }
     }
 
     fn value(&mut self, template: Value, path: &str) -> Result<Value, String> {
@@ -102,21 +102,22 @@ impl Renderer {
     }
 
     fn spend(&mut self, bytes: usize, path: &str) -> Result<(), String> {
-        let room = self.room.checked_sub(bytes).filter(|_| Instant::now() < self.deadline);
-        self.room = room.ok_or(format!(
+        let bytes_left =
+            self.bytes_left.checked_sub(bytes).filter(|_| Instant::now() < self.deadline);
+        self.bytes_left = bytes_left.ok_or(format!(
             "spec.values is past its limit of size or time at {path}; simplify it"
         ))?;
         Ok(())
     }
 
-    /// A text is secret if it would come out otherwise without the secret inputs.
+    /// A value is secret if it renders differently without the secret inputs.
     fn note_if_secret(&mut self, template: &str, rendered: &Value, path: &str) {
         if self.inputs == self.plain_inputs || !template.contains(INLINE_START) {
             return;
         }
-        let open = whole_collection(&self.plain_inputs, template).cloned();
-        let open = open.or_else(|| inline(template, &self.plain_inputs).ok().map(Value::String));
-        if open.as_ref() != Some(rendered) {
+        let plain = whole_collection(&self.plain_inputs, template).cloned();
+        let plain = plain.or_else(|| inline(template, &self.plain_inputs).ok().map(Value::String));
+        if plain.as_ref() != Some(rendered) {
             let path = path.trim_start_matches("spec.").split("[]").next();
             self.secret.paths.extend(path.map(str::to_owned));
             self.secret.texts.extend(nigari_tofu::redact::leaves(rendered));

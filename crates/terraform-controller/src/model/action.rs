@@ -1,14 +1,14 @@
-//! What a step does to the cluster and to runners, and what comes of that.
+//! What a step does to the cluster and to runners, and the results of that.
 
 use nigari_api::terraform::{DestroyBundle, SavedPlan, StateIdentity};
 use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
 use nigari_store::backups::BackupKind;
 
-/// One thing to do, with every choice made. Those about a run are about the active one.
+/// One thing to do, with every choice made. Actions on a run apply to the active run.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Action {
     AddFinalizer,
-    /// Also removes those that dependants have left.
+    /// Also removes any finalizers that dependants have left on the object.
     RemoveFinalizer,
     /// Put this object's finalizer on these dependencies, and take it off any others.
     Link(Vec<Key>),
@@ -28,7 +28,7 @@ pub(crate) enum Action {
     },
     ForgetRunner,
 
-    /// `plan` lacks only its digests.
+    /// `plan` is complete except for its digests, which storing it fills in.
     StorePlan {
         plan: Box<SavedPlan>,
         with_source: bool,
@@ -58,7 +58,7 @@ pub(crate) enum Action {
     },
     /// Store the state that the apply could not write.
     RescueState,
-    /// Delete the state, if it is still this very one.
+    /// Delete the state, if its lineage and serial are still these.
     DeleteEmptyState(StateIdentity),
 }
 
@@ -78,7 +78,7 @@ pub(crate) enum OnFailure {
 pub(crate) struct Effects {
     pub saved_plan: Option<SavedPlan>,
     pub destroy_bundle: Option<DestroyBundle>,
-    /// What became of a state that the apply could not write.
+    /// Instructions for recovering a state that the apply could not write.
     pub rescue: Option<String>,
     pub wrote_outputs: bool,
     pub changed_outputs: bool,

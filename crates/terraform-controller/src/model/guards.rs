@@ -1,4 +1,4 @@
-//! The guards that bind an object, and what they find.
+//! The guards that apply to an object, and their findings.
 
 use nigari_api::{Reason, guard::Finding};
 use nigari_base::digest::sha256;
@@ -6,17 +6,17 @@ use nigari_guard::{Calendar, Layer};
 use nigari_kube_ext::problem::Problem;
 use serde_json::json;
 
-/// All that binds one object.
+/// All the guards that apply to one object.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct BoundGuards {
-    /// Without windows, whose change is no reason to judge a plan again.
+    /// With their windows removed, so that changing a window does not invalidate a plan.
     pub layers: Vec<Layer>,
-    /// Of those layers, if there are any.
+    /// The digest of `layers`. `None` if that is empty.
     pub digest: Option<String>,
     pub calendar: Calendar,
 }
 
-/// What the layers with this digest have found.
+/// The findings on a plan, and the digest of the guards that made them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Verdict {
     pub guard: Option<String>,

@@ -8,7 +8,7 @@ use nigari_store::approvals::Approver;
 
 use super::{policy::Policy, progress::Progress};
 
-/// One object and its surroundings, at one moment.
+/// One object and everything else that a decision about it needs, at one moment.
 #[derive(Clone, Debug)]
 pub(crate) struct Observed {
     pub object: Terraform,
@@ -19,16 +19,16 @@ pub(crate) struct Observed {
     pub outputs_missing: bool,
     /// The `Run` that status names as active, if it has been created.
     pub run: Option<Run>,
-    /// What that run has done, if this manager attends it.
+    /// What that run has done, if this manager has a task for it.
     pub progress: Option<Progress>,
-    /// A run that is unfinished or attended, and that status no longer names.
+    /// A run that is unfinished or still has a task, and that status no longer names.
     pub stray_run: Option<String>,
     pub links: Links,
     /// Present if the pending plan has an `Approval`.
     pub approver: Option<Approver>,
     /// What keeps a run from starting: a dependency, or tofu-controller's runner.
     pub hold: Option<Problem>,
-    /// The object that holds the state which the run has come to, or which the last one was denied.
+    /// The other object that owns the state which the active run uses, or the last run was refused.
     pub holder: Option<Key>,
     /// For a deleted object: whether its state may have resources that status knows nothing of.
     pub has_unread_state: bool,
@@ -49,19 +49,19 @@ pub(crate) struct InputSummary {
     pub revision: String,
     pub fingerprint: String,
     pub one_off: Option<OneOff>,
-    /// Whether the fingerprint says all, so that a new revision by itself needs no run.
+    /// Whether the fingerprint covers every input, so that a new revision by itself needs no run.
     pub is_conclusive: bool,
     pub needs_clone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Unavailable {
-    /// The source is on its way. Only Flux announces the revision beforehand.
+    /// The source is being fetched. Only Flux gives the revision beforehand.
     Fetching {
         revision: Option<String>,
     },
     Unusable(Problem),
-    /// The object is suspended, or is going and has nothing to destroy.
+    /// The object is suspended, or is being deleted without a destroy.
     NotNeeded,
 }
 
@@ -94,7 +94,7 @@ impl Observed {
 pub(crate) struct Links {
     /// The dependencies that should carry this object's finalizer, if that is not yet so recorded.
     pub change_to: Option<Vec<Key>>,
-    /// Those that must go first, if the object is being deleted, or be destroyed before it is.
+    /// The dependants that must be deleted or destroyed before this object is.
     pub dependants: Vec<Key>,
     /// Whether a dependency is applying, so that its outputs are about to change.
     pub is_upstream_applying: bool,

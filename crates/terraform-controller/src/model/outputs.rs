@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use super::validate::split_rename;
 
 const MAX_SECRET_BYTES: usize = 1 << 20;
-/// Raw, so that numbers keep every digit and JSON keeps the layout that readers know.
+/// One entry of `output -json`, kept raw so that numbers keep every digit and JSON its layout.
 #[derive(Deserialize)]
 pub(crate) struct Output<'a> {
     #[serde(rename = "type", borrow)]
@@ -42,8 +42,8 @@ pub(crate) fn as_template_data(
     Ok(data.map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned())).collect())
 }
 
-/// A string is stored bare, and null not at all. Anything else is stored as JSON, with its type under
-/// `KEY__type`.
+/// A string is stored bare, and null not at all. Anything else is stored as JSON, with its type
+/// under `KEY__type`.
 pub(crate) fn encode_outputs(target: &OutputsSecret, printed: &[u8]) -> Result<Encoded, Problem> {
     let invalid = |message: String| Problem::permanent(Reason::OutputsUnwritable, message);
     // The parser's own message could quote a value.

@@ -25,7 +25,7 @@ const DEFAULT_RETRY: Duration = Duration::from_secs(15);
 const DEFAULT_MAX_RETRY: Duration = Duration::from_hours(24);
 const DEFAULT_GIT_POLL: Duration = Duration::from_mins(1);
 const LONGEST_STRETCH: Duration = Duration::from_hours(24);
-/// The most that an object's checks come later than its interval says, as a share of that.
+/// The longest extra delay of an object's checks, as a fraction of its interval.
 const JITTER: f64 = 0.1;
 /// Checks that fell due while no manager ran are spread over this time.
 const CATCH_UP: Duration = Duration::from_mins(10);
@@ -62,7 +62,7 @@ pub(crate) struct Policy {
     pub one_off: Option<OneOff>,
     pub lock_wait: Duration,
     pub guards: BoundGuards,
-    /// From 0 to 1, and always the same for one object.
+    /// The object's share of jitter, from 0 to 1. It is derived from its UID.
     spread: f64,
     manager_began: Timestamp,
 }
@@ -178,7 +178,7 @@ impl Policy {
         self.interval.map(|interval| stretched(interval).min(interval.max(LONGEST_STRETCH)))
     }
 
-    /// When the check is due that follows a run by `interval`.
+    /// When the next check is due, with jitter, after a run that ended at `finished`.
     pub fn check_after(&self, finished: Timestamp, interval: Duration) -> Timestamp {
         let due = finished + interval.mul_f64(1.0 + JITTER * self.spread);
         if due < self.manager_began {

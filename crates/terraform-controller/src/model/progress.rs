@@ -12,18 +12,18 @@ pub(crate) struct Progress {
     /// The runner process that holds the run.
     pub instance: Option<String>,
     pub gate: Option<Gate>,
-    /// On the plan that this run has made. It is set with `gate`.
+    /// The guards' findings on this run's plan. It is set with `gate`.
     pub verdict: Verdict,
     pub end: Option<End>,
-    /// Whether the run was claimed before this attendant came, which may have opened its gate.
+    /// Whether the run was claimed before this task started, so that its gate may be open already.
     pub may_have_applied: bool,
     /// Whether a break-glass session is open.
     pub in_session: bool,
     /// What the engine was doing when the run ended, as far as that is known.
     pub trace: Option<Trace>,
-    /// The latest creates that it was heard to begin.
+    /// The latest creates that the runner has reported as started.
     pub journal: Vec<Creation>,
-    /// Whether that engine is proven to have ended. One whose runner is merely gone may be at work.
+    /// Whether the engine is proven to have ended. If its runner is only missing, it may still run.
     pub is_dead: bool,
     pub runner: Option<RunnerRecord>,
     /// The result of the health checks, if any ran.
@@ -36,7 +36,7 @@ pub(crate) struct Progress {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Obstacle {
-    /// Waiting for its turn, or for a slow start. Neither is a failure.
+    /// Waiting in the queue, or for a slow start. Neither is a failure.
     Delay(String),
     Trouble(String),
 }

@@ -18,7 +18,7 @@ pub(crate) struct RunInputs {
     pub summary: InputSummary,
     pub recipe: Recipe,
     pub source: SourceFiles,
-    /// Whether `init` would install the same again.
+    /// Whether `init` would install the same versions again.
     pub is_pinned: bool,
     pub exemptions: Exemptions,
 }
@@ -30,7 +30,7 @@ impl RunInputs {
         variables.secret.difference(&variables.plain).chain(&variables.secret_parts.paths)
     }
 
-    /// The other texts that must not be.
+    /// The other texts that must not be reported.
     pub fn secret_texts(&self) -> Vec<String> {
         let mut texts = self.recipe.secrets.clone();
         for exempt in self.exemptions.plain_texts.iter().chain(&self.exemptions.settings) {
@@ -42,7 +42,7 @@ impl RunInputs {
         texts
     }
 
-    /// Texts that must not be logged, and may stand in a plan.
+    /// Texts that must not be logged, but may appear in a plan.
     pub fn secret_settings(&self) -> Vec<String> {
         let texts = self.secret_texts();
         let variables =
@@ -106,10 +106,10 @@ pub(crate) struct Mapped {
 
 /// What an object reads from Secrets, and is known to be no secret.
 ///
-/// That changes no run's result, so it is no part of the recipe or its fingerprint.
+/// These affect only masking, so they are not part of the recipe or its fingerprint.
 #[derive(Clone, Default)]
 pub(crate) struct Exemptions {
-    /// One entry for each time that a text is among the recipe's secrets, and need not be.
+    /// Each entry exempts one occurrence of its text in `Recipe::secrets`.
     pub plain_texts: Vec<String>,
     /// The same, for texts that need to be masked only in logs.
     pub settings: Vec<String>,

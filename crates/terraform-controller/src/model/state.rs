@@ -1,4 +1,4 @@
-//! What follows from an object's own spec and status: whose a state is, and its finalizers.
+//! Facts that follow from an object's spec and status: state ownership, upgrades and finalizers.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -16,7 +16,7 @@ pub(crate) fn may_apply(spec: &TerraformSpec) -> bool {
         && spec.pull_request_commit().is_none()
 }
 
-/// Whether the two are one state. A copy has the lineage of its original, and another place.
+/// Whether both identify the same state. A copy has the same lineage, but another place.
 pub(crate) fn is_same_state(one: &StateIdentity, other: &StateIdentity) -> bool {
     let secret = |state: &StateIdentity| {
         state
@@ -63,7 +63,7 @@ pub(crate) fn finalizer_of(dependant: &Key, dependency: &Key) -> String {
     })
 }
 
-/// False for an object that is suspended, or is going and has nothing to destroy.
+/// False for an object that is suspended, or is being deleted without a destroy.
 pub(crate) fn needs_inputs(object: &Terraform) -> bool {
     let is_deleted = object.metadata.deletion_timestamp.is_some();
     object.spec.suspend != Some(true)

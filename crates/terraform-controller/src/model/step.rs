@@ -27,11 +27,11 @@ pub(crate) enum Step {
     },
     Cancel,
     Finish(Ending),
-    /// Let a finished run's runner go, and file or delete its `Run`.
+    /// Release a finished run's runner, and keep its `Run` as history or delete it.
     Close {
         run: String,
     },
-    /// Forget the pending plan, so that its id applies nothing.
+    /// Forget the pending plan, so that its id can no longer be approved.
     DropPlan,
     /// Remove what is stored for a deleted object, then its finalizer.
     Release,
@@ -39,7 +39,8 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    /// Whether a status write after it would conflict. The edit itself brings the next pass.
+    /// Whether the step edits metadata, so that a status write after it would conflict. The edit
+    /// itself triggers the next pass.
     pub fn edits_object(&self) -> bool {
         matches!(self, Self::AddFinalizer | Self::Release)
     }
@@ -72,7 +73,7 @@ pub(crate) enum Waiting {
     RetryLimit,
     Blocked(Problem),
     Suspended,
-    /// The manager is stopping, or the object is going and our part is done.
+    /// The manager is stopping, or the object is being deleted and our finalizer is off.
     Nothing,
 }
 
@@ -84,7 +85,7 @@ pub(crate) enum Ending {
     Applied(Finished),
     /// The plan is to be stored for approval.
     Planned(PlanId, Gate),
-    /// A drift check came to the plan that is pending already.
+    /// A drift check made the same plan as the pending one.
     StillPending,
     Drifted(Gate),
     Failed(Problem, Option<Finished>),

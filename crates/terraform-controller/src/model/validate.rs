@@ -11,7 +11,7 @@ fn invalid(message: String) -> Problem {
     Problem::permanent(Reason::InvalidSpec, message)
 }
 
-/// The object's one-off request, unless it has been carried out, never could be, or is another's.
+/// The object's one-off request, unless it is handled, cannot apply, or has another object's UID.
 pub(super) fn one_off(object: &Terraform) -> Result<Option<OneOff>, Problem> {
     let is_moot = object.metadata.deletion_timestamp.is_some()
         || object.spec.destroy == Some(true)

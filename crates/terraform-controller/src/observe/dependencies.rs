@@ -23,7 +23,8 @@ use crate::{
 /// A search for a cycle reads no more objects than this.
 const MAX_SEARCHED: usize = 500;
 
-/// Also returns why no run may start at `revision`, which `is_deferred` says is not the latest.
+/// Returns the object's links, and why no run may start at `revision`, if none may. `is_deferred`
+/// says that `revision` is not the latest.
 pub(super) async fn assess(
     cluster: &ClusterScope,
     object: &Terraform,
@@ -55,7 +56,7 @@ pub(super) async fn assess(
     if (hold.is_some() || !unlinked.is_empty())
         && let Some(cycle) = cycle(cluster, object).await?
     {
-        // Finalizers all the way round would keep every one of them from being deleted.
+        // Finalizers around a cycle would block the deletion of all its objects.
         unlinked.clear();
         let message =
             format!("The dependencies form a cycle: {cycle}. Remove one from spec.dependsOn");
@@ -78,7 +79,7 @@ pub(super) async fn assess(
     Ok((links, hold))
 }
 
-/// One that only plans, or that shares the state, could never be rid of what its status counts.
+/// A dependant that only plans, or that shares the state, has no resources of its own to destroy.
 fn has_own_resources(dependant: &Terraform, dependency: &Terraform) -> bool {
     let [one, other] = [dependant, dependency].map(|it| it.status.as_ref()?.state.as_ref());
     may_apply(&dependant.spec)
@@ -95,7 +96,7 @@ fn is_empty(object: &Terraform) -> bool {
     object.status.as_ref().is_none_or(|status| !status.may_have_resources())
 }
 
-/// The shortest way from `object` back to itself, in words.
+/// The shortest dependency cycle through `object`, as text.
 async fn cycle(cluster: &ClusterScope, object: &Terraform) -> Result<Option<String>, Problem> {
     let start = Key::of(object);
     let (mut seen, mut paths) =
@@ -119,7 +120,8 @@ async fn cycle(cluster: &ClusterScope, object: &Terraform) -> Result<Option<Stri
     Ok(None)
 }
 
-/// A finalizer holds only while its object exists and still names this one.
+/// The dependants whose finalizer is on `object`. One counts only while it exists and still names
+/// `object` in `dependsOn`.
 async fn dependants(
     cluster: &ClusterScope,
     object: &Terraform,

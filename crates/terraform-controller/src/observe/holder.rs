@@ -1,4 +1,4 @@
-//! Whose a state is. Two objects that apply to one would each destroy the other's resources.
+//! Which object owns a state. Two that apply to the same one would destroy each other's resources.
 
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::{
@@ -12,7 +12,7 @@ use nigari_store::state_secret::StateSecret;
 
 use crate::model::{held_since, may_apply};
 
-/// The object that came to `state` before `object` did, if there is one.
+/// The object that has held `state` for longer than `object`, if there is one.
 pub(super) async fn find(
     cluster: &ClusterScope,
     object: &Terraform,
@@ -61,7 +61,8 @@ fn earliest(
     rank(object).is_none_or(|ours| first < ours).then_some(first.1)
 }
 
-/// Objects that each apply their own targets of one module leave each other's resources alone.
+/// Whether `one` may share a state with `other`: its annotation names `other`, or each applies its
+/// own targets of the same module.
 fn shares(one: &Terraform, other: &Terraform) -> bool {
     let has_targets = |it: &Terraform| it.spec.targets.as_ref().is_some_and(|all| !all.is_empty());
     let module =
@@ -81,7 +82,7 @@ pub(super) async fn has_unread_state(
 ) -> Result<bool, Problem> {
     let is_known_place = object.spec.backend_configs_from.is_none();
     let Some(secret) = StateSecret::seen_as(object, None).filter(|_| is_known_place) else {
-        // The deletion itself makes a generation.
+        // Deleting an object increments its generation.
         let generation = object.metadata.generation.unwrap_or_default() - 1;
         let last = status.last_run.as_ref().filter(|_| status.state.is_some());
         return Ok(

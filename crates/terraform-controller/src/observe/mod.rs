@@ -35,6 +35,7 @@ use crate::{
     settings::Settings,
 };
 
+/// Reads everything about an object that a decision needs, apart from its inputs.
 pub(crate) struct Observer {
     pub cluster: ClusterScope,
     pub settings: Arc<Settings>,
@@ -43,12 +44,12 @@ pub(crate) struct Observer {
     pub unfinished_runs: Store<PartialObjectMeta<Run>>,
     /// When this manager first looked at an object.
     pub began: OnceLock<Timestamp>,
-    /// Once fired, runs are interrupted and none starts.
+    /// Once cancelled, runs are interrupted and no new one starts.
     pub draining: CancellationToken,
 }
 
 impl Observer {
-    /// The inner error is the spec's. A failed read is the outer one, which cancels no run.
+    /// The inner error is an invalid spec. The outer one is a failed read, which cancels no run.
     pub async fn policy(&self, object: &Terraform) -> Result<Result<Policy, Problem>, Problem> {
         let (key, began) = (Key::of(object), *self.began.get_or_init(Timestamp::now));
         let policy = Policy::of(object, &self.settings, began).and_then(|policy| {
@@ -85,10 +86,10 @@ impl Observer {
         let (links, mut hold) =
             dependencies::assess(cluster, &object, upstream, revision, deferred.is_some()).await?;
         if status.last_run.is_none() && active.is_none() && hold.is_none() {
-            hold = predecessor(cluster, &key).await?;
+            hold = tofu_controller_runner(cluster, &key).await?;
         }
         let progress = active.as_ref().and_then(|run| self.runs.progress(run));
-        let holder = match state_in_question(&status, progress.as_ref()) {
+        let holder = match state_to_check(&status, progress.as_ref()) {
             Some(state) => holder::find(cluster, &object, &state).await?,
             None => None,
         };
@@ -138,12 +139,9 @@ impl Observer {
 
 /// The state whose holder the next step depends on.
 ///
-/// It is asked for before the claim and again after it. Of two objects that claim at once, the later
-/// thus sees the earlier before its gate opens.
-fn state_in_question(
-    status: &TerraformStatus,
-    progress: Option<&Progress>,
-) -> Option<StateIdentity> {
+/// The holder is looked up before the claim and again after it. So if two objects claim at once,
+/// the later sees the earlier before its gate opens.
+fn state_to_check(status: &TerraformStatus, progress: Option<&Progress>) -> Option<StateIdentity> {
     let Some(progress) = progress else { return status.contested_state.clone() };
     let state = match &progress.end {
         _ if progress.approved_for.is_some() => return None,
@@ -193,8 +191,11 @@ async fn outputs_missing(
         .is_none())
 }
 
-/// tofu-controller's runner may be in the middle of an apply, and nothing outside it can tell.
-async fn predecessor(cluster: &ClusterScope, key: &Key) -> Result<Option<Problem>, Problem> {
+/// Blocks runs while tofu-controller's runner pod is alive: it may be in the middle of an apply.
+async fn tofu_controller_runner(
+    cluster: &ClusterScope,
+    key: &Key,
+) -> Result<Option<Problem>, Problem> {
     let name = format!("{}-tf-runner", key.name);
     if !is_name(&name) {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! One connection to a runner: hand the run over if it lacks it, then watch and deliver orders.
+//! One connection to a runner: sends it the job if needed, reads its events, and delivers orders.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -25,7 +25,7 @@ const MAX_SUPPLIES: usize = 64;
 const SUPPLY_TRIES: usize = 5;
 const SUPPLY_RETRY: Duration = Duration::from_secs(1);
 
-/// How a conversation breaks off.
+/// Why a connection to a runner ends early.
 #[expect(clippy::large_enum_variant, reason = "made once for each connection")]
 pub(super) enum Break {
     /// The run is over.
@@ -55,7 +55,7 @@ impl Task<'_> {
         let tls = self.services.trust.client_config().map_err(|error| error_chain(&error))?;
         let conversation = async {
             let client = Client::connect(address, name, tls).await?;
-            self.introduce(&client).await?;
+            self.send_job_if_needed(&client).await?;
             self.watch(&client).await
         };
         match conversation.await {
@@ -68,7 +68,7 @@ impl Task<'_> {
         self.run.uid().unwrap_or_default()
     }
 
-    async fn introduce(&mut self, client: &Client) -> Result<(), Break> {
+    async fn send_job_if_needed(&mut self, client: &Client) -> Result<(), Break> {
         let runner = client.describe().await?;
         if runner.protocol > PROTOCOL_VERSION {
             let message = format!(
@@ -138,14 +138,15 @@ impl Task<'_> {
             let event = event.map_err(client::Error::from)?;
             let event = event.ok_or_else(|| Break::Retry("its events ended early".to_owned()))?;
             let position = event.position;
-            if let Some(end) = self.take_in(client, event).await? {
+            if let Some(end) = self.handle_event(client, event).await? {
                 return Ok(end);
             }
             self.position = position + 1;
         }
     }
 
-    /// In the background, since a download must hold up neither other events nor a cancellation.
+    /// Sends the runner a download in the background, so that events and cancelling are not
+    /// delayed.
     fn supply(&mut self, client: &Client, position: u64, wanted: Wanted) {
         while self.supplies.try_join_next().is_some() {}
         if self.supplies.len() >= MAX_SUPPLIES {
@@ -164,7 +165,7 @@ impl Task<'_> {
         });
     }
 
-    async fn take_in(&mut self, client: &Client, event: Event) -> Result<Option<End>, Break> {
+    async fn handle_event(&mut self, client: &Client, event: Event) -> Result<Option<End>, Break> {
         let phase = match event.kind {
             Some(Kind::Entered(stage)) => match Stage::try_from(stage) {
                 Ok(Stage::Unpack) => Phase::Initializing,
@@ -196,7 +197,7 @@ impl Task<'_> {
                 self.handle.log.lock().push(&line);
                 self.note_log_line();
                 if self.record.phase == Some(Phase::Applying) {
-                    // Usually nobody listens.
+                    // This fails when there is no subscriber, which is usual.
                     let _ =
                         self.services.apply_log.send((self.object.uid().unwrap_or_default(), line));
                 }

@@ -1,4 +1,4 @@
-//! Putting a run into the protocol's terms, and sending it.
+//! Builds a run's `Job`, and sends it to the runner.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use serde_json::json;
 use super::{RunServices, conversation::Break, masking::secret_environment, task::failed};
 use crate::model::{End, Policy, RunInputs, SourceFiles};
 
-/// Meeting someone's apply is no reason for a drift check to fail.
+/// A drift check waits this long for the lock, so that someone's apply does not make it fail.
 const DRIFT_LOCK_WAIT: Duration = Duration::from_mins(5);
 
 pub(super) async fn start(
@@ -94,10 +94,10 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
     let is_process = services.settings.process().is_some();
     let directory = services.runners.directory(&Key::of(object)).display().to_string();
     let lock_wait = Policy::of_spec(spec).map(|policy| policy.lock_wait).unwrap_or_default();
-    // The run is to find out at once whether the lock is held, and by whom.
+    // Such a run does not wait for the lock: it is to report at once who holds it.
     let probes_lock = status.lock.as_ref().is_some_and(LockStatus::is_in_doubt);
-    // The state is another object's, which may change it in any way.
-    let is_guest = spec.pull_request_commit().is_some();
+    // A pull request's copy reads its original's state, which may change in any way.
+    let is_pull_request = spec.pull_request_commit().is_some();
     let seconds = |wait: Duration| wait.as_secs().try_into().unwrap_or(u32::MAX);
     Job {
         run_id: run.uid().unwrap_or_default(),
@@ -144,7 +144,7 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
             _ => lock_wait,
         }),
         state_lease: state_lease(services, object),
-        plan_without_lock: is_guest
+        plan_without_lock: is_pull_request
             || (!probes_lock && spec.plan.as_ref().is_some_and(|plan| plan.lock == Some(false))),
         unlock: run.spec.unlock.clone().unwrap_or_default(),
         targets: recipe.targets.clone(),
@@ -179,7 +179,8 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
             version: engine.version.clone(),
             key: sha256(json!(engine).to_string().as_bytes()),
         }),
-        // `init` is also what picks a floating version up, and a person may change anything.
+        // A warm run skips `init`, so versions must be pinned. A break-glass user may change any
+        // file.
         warm: spec.always_cleanup_runner_pod == Some(false)
             && inputs.is_pinned
             && run.spec.trigger != Trigger::BreakGlass,
@@ -187,7 +188,7 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
         read_inventory: spec.enable_inventory == Some(true),
         read_outputs: (spec.write_outputs_to_secret.is_some() || spec.health_checks.is_some())
             && !run.spec.destroy,
-        expected_state: (!is_guest).then(|| ExpectedState {
+        expected_state: (!is_pull_request).then(|| ExpectedState {
             last_seen: status.state.as_ref().map(Into::into),
             not_empty: status.last_applied_revision.is_some()
                 && status.plan.is_destroy_plan != Some(true),
@@ -197,7 +198,7 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
     }
 }
 
-/// The manager may touch no Lease but its own, so the runner does that.
+/// The state's Lease, for the runner to handle: the manager may access only its own Lease.
 fn state_lease(services: &RunServices, object: &Terraform) -> Option<StateLease> {
     let remove = object.spec.tfstate.as_ref().is_some_and(|it| it.remove_empty_state == Some(true));
     let secret = StateSecret::of(object)?;

@@ -1,4 +1,4 @@
-//! What a run was given from Secrets, for text that does not pass through its runner.
+//! A run's secret values, for masking text that does not pass through its runner.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use nigari_tofu::redact::{Redactor, leaves};
 
 use crate::model::RunInputs;
 
-/// For all but the pod's environment.
+/// Masks every secret input except the pod's environment, for which see [`secret_environment`].
 pub(super) fn redactor(inputs: &RunInputs) -> Redactor {
     let recipe = &inputs.recipe;
     let variables = &recipe.variables;
@@ -47,7 +47,7 @@ pub(super) async fn secret_environment(
     Ok(environment)
 }
 
-/// A missing Secret is empty here: whether it may be missing is for the kubelet to say.
+/// A missing Secret counts as empty. The kubelet reports it if it is required.
 async fn read(
     cluster: &ClusterScope,
     object: &Terraform,

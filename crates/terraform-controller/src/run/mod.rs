@@ -61,12 +61,12 @@ pub(crate) struct RunServices {
 pub(crate) struct Assignment {
     pub object: Terraform,
     pub run: Run,
-    /// Absent if the run's inputs are no longer to be had.
+    /// `None` if the inputs that the run began with are no longer available.
     pub inputs: Option<RunInputs>,
     pub guards: BoundGuards,
 }
 
-/// What an attendant shares with passes.
+/// What a run's task shares with passes.
 #[derive(Default)]
 struct RunHandle {
     /// The UID of the run's object.
@@ -89,7 +89,7 @@ impl RunHandle {
 
 type RunTask = (Arc<RunHandle>, AbortOnDropHandle<()>);
 
-/// Every attendant, by the key of its `Run`.
+/// The task of every run that this manager follows, by the key of its `Run`.
 pub(crate) struct RunTasks {
     by_run: Mutex<HashMap<Key, RunTask>>,
     count: watch::Sender<usize>,
@@ -145,7 +145,7 @@ impl RunTasks {
         self.handle(run)?.unwritten_state.get().cloned()
     }
 
-    /// The name of a run of this object that is attended, and is not the active one.
+    /// The name of a run of this object that has a task, and is not the active one.
     pub fn left_over(&self, object: &Terraform, active: Option<&str>) -> Option<String> {
         let by_run = self.by_run.lock();
         let mut own = by_run.iter().filter(|(_, (handle, _))| handle.owner == object.metadata.uid);
@@ -156,7 +156,7 @@ impl RunTasks {
         Some(self.handle(run)?.log.lock().text())
     }
 
-    /// Notes when the heartbeat of the object's break-glass session changes, by this manager's clock.
+    /// Notes when the heartbeat of the object's break-glass session changes, by our own clock.
     pub fn note_heartbeat(&self, object: &Terraform) {
         let active = object.status.as_ref().and_then(|status| status.active_run.as_ref());
         let session = active.filter(|run| run.spec.trigger == Trigger::BreakGlass);
@@ -181,7 +181,8 @@ impl RunTasks {
         client.fetch(&id, artifact).await
     }
 
-    /// Stops attending, and tells the runner that its result is stored. Returns whether it heard.
+    /// Stops the run's task, and tells the runner that its result is stored. Returns whether the
+    /// runner confirmed that.
     pub async fn dismiss(&self, run: &Key, keep_runner: bool) -> bool {
         let Some((handle, task)) = self.by_run.lock().remove(run) else { return false };
         task.abort();
@@ -195,14 +196,14 @@ impl RunTasks {
         heard
     }
 
-    /// Stops attending one object's runs, and leaves their runners at work.
+    /// Stops the tasks of one object's runs, and leaves their runners running.
     pub fn abandon(&self, owner: Option<&String>) {
         let mut by_run = self.by_run.lock();
         by_run.retain(|_, (handle, _)| handle.owner.as_ref() != owner);
         self.count.send_replace(by_run.len());
     }
 
-    /// Stops attending every run, and leaves the runners at work.
+    /// Stops every run's task, and leaves the runners running.
     pub fn abandon_all(&self) {
         self.by_run.lock().clear();
         self.count.send_replace(0);

@@ -20,7 +20,7 @@ enum Rank {
     Routine,
 }
 
-/// A rank, and a number that counts up.
+/// A position in the queue: the rank, then the order of arrival.
 type Place = (Rank, u64);
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ struct State {
     limit: usize,
     namespace_limit: usize,
     running: usize,
-    clock: u64,
+    counter: u64,
     namespaces: HashMap<String, Namespace>,
 }
 
@@ -41,7 +41,7 @@ struct Namespace {
     waiting: BTreeMap<Place, CancellationToken>,
 }
 
-/// A place in the queue and then a slot, for as long as it lives.
+/// Holds a place in the queue, and later a slot. Dropping it frees either.
 pub(crate) struct Ticket {
     queue: Queue,
     namespace: String,
@@ -56,7 +56,7 @@ impl Queue {
             limit,
             namespace_limit,
             running: 0,
-            clock: 0,
+            counter: 0,
             namespaces: HashMap::new(),
         })))
     }
@@ -73,8 +73,8 @@ impl Queue {
             _ => Rank::Change,
         };
         let (mut state, called) = (self.state(), CancellationToken::new());
-        state.clock += 1;
-        let place = (rank, state.clock);
+        state.counter += 1;
+        let place = (rank, state.counter);
         state
             .namespaces
             .entry(namespace.to_owned())
@@ -112,9 +112,9 @@ impl State {
                 (place.0 == Rank::Routine, it.running, it.last_served, *place)
             });
             let Some((place, namespace)) = next else { return };
-            self.clock += 1;
+            self.counter += 1;
             self.running += 1;
-            (namespace.running, namespace.last_served) = (namespace.running + 1, self.clock);
+            (namespace.running, namespace.last_served) = (namespace.running + 1, self.counter);
             namespace.waiting.remove(&place).iter().for_each(CancellationToken::cancel);
         }
     }
@@ -163,7 +163,7 @@ mod tests {
     fn namespaces_take_turns_and_approvals_come_before_changes_and_checks() {
         let queue = Queue::new(1, None);
         let blocker = queue.admit("other");
-        let wishes = [
+        let requests = [
             ("quiet", Trigger::DriftCheck),
             ("busy", Trigger::SourceChanged),
             ("busy", Trigger::Created),
@@ -171,7 +171,7 @@ mod tests {
             ("small", Trigger::Retry),
         ];
         let mut tickets = Vec::from_iter(
-            wishes.iter().map(|(namespace, why)| queue.join(namespace, *why)).enumerate(),
+            requests.iter().map(|(namespace, why)| queue.join(namespace, *why)).enumerate(),
         );
         drop(blocker);
         let order = std::iter::from_fn(|| {

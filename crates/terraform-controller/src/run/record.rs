@@ -1,6 +1,6 @@
-//! An attendant's notes in its `Run`.
+//! The writes of a run's task to its `Run`.
 //!
-//! Two managers may attend one run. Each write is checked by resourceVersion, so the runner that is
+//! Two managers may follow one run. Each write is checked by resourceVersion, so the runner that is
 //! recorded first stays the run's only one, and a closed `Run` stays as it is.
 
 use std::time::Duration;
@@ -35,14 +35,14 @@ impl Task<'_> {
         is_new
     }
 
-    /// Nobody watches a periodic check, until it has something to apply.
+    /// Schedules a write of the log's tail. A periodic check writes none until it applies.
     pub fn note_log_line(&mut self) {
         if !self.run.spec.trigger.is_periodic() || self.record.phase == Some(Phase::Applying) {
             self.tail_due.get_or_insert_with(|| Instant::now() + TAIL_INTERVAL);
         }
     }
 
-    /// The `Run` keeps them, for a runner that is lost together with this manager.
+    /// Records started creates in the `Run`, in case both the runner and this manager are lost.
     pub fn note_creations(&mut self, trace: &Trace) {
         let (journal, latest) = (&mut self.record.journal, &trace.creations);
         journal.retain(|earlier| latest.iter().all(|it| it.address != earlier.address));
@@ -104,7 +104,7 @@ impl Task<'_> {
         ))
     }
 
-    /// For what is only reported. The next write carries it along.
+    /// For changes that are only informational. If this write fails, the next one includes them.
     pub async fn save_or_log(&mut self) {
         if let Err(problem) = self.save().await {
             tracing::warn!(run = %Key::of(&self.run), "{problem}");

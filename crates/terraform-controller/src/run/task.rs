@@ -1,4 +1,4 @@
-//! One attendant's life: wait for a slot, get a runner, and stay in touch with it until the end.
+//! A run's task: waits for a slot, gets a runner, and follows it until the run ends.
 
 use std::{
     hash::{BuildHasher, RandomState},
@@ -33,9 +33,9 @@ use crate::model::{BoundGuards, End, Obstacle, Progress, RunInputs};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
-/// A runner that is starting refuses connections for a moment, which is no news.
+/// A starting runner refuses connections for a moment, so nothing is reported for this long.
 const QUIET_PERIOD: Duration = Duration::from_secs(4);
-/// Silence does not prove that an apply has stopped. Past this, the runner's own limits have.
+/// A silent runner may still be applying. After this long, its own time limits have stopped it.
 const APPLY_SILENCE_LIMIT: Duration = Duration::from_hours(26);
 
 pub(super) struct Task<'a> {
@@ -53,13 +53,13 @@ pub(super) struct Task<'a> {
     pub last_contact: Instant,
     /// When to copy the end of the log into the `Run`, if it has new lines.
     pub tail_due: Option<Instant>,
-    /// The latest that is known.
+    /// The engine's latest known trace.
     pub trace: Option<Trace>,
-    /// Answers to the runner that are on their way.
+    /// Downloads that are being sent to the runner.
     pub supplies: JoinSet<()>,
 }
 
-/// Counts in a gauge for as long as it lives.
+/// Adds one to a gauge until it is dropped.
 struct Counted<'a>(&'a Gauge);
 
 impl<'a> Counted<'a> {
@@ -102,7 +102,7 @@ pub(super) async fn follow(
     let end = match task.get_runner().await {
         Ok((_slot, runner)) => {
             let _active = Counted::new(&services.metrics.active);
-            task.stay_in_touch(runner).await
+            task.follow_runner(runner).await
         }
         Err(end) => end,
     };
@@ -116,7 +116,7 @@ pub(super) async fn follow(
 }
 
 impl Task<'_> {
-    /// A runner that an earlier manager started is attended at once, with or without a free slot.
+    /// A runner that an earlier manager started is followed at once, with or without a free slot.
     async fn get_runner(&mut self) -> Result<(Ticket, RunnerRecord), End> {
         if let Some(runner) = self.record.runner.clone() {
             return Ok((self.services.queue.admit(&Key::of(&self.run).namespace), runner));
@@ -182,22 +182,23 @@ impl Task<'_> {
         Ok(ticket)
     }
 
-    async fn stay_in_touch(&mut self, runner: RunnerRecord) -> End {
+    async fn follow_runner(&mut self, runner: RunnerRecord) -> End {
         self.last_contact = Instant::now();
         let mut pause = FIRST_RETRY;
         loop {
             let runner = self.record.runner.as_ref().unwrap_or(&runner);
             let (why, serious) =
                 match self.services.runners.locate(&self.object, &self.run, runner).await {
-                    RunnerState::Ended(why, left) if self.has_met_runner() => {
-                        // What was last heard may be of a command that has since released its lock.
+                    RunnerState::Ended(why, left) if self.has_reached_runner() => {
+                        // The last reported trace may be of a command that has since released its
+                        // lock.
                         let heard = self.trace.take().map(|trace| Trace { started: 0, ..trace });
                         left.iter().for_each(|trace| self.note_creations(trace));
                         self.trace = left.or(heard);
                         self.publish(|progress| progress.is_dead = true);
                         return lost(why);
                     }
-                    RunnerState::Gone(why) if self.has_met_runner() => return lost(why),
+                    RunnerState::Gone(why) if self.has_reached_runner() => return lost(why),
                     RunnerState::Gone(why) | RunnerState::Ended(why, _) => {
                         return failed(format!("The runner did not start: {why}"));
                     }
@@ -211,7 +212,7 @@ impl Task<'_> {
                 };
             let (silence, progress) =
                 (self.last_contact.elapsed(), self.handle.progress.borrow().clone());
-            if progress.cancelling && !self.has_met_runner() {
+            if progress.cancelling && !self.has_reached_runner() {
                 return End::NotStarted;
             }
             let may_be_applying = progress.approved_for.is_some() || self.is_claimed();
@@ -235,7 +236,7 @@ impl Task<'_> {
         }
     }
 
-    fn has_met_runner(&self) -> bool {
+    fn has_reached_runner(&self) -> bool {
         self.record.runner.as_ref().is_some_and(|runner| runner.instance.is_some())
     }
 
@@ -260,7 +261,7 @@ impl Task<'_> {
         self.publish(|progress| progress.obstacle = obstacle);
     }
 
-    /// Changes what passes see, and wakes the object if that is news.
+    /// Updates the run's `Progress`, and wakes the object if that changed anything.
     pub fn publish(&self, change: impl FnOnce(&mut Progress)) {
         let changed = self.handle.progress.send_if_modified(|progress| {
             let before = progress.clone();

@@ -26,7 +26,7 @@ use crate::{
     settings::AdoptionHold,
 };
 
-/// How many bare ids are remembered, for a branch that returns to an earlier commit.
+/// How many ids without a suffix are remembered, for a branch that returns to an earlier commit.
 const ISSUED_IDS: usize = 10;
 
 pub(super) fn record(
@@ -63,9 +63,9 @@ pub(super) fn record(
             let revision = seen.inputs.as_ref().ok().map(|inputs| inputs.revision.clone());
             builder.update.status.last_attempted_revision = revision;
         }
-        // A request cannot lead to a run while one of these holds, so it has had its answer.
+        // A reconcile request cannot start a run during these waits, so mark it as handled.
         (Step::Wait(Waiting::Approval { .. } | Waiting::Blocked(_) | Waiting::Glass(_)), _) => {
-            builder.handled(seen.object.annotations().get(RECONCILE_REQUEST));
+            builder.note_request(seen.object.annotations().get(RECONCILE_REQUEST));
         }
         _ => {}
     }
@@ -108,7 +108,7 @@ impl StatusBuilder<'_> {
             self.accept_doubts(claim);
         }
         spend_plan(&mut self.update.status, run, claim, fresh.is_some());
-        self.carried_out(&run.spec);
+        self.note_one_off(&run.spec);
         self.condition("Apply", None, Reason::Progressing, &format!("Applying {}", claim.plan));
     }
 
@@ -215,13 +215,13 @@ impl StatusBuilder<'_> {
         }
         if last.result != RunResult::Cancelled || self.seen.is_cancelled(&run.name) {
             self.update.status.last_attempted_revision = Some(run.spec.revision.clone());
-            self.handled(run.spec.request.as_ref());
+            self.note_request(run.spec.request.as_ref());
         }
         self.update.status.active_run = None;
         self.update.status.last_run = Some(last);
     }
 
-    /// A session is no part of the object's own course, so the last run stays what it was.
+    /// Records a break-glass session in `lastSession`, and leaves `lastRun` as it is.
     fn end_session(&mut self, mut last: LastRun, ending: &Ending) {
         let who = last.spec.requested_by.clone().unwrap_or("an unnamed user".to_owned());
         let (result, kind, reason, message) = match ending {
@@ -245,7 +245,7 @@ impl StatusBuilder<'_> {
         self.update.status.last_session = Some(last);
     }
 
-    fn carried_out(&mut self, spec: &RunSpec) {
+    fn note_one_off(&mut self, spec: &RunSpec) {
         if let Some(request) = &spec.one_off {
             self.update.status.last_handled_one_off = Some(request.id.clone());
         }
@@ -253,7 +253,7 @@ impl StatusBuilder<'_> {
 
     fn in_sync(&mut self, last: &mut LastRun, finished: &Finished) {
         self.succeeded(last, finished);
-        self.carried_out(&last.spec);
+        self.note_one_off(&last.spec);
         (self.update.status.upgraded, self.update.status.contested_state) = (None, None);
         self.forget_recurring_drift();
         if self.update.status.plan.saved.is_some() {
@@ -454,7 +454,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    fn handled(&mut self, request: Option<&String>) {
+    fn note_request(&mut self, request: Option<&String>) {
         if request.is_some() {
             self.update.status.last_handled_reconcile_at = request.cloned();
         }
@@ -477,7 +477,7 @@ fn conclude(last: &mut LastRun, result: RunResult, reason: Reason, message: Stri
     (last.result, last.reason, last.message) = (result, reason.to_string(), message);
 }
 
-/// Counts and addresses, never values.
+/// Summarises a plan by counts and addresses, never values.
 fn describe(gate: &Gate) -> String {
     match gate
         .changes

@@ -8,7 +8,8 @@ use super::builder::StatusBuilder;
 const CONDITION: &str = "NotConverging";
 
 impl StatusBuilder<'_> {
-    /// For a plan that is being claimed.
+    /// For a plan that is being claimed: counts how often in a row the same drift has been
+    /// repaired.
     pub(super) fn note_applied_shape(&mut self, shape: Option<String>) {
         let status = &mut self.update.status;
         let shape = shape.filter(|_| status.plan.is_drift_detection_plan == Some(true));

@@ -1,4 +1,5 @@
-//! What applies that were cut off may have created, until a state tracks it or someone has looked.
+//! Resources "in doubt": those that an interrupted apply may have created outside the state. Each
+//! is listed until the state tracks it or a person has checked.
 
 use kube::ResourceExt;
 use nigari_api::{
@@ -16,16 +17,17 @@ use crate::decide::list_doubts;
 const CONDITION: &str = "UntrackedResources";
 const MAX_IN_DOUBT: usize = 1000;
 
-/// A runner that is lost may have been behind its engine, so every create of the plan is in doubt.
-fn unheard(claim: &Claim, heard: &[Creation]) -> (Vec<Creation>, i64) {
+/// Every create of the plan, and how many more it does not list. A lost runner may not have
+/// reported all that its engine began.
+fn all_creates(claim: &Claim, reported: &[Creation]) -> (Vec<Creation>, i64) {
     let others =
-        claim.creates.iter().filter(|address| heard.iter().all(|it| it.address != **address));
+        claim.creates.iter().filter(|address| reported.iter().all(|it| it.address != **address));
     let others = others.map(|address| Creation {
         address: address.clone(),
         replaces: claim.replaces.contains(address).then_some(true),
         ..Creation::default()
     });
-    let all = Vec::from_iter(heard.iter().cloned().chain(others));
+    let all = Vec::from_iter(reported.iter().cloned().chain(others));
     let more = claim.changes.add - all.len() as i64;
     (all, more.max(0))
 }
@@ -44,7 +46,7 @@ impl StatusBuilder<'_> {
                 (journal.unsaved.iter().map(|it| it.stored()).collect(), journal.more)
             }
             Some(None) if !was_cut_off => return None,
-            _ => unheard(claim, progress.map_or(&[], |it| &it.journal)),
+            _ => all_creates(claim, progress.map_or(&[], |it| &it.journal)),
         };
         if doubts.is_empty() && more == 0 {
             return None;
@@ -63,7 +65,7 @@ impl StatusBuilder<'_> {
         Some("Resources may be untracked: they may exist, and be missing from the state".to_owned())
     }
 
-    /// Takes these addresses out of doubt.
+    /// Removes these addresses from `inDoubt`.
     pub(super) fn settle(&mut self, addresses: &[String]) {
         if !self.update.status.in_doubt.is_empty() {
             self.update.status.in_doubt.retain(|doubt| !addresses.contains(&doubt.address));

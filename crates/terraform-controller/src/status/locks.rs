@@ -17,7 +17,7 @@ impl StatusBuilder<'_> {
     pub(super) fn note_dead_holder(&mut self) {
         if let Some(holder) = self.seen.progress.as_ref().and_then(dead_holder) {
             let holders = &mut self.update.status.lock.get_or_insert_default().dead_holders;
-            // Of a crash loop, the first runner is the likeliest to have got the lock.
+            // Keep the first: in a crash loop, it is the likeliest to hold the lock.
             if holders.len() >= MAX_DEAD_HOLDERS {
                 holders.remove(1);
             }
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lock_is_read_from_the_engines_words() {
+    fn a_lock_is_parsed_from_the_engines_error() {
         let said = "Lock Info:\n  ID:  ab-1\n  Path:\n  Who: a@b\n  Created: 2026-01-02 03:04:05.6 +0000 UTC\n";
         let created = "2026-01-02T03:04:05.6Z".parse().ok();
         assert_eq!(

@@ -35,66 +35,65 @@ impl PendingState {
         saved: &SavedPlan,
         now: Timestamp,
     ) -> Self {
-        let standing =
-            |reason, message| Self { reason, message, not_before: None, approved_by: None };
+        let state = |reason, message| Self { reason, message, not_before: None, approved_by: None };
         let with_approval = |reason, ApprovedBy { approved_by, .. }, wait: String| Self {
             message: format!(
                 "Plan {} ({}) is approved by {approved_by}, and {wait}.",
                 saved.id, saved.changes
             ),
             approved_by: Some(approved_by),
-            ..standing(reason, String::new())
+            ..state(reason, String::new())
         };
         let plan = format!("Plan {} ({})", saved.id, saved.changes);
         let policy = seen.policy.as_ref().ok();
         match policy.map(|policy| ApplyDecision::of_stored(seen, status, policy, saved, now)) {
             Some(ApplyDecision::Denied) => {
-                let rules = found(saved, Effect::Deny).unwrap_or_default();
+                let rules = findings(saved, Effect::Deny).unwrap_or_default();
                 let remedy =
                     if seen.is_deleted() { ORPHAN } else { "Change the module or the rule" };
-                standing(Reason::PlanDenied, format!("{plan} is denied by {rules}. {remedy}."))
+                state(Reason::PlanDenied, format!("{plan} is denied by {rules}. {remedy}."))
             }
-            Some(ApplyDecision::Go(approved) | ApplyDecision::Closed(_, approved))
+            Some(ApplyDecision::Go(approval) | ApplyDecision::Closed(_, approval))
                 if seen.is_suspended() =>
             {
                 let name = seen.object.name_any();
                 let mut wait = format!("is applied after `nigari resume {name}`");
-                if is_withdrawable(&approved.approved_by) {
+                if is_withdrawable(&approval.approved_by) {
                     wait += &format!(". `nigari withdraw {name}` takes the approval back");
                 }
-                with_approval(Reason::Suspended, approved, wait)
+                with_approval(Reason::Suspended, approval, wait)
             }
-            Some(ApplyDecision::Closed(Closure { by, until, opens }, approved)) => {
+            Some(ApplyDecision::Closed(Closure { by, until, opens }, approval)) => {
                 let how_long = if opens { "until" } else { "beyond" };
                 let wait = format!("waits {how_long} {until}, because of the windows of {by}");
                 Self {
                     not_before: opens.then_some(until),
-                    ..with_approval(Reason::OutsideWindow, approved, wait)
+                    ..with_approval(Reason::OutsideWindow, approval, wait)
                 }
             }
-            Some(ApplyDecision::Go(approved)) => {
-                with_approval(Reason::Progressing, approved, "is about to be applied".to_owned())
+            Some(ApplyDecision::Go(approval)) => {
+                with_approval(Reason::Progressing, approval, "is about to be applied".to_owned())
             }
             _ if policy.is_some_and(|policy| policy.approval == ApprovalMode::PlanOnly) => {
-                standing(Reason::PlannedWithChanges, PLAN_ONLY.to_owned())
+                state(Reason::PlannedWithChanges, PLAN_ONLY.to_owned())
             }
-            _ => standing(
+            _ => state(
                 Reason::PlannedWithChanges,
-                format!("{plan} awaits approval{}", how(seen, status, saved)),
+                format!("{plan} awaits approval{}", how_to_approve(seen, status, saved)),
             ),
         }
     }
 }
 
-fn found(saved: &SavedPlan, effect: Effect) -> Option<String> {
+fn findings(saved: &SavedPlan, effect: Effect) -> Option<String> {
     describe(&saved.findings, effect).map(|text| shorten(&text, MAX_FINDINGS_BYTES))
 }
 
-fn how(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
+fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
     let id = &saved.id;
     let either = format!("Run `nigari approve`, or set the annotation {APPROVE_PLAN} to \"{id}\".");
     let own_holds = remaining_holds(status);
-    let mut text = match found(saved, Effect::Hold) {
+    let mut text = match findings(saved, Effect::Hold) {
         Some(holds)
             if saved.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) =>
         {

@@ -35,9 +35,9 @@ enum Outlook {
 }
 
 pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timestamp) {
-    let verdict = match &status.active_run {
+    let state = match &status.active_run {
         Some(run) => running(seen, status, run, now),
-        None => at_rest(seen, status, now),
+        None => idle(seen, status, now),
     };
     let pending =
         status.plan.saved.as_ref().map(|saved| PendingState::of(seen, status, saved, now));
@@ -45,12 +45,12 @@ pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timesta
     let refusal = seen.approver.clone().and_then(Result::err);
     status.plan.approval_problem = refusal.filter(|_| pending.is_some());
     status.plan.approved_by = pending.and_then(|it| it.approved_by);
-    if let Some(verdict) = verdict {
-        verdict.write(status, seen.object.metadata.generation, now);
+    if let Some(state) = state {
+        state.write(status, seen.object.metadata.generation, now);
     }
 }
 
-/// Says that `problem` keeps a pass from doing anything.
+/// Sets the conditions to show that `problem` blocks the pass.
 pub(crate) fn obstructed(
     status: &mut TerraformStatus,
     generation: Option<i64>,
@@ -69,8 +69,8 @@ fn running(
 ) -> Option<ReadyState> {
     let obstacle = seen.progress.as_ref().and_then(|progress| progress.obstacle.as_ref());
     if let Some(Obstacle::Trouble(why)) = obstacle {
-        let verdict = ReadyState::of_problem(&Problem::transient(Reason::RunnerNotReady, why));
-        return Some(ReadyState { outlook: Outlook::Reconciling, ..verdict });
+        let state = ReadyState::of_problem(&Problem::transient(Reason::RunnerNotReady, why));
+        return Some(ReadyState { outlook: Outlook::Reconciling, ..state });
     }
     if let Some(claim) = &run.claim {
         return Some(ReadyState::progressing(format!(
@@ -85,7 +85,7 @@ fn running(
         ));
     }
     if run.spec.trigger.is_periodic() && is_current(seen, &run.spec) {
-        return standing(seen, status, now);
+        return plan_or_result(seen, status, now);
     }
     Some(ReadyState::progressing(match (obstacle, &run.spec.plan) {
         (Some(Obstacle::Delay(why)), _) => why.clone(),
@@ -95,16 +95,18 @@ fn running(
     }))
 }
 
-fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
+fn idle(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
     let last = status.last_run.as_ref();
     let stalled = |reason: &str, last| ReadyState {
         outlook: Outlook::Stalled(reason.to_owned()),
         ..ReadyState::of_run(last)
     };
-    let in_motion = find(&status.conditions, "Reconciling").is_some()
+    let is_unsettled = find(&status.conditions, "Reconciling").is_some()
         || find(&status.conditions, "Ready").is_none();
     let waiting = match schedule(seen, status, now) {
-        Step::Begin(run) if run.spec.trigger.is_periodic() => return standing(seen, status, now),
+        Step::Begin(run) if run.spec.trigger.is_periodic() => {
+            return plan_or_result(seen, status, now);
+        }
         Step::Begin(run) => {
             return Some(ReadyState::progressing(format!(
                 "Starting a run for {}",
@@ -116,20 +118,21 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
         _ => return Some(ReadyState::progressing("The pending plan is out of date".to_owned())),
     };
     match waiting {
-        Waiting::Interval { .. } => standing(seen, status, now),
+        Waiting::Interval { .. } => plan_or_result(seen, status, now),
         Waiting::Retry { .. } => last.map(ReadyState::of_run),
         Waiting::Change { .. } => last.map(|last| stalled(&last.reason, last)),
         Waiting::RetryLimit => last.map(|last| stalled(Reason::RetryLimit.as_ref(), last)),
         Waiting::Blocked(problem) => Some(ReadyState::of_problem(&problem)),
-        Waiting::Approval { .. } => standing(seen, status, now),
+        Waiting::Approval { .. } => plan_or_result(seen, status, now),
         Waiting::Glass(message) => {
             Some(ReadyState::waiting(Reason::Progressing, message.to_owned()))
         }
-        // A restart fetches every source again, which is no news about a settled object.
+        // A restart fetches every source again, which must not change a settled object's
+        // conditions.
         Waiting::Source { .. } if last.is_some_and(|last| is_current(seen, &last.spec)) => None,
         Waiting::Source { .. } => Some(ReadyState::progressing("Fetching the source".to_owned())),
-        Waiting::Suspended if status.plan.saved.is_some() => standing(seen, status, now),
-        Waiting::Suspended if in_motion => {
+        Waiting::Suspended if status.plan.saved.is_some() => plan_or_result(seen, status, now),
+        Waiting::Suspended if is_unsettled => {
             Some(ReadyState::waiting(Reason::Suspended, "spec.suspend is set".to_owned()))
         }
         Waiting::Suspended | Waiting::Run | Waiting::Nothing => None,
@@ -137,7 +140,7 @@ fn at_rest(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<
 }
 
 /// The pending plan, or else the last run's result.
-fn standing(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
+fn plan_or_result(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<ReadyState> {
     match &status.plan.saved {
         Some(saved) => Some(match PendingState::of(seen, status, saved, now) {
             PendingState { reason: Reason::PlanDenied, message, .. } => {
@@ -149,10 +152,10 @@ fn standing(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option
             let skipped =
                 status.last_attempted_revision.as_ref().filter(|it| **it != last.spec.revision);
             match (ReadyState::of_run(last), skipped) {
-                (verdict @ ReadyState { ready: Some(true), .. }, Some(revision)) => {
-                    ReadyState { message: format!("No input has changed: {revision}"), ..verdict }
+                (state @ ReadyState { ready: Some(true), .. }, Some(revision)) => {
+                    ReadyState { message: format!("No input has changed: {revision}"), ..state }
                 }
-                (verdict, _) => verdict,
+                (state, _) => state,
             }
         }),
     }

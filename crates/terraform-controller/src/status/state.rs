@@ -1,4 +1,4 @@
-//! Recording the state that a run has seen, and whose it is.
+//! Recording the state that a run has seen, and which object owns it.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -21,10 +21,10 @@ impl StatusBuilder<'_> {
         (status.state, status.state_unverified) = (Some(state), None);
     }
 
-    /// Returns the run's failure.
+    /// Records that `holder` owns the state, and returns the run's failure.
     pub(super) fn note_contest(&mut self, holder: &Key, state: &StateIdentity) -> Problem {
         let (object, status) = (&self.seen.object, &mut self.update.status);
-        // Its resources are not this object's to guard or to destroy.
+        // Forget the state, so that this object never destroys the holder's resources.
         if held_since(object, status, state).is_some() {
             (status.state, status.state_held_since, status.last_planned_revision) =
                 (None, None, None);

@@ -20,6 +20,7 @@ use serde_json::json;
 use super::{StatusUpdate, readiness::obstructed};
 use crate::{events::Announcer, metrics::Metrics, model::Observed};
 
+/// Writes an object's status, and then publishes its Events and updates its metrics.
 pub(crate) struct StatusWriter {
     pub cluster: ClusterScope,
     pub announcer: Arc<Announcer>,
@@ -29,7 +30,7 @@ pub(crate) struct StatusWriter {
 impl StatusWriter {
     /// Writes any change, and then its Events.
     ///
-    /// Returns false if the object has changed since it was read. The step then never happened.
+    /// Returns false if the object has changed since it was read. The step is then not recorded.
     pub async fn write(&self, seen: &Observed, update: &StatusUpdate) -> Result<bool, Problem> {
         let key = Key::of(&seen.object);
         if update.status != seen.status {

@@ -1,4 +1,4 @@
-//! What `observe`, `act` and the attendants do, on the simulation's API server and runners.
+//! Stand-ins for `observe`, `act` and the runs' tasks, on the simulated API server and runners.
 
 use std::collections::BTreeMap;
 
@@ -22,14 +22,14 @@ pub(super) struct Record {
     is_closed: bool,
 }
 
-/// All that a crash loses.
+/// A manager's memory, which a crash loses.
 #[derive(Default)]
 pub(super) struct Manager {
-    attendants: BTreeMap<String, Attendant>,
+    tasks: BTreeMap<String, RunTask>,
     pass: Option<(usize, Pass)>,
 }
 
-struct Attendant {
+struct RunTask {
     progress: Progress,
     with_inputs: bool,
     saved: Option<SavedPlan>,
@@ -41,7 +41,7 @@ enum Pass {
 }
 
 impl Simulation {
-    /// A new pass reads this version of the object.
+    /// Moves the manager's pass on by one phase. A new pass reads `version` of the object.
     pub(super) fn advance_pass(&mut self, manager: usize, version: usize) {
         self.managers[manager].pass = match self.managers[manager].pass.take() {
             None => {
@@ -69,13 +69,13 @@ impl Simulation {
         let (revision, fingerprint) =
             (format!("main@sha1:{:010}", self.commit), self.fingerprint(&object));
         let mut seen = observed(object, &revision, &fingerprint);
-        let attendants = &self.managers[manager].attendants;
+        let tasks = &self.managers[manager].tasks;
         let active =
             seen.status.active_run.as_ref().map(|run| run.name.clone()).unwrap_or_default();
         seen.run = self.runs.get(&active).map(|run| Run::new(&active, run.spec.clone()));
-        seen.progress = attendants.get(&active).map(|it| it.progress.clone());
+        seen.progress = tasks.get(&active).map(|it| it.progress.clone());
         let unfinished = self.runs.iter().filter(|(_, run)| !run.is_closed).map(|(name, _)| name);
-        seen.stray_run = unfinished.chain(attendants.keys()).find(|name| **name != active).cloned();
+        seen.stray_run = unfinished.chain(tasks.keys()).find(|name| **name != active).cloned();
         seen.nonce = format!("{:08x}", self.chance.u32(..));
         seen
     }
@@ -86,7 +86,7 @@ impl Simulation {
         }
         let mut effects = Effects::default();
         let Some(active) = seen.status.active_run.clone() else { return effects };
-        let attendants = &mut self.managers[manager].attendants;
+        let tasks = &mut self.managers[manager].tasks;
         match step {
             Step::CreateRun => {
                 let record = Record { spec: active.spec, runner: None, is_closed: false };
@@ -94,14 +94,13 @@ impl Simulation {
             }
             &Step::FollowRun { with_inputs } => {
                 let saved = seen.status.plan.saved.clone().filter(|_| active.spec.plan.is_some());
-                let attendant = Attendant { progress: Progress::default(), with_inputs, saved };
-                attendants.entry(active.name).or_insert(attendant);
+                let task = RunTask { progress: Progress::default(), with_inputs, saved };
+                tasks.entry(active.name).or_insert(task);
             }
             Step::OpenGate { runner } => {
-                attendants.get_mut(&active.name).unwrap().progress.approved_for =
-                    Some(runner.clone());
+                tasks.get_mut(&active.name).unwrap().progress.approved_for = Some(runner.clone());
             }
-            Step::Cancel => attendants.get_mut(&active.name).unwrap().progress.cancelling = true,
+            Step::Cancel => tasks.get_mut(&active.name).unwrap().progress.cancelling = true,
             Step::Finish(Ending::Planned(id, gate)) => {
                 effects.saved_plan = Some(SavedPlan {
                     id: id.text.clone(),
@@ -128,22 +127,22 @@ impl Simulation {
         let is_active = self.status().active_run.is_some_and(|run| run.name == name);
         let run = self.runs.get_mut(name).unwrap();
         if run.is_closed || !is_active {
-            self.managers[manager].attendants.remove(name);
+            self.managers[manager].tasks.remove(name);
             run.is_closed = true;
             run.runner.into_iter().for_each(|runner| self.cloud.release(runner));
         }
     }
 
     pub(super) fn attend(&mut self, manager: usize) {
-        let attendants = self.managers[manager].attendants.iter_mut();
-        for (name, attendant) in attendants.filter(|(_, it)| it.progress.end.is_none()) {
-            let (run, progress) = (self.runs.get_mut(name).unwrap(), &mut attendant.progress);
+        let tasks = self.managers[manager].tasks.iter_mut();
+        for (name, task) in tasks.filter(|(_, it)| it.progress.end.is_none()) {
+            let (run, progress) = (self.runs.get_mut(name).unwrap(), &mut task.progress);
             match run.runner {
                 Some(runner) => self.cloud.converse(runner, progress),
-                None if run.is_closed || progress.cancelling || !attendant.with_inputs => {
+                None if run.is_closed || progress.cancelling || !task.with_inputs => {
                     progress.end = Some(End::NotStarted);
                 }
-                None => run.runner = Some(self.cloud.launch(&run.spec, attendant.saved.clone())),
+                None => run.runner = Some(self.cloud.launch(&run.spec, task.saved.clone())),
             }
         }
     }

@@ -1,7 +1,7 @@
-//! `decide` and `report` under random orders of edits, commits, approvals, crashes and stale reads.
+//! Tests `decide` and `status` under random edits, commits, approvals, crashes and stale reads.
 //!
-//! Two managers act at once. Each pass is cut into reading, acting and writing, and anything can
-//! happen in between. `runners` stands for the runners and the cloud, and holds the invariants.
+//! Two managers act at once. Each pass is split into reading, acting and writing, and anything can
+//! happen in between. `runners` simulates the runners and the cloud, and checks the invariants.
 
 mod managers;
 mod runners;
@@ -123,11 +123,11 @@ impl Simulation {
         }
     }
 
-    /// Without further harm, and with every plan approved, the cloud comes to be what is wanted.
+    /// Stops injecting faults, approves every plan, and expects the cloud to converge.
     fn settle(&mut self) -> Result<(), String> {
         self.edit(|object| object.spec.suspend = None);
         for round in 0..SETTLING_ROUNDS {
-            // A cancelled run waits for a request, and one that was in flight may be cancelled yet.
+            // A cancelled run waits for a new request, and one in flight may still be cancelled.
             if round % 50 == 0 {
                 self.annotate(RECONCILE_REQUEST, Some(format!("settle {round}")));
             }
@@ -152,7 +152,7 @@ impl Simulation {
     }
 }
 
-/// The number of applies, or the first broken promise.
+/// The number of applies, or the invariants that were violated.
 fn simulate(seed: u64, checks_versions: bool) -> Result<usize, String> {
     let mut simulation = Simulation::new(seed, checks_versions);
     (0..EVENTS).for_each(|_| simulation.random_event());
@@ -161,7 +161,7 @@ fn simulate(seed: u64, checks_versions: bool) -> Result<usize, String> {
 }
 
 #[test]
-fn fuzzed_histories_keep_every_promise() {
+fn fuzzed_histories_keep_every_invariant() {
     // A history takes far longer than a parser's input.
     let (first, count) = (nigari_testing::seed() << 32, nigari_testing::rounds(3000).div_ceil(10));
     let applies = (first..first + count).map(|seed| {
@@ -173,5 +173,5 @@ fn fuzzed_histories_keep_every_promise() {
 #[test]
 fn without_the_check_of_resource_versions_a_plan_is_applied_twice() {
     let mut broken = (0..2000).filter_map(|seed| simulate(seed, false).err());
-    assert!(broken.any(|promise| promise.contains("twice")));
+    assert!(broken.any(|violation| violation.contains("twice")));
 }

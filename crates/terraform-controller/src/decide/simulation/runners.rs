@@ -1,4 +1,4 @@
-//! Runners and what they act on. There is no state lock, so only the decisions keep runs apart.
+//! Simulated runners and cloud. There is no state lock, so only `decide` keeps runs apart.
 
 use std::collections::HashSet;
 
@@ -19,13 +19,13 @@ pub(super) struct Cloud {
     matches: Option<String>,
     serial: i64,
     runners: Vec<Runner>,
-    broken: Vec<String>,
+    violations: Vec<String>,
 }
 
 struct Runner {
     fingerprint: String,
     plan: String,
-    /// That of the state which the plan is based on.
+    /// The serial of the state that the plan is based on.
     serial: Option<i64>,
     stage: Stage,
     may_proceed: bool,
@@ -57,7 +57,7 @@ impl Cloud {
 
     pub fn launch(&mut self, spec: &RunSpec, saved: Option<SavedPlan>) -> usize {
         if self.runners.iter().any(|runner| runner.stage == Stage::Applying) {
-            self.broken.push("a run began during another's apply".to_owned());
+            self.violations.push("a run began during another's apply".to_owned());
         }
         let id = self.runners.len();
         self.runners.push(Runner {
@@ -153,16 +153,16 @@ impl Cloud {
             }
             Stage::AtGate(_) => {
                 if !self.is_automatic && !self.approved.contains(&runner.plan) {
-                    self.broken.push(format!("{} was applied without approval", runner.plan));
+                    self.violations.push(format!("{} was applied without approval", runner.plan));
                 }
                 if !self.applied.insert(runner.plan.clone()) {
-                    self.broken.push(format!("{} was applied twice", runner.plan));
+                    self.violations.push(format!("{} was applied twice", runner.plan));
                 }
                 Stage::Applying
             }
         };
         if self.runners.iter().filter(|runner| runner.stage == Stage::Applying).count() > 1 {
-            self.broken.push("two applies ran at once".to_owned());
+            self.violations.push("two applies ran at once".to_owned());
         }
     }
 
@@ -171,8 +171,12 @@ impl Cloud {
             && self.runners.iter().all(|runner| runner.stage == Stage::Gone)
     }
 
-    /// The number of applies, or the broken promises.
+    /// The number of applies, or the invariants that were violated.
     pub fn verdict(&self) -> Result<usize, String> {
-        if self.broken.is_empty() { Ok(self.applied.len()) } else { Err(self.broken.join("; ")) }
+        if self.violations.is_empty() {
+            Ok(self.applied.len())
+        } else {
+            Err(self.violations.join("; "))
+        }
     }
 }

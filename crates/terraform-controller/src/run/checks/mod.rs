@@ -1,4 +1,4 @@
-//! Carrying out the checks that `decide` chooses: webhooks and guards on a plan, and health checks.
+//! Runs the checks that `decide` chooses: webhooks and guards on a plan, and health checks.
 
 mod egress;
 mod health;
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Task<'_> {
-    /// Puts the run's plan before the webhooks, and then before the guards.
+    /// Checks the run's plan with the webhooks, and then with the guards.
     pub(super) async fn check_plan(
         &self,
         client: &Client,

@@ -39,7 +39,7 @@ pub(super) fn enabled(object: &Terraform) -> impl Iterator<Item = (usize, &Webho
         .filter(|(_, hook)| hook.enabled != Some(false))
 }
 
-/// Asks each in order. Whatever keeps one from saying yes stops the plan.
+/// Calls each webhook in order. A rejection, an error or a timeout stops the plan.
 pub(super) async fn consult(
     settings: &Settings,
     object: &Terraform,
@@ -158,7 +158,7 @@ fn certificates(dir: &Path) -> Result<(Option<Vec<Certificate>>, Option<Identity
     Ok((roots, pair.map(|pem| Identity::from_pem(&pem)).transpose().map_err(unusable)?))
 }
 
-/// The objection, if there is one.
+/// The webhook's rejection message, or `None` if it accepts the plan.
 fn verdict(hook: &Webhook, answer: &Value) -> Result<Option<String>, String> {
     let said = inline(&hook.test_expression, answer)
         .map_err(|error| format!("cannot render testExpression: {error}"))?;

@@ -39,7 +39,7 @@ pub(crate) enum RunnerState {
         address: SocketAddr,
         name: String,
     },
-    /// Its container or process is known to have exited, leaving this trace.
+    /// Its container or process is known to have exited, with this trace if it left one.
     Ended(String, Option<Trace>),
     Gone(String),
 }
@@ -71,7 +71,7 @@ impl Runners {
         }
     }
 
-    /// The person's own directory that the object's source was captured from, or nothing.
+    /// The user's own directory that the object runs in under `nigari dev`, or an empty string.
     pub fn user_directory(&self, object: &Terraform) -> String {
         match self {
             Self::Pods(_) => String::new(),
@@ -119,7 +119,8 @@ impl Runners {
         }
     }
 
-    /// Removes what runners have kept for an object that is going. A pod takes that along by itself.
+    /// Removes the files that runners have kept for a deleted object. A pod's files go with the
+    /// pod.
     pub fn forget(&self, object: &Key) -> Result<(), Problem> {
         match self {
             Self::Pods(_) => Ok(()),

@@ -33,7 +33,7 @@ use super::{
 };
 use crate::{settings::PodSettings, trust::Trust};
 
-/// How long one look at a starting pod waits for it to change.
+/// How long `locate` waits for a starting pod to change.
 const CHANGE_WAIT: Duration = Duration::from_secs(2);
 const PROTECT_LIMIT: Duration = Duration::from_secs(15);
 const DNS_LIMIT: Duration = Duration::from_secs(5);
@@ -82,7 +82,7 @@ impl Pods {
             wanted.labels_mut().insert(KEEP_LABEL.to_owned(), hash);
         }
 
-        // A state lock names its holder's host, and this name is no other pod's.
+        // A state lock names its holder's host, so give each pod a unique host name.
         wanted.spec.get_or_insert_default().hostname.get_or_insert(dns_label(&run.name_any()));
 
         let ours = ListParams::default()
@@ -120,7 +120,8 @@ impl Pods {
         if let Some(pod) = create_or_find(&pods, &wanted).await? {
             return Ok(pod);
         }
-        // An earlier pod may stay Terminating for as long as it likes.
+        // An earlier pod with the usual name may stay Terminating indefinitely, so use another
+        // name.
         wanted.metadata.name = Some(pod_name(&run.name_any(), "-tf-runner"));
         match create_or_find(&pods, &wanted).await? {
             Some(pod) => Ok(pod),
@@ -128,7 +129,8 @@ impl Pods {
         }
     }
 
-    /// A pod's environment is fixed at its start, so the versions of what it came from count too.
+    /// A hash that says whether a kept pod can be reused. Its environment is fixed at its start, so
+    /// this includes the versions of the Secrets and ConfigMaps behind that.
     async fn origin_hash(&self, object: &Terraform, pod: &Pod) -> Result<String, kube::Error> {
         let container = pod.spec.iter().flat_map(|spec| &spec.containers);
         let single = container
@@ -190,19 +192,19 @@ impl Pods {
             }
         };
         let names = self.trust.names(&object.namespace);
-        let mut place = whereabouts(&pod, names);
-        if matches!(place, RunnerState::Pending { .. })
+        let mut state = whereabouts(&pod, names);
+        if matches!(state, RunnerState::Pending { .. })
             && let Ok(Some(changed)) = timeout(CHANGE_WAIT, next_change(&pods, &pod)).await
         {
-            place = whereabouts(&changed, names);
+            state = whereabouts(&changed, names);
         }
-        match place {
-            // Only the pod's own address is ever dialled, since a name can still point at its
-            // predecessor. With the fallback on, a lookup could therefore change nothing.
+        match state {
+            // Only the pod's IP is dialled, since its DNS name can still point at an earlier pod.
+            // So with the fallback on, no lookup is needed.
             RunnerState::At { address, name } if !self.settings.dns_fallback => {
                 confirmed_by_dns(address, name).await
             }
-            place => place,
+            state => state,
         }
     }
 
@@ -259,15 +261,16 @@ impl Pods {
         release.await.map(drop).map_err(Problem::api(Reason::RunnerFailed, "remove the runner pod"))
     }
 
-    fn api<K>(&self, beside: &impl Resource) -> Api<K>
+    fn api<K>(&self, object: &impl Resource) -> Api<K>
     where
         K: Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
     {
-        Api::namespaced(self.client.clone(), &Key::of(beside).namespace)
+        Api::namespaced(self.client.clone(), &Key::of(object).namespace)
     }
 }
 
-/// Another manager may have created it just now. `None` if its name is taken by any other pod.
+/// Creates the pod, or finds the one that another manager has just created for this run. `None` if
+/// any other pod has its name.
 async fn create_or_find(pods: &Api<Pod>, wanted: &Pod) -> Result<Option<Pod>, kube::Error> {
     match pods.create(&post(), wanted).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => {
@@ -330,8 +333,8 @@ fn eviction_annotations(protected: bool) -> Value {
     })
 }
 
-/// Also true while the quota is being counted, or is contended. A pod that it can never admit is
-/// not.
+/// Also true while quota usage is being calculated, or its update conflicts. False for a pod that
+/// the quota could never admit.
 fn is_over_quota(error: &kube::Error) -> bool {
     let message = api_message(error);
     (is_status(error, 403)

@@ -59,7 +59,7 @@ pub(super) fn directory(object: &Key) -> PathBuf {
 
 pub(super) fn runner_pod(object: &Terraform, run: &Run, settings: &PodSettings) -> Pod {
     let template = object.spec.runner_pod_template.clone().unwrap_or_default();
-    let (extra, wishes) =
+    let (extra, overrides) =
         (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
     let key = Key::of(object);
 
@@ -89,8 +89,7 @@ pub(super) fn runner_pod(object: &Terraform, run: &Run, settings: &PodSettings) 
         termination_grace_period_seconds: object.spec.runner_termination_grace_period_seconds,
         hostname: settings.subdomain.then(|| dns_label(&key.name)),
         subdomain: settings.subdomain.then(|| SERVICE.to_owned()),
-        // The pause container then reaps what provisioners leave behind, which adds up over many
-        // runs.
+        // The pause container then reaps provisioners' orphans, which would pile up in a kept pod.
         share_process_namespace: (object.spec.always_cleanup_runner_pod == Some(false))
             .then_some(true),
         security_context: Some(PodSecurityContext {
@@ -98,24 +97,24 @@ pub(super) fn runner_pod(object: &Terraform, run: &Run, settings: &PodSettings) 
             ..Default::default()
         }),
         init_containers: Some(appended(
-            [binary_copier(settings, &wishes)],
-            &wishes.init_containers,
+            [binary_copier(settings, &overrides)],
+            &overrides.init_containers,
         )),
-        containers: vec![runner_container(settings, &wishes)],
-        volumes: Some(appended(volumes(), &wishes.volumes)),
-        node_selector: wishes.node_selector,
-        affinity: wishes.affinity,
-        tolerations: wishes.tolerations,
-        host_aliases: wishes.host_aliases,
-        priority_class_name: wishes.priority_class_name,
+        containers: vec![runner_container(settings, &overrides)],
+        volumes: Some(appended(volumes(), &overrides.volumes)),
+        node_selector: overrides.node_selector,
+        affinity: overrides.affinity,
+        tolerations: overrides.tolerations,
+        host_aliases: overrides.host_aliases,
+        priority_class_name: overrides.priority_class_name,
         ..PodSpec::default()
     };
     Pod { metadata, spec: Some(spec), status: None }
 }
 
-/// Runs the manager's own binary in any image, so users' images need no change and never lag
-/// behind.
-fn binary_copier(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
+/// An init container that copies the manager's binary into the pod, so that any image works and the
+/// runner has the manager's version.
+fn binary_copier(settings: &PodSettings, overrides: &RunnerPodSpec) -> Container {
     Container {
         name: "nigari".to_owned(),
         image: Some(settings.nigari_image.clone()),
@@ -124,7 +123,7 @@ fn binary_copier(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
             ["nigari", "copy-self", &format!("{BINARY_DIR}/nigari")].map(str::to_owned).into(),
         ),
         // A quota may demand these. They add nothing to the pod's total.
-        resources: wishes.resources.clone(),
+        resources: overrides.resources.clone(),
         security_context: Some(hardened()),
         volume_mounts: Some(vec![mount("nigari-bin", BINARY_DIR, false)]),
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
@@ -132,7 +131,7 @@ fn binary_copier(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
     }
 }
 
-fn runner_container(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container {
+fn runner_container(settings: &PodSettings, overrides: &RunnerPodSpec) -> Container {
     let (port, size) = (settings.port.to_string(), settings.max_message_mib.to_string());
     let arguments = [
         "--grpc-port",
@@ -151,7 +150,7 @@ fn runner_container(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container
     Container {
         name: CONTAINER.to_owned(),
         image: Some(
-            wishes
+            overrides
                 .image
                 .clone()
                 .filter(|image| !image.is_empty())
@@ -165,17 +164,17 @@ fn runner_container(settings: &PodSettings, wishes: &RunnerPodSpec) -> Container
             container_port: settings.port.into(),
             ..ContainerPort::default()
         }]),
-        env: Some(environment(settings, wishes)),
-        env_from: wishes.env_from.clone(),
-        resources: wishes.resources.clone(),
-        security_context: Some(wishes.security_context.clone().unwrap_or_else(hardened)),
-        volume_mounts: Some(appended(mounts, &wishes.volume_mounts)),
+        env: Some(environment(settings, overrides)),
+        env_from: overrides.env_from.clone(),
+        resources: overrides.resources.clone(),
+        security_context: Some(overrides.security_context.clone().unwrap_or_else(hardened)),
+        volume_mounts: Some(appended(mounts, &overrides.volume_mounts)),
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
         ..Container::default()
     }
 }
 
-fn environment(settings: &PodSettings, wishes: &RunnerPodSpec) -> Vec<EnvVar> {
+fn environment(settings: &PodSettings, overrides: &RunnerPodSpec) -> Vec<EnvVar> {
     let literal = |name: &str, value: &str| EnvVar {
         name: name.into(),
         value: Some(value.into()),
@@ -193,8 +192,8 @@ fn environment(settings: &PodSettings, wishes: &RunnerPodSpec) -> Vec<EnvVar> {
         vec![of_pod("POD_NAME", "metadata.name"), of_pod("POD_NAMESPACE", "metadata.namespace")];
     built_in.push(literal("HOME", HOME));
     built_in.extend(settings.proxies.iter().map(|(name, value)| literal(name, value)));
-    built_in.retain(|ours| wishes.env.iter().flatten().all(|theirs| theirs.name != ours.name));
-    appended(built_in, &wishes.env)
+    built_in.retain(|ours| overrides.env.iter().flatten().all(|theirs| theirs.name != ours.name));
+    appended(built_in, &overrides.env)
 }
 
 fn volumes() -> [Volume; 4] {

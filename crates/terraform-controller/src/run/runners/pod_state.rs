@@ -15,7 +15,8 @@ use super::{
 
 const MAX_QUOTE_BYTES: usize = 600;
 
-/// The name comes from the pod as it was made, so that the DNS mode can change while runs go on.
+/// The state of the pod's runner. Its DNS name comes from the pod's spec, so that the DNS mode can
+/// change during a run.
 pub(super) fn whereabouts(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
     let (name, spec, status) = (
         pod.name_any(),
@@ -158,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn an_ordinary_start_is_no_cause_for_alarm() {
+    fn an_ordinary_start_is_pending_and_not_serious() {
         let creating = runner(json!({ "waiting": { "reason": "ContainerCreating" } }));
         assert!(matches!(
             of(json!({ "containerStatuses": creating })),

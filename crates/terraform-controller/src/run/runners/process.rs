@@ -30,8 +30,8 @@ use crate::{settings::ProcessSettings, trust, trust::Trust};
 const LOG_FILE: &str = "log";
 const ADDRESS_FILE: &str = "address";
 const PID_FILE: &str = "pid";
-const TURN_LIMIT: Duration = Duration::from_secs(30);
-const TURN_RETRY: Duration = Duration::from_millis(5);
+const LOCK_LIMIT: Duration = Duration::from_secs(30);
+const LOCK_RETRY: Duration = Duration::from_millis(5);
 
 pub(crate) struct Processes {
     pub dir: PathBuf,
@@ -46,11 +46,11 @@ impl Processes {
 
     pub async fn launch(&self, run: &Run) -> Result<RunnerRecord, Problem> {
         let certificates = self.mount_certificate(&Key::of(run).namespace).await?;
-        let home = self.home(run);
+        let run_dir = self.run_dir(run);
         let failed = || Problem::of(Reason::RunnerFailed, "start a runner process");
-        let _turn = self.turn_to_launch().await.map_err(failed())?;
-        if !is_alive(&home) {
-            self.spawn(&home, &certificates).map_err(failed())?;
+        let _lock = self.launch_lock().await.map_err(failed())?;
+        if !is_alive(&run_dir) {
+            self.spawn(&run_dir, &certificates).map_err(failed())?;
         }
         Ok(RunnerRecord {
             name: run.uid().unwrap_or_default(),
@@ -61,21 +61,21 @@ impl Processes {
     }
 
     /// Two managers that launch at once must not both find that the run has no process.
-    async fn turn_to_launch(&self) -> io::Result<File> {
+    async fn launch_lock(&self) -> io::Result<File> {
         let (file, deadline) =
-            (File::create(self.dir.join("launch.lock"))?, Instant::now() + TURN_LIMIT);
+            (File::create(self.dir.join("launch.lock"))?, Instant::now() + LOCK_LIMIT);
         loop {
             match file.try_lock() {
-                Err(_) if Instant::now() < deadline => sleep(TURN_RETRY).await,
+                Err(_) if Instant::now() < deadline => sleep(LOCK_RETRY).await,
                 locked => return locked.map(|()| file).map_err(io::Error::from),
             }
         }
     }
 
-    fn spawn(&self, home: &Path, certificates: &Path) -> io::Result<()> {
-        remove(home)?;
-        private_dir(home)?;
-        let log = OpenOptions::new().append(true).create(true).open(home.join(LOG_FILE))?;
+    fn spawn(&self, run_dir: &Path, certificates: &Path) -> io::Result<()> {
+        remove(run_dir)?;
+        private_dir(run_dir)?;
+        let log = OpenOptions::new().append(true).create(true).open(run_dir.join(LOG_FILE))?;
         log.lock()?;
 
         let mut command = Command::new(&self.settings.program);
@@ -92,7 +92,7 @@ impl Processes {
             .arg("--tls-dir")
             .arg(certificates)
             .arg("--address-file")
-            .arg(home.join(ADDRESS_FILE));
+            .arg(run_dir.join(ADDRESS_FILE));
         if let Some(engine) = &self.settings.engine {
             command.arg("--engine").arg(engine);
         }
@@ -102,7 +102,7 @@ impl Processes {
         }
         // In its own group, a terminal's Ctrl-C does not reach it or its engine.
         let mut child = command.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?;
-        let noted = fs::write(home.join(PID_FILE), child.id().unwrap_or_default().to_string());
+        let noted = fs::write(run_dir.join(PID_FILE), child.id().unwrap_or_default().to_string());
         tokio::spawn(async move {
             let _lifeline = child.stdin.take();
             let _ = child.wait().await;
@@ -111,18 +111,18 @@ impl Processes {
     }
 
     pub fn locate(&self, run: &Run) -> RunnerState {
-        let home = self.home(run);
-        if !is_alive(&home) {
-            let log = fs::read(home.join(LOG_FILE)).unwrap_or_default();
+        let run_dir = self.run_dir(run);
+        if !is_alive(&run_dir) {
+            let log = fs::read(run_dir.join(LOG_FILE)).unwrap_or_default();
             let last_words =
                 String::from_utf8_lossy(&log).lines().last().unwrap_or_default().to_owned();
-            let left = fs::read_to_string(home.join(ADDRESS_FILE).with_extension("trace"));
+            let left = fs::read_to_string(run_dir.join(ADDRESS_FILE).with_extension("trace"));
             return RunnerState::Ended(
                 format!("its process has ended. Its last words: {last_words:?}"),
                 Trace::left_in(&left.unwrap_or_default()),
             );
         }
-        let announced = fs::read_to_string(home.join(ADDRESS_FILE)).unwrap_or_default();
+        let announced = fs::read_to_string(run_dir.join(ADDRESS_FILE)).unwrap_or_default();
         match announced.strip_suffix('\n').and_then(|line| line.parse::<SocketAddr>().ok()) {
             Some(address) => RunnerState::At {
                 address,
@@ -134,18 +134,19 @@ impl Processes {
         }
     }
 
-    /// A runner exits by itself once it has acknowledged, or has lost its directory.
+    /// Sends SIGTERM to a runner that has not acknowledged, and removes its directory. A runner
+    /// exits by itself after acknowledging, or when its directory is gone.
     pub fn release(&self, run: &Run, acknowledged: bool) -> Result<(), Problem> {
-        let home = self.home(run);
-        let pid = fs::read_to_string(home.join(PID_FILE))
+        let run_dir = self.run_dir(run);
+        let pid = fs::read_to_string(run_dir.join(PID_FILE))
             .ok()
             .and_then(|pid| Pid::from_raw(pid.parse().ok()?));
-        if let Some(pid) = pid.filter(|_| !acknowledged && is_alive(&home)) {
+        if let Some(pid) = pid.filter(|_| !acknowledged && is_alive(&run_dir)) {
             // It may have exited just now.
             let _ = kill_process(pid, Signal::TERM);
         }
-        remove(&home)
-            .map_err(Problem::of(Reason::RunnerFailed, format!("remove {}", home.display())))
+        remove(&run_dir)
+            .map_err(Problem::of(Reason::RunnerFailed, format!("remove {}", run_dir.display())))
     }
 
     pub fn forget(&self, object: &Key) -> Result<(), Problem> {
@@ -177,13 +178,13 @@ impl Processes {
     }
 
     /// Named by the UID, which the API server chose, and never by anything that a user can write.
-    fn home(&self, run: &Run) -> PathBuf {
+    fn run_dir(&self, run: &Run) -> PathBuf {
         self.dir.join("runners").join(run.uid().unwrap_or_default())
     }
 }
 
-fn is_alive(home: &Path) -> bool {
-    File::open(home.join(LOG_FILE)).is_ok_and(|log| log.try_lock_shared().is_err())
+fn is_alive(run_dir: &Path) -> bool {
+    File::open(run_dir.join(LOG_FILE)).is_ok_and(|log| log.try_lock_shared().is_err())
 }
 
 fn remove(dir: &Path) -> io::Result<()> {

@@ -1,7 +1,7 @@
-//! Which object runs in a person's own directory, as under `nigari dev`.
+//! Which object runs in a user's own directory, as under `nigari dev`.
 //!
-//! That is a file in the manager's private directory. Nothing in the cluster can name such a
-//! directory, and no flag of the manager writes the file.
+//! This is recorded in a file in the manager's private directory. Neither an object in the cluster
+//! nor a flag of the manager can set it.
 
 use std::{
     fs,
@@ -26,7 +26,7 @@ struct Grant {
     terms: Value,
 }
 
-/// What makes an object stand for the directory: its captures, and the state that it has there.
+/// The object's name, source and backend. A grant is valid only while these stay the same.
 fn terms(object: &Terraform) -> Value {
     let spec = &object.spec;
     let backend = spec.backend_config.clone().unwrap_or_default();
