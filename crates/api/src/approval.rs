@@ -1,4 +1,4 @@
-//! The `Approval` kind, and the admission policy that makes its approver true.
+//! The `Approval` kind, and the admission policy that checks its approver's name.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MatchResources, NamedRuleWithOperations, ValidatingAdmissionPolicy,
@@ -51,7 +51,7 @@ pub struct ApprovalSpec {
 }
 
 impl Approval {
-    /// An approval of `plan`, which goes when `object` does.
+    /// An approval of `plan`, with an owner reference to `object`.
     pub fn of(object: &Terraform, plan: &SavedPlan, approver: &str) -> Self {
         let name = object.name_any();
         Self {
@@ -115,10 +115,10 @@ pub fn approver_policy() -> (ValidatingAdmissionPolicy, ValidatingAdmissionPolic
     )
 }
 
-/// What approves a plan in no person's name.
+/// The values of `approvedBy` for a plan that a setting in the spec approves, and no person.
 pub const STANDING_ORDERS: [&str; 3] = ["destroyResourcesOnDeletion", "force", "approvePlan: auto"];
 
-/// Whether a person has approved the pending plan. The spec's standing orders cannot be withdrawn.
+/// Whether the approval is a person's. One from [`STANDING_ORDERS`] cannot be withdrawn.
 pub fn is_withdrawable(approved_by: &str) -> bool {
     !STANDING_ORDERS.contains(&approved_by)
 }

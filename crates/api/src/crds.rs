@@ -7,9 +7,9 @@ use kube::CustomResourceExt;
 
 use crate::{Approval, GuardPolicy, PlanView, Run, Terraform};
 
-/// Below these lie Kubernetes' own types. Their descriptions would take the CRD past the 256 KiB
-/// that `kubectl apply` can record, and their fields vary with the release.
-const FOREIGN: [&str; 3] =
+/// The paths under which Kubernetes' own types are embedded. Their descriptions would take the CRD
+/// past the 256 KiB that `kubectl apply` can record, and their fields vary with the release.
+const EMBEDDED_TYPES: [&str; 3] =
     ["spec.runnerPodTemplate.spec.", "spec.vars.valueFrom", "status.conditions"];
 
 /// Every CRD that the Terraform controller needs.
@@ -25,14 +25,14 @@ fn with_v1alpha1(mut crd: CustomResourceDefinition) -> CustomResourceDefinition 
     // The API server refuses the same selectable fields in versions whose schemas differ.
     old.selectable_fields = None;
     if let Some(schema) = old.schema.as_mut().and_then(|it| it.open_api_v3_schema.as_mut()) {
-        // As if it were Kubernetes' own, which strips every description.
-        tidy(schema, &format!("{}v1alpha1.", FOREIGN[0]));
+        // A path under an embedded type makes `tidy` strip every description.
+        tidy(schema, &format!("{}v1alpha1.", EMBEDDED_TYPES[0]));
     }
     crd.spec.versions.push(old);
     crd
 }
 
-/// A derived CRD as we serve it.
+/// Removes `nullable`, null enum values and unneeded descriptions from a derived CRD.
 pub fn tidied(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let versions = crd.spec.versions.iter_mut();
     for schema in
@@ -55,18 +55,18 @@ pub fn missing_field(
             return Some(format!("version {}", version.name));
         };
         let wanted = version.schema.as_ref()?.open_api_v3_schema.as_ref()?;
-        first_gap(wanted, theirs.schema.as_ref()?.open_api_v3_schema.as_ref()?, "")
+        first_missing(wanted, theirs.schema.as_ref()?.open_api_v3_schema.as_ref()?, "")
     })
 }
 
-fn first_gap(ours: &JSONSchemaProps, theirs: &JSONSchemaProps, path: &str) -> Option<String> {
+fn first_missing(ours: &JSONSchemaProps, theirs: &JSONSchemaProps, path: &str) -> Option<String> {
     ours.properties.iter().flatten().find_map(|(name, field)| {
         let path = join(path, name);
-        if is_foreign(&path) {
+        if is_embedded(&path) {
             return None;
         }
         match theirs.properties.as_ref().and_then(|fields| fields.get(name)) {
-            Some(other) => first_gap(element(field), element(other), &path),
+            Some(other) => first_missing(element(field), element(other), &path),
             None => Some(path),
         }
     })
@@ -79,8 +79,10 @@ fn element(schema: &JSONSchemaProps) -> &JSONSchemaProps {
     }
 }
 
-fn is_foreign(path: &str) -> bool {
-    FOREIGN.iter().any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.contains('.')))
+fn is_embedded(path: &str) -> bool {
+    EMBEDDED_TYPES
+        .iter()
+        .any(|prefix| path.strip_prefix(prefix).is_some_and(|rest| rest.contains('.')))
 }
 
 fn join(path: &str, name: &str) -> String {
@@ -93,7 +95,7 @@ fn tidy(schema: &mut JSONSchemaProps, path: &str) {
     if let Some(choices) = &mut schema.enum_ {
         choices.retain(|choice| !choice.0.is_null());
     }
-    if is_foreign(path) {
+    if is_embedded(path) {
         schema.description = None;
     }
     for (name, field) in schema.properties.iter_mut().flatten() {
@@ -144,7 +146,7 @@ mod tests {
 
     /// Each line is a path, its type, `*` if it is required, `=` and any default, and any enum.
     #[test]
-    fn every_field_of_the_original_is_served_alike_in_both_versions() {
+    fn both_versions_serve_every_field_of_tofu_controller_unchanged() {
         let crd = json!(all()[0]);
         for version in crd["spec"]["versions"].as_array().unwrap() {
             let root = &version["schema"]["openAPIV3Schema"];

@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// Holds, rules and change windows. They also bind `force` and a destroy on deletion.
+/// Holds, rules and change windows. They also apply to `force` and to a destroy on deletion.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Guard {
-    /// A plan with one of these actions waits for approval. `delete` includes `replace` and `forget`.
+    /// A plan with such an action waits for approval. `delete` includes `replace` and `forget`.
     #[schemars(length(max = 8))]
     pub hold_actions: Option<Vec<Action>>,
     /// CEL rules over the plan's JSON.
@@ -45,10 +45,10 @@ pub struct Rule {
     /// Names the rule in messages.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
-    /// CEL that is asked for each changed `resource`, and gives a bool. Set this or `plan`.
+    /// CEL that is evaluated for each changed `resource`, and gives a bool. Set this or `plan`.
     #[schemars(length(max = 4096))]
     pub resource: Option<String>,
-    /// CEL that is asked once for the `plan`, and gives a bool or a list of addresses.
+    /// CEL that is evaluated once for the `plan`, and gives a bool or a list of addresses.
     #[schemars(length(max = 4096))]
     pub plan: Option<String>,
     /// `warn` only reports, `hold` waits for approval, and `deny` cannot be approved.
@@ -163,7 +163,7 @@ impl Selector {
     }
 }
 
-/// A rule, or `holdActions`, that a plan has met. It holds addresses, and never values.
+/// A rule, or `holdActions`, that has matched a plan. It holds addresses, and never values.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -172,7 +172,7 @@ pub struct Finding {
     pub policy: Option<String>,
     /// The rule's name, or `holdActions`.
     pub rule: String,
-    /// What follows. A rule that cannot be evaluated denies.
+    /// The rule's effect. A rule that cannot be evaluated denies.
     pub effect: Effect,
     /// The rule's message.
     pub message: String,
@@ -190,7 +190,7 @@ impl Finding {
     }
 }
 
-/// Where a guard is written, for messages.
+/// `spec.guard` or `GuardPolicy NAME`, for messages.
 pub fn origin(policy: Option<&String>) -> String {
     policy.map_or("spec.guard".to_owned(), |name| format!("GuardPolicy {name}"))
 }

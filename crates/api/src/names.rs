@@ -5,9 +5,9 @@ use ring::digest::{SHA256, digest};
 /// The name on the Terraform controller's Events and on the fields that it writes.
 pub const TF_CONTROLLER: &str = "tf-controller";
 
-/// Holds a `Terraform` object until its resources and stored plans are dealt with.
+/// Finalizer on a `Terraform` object, until its resources and stored plans are cleaned up.
 pub const TERRAFORM_FINALIZER: &str = "finalizers.tf.contrib.fluxcd.io";
-/// Holds a `Run` until its runner has been released.
+/// Finalizer on a `Run`, until its runner has been released.
 pub const RUN_FINALIZER: &str = "nigari.dev/runner";
 
 /// Label: the UID of the `Terraform` object that something belongs to.
@@ -19,11 +19,12 @@ pub const RUN_RESULT: &str = "nigari.dev/result";
 
 /// Annotation: a new value asks for a run now.
 pub const RECONCILE_REQUEST: &str = "reconcile.fluxcd.io/requestedAt";
-/// Annotation: accepts the one change of state whose token it holds.
+/// Annotation: accepts one unexpected change of the state, by the token in the failure's message.
 pub const ACCEPT_STATE: &str = "nigari.dev/accept-state";
 /// Annotation: the objects, each `NAME` or `NAMESPACE/NAME`, whose state this one may apply to.
 pub const SHARE_STATE: &str = "nigari.dev/share-state-with";
-/// Annotation: says that nothing exists of what the cut-off apply of this `Run` left in doubt.
+/// Annotation: names a `Run` whose apply was cut off, and confirms that none of the resources that
+/// it may have created exists.
 pub const CHECKED_RUN: &str = "nigari.dev/checked-run";
 /// Annotation: approves the plan with this id, where `approvePlan: auto` holds it back.
 pub const APPROVE_PLAN: &str = "nigari.dev/approve-plan";
@@ -45,7 +46,7 @@ pub const BREAK_GLASS_MARKER: &str = "/tmp/.break-glass";
 pub const BREAKING_GLASS: &str = "Breaking the glass ...";
 /// `Ready`'s message when the manager allows no session. tfctl compares this text.
 pub const BREAK_GLASS_REFUSED: &str = "Breaking the glass is not allowed";
-/// The start of the finalizer that an object puts on each one that it depends on.
+/// The prefix of the finalizer that an object puts on each of its dependencies.
 pub const DEPENDENCY_FINALIZER: &str = "tf.dependency.of.";
 /// Annotation on an outputs Secret: the keys of the sensitive outputs, joined by commas.
 pub const SENSITIVE_OUTPUTS: &str = "nigari.dev/sensitive-outputs";
@@ -65,7 +66,7 @@ const NAME_LIMIT: usize = 253;
 const POD_NAME_LIMIT: usize = 150;
 const HASH_DIGITS: usize = 16;
 
-/// Whether `name` can name a Kubernetes object. Names go into request paths, so nothing else may.
+/// Whether `name` is a valid Kubernetes object name, and so is safe in a request path.
 pub fn is_name(name: &str) -> bool {
     let is_label = |label: &str| {
         let allowed =
@@ -149,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn a_dotted_name_does_not_take_its_dashed_twins_host_name() {
+    fn names_that_differ_in_a_dot_or_a_dash_get_different_dns_labels() {
         assert!(!dns_label("a.b").contains('.'));
         assert_ne!(dns_label("a.b"), dns_label("a-b"));
     }

@@ -11,7 +11,7 @@ use serde_with::skip_serializing_none;
 
 /// The version of both kinds' contents.
 pub const RECORDING_FORMAT: i64 = 1;
-/// The most that one part unpacks to.
+/// The largest size of one part, uncompressed.
 pub const MAX_PART_BYTES: usize = 512 << 10;
 
 /// Whose shell was recorded, and when. What it printed is in the `RecordingPart`s.
@@ -50,7 +50,7 @@ pub struct RecordingSpec {
     pub truncated: Option<bool>,
 }
 
-/// A stretch of a recording.
+/// One part of a recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[serde(rename_all = "camelCase")]
 #[kube(

@@ -97,7 +97,7 @@ pub enum Trigger {
 }
 
 impl Trigger {
-    /// Whether only the passing of time has started the run.
+    /// Whether a timer started the run.
     pub fn is_periodic(self) -> bool {
         matches!(self, Self::DriftCheck | Self::Interval)
     }
@@ -264,7 +264,7 @@ impl fmt::Display for Changes {
                 write!(f, ", {count} to {verb}")?;
             }
         }
-        // Outputs follow most changes to resources, and are news only by themselves.
+        // Changed outputs are mentioned only if no resource changes.
         match self.outputs {
             _ if *self != (Self { outputs: self.outputs, ..Self::default() }) => Ok(()),
             0 => Ok(()),

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 
 use crate::run::Changes;
 
-/// The version of [`PlanViewSpec::data`]. Version 1 reads as this one, and is not [`Diff::exact`].
+/// The version of [`PlanViewSpec::data`]. Version 1 is still read, with [`Diff::exact`] false.
 pub const VIEW_FORMAT: i64 = 2;
 
 /// The pending plan of the `Terraform` object of the same name, with sensitive values masked.
@@ -64,7 +64,7 @@ pub struct Entry {
     pub omitted: usize,
 }
 
-/// What happens to a resource, in the order in which people should look.
+/// What happens to a resource, with the most destructive first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "these are the engine's own words")]
@@ -79,7 +79,7 @@ pub enum Change {
     Invoke,
     Read,
     Output,
-    /// It has happened outside the engine, and may have led to the others.
+    /// A change made outside the engine, which may have caused the planned ones.
     Drift,
 }
 
@@ -96,7 +96,7 @@ pub struct Attribute {
     pub after: Option<Shown>,
     /// Whether this change forces the replacement.
     pub forces_replacement: bool,
-    /// What the two values cannot show, in words.
+    /// A remark on the change, such as that the value becomes sensitive.
     pub note: Option<String>,
     /// Whether a part that changes was too long to keep.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -9,12 +9,12 @@ use std::{
 
 use flate2::{Compression, read::GzEncoder};
 
-/// Creates `dir` and its parents, for this user alone.
+/// Creates `dir` and its parents with mode 0700.
 pub fn private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
-/// A directory that only this user can enter, and that goes when the value does.
+/// Creates a temporary directory with mode 0700. It is deleted on drop.
 pub fn private_temp_dir() -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new()
         .prefix("nigari-")

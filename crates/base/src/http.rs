@@ -2,7 +2,7 @@
 
 use reqwest::{Client, ClientBuilder};
 
-/// A client that can still use plain HTTP in an image without system certificates.
+/// Builds a client. Without system certificates, it trusts none, and plain HTTP still works.
 pub fn http_client(adjust: impl Fn(ClientBuilder) -> ClientBuilder) -> reqwest::Result<Client> {
     adjust(Client::builder())
         .build()

@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// Handshakes run side by side, so that a silent client holds nobody up.
+/// Handshakes run concurrently, so that a stalled client does not block others.
 const HANDSHAKES_AT_ONCE: usize = 256;
 
 /// Why a handshake has failed.
@@ -27,7 +27,7 @@ pub struct TlsListener {
 }
 
 impl TlsListener {
-    /// `config` is asked for each connection.
+    /// `config` is called for each connection, and `on_refusal` for each failed handshake.
     pub fn new(
         listener: TcpListener,
         config: impl FnMut() -> Result<Arc<ServerConfig>, Refusal> + Send + 'static,
@@ -37,7 +37,7 @@ impl TlsListener {
     }
 }
 
-/// Serves `routes` until it is dropped. `tls` is asked for each connection.
+/// Serves `routes` until it is dropped. `tls` is called for each connection.
 pub async fn serve(
     listener: TcpListener,
     mut tls: impl FnMut() -> Arc<ServerConfig> + Send + 'static,

@@ -22,7 +22,7 @@ use crate::errors::api_message;
 /// The election's timing. Each must be longer than the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// How long candidates wait for a silent leader.
+    /// How long the Lease must stay unchanged before a candidate takes it.
     pub duration: Duration,
     /// How long a leader goes on without renewing.
     pub renew_deadline: Duration,
@@ -41,7 +41,7 @@ pub enum Lost {
     Taken(String),
 }
 
-/// One process's part in the election.
+/// One process in the leader election.
 pub struct Candidate {
     api: Api<Lease>,
     name: String,

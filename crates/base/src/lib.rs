@@ -1,4 +1,4 @@
-//! What any process of ours needs: logs, signals, probes, the leader Lease, files and text.
+//! Shared by all Nigari processes: logs, signals, probes, the leader Lease, files and text.
 
 pub mod digest;
 pub mod errors;

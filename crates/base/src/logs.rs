@@ -15,11 +15,11 @@ use tracing_subscriber::{
 pub enum TimeFormat {
     /// RFC 3339, with this many digits of a second.
     Calendar(usize),
-    /// Since 1970, like the next two.
+    /// Seconds since the Unix epoch.
     Seconds,
-    /// Thousandths.
+    /// Milliseconds since the Unix epoch.
     Milliseconds,
-    /// Billionths.
+    /// Nanoseconds since the Unix epoch.
     Nanoseconds,
 }
 

@@ -5,17 +5,17 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-/// Text from a cluster must not be able to move the cursor, or send the terminal commands.
+/// Replaces control characters, so that text from a cluster cannot send the terminal commands.
 pub fn printable(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), "\u{fffd}")
 }
 
-/// Writes a line to standard error, which may have gone with its terminal.
+/// Writes a line to standard error. Errors are ignored, since the terminal may have closed.
 pub fn say(message: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(message));
 }
 
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. A closed pipe, as with `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -15,12 +15,12 @@ use tokio::{net::TcpListener, time::timeout};
 const API_LIMIT: Duration = Duration::from_secs(3);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// What keeps this process from doing its work, by topic. Clones share the list.
+/// The reasons why this process is not ready, by topic. Clones share them.
 #[derive(Clone, Default)]
 pub struct Readiness(Arc<Mutex<BTreeMap<&'static str, String>>>);
 
 impl Readiness {
-    /// Records a topic's obstacle, or that it has none.
+    /// Sets the reason for `topic`, or clears it with `None`.
     pub fn report(&self, topic: &'static str, obstacle: Option<String>) {
         let mut obstacles = self.0.lock();
         match obstacle {
@@ -46,7 +46,7 @@ impl Readiness {
     }
 }
 
-/// Listens on `address`. On a machine without IPv6, every IPv4 address stands in for `::`.
+/// Listens on `address`. If `::` cannot be bound, falls back to `0.0.0.0`.
 pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     match TcpListener::bind(address).await {
         Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {

@@ -1,4 +1,4 @@
-//! A manager's life: serve probes, become the leader, work, and stop.
+//! A manager's lifecycle: serve probes, become the leader, run the controllers, and stop.
 
 use std::{future::pending, io, pin::pin};
 
@@ -12,7 +12,7 @@ use crate::{
     probes::{Readiness, serve_health, serve_metrics},
 };
 
-/// What surrounds the controllers.
+/// The endpoints and leader election that run beside the controllers.
 pub struct Process {
     /// For the readiness probe.
     pub client: Client,
@@ -22,9 +22,9 @@ pub struct Process {
     pub metrics: Option<TcpListener>,
     /// The controllers' metrics.
     pub registry: Registry,
-    /// The controllers' obstacles.
+    /// What `/readyz` reports.
     pub readiness: Readiness,
-    /// This process's part in the election, if there is one.
+    /// `None` if leader election is off.
     pub candidate: Option<Candidate>,
     /// Whether a leader gives its Lease up when it is asked to stop.
     pub release_on_stop: bool,
@@ -33,7 +33,7 @@ pub struct Process {
 /// Why a manager stopped without being asked to.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It may no longer act.
+    /// It has lost the leader Lease.
     #[error("stopped leading")]
     Deposed(#[source] Lost),
     /// An HTTP endpoint failed.
@@ -86,7 +86,7 @@ impl Process {
     }
 }
 
-/// Never resolves without a value.
+/// Awaits `then(value)`. Never resolves if `value` is `None`.
 pub async fn when<T, F: Future>(value: Option<T>, then: impl FnOnce(T) -> F) -> F::Output {
     match value {
         Some(value) => then(value).await,

@@ -1,4 +1,4 @@
-//! A limit that holds for each key on its own.
+//! A separate concurrency limit for each key.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ impl Shares {
         Self { permits, in_use: Mutex::default() }
     }
 
-    /// A key is forgotten once nobody holds its share.
+    /// The semaphore for `key`. The key is forgotten when its last `Arc` is dropped.
     pub fn of(&self, key: &str) -> Arc<Semaphore> {
         let mut shares = self.in_use.lock();
         shares.retain(|_, share| share.strong_count() > 0);

@@ -1,18 +1,18 @@
-//! Text: reading it as people save it, naming what they have misspelt, quoting and cutting it.
+//! Decoding, quoting and shortening text, and suggesting corrections for misspelt names.
 
 use std::io::{self, Read};
 
 use serde_json::Value;
 
-const SIMILAR: f64 = 0.75;
+const MIN_SIMILARITY: f64 = 0.75;
 
-/// UTF-8, or what a byte-order mark says, such as the UTF-16 of `>` in Windows PowerShell.
+/// Decodes UTF-8, or the encoding that a byte-order mark names. Windows PowerShell writes UTF-16.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then(|| text.into_owned())
 }
 
-/// One word that a shell passes on as it is.
+/// Quotes `text` as one shell word.
 pub fn shell_word(text: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
 }
@@ -29,12 +29,12 @@ pub fn read_text(file: impl Read, max_mib: u64) -> io::Result<String> {
 /// "; did you mean ...?" with the nearest of `known`, or nothing if none is near.
 pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
-    let near = known.into_iter().filter(|name| likeness(name) >= SIMILAR);
+    let near = known.into_iter().filter(|name| likeness(name) >= MIN_SIMILARITY);
     let nearest = near.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
     nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
 
-/// A complaint about the first field of `given` that the JSON Schema `root` does not have.
+/// An error message for the first field of `given` that the JSON Schema `root` does not have.
 pub fn unknown_field(given: &Value, root: &Value) -> Option<String> {
     search(given, root, root, "")
 }

@@ -1,4 +1,4 @@
-//! Approving a plan as the client's user, and taking that back.
+//! Approving a plan as the client's user, and withdrawing an approval.
 
 use kube::{
     Api, Client, ResourceExt,
@@ -50,7 +50,7 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         return Err(refuse(format!("{id} is denied, and cannot be approved: {rules}")));
     }
     let obstacle = match require_checked_names(client, object, plan).await {
-        Ok(()) => return give(client, object, plan).await.map(Route::Approval),
+        Ok(()) => return create_approval(client, object, plan).await.map(Route::Approval),
         Err(why) => why,
     };
     if plan.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) {
@@ -59,7 +59,7 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
             format!("A GuardPolicy holds {id}, so it needs an Approval: {obstacle}"),
         ));
     }
-    // There the field stays as it is, or every later plan would wait too.
+    // Under `auto` or `force`, use the annotation: an id in the field would make later plans wait.
     let change = match spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true) {
         true => json!({ "metadata": { "annotations": { APPROVE_PLAN: id } } }),
         false => json!({ "spec": { "approvePlan": id } }),
@@ -82,7 +82,7 @@ async fn edit(client: &Client, object: &Terraform, change: Value) -> kube::Resul
     objects.patch(&object.name_any(), &params, &Patch::Merge(change)).await
 }
 
-/// What a suspended object does once it is resumed, if that changes anything without a further word.
+/// Describes what a suspended object would apply or destroy unprompted once it is resumed.
 pub fn on_resuming(object: &Terraform) -> Option<String> {
     let (spec, plan) = (&object.spec, &object.status.as_ref()?.plan);
     let is_automatic = spec.approve_plan.as_deref() == Some("auto") || spec.force == Some(true);
@@ -100,7 +100,7 @@ pub fn on_resuming(object: &Terraform) -> Option<String> {
     }
 }
 
-/// Takes back every approval of the plan that `object` has pending, and returns what those were.
+/// Withdraws every approval of the plan that `object` has pending, and returns what those were.
 pub async fn withdraw(client: &Client, object: &Terraform) -> Result<Vec<String>, Problem> {
     let refuse = |why: String| Problem::permanent(Reason::ApprovalFailed, why);
     let name = object.name_any();
@@ -147,7 +147,11 @@ pub async fn withdraw(client: &Client, object: &Terraform) -> Result<Vec<String>
     }
 }
 
-async fn give(client: &Client, object: &Terraform, plan: &SavedPlan) -> Result<String, Problem> {
+async fn create_approval(
+    client: &Client,
+    object: &Terraform,
+    plan: &SavedPlan,
+) -> Result<String, Problem> {
     let user =
         user_name(client).await.map_err(Problem::api(Reason::ApprovalFailed, "ask who you are"))?;
     let approval = Approval::of(object, plan, &user);

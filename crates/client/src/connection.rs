@@ -66,10 +66,10 @@ pub struct Connection {
     request_timeout: Duration,
 }
 
-/// A cluster, as the user sees it.
+/// A client for the cluster that the flags select.
 #[derive(Clone)]
 pub struct Connected {
-    /// Acts with the user's identity. Watches and logs may stay silent for as long as they like.
+    /// Acts with the user's identity. Watches and log streams have no read timeout.
     pub client: Client,
     /// The value of `--namespace`.
     pub namespace: Option<String>,
@@ -250,7 +250,7 @@ fn pick<T: Default>(
     bail!("the kubeconfig has no {kind} {wanted:?}; it has {others}")
 }
 
-/// A bare number is seconds.
+/// Parses a Go duration, or a number of seconds, of at most 24 hours.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     nigari_api::go_duration(text)
         .or(text.parse().ok().map(Duration::from_secs))
@@ -315,7 +315,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn mistakes_are_named() {
+    async fn errors_name_the_wrong_flag_value() {
         for (flags, reason) in [
             ("--context three", "no context \"three\"; it has one, two"),
             ("--cluster c", "no cluster \"c\"; it has a, b"),

@@ -26,14 +26,14 @@ use crate::session::{CallFailed, Progress, Pulse};
 /// The runner pod's container.
 pub const CONTAINER: &str = "tf-runner";
 
-/// One session, on one object.
+/// A break-glass session on one `Terraform` object.
 pub struct Glass {
     objects: Api<Terraform>,
     name: String,
     request: String,
 }
 
-/// What to execute in the runner for `words` to have the run's directory and variables.
+/// The command that runs `words`, or else a shell, with the run's directory and environment.
 pub fn command(words: &[String]) -> Vec<String> {
     let prelude =
         ["sh", "-c", &format!(". {BREAK_GLASS_MARKER} && exec \"$@\""), "sh"].map(str::to_owned);
@@ -71,7 +71,7 @@ impl Glass {
         Ok(glass)
     }
 
-    /// Returns the runner pod's name. The caller bounds the wait.
+    /// Waits until the session is open, and returns the runner pod's name. It has no timeout.
     pub async fn until_open(&self, mut progress: Progress<'_>) -> Result<String> {
         let mut updates = pin!(watch_object(self.objects.clone(), &self.name).default_backoff());
         let run = loop {
@@ -111,7 +111,7 @@ impl Glass {
         Ok(self.ended(&object).map_or(Pulse::Alive, |last| Pulse::Gone(last.message.clone())))
     }
 
-    /// If this fails, the session ends for lack of heartbeats.
+    /// Ends the session. If this fails, it ends anyway for lack of heartbeats.
     pub async fn end(&self) -> Result<()> {
         let object = self.objects.get(&self.name).await;
         if object.is_ok_and(|object| object.annotations().get(BREAK_GLASS) == Some(&self.request)) {

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 
-/// Shows `look` the pod, each change and each failure to watch, until it finds something.
+/// Calls `look` with each version of the pod and each watch error, until it returns `Some`.
 ///
 /// kube's watcher lists first, and a host's credential may be allowed only a watch by name.
 pub async fn until<T>(

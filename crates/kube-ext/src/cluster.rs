@@ -9,7 +9,7 @@ use kube::{
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-/// Bounds every call on a connection that has gone silent. Watches renew just before this.
+/// The read timeout of every call. Watches reconnect just before it.
 const READ_LIMIT: Duration = Duration::from_secs(295);
 
 /// Why there is no client.
@@ -44,7 +44,7 @@ pub async fn configure(kubeconfig: Option<&Path>) -> Result<Config, Error> {
     }
 }
 
-/// A client whose calls all end, if only after minutes of silence.
+/// A client with a read timeout, unless `config` has its own.
 pub fn client(mut config: Config) -> Result<Client, Error> {
     // As with kubectl, a proxy is never used for this machine.
     let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);

@@ -13,7 +13,7 @@ use kube::{
 };
 use tokio::time::timeout;
 
-/// The owner of the fields that installing sets.
+/// The field manager for installing.
 pub const INSTALLER: &str = "nigari-install";
 /// With several API servers, a new CRD is held back for five seconds.
 const SERVED_LIMIT: Duration = Duration::from_mins(1);
@@ -113,7 +113,7 @@ fn keep_other_versions(ours: &mut Vec<Version>, existing: &[Version]) {
     }
 }
 
-/// Compares what we set, as the API server fills in other fields.
+/// Compares only the fields that we set, since the API server fills in others.
 fn is_current(existing: &Crd, next: &Crd) -> bool {
     let names = |crd: &Crd| {
         let names = crd.spec.names.clone();

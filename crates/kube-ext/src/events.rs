@@ -21,7 +21,7 @@ const PUBLISH_LIMIT: Duration = Duration::from_secs(5);
 /// An Event's `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
-    /// All is as it should be.
+    /// Normal operation.
     Normal,
     /// Something has gone wrong.
     Warning,
@@ -30,7 +30,7 @@ pub enum EventKind {
 /// Something that happened to an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
-    /// Whether it is bad news.
+    /// The Event's `type`.
     pub kind: EventKind,
     /// What it is about.
     pub reason: Reason,
@@ -38,7 +38,7 @@ pub struct Notice {
     pub message: String,
 }
 
-/// Logs `notice` and records it as an Event. Events are a courtesy, so a failure is only logged.
+/// Logs `notice` and records it as an Event. A failure to record it is only logged.
 pub async fn publish(client: &Client, component: &str, about: ObjectReference, notice: &Notice) {
     let (namespace, name) =
         (about.namespace.clone().unwrap_or_default(), about.name.clone().unwrap_or_default());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::errors::is_status;
 
-/// An object whose controller is at work changes often.
+/// Conflicts are frequent while an object is being reconciled.
 const ATTEMPTS: usize = 10;
 
 /// The `metadata` of a merge patch that keeps the finalizers which pass `keep`, and appends `add`.

@@ -1,4 +1,4 @@
-//! Naming objects.
+//! Identifying objects, and their owners and dependencies, by namespace and name.
 
 use std::collections::BTreeSet;
 
@@ -11,25 +11,30 @@ use nigari_api::{
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
+    /// Empty for a cluster-scoped object.
     pub namespace: String,
+    /// `metadata.name`.
     pub name: String,
 }
 
 impl Key {
+    /// The key of `object`.
     pub fn of(object: &impl Resource) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
 
+    /// The key of `name` in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.to_owned() }
     }
 
-    /// What a reference from this object names. Without a namespace, that is a sibling.
+    /// The target of a reference from this object. `namespace` defaults to this object's.
     pub fn resolve(&self, namespace: Option<&String>, name: &str) -> Self {
         let namespace = namespace.filter(|name| !name.is_empty()).unwrap_or(&self.namespace);
         Self { namespace: namespace.clone(), name: name.to_owned() }
     }
 
+    /// The key's form in the controller's cache of `Terraform` objects.
     pub fn reference(&self) -> ObjectRef<PartialObjectMeta<Terraform>> {
         ObjectRef::new(&self.name).within(&self.namespace)
     }

@@ -1,4 +1,4 @@
-//! What controllers and clients do alike with the Kubernetes API, in one place each.
+//! Kubernetes API helpers that the controllers and clients share.
 
 pub mod cluster;
 pub mod conditions;

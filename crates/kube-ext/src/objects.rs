@@ -12,7 +12,7 @@ use nigari_api::{
 
 use crate::{key::Key, paging, problem::Problem};
 
-/// The object as it is now, unless it has gone.
+/// Gets the object again. `None` if it was deleted, even if another now has its name.
 pub async fn reread(client: &Client, object: &Terraform) -> Result<Option<Terraform>, Problem> {
     let key = Key::of(object);
     let found =
@@ -33,12 +33,12 @@ pub async fn list_secrets(
     paging::collect(selection, |page| async move { secrets.list_metadata(&page).await }, keep).await
 }
 
-/// For creating or replacing under the controller's field manager.
+/// Parameters to create or replace with the Terraform controller's field manager.
 pub fn post() -> PostParams {
     PostParams { field_manager: Some(TF_CONTROLLER.to_owned()), ..PostParams::default() }
 }
 
-/// For patching under it.
+/// Parameters to patch with the Terraform controller's field manager.
 pub fn patch() -> PatchParams {
     PatchParams { field_manager: Some(TF_CONTROLLER.to_owned()), ..PatchParams::default() }
 }

@@ -1,10 +1,10 @@
-//! Lists that may be too long for one answer.
+//! Paginated lists.
 
 use kube::{api::ListParams, core::ObjectList};
 
 const PAGE: u32 = 500;
 
-/// What `keep` makes of each item on every page. Only one page is held whole at a time.
+/// Lists every page, and filters and maps its items with `keep`. Holds one page at a time.
 pub async fn collect<K: Clone, T, E, F: Future<Output = Result<ObjectList<K>, E>>>(
     selection: ListParams,
     list: impl Fn(ListParams) -> F,

@@ -16,22 +16,22 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// One that only a change of the object or its inputs can mend.
+    /// A problem that only a change of the object or its inputs can fix.
     pub fn permanent(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), permanent: true }
     }
 
-    /// One that is tried again.
+    /// A problem that a retry may fix.
     pub fn transient(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), permanent: false }
     }
 
-    /// For `map_err` on an API call that was to do `action`.
+    /// For `map_err` on an API call. The problem is transient, and says "Failed to `action`".
     pub fn api(reason: Reason, action: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> Self {
         move |error| Self::transient(reason, format!("Failed to {action}: {}", api_message(&error)))
     }
 
-    /// For `map_err` on anything else that was to do `action`.
+    /// Like [`Self::api`], for any other error.
     pub fn of<E: std::error::Error + 'static>(
         reason: Reason,
         action: impl std::fmt::Display,
@@ -39,7 +39,7 @@ impl Problem {
         move |error| Self::transient(reason, format!("Failed to {action}: {}", error_chain(&error)))
     }
 
-    /// How to report it over HTTP: a refusal, or trouble further on.
+    /// The HTTP status code to report it with.
     pub fn http_status(&self) -> u16 {
         match self.reason {
             Reason::AccessDenied => 403,

@@ -32,7 +32,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Why a call to a runner failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// No connection came about.
+    /// Connecting failed.
     #[error("failed to connect to {name} at {address}: {cause}")]
     Connect {
         /// The name that the certificate must fit.
@@ -45,7 +45,7 @@ pub enum Error {
     /// The connection broke or went silent. Trying again is safe.
     #[error("lost the connection to the runner: {0}")]
     Broken(String),
-    /// The runner understood the call and said no.
+    /// The runner rejected the call.
     #[error("the runner refused: {0}")]
     Refused(String),
     /// An artifact is past its limit.
@@ -121,7 +121,7 @@ impl Client {
         within(CALL_LIMIT, self.0.clone().describe(crate::Empty {})).await
     }
 
-    /// Hands over a run. Nothing happens if the runner already has it.
+    /// Sends a job and its files. Does nothing if the runner already has that run.
     pub async fn start(&self, job: Job, files: Files<'_>) -> Result<(), Error> {
         let source = tokio::fs::File::open(files.source).await.map_err(Error::ReadSource)?;
         let (report, unreadable) = oneshot::channel();
@@ -181,7 +181,7 @@ impl Client {
             }
             Ok(bytes)
         };
-        timeout(TRANSFER_LIMIT, download).await.map_err(|_| silence(TRANSFER_LIMIT))?
+        timeout(TRANSFER_LIMIT, download).await.map_err(|_| timed_out(TRANSFER_LIMIT))?
     }
 
     /// Answers the `Wanted` event at `position` with a file, or with why there is none.
@@ -248,9 +248,9 @@ async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Error> {
-    Ok(timeout(limit, call).await.map_err(|_| silence(limit))??.into_inner())
+    Ok(timeout(limit, call).await.map_err(|_| timed_out(limit))??.into_inner())
 }
 
-fn silence(limit: Duration) -> Error {
+fn timed_out(limit: Duration) -> Error {
     Error::Broken(format!("no answer within {}s", limit.as_secs()))
 }

@@ -19,19 +19,19 @@ impl Failure {
         }
     }
 
-    /// One that another try may not have.
+    /// A failure that a retry may fix.
     pub fn retryable(stage: Stage, message: impl Into<String>) -> Self {
         Self::new(stage, Cause::Unspecified, message)
     }
 
-    /// The end of a run that was asked to stop.
+    /// The failure of a run that was cancelled.
     pub fn cancelled(stage: Stage) -> Self {
         Self::new(stage, Cause::Cancelled, "the run was interrupted")
     }
 }
 
 impl Job {
-    /// Whether one of tofu-controller's environment variables is `1`.
+    /// Whether the environment variable `name` is `1`, in the job or else in this process.
     pub fn has_switch(&self, name: &str) -> bool {
         self.environment.get(name).cloned().or(std::env::var(name).ok()).is_some_and(|it| it == "1")
     }
@@ -89,7 +89,8 @@ impl Creation {
     }
 }
 
-/// Names one change of state, so that an annotation which is left behind accepts no later one.
+/// The token for `nigari.dev/accept-state`. It hashes both states, so that an old annotation
+/// accepts no later change.
 pub fn acceptance_token(known: &StateIdentity, found: &StateIdentity) -> String {
     let change = format!(
         "{} {} {} {} {}",

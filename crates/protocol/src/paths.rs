@@ -1,4 +1,4 @@
-//! The files of a runner that the manager knows of too.
+//! Paths that the manager and the runner share.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ pub const READABLE_PLAN: &str = ".nigari-run/plan.txt";
 /// The path under which a runner asks for its engine.
 pub const ENGINE_PATH: &str = "engine";
 
-/// The directory beside `root` that outlasts a run.
+/// The directory beside `root` that is kept between runs.
 pub fn kept_directory(root: &Path) -> PathBuf {
     root.with_file_name(format!(".{}.kept", root.file_name().unwrap_or_default().display()))
 }

@@ -1,24 +1,25 @@
-//! A [`Trace`] in the file that outlasts its runner.
+//! Writing a [`Trace`] to a file that can be read after the runner has died.
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
 use crate::Trace;
 
-/// Tells a trace from a log's last lines, and gives the format's version.
+/// Distinguishes a trace from log lines in a termination message, and gives the format's version.
 const PREFIX: &str = "nigari-trace-v1 ";
 /// The kubelet cuts a termination message here.
 const MAX_BYTES: usize = 4096;
 const MAX_CREATIONS: usize = 24;
 
 impl Trace {
-    /// Reads what a runner left in its file.
+    /// Parses the content of a trace file, or a termination message.
     pub fn left_in(text: &str) -> Option<Self> {
         serde_json::from_str(text.lines().next()?.strip_prefix(PREFIX)?).ok()
     }
 
-    /// A pod's file is a mount, and cannot be replaced. One small write is never cut in two.
+    /// Overwrites `file` with one small write. In a pod it is a mount, so a rename cannot replace
+    /// it.
     pub fn leave_in(&self, file: &File) -> io::Result<()> {
-        // Only while the file is empty does the kubelet report the end of the log.
+        // The kubelet falls back to the end of the log only if the file is empty.
         if *self == Self::default() {
             return file.set_len(0);
         }

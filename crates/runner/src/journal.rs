@@ -35,7 +35,7 @@ struct Entries {
     log_bytes: usize,
     trace: Trace,
     departures: Vec<String>,
-    /// By the position of each one's event.
+    /// The unanswered `Wanted` events, by position.
     wants: HashMap<usize, oneshot::Sender<Supplied>>,
     at_gate: bool,
     finished: bool,
@@ -64,6 +64,7 @@ impl Journal {
         }
     }
 
+    /// Appends an event. Log lines beyond the budget are left out.
     pub fn record(&self, kind: Kind) {
         self.entries.send_if_modified(|entries| {
             if let Kind::Log(line) = &kind {
@@ -117,6 +118,7 @@ impl Journal {
         }
     }
 
+    /// Answers the `Wanted` event at `position`.
     pub fn supply(&self, position: usize, supplied: Supplied) {
         self.entries.send_if_modified(|entries| {
             if let Some(answer) = entries.wants.remove(&position) {
@@ -128,8 +130,9 @@ impl Journal {
         });
     }
 
-    /// Notes something that this run honours and that earlier releases dropped, such as "the module's
-    /// own backend_override.tf is now used". An existing object's first such plan waits for a person.
+    /// Records a way in which this run treats the module differently from earlier releases, such as
+    /// "the module's own backend_override.tf is now used". An existing object's first such plan
+    /// waits for approval.
     pub fn note_departure(&self, what: String) {
         self.entries.send_if_modified(|entries| {
             if !entries.departures.contains(&what) {
@@ -147,6 +150,7 @@ impl Journal {
         self.entries.borrow().trace.clone()
     }
 
+    /// Stores `trace` for watchers, and writes it to the trace file.
     pub fn set_trace(&self, trace: &Trace) {
         self.entries.send_if_modified(|entries| {
             if entries.trace == *trace {
@@ -165,7 +169,7 @@ impl Journal {
         self.entries.borrow().at_gate && !self.approved.is_cancelled()
     }
 
-    /// Whether the run came as far as it was let.
+    /// Whether the run finished without a failure, or was cancelled at the plan or its gate.
     pub fn has_succeeded(&self) -> bool {
         let entries = self.entries.borrow();
         let Some(Kind::Finished(finished)) = entries.events.last().and_then(|it| it.kind.as_ref())
@@ -222,23 +226,23 @@ mod tests {
 
     #[tokio::test]
     async fn a_late_watcher_gets_every_event_from_its_position() {
-        let run = Journal::new("r".into());
+        let journal = Journal::new("r".into());
         for line in ["a", "b"] {
-            run.record(Kind::Log(line.into()));
+            journal.record(Kind::Log(line.into()));
         }
-        let events = run.events(1);
-        run.record(Kind::Finished(Finished::default()));
+        let events = journal.events(1);
+        journal.record(Kind::Finished(Finished::default()));
         assert_eq!(events.map(|event| event.position).collect::<Vec<_>>().await, [1, 2]);
     }
 
     #[tokio::test]
     async fn a_flood_of_log_lines_is_capped_and_the_result_still_arrives() {
-        let run = Journal::new("r".into());
+        let journal = Journal::new("r".into());
         for _ in 0..100 {
-            run.record(Kind::Log("x".repeat(LOG_BUDGET / 10)));
+            journal.record(Kind::Log("x".repeat(LOG_BUDGET / 10)));
         }
-        run.record(Kind::Finished(Finished::default()));
-        let events: Vec<_> = run.events(0).collect().await;
+        journal.record(Kind::Finished(Finished::default()));
+        let events: Vec<_> = journal.events(0).collect().await;
         assert_eq!(events.len(), 10);
         assert!(matches!(events[9].kind, Some(Kind::Finished(_))));
     }

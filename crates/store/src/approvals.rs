@@ -1,4 +1,4 @@
-//! `Approval` objects: finding one that counts, and clearing them away.
+//! Finding, verifying and deleting `Approval` objects.
 
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
@@ -14,10 +14,12 @@ use nigari_kube_ext::{key::Key, problem::Problem};
 /// Who has approved the pending plan, or why their `Approval` does not count.
 pub type Approver = Result<String, String>;
 
+/// The API for the Approvals in `object`'s namespace.
 pub fn approvals(client: &Client, object: &Terraform) -> Api<Approval> {
     Api::namespaced(client.clone(), &Key::of(object).namespace)
 }
 
+/// Selects the Approvals of `plan`, by its digest.
 pub fn of_plan(plan: &SavedPlan) -> ListParams {
     ListParams::default().fields(&format!("spec.digest={}", plan.digest))
 }
@@ -28,9 +30,9 @@ pub async fn require_checked_names(
     object: &Terraform,
     plan: &SavedPlan,
 ) -> Result<(), String> {
-    let rehearsal = PostParams { dry_run: true, field_manager: None };
+    let dry_run_params = PostParams { dry_run: true, field_manager: None };
     let forged = Approval::of(object, plan, "nigari:nobody");
-    match approvals(client, object).create(&rehearsal, &forged).await {
+    match approvals(client, object).create(&dry_run_params, &forged).await {
         Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(()),
         Err(error) => Err(api_message(&error)),
         Ok(_) => Err(format!(
@@ -39,6 +41,8 @@ pub async fn require_checked_names(
     }
 }
 
+/// The approver in the newest `Approval` of `plan`, if there is one. It counts only if the
+/// admission policy is in force, and existed when the `Approval` was created.
 pub async fn find(
     client: &Client,
     object: &Terraform,
@@ -70,7 +74,7 @@ pub async fn find(
     }))
 }
 
-/// Deletes those of a plan that is no longer pending.
+/// Deletes the Approvals of `plan`.
 pub async fn remove(client: &Client, object: &Terraform, plan: &SavedPlan) -> kube::Result<()> {
     approvals(client, object)
         .delete_collection(&DeleteParams::default(), &of_plan(plan))

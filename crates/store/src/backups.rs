@@ -1,6 +1,6 @@
-//! Copies of an object's state: a few from before its applies, and any that an apply could not write.
+//! Backups of an object's state: from before its latest applies, and any that could not be written.
 //!
-//! A copy has the bytes that the backend had, so encrypted state stays encrypted.
+//! A backup has the bytes that the backend had, so encrypted state stays encrypted.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -26,12 +26,12 @@ use crate::{
 };
 
 /// The Secrets' type, a label with their object's name, and an annotation with their [`Backup`].
-const MARK: &str = "nigari.dev/backup";
+const BACKUP_KEY: &str = "nigari.dev/backup";
 const KEPT_PER_OBJECT: usize = 5;
-/// Counted apart, so that retries never push out the state from before the trouble.
+/// Counted separately, so that retries never evict the backup from before the first failed apply.
 const RETRIES_KEPT_PER_OBJECT: usize = 2;
 
-/// Why a copy was made.
+/// Why a backup was made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum BackupKind {
     /// An apply was about to change the state.
@@ -40,11 +40,11 @@ pub enum BackupKind {
     BeforeRetry,
     /// A restore was about to replace it.
     BeforeRestore,
-    /// The backend would not take it. There is no other copy, so only a person deletes this one.
+    /// An apply could not write it to the backend. It is the only copy, so it is never pruned.
     Rescued,
 }
 
-/// One copy. It is stored as JSON, so fields are only added.
+/// A backup's metadata. It is stored as JSON, so fields are only added.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Backup {
@@ -62,7 +62,7 @@ pub struct Backup {
     pub digest: String,
 }
 
-/// A copy, and the Secrets that there are of it.
+/// A backup, and those of its Secrets that exist.
 struct Listed {
     backup: Backup,
     namespace: String,
@@ -77,14 +77,14 @@ impl Listed {
     }
 }
 
-/// The copies that one namespace holds for one object's name.
+/// The backups for one object name in one namespace.
 pub struct Backups {
     secrets: Api<Secret>,
     object: String,
 }
 
 impl Backups {
-    /// The object need not exist.
+    /// The backups of the object named `object`, which need not exist.
     pub fn of(client: &Client, namespace: &str, object: &str) -> Self {
         Self { secrets: Api::namespaced(client.clone(), namespace), object: object.to_owned() }
     }
@@ -111,10 +111,13 @@ impl Backups {
             let size = (packed.len() - index * SLICE_BYTES).min(SLICE_BYTES).to_string();
             ObjectMeta {
                 name: Some(slice_name(&id, index)),
-                labels: Some([(MARK.to_owned(), label_value(&self.object))].into()),
+                labels: Some([(BACKUP_KEY.to_owned(), label_value(&self.object))].into()),
                 annotations: Some(
-                    [(MARK.to_owned(), described.clone()), (SIZE_ANNOTATION.to_owned(), size)]
-                        .into(),
+                    [
+                        (BACKUP_KEY.to_owned(), described.clone()),
+                        (SIZE_ANNOTATION.to_owned(), size),
+                    ]
+                    .into(),
                 ),
                 owner_references: owner
                     .owner_ref(&())
@@ -123,10 +126,10 @@ impl Backups {
                 ..ObjectMeta::default()
             }
         };
-        slices::put(&self.secrets, MARK, packed, metadata).await.map(|()| id)
+        slices::put(&self.secrets, BACKUP_KEY, packed, metadata).await.map(|()| id)
     }
 
-    /// The whole ones, oldest first.
+    /// The complete backups, oldest first.
     pub async fn list(&self) -> Result<Vec<Backup>, Problem> {
         let listed =
             self.listed().await.map_err(Problem::api(Reason::StorageFailed, "list the backups"))?;
@@ -137,7 +140,7 @@ impl Backups {
             .collect())
     }
 
-    /// The gzipped state.
+    /// Reads the gzipped state, and checks its digest.
     pub async fn read(&self, backup: &Backup) -> Result<Vec<u8>, Problem> {
         let packed = slices::get(&self.secrets, |index| slice_name(&backup.id, index)).await?;
         let altered = || {
@@ -149,7 +152,8 @@ impl Backups {
         Some(packed).filter(|packed| sha256(packed) == backup.digest).ok_or_else(altered)
     }
 
-    /// Deletes the oldest, but never `latest`, which is old if the state has returned to it.
+    /// Deletes the oldest backups beyond the limits. Keeps the id `latest`, which can be an old
+    /// backup if the same state was stored before.
     pub async fn prune(&self, latest: &str) -> Result<(), kube::Error> {
         let mut listed = self.listed().await?;
         listed.retain(|it| it.backup.kind != BackupKind::Rescued);
@@ -164,7 +168,7 @@ impl Backups {
     }
 
     async fn listed(&self) -> Result<Vec<Listed>, kube::Error> {
-        list(&self.secrets, &format!("{MARK}={}", label_value(&self.object))).await
+        list(&self.secrets, &format!("{BACKUP_KEY}={}", label_value(&self.object))).await
     }
 }
 
@@ -174,18 +178,18 @@ fn slice_name(id: &str, index: usize) -> String {
 
 /// Oldest first.
 async fn list(secrets: &Api<Secret>, labels: &str) -> Result<Vec<Listed>, kube::Error> {
-    let ours = ListParams::default().labels(labels).fields(&format!("type={MARK}"));
+    let ours = ListParams::default().labels(labels).fields(&format!("type={BACKUP_KEY}"));
     let mut by_id = BTreeMap::new();
     for secret in list_secrets(secrets, ours).await? {
         let note = |name: &str| secret.annotations().get(name).map_or("", String::as_str);
-        let Ok(mut backup) = serde_json::from_str::<Backup>(note(MARK)) else { continue };
-        // A tenant can write these notes, and must not push the others' backups out with them.
+        let Ok(mut backup) = serde_json::from_str::<Backup>(note(BACKUP_KEY)) else { continue };
+        // A tenant can forge these annotations, so they are capped to protect others' backups.
         let size = note(SIZE_ANNOTATION).parse().unwrap_or(0).min(SLICE_BYTES as u64);
         let created = secret.creation_timestamp().map_or(Timestamp::MIN, |time| time.0);
         backup.made_at = backup.made_at.min(created + jiff::SignedDuration::from_secs(1));
         let namespace = secret.namespace().unwrap_or_default();
         let listed = by_id.entry((namespace.clone(), backup.id.clone())).or_insert_with(|| {
-            let object = secret.labels().get(MARK).cloned().unwrap_or_default();
+            let object = secret.labels().get(BACKUP_KEY).cloned().unwrap_or_default();
             Listed { backup, namespace, object, secrets: Vec::new(), bytes: 0 }
         });
         listed.secrets.push(secret.name_any());
@@ -206,7 +210,7 @@ async fn delete(secrets: &Api<Secret>, listed: &Listed) -> Result<(), kube::Erro
 /// Deletes the oldest backups until the rest fit the budget. Each object's latest goes last, and so
 /// does its latest from before a failed apply.
 pub async fn trim(cluster: &ClusterScope, budget: u64) -> Result<(), kube::Error> {
-    let listed = list(&cluster.watched(), MARK).await?;
+    let listed = list(&cluster.watched(), BACKUP_KEY).await?;
     let mut objects = HashSet::new();
     let (mut latest, earlier): (Vec<_>, Vec<_>) =
         listed.iter().rev().filter(|it| it.backup.kind != BackupKind::Rescued).partition(|it| {

@@ -31,7 +31,7 @@ pub const BLOB_LABEL: &str = "nigari.dev/blob";
 /// Masking can make a plan's text longer than the engine printed it.
 const MAX_TEXT_BYTES: u64 = 4 * MAX_PLAN_TEXT_BYTES;
 
-/// A source whose files pack to more than this is not stored, and is fetched again when it is needed.
+/// A source that packs to more than this is not stored, and is fetched again when it is needed.
 pub const MAX_SOURCE_BYTES: u64 = 2 << 20;
 
 /// One object's blobs.
@@ -41,6 +41,7 @@ pub struct Blobs<'a> {
 }
 
 impl<'a> Blobs<'a> {
+    /// The blobs of `object`.
     pub fn of(client: &Client, object: &'a Terraform) -> Self {
         Self {
             secrets: Api::namespaced(client.clone(), &object.namespace().unwrap_or_default()),
@@ -88,6 +89,7 @@ impl<'a> Blobs<'a> {
         self.delete(&stored, &referenced(&status)).await
     }
 
+    /// Deletes all of the object's blobs, even those that status names.
     pub async fn delete_all(&self) -> Result<(), Problem> {
         self.delete(&self.list().await?, &BTreeSet::new()).await
     }

@@ -1,4 +1,4 @@
-//! Run logs: capped in memory, stored beside their `Run`, and held to a budget in all.
+//! Run logs: capped in memory, stored in a Secret for each `Run`, and limited in total size.
 
 use std::{collections::VecDeque, io::Read};
 
@@ -20,10 +20,11 @@ use nigari_kube_ext::{
 
 const FORMAT: &str = "1";
 const MAX_LOG_BYTES: usize = 256 << 10;
-/// It holds the longest line.
+/// Large enough for the longest line that a runner sends.
 const MAX_TAIL_BYTES: usize = 20 << 10;
-/// Label: `apply` for the log of an apply, which is the last to go, and otherwise `other`.
+/// Label: `apply` for the log of an apply, which is deleted last, and otherwise `other`.
 const KIND_LABEL: &str = "nigari.dev/log";
+/// Annotation: the size of a Secret's data, so that a list of metadata can be summed.
 pub const SIZE_ANNOTATION: &str = "nigari.dev/bytes";
 /// Roughly what a Secret takes beside its data.
 pub const OVERHEAD_BYTES: u64 = 1024;
@@ -37,6 +38,7 @@ pub struct Log {
 }
 
 impl Log {
+    /// Appends the lines of `text`, and drops the oldest lines beyond the size limit.
     pub fn push(&mut self, text: &str) {
         text.split('\n').for_each(|line| self.push_line(line));
     }
@@ -52,6 +54,7 @@ impl Log {
         }
     }
 
+    /// The last lines, for a `Run`'s status.
     pub fn tail(&self) -> LogTail {
         let mut bytes = 0;
         let fitting = self.lines.iter().rev().take_while(|line| {
@@ -65,6 +68,7 @@ impl Log {
         }
     }
 
+    /// All lines that are kept, after a note of how many were dropped.
     pub fn text(&self) -> String {
         let note =
             (self.dropped > 0).then(|| format!("({} earlier lines are not kept)\n", self.dropped));
@@ -72,6 +76,7 @@ impl Log {
     }
 }
 
+/// Stores `text` in a Secret that `run` owns, unless that Secret exists.
 pub async fn store(
     cluster: &ClusterScope,
     run: &Run,
@@ -130,7 +135,7 @@ pub async fn trim(cluster: &ClusterScope, budget: u64) -> Result<(), kube::Error
     let listed = list_secrets(&cluster.watched(), ours).await?;
     let mut logs = Vec::from_iter(listed.iter().map(|log| {
         let size = log.annotations().get(SIZE_ANNOTATION).and_then(|size| size.parse::<u64>().ok());
-        // A tenant can write this, and must not push the others' logs out with one number.
+        // A tenant can forge this annotation, so it is capped to protect others' logs.
         let size = size.unwrap_or_default().min(MAX_LOG_BYTES as u64) + OVERHEAD_BYTES;
         (
             log.labels().get(KIND_LABEL).is_some_and(|kind| kind == "apply"),

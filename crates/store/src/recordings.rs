@@ -11,15 +11,16 @@ use nigari_kube_ext::{
 };
 use serde_json::json;
 
-/// The log does not say how large the window was.
+/// The terminal's columns and rows. A container's log does not record the real ones.
 const SIZE: (u16, u16) = (120, 32);
 const MAX_PARTS: u32 = 1024;
 
+/// The API for the RecordingParts in `recording`'s namespace.
 pub fn api(client: &Client, recording: &Recording) -> Api<RecordingPart> {
     Api::namespaced(client.clone(), &recording.namespace().unwrap_or_default())
 }
 
-/// Those in `namespace` or in all, oldest first. One that an edit has made unreadable is left out.
+/// The Recordings in `namespace` or in all, oldest first. Skips any that cannot be parsed.
 pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Recording>, Failure> {
     let api: &Api<DeserializeGuard<Recording>> = &match namespace {
         Some(namespace) => Api::namespaced(client.clone(), namespace),
@@ -38,7 +39,7 @@ pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Record
     Ok(all)
 }
 
-/// In order.
+/// The parts of `recording`, by index.
 pub async fn parts(client: &Client, recording: &Recording) -> Result<Vec<RecordingPart>, Failure> {
     let own = ListParams::default().fields(&format!("spec.recording={}", recording.name_any()));
     let mut parts =
@@ -49,6 +50,7 @@ pub async fn parts(client: &Client, recording: &Recording) -> Result<Vec<Recordi
     Ok(parts)
 }
 
+/// The part's asciicast event lines, uncompressed.
 pub fn events(part: &RecordingPart) -> Result<String, Failure> {
     let mut text = String::new();
     let read = GzDecoder::new(&part.spec.events.0[..])

@@ -13,7 +13,8 @@ pub const SLICE_BYTES: usize = 900 << 10;
 /// A plan archive is the largest thing that is stored.
 const MAX_SLICES: usize = (nigari_protocol::MAX_PLAN_BYTES as usize).div_ceil(SLICE_BYTES);
 
-/// Names must follow from the content: a Secret that exists is taken to hold its slice already.
+/// Stores `bytes` in Secrets of type `kind`. The names in `metadata` must derive from the content,
+/// since an existing Secret is assumed to hold its slice.
 pub async fn put(
     secrets: &Api<Secret>,
     kind: &str,
@@ -40,7 +41,7 @@ pub async fn put(
     Ok(())
 }
 
-/// The problem is permanent if a slice is gone.
+/// Reads the slices and joins them. The problem is permanent if one is missing.
 pub async fn get(
     secrets: &Api<Secret>,
     name: impl Fn(usize) -> String,

@@ -46,7 +46,7 @@ impl StateLock {
         .map(drop)
     }
 
-    /// Returns whether this was the lock that is held.
+    /// Releases the lock if its id is `id`, and returns whether it was.
     pub async fn release(&self, id: &str) -> kube::Result<bool> {
         let mut lease = self.read().await?;
         if holder(&lease) != Some(id) {

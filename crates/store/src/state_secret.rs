@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 const MAX_PARTS: usize = 48;
 
-/// Where a state is, in its object's own namespace.
+/// The location of a state Secret in its object's namespace.
 #[derive(Debug, PartialEq)]
 pub struct StateSecret {
     /// The namespace.
@@ -37,7 +37,7 @@ pub struct StoredState {
     pub is_split: bool,
 }
 
-/// What even an encrypted state says of itself.
+/// The fields that even an encrypted state has in plain text.
 #[derive(Debug, Default, Deserialize)]
 pub struct StateHeader {
     /// Its lineage.
@@ -47,7 +47,7 @@ pub struct StateHeader {
 }
 
 impl StoredState {
-    /// One that is encrypted or cannot be read may.
+    /// Whether it has resources. Also true if it is encrypted or unreadable.
     pub fn may_have_resources(&self) -> bool {
         #[derive(Deserialize)]
         struct Content {
@@ -78,12 +78,13 @@ pub fn unpack_state(packed: &[u8]) -> io::Result<String> {
 }
 
 impl StateSecret {
-    /// `None` if the state is anywhere else.
+    /// The object's state Secret. `None` if its state is not in a Secret of its own namespace.
     pub fn of(object: &Terraform) -> Option<Self> {
         Self::seen_as(object, object.status.as_ref().and_then(|status| status.state.as_ref()))
     }
 
-    /// What a run has seen counts for more than the spec, which may leave the backend to the module.
+    /// Like [`Self::of`], with the state that a run has `seen`. That wins over the spec, which may
+    /// leave the backend to the module.
     pub fn seen_as(object: &Terraform, seen: Option<&StateIdentity>) -> Option<Self> {
         let (namespace, spec) = (object.namespace()?, &object.spec);
         let config = spec.backend_config.clone().unwrap_or_default();
@@ -112,7 +113,7 @@ impl StateSecret {
         format!("tfstate-{}-{}", self.workspace, self.suffix)
     }
 
-    /// `None` if there is no such Secret.
+    /// Reads the state, and joins its parts. `None` if the Secret does not exist.
     pub async fn read(&self, client: &Client) -> Result<Option<StoredState>, Problem> {
         let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
         let get = async |name: String| {

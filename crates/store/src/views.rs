@@ -30,7 +30,7 @@ fn views(client: &Client, object: &Terraform) -> Api<PlanView> {
     Api::namespaced(client.clone(), &Key::of(object).namespace)
 }
 
-/// What does not fit goes: first the text, then attributes, and last the least grave changes.
+/// Gzips `diff`. To fit, it drops the text, then attributes, then the least destructive entries.
 fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
     loop {
         let json = serde_json::to_vec(&diff)?;
@@ -53,7 +53,7 @@ fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
     }
 }
 
-/// `diff` is the runner's. Returns the digest for status.
+/// Stores the `PlanView` with the runner's JSON `diff`, and returns its digest for status.
 pub async fn store(
     client: &Client,
     object: &Terraform,
@@ -77,6 +77,7 @@ pub async fn store(
     stored.map(|_| digest).map_err(Problem::api(Reason::StorageFailed, "store the PlanView"))
 }
 
+/// Deletes the object's `PlanView`, if it has one.
 pub async fn remove(client: &Client, object: &Terraform) -> kube::Result<()> {
     views(client, object).delete_opt(&object.name_any(), &DeleteParams::default()).await.map(drop)
 }

@@ -10,9 +10,9 @@ use proptest::{
 };
 
 const DEFAULT_ROUNDS: u64 = 2000;
-const MOST_MUTATIONS: usize = 4;
-/// What the formats give a meaning to, and what is hard on code that cuts text.
-const AWKWARD: [&str; 30] = [
+const MAX_MUTATIONS: usize = 4;
+/// Tokens that have a meaning in the parsed formats, or that break code which slices text.
+const SPECIAL_TOKENS: [&str; 30] = [
     "\"",
     "\\",
     "'",
@@ -63,7 +63,7 @@ fn setting(name: &str) -> Option<u64> {
 ///
 /// # Panics
 ///
-/// If `check` does, with the seed and the least damage that makes it.
+/// If `check` does. The message has the seed and the smallest failing input.
 #[expect(clippy::panic, reason = "that is how a test fails")]
 pub fn bytes(samples: &[impl AsRef<[u8]>], check: impl Fn(&[u8])) {
     let config = Config {
@@ -88,30 +88,30 @@ pub fn text(samples: &[&str], check: impl Fn(&str)) {
     bytes(samples, |input| check(&String::from_utf8_lossy(input)));
 }
 
-/// One of `samples`, with a few stretches replaced by noise, by marks, or by pieces of another.
+/// One of `samples`, with a few ranges replaced by random bytes, tokens or pieces of a sample.
 fn damaged(samples: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     let piece =
         (select(samples.clone()), any::<Index>(), 0..64_usize, prop_oneof![Just(1), 1..50_usize]);
     let insertion = prop_oneof![
-            Just(Vec::new()),
-            vec(any::<u8>(), 1..8),
-            select(&AWKWARD[..]).prop_map(Vec::from),
-            piece.prop_map(
-                |(donor, at, length, times)| donor[stretch(&donor, at, length)].repeat(times)
-            ),
-        ];
+        Just(Vec::new()),
+        vec(any::<u8>(), 1..8),
+        select(&SPECIAL_TOKENS[..]).prop_map(Vec::from),
+        piece.prop_map(
+            |(donor, at, length, times)| donor[range_in(&donor, at, length)].repeat(times)
+        ),
+    ];
     let removed =
         prop_oneof![3 => Just(0), 3 => 0..8_usize, 2 => 0..64_usize, 1 => Just(usize::MAX)];
-    let edits = vec((any::<Index>(), removed, insertion), 1..=MOST_MUTATIONS);
+    let edits = vec((any::<Index>(), removed, insertion), 1..=MAX_MUTATIONS);
     (select(samples), edits).prop_map(|(mut input, edits)| {
         for (at, length, insertion) in edits {
-            input.splice(stretch(&input, at, length), insertion);
+            input.splice(range_in(&input, at, length), insertion);
         }
         input
     })
 }
 
-fn stretch(of: &[u8], at: Index, length: usize) -> std::ops::Range<usize> {
+fn range_in(of: &[u8], at: Index, length: usize) -> std::ops::Range<usize> {
     let start = at.index(of.len() + 1);
     start..of.len().min(start.saturating_add(length))
 }

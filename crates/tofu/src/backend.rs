@@ -21,7 +21,8 @@ pub const LOCATING_SETTINGS: [&str; 10] = [
     "path",
 ];
 
-/// Describes the backend in `init`'s `note`, and refuses one that keeps its state under `root`.
+/// The description of the backend that `init` recorded in `note`, which is the content of
+/// `.terraform/terraform.tfstate`. Refuses a local backend that keeps its state under `root`.
 pub fn chosen(note: &[u8], root: &Path, workspace: &str) -> Result<String, Failure> {
     let note: Value = serde_json::from_slice(note).unwrap_or_default();
     let (kind, settings) =
@@ -40,8 +41,8 @@ pub fn chosen(note: &[u8], root: &Path, workspace: &str) -> Result<String, Failu
 
 /// A hash of where the backend in `init`'s `note` keeps this workspace's state.
 ///
-/// Two spellings of one place give one hash. Servers and accounts are left out, since one has many
-/// names: the lineage tells such states apart.
+/// Equivalent settings give the same hash. Servers and accounts are left out, since each can have
+/// many names: the lineage tells their states apart.
 pub fn place(note: &[u8], workspace: &str, variable: impl Fn(&str) -> Option<String>) -> String {
     let note: Value = serde_json::from_slice(note).unwrap_or_default();
     let (kind, settings) =
@@ -51,7 +52,7 @@ pub fn place(note: &[u8], workspace: &str, variable: impl Fn(&str) -> Option<Str
         given.or_else(|| variable(environment)).unwrap_or_else(|| default.to_owned())
     };
     let text = |name: &str| settings[name].as_str().unwrap_or_default().to_owned();
-    // What is left of a URL without its credentials and its query.
+    // A URL without its scheme, credentials and query.
     let address = |url: String| {
         let url = url.split('?').next().unwrap_or_default();
         url.rsplit(['@']).next().unwrap_or(url).rsplit("://").next().unwrap_or(url).to_owned()
@@ -106,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn a_place_is_the_same_however_it_is_spelled() {
+    fn equivalent_settings_give_the_same_place() {
         let secret =
             |suffix, workspace| at("kubernetes", json!({ "secret_suffix": suffix }), workspace);
         assert_eq!(secret("eu-app", "prod"), secret("app", "prod-eu"));

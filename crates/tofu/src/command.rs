@@ -137,7 +137,7 @@ impl Command<'_> {
         }
     }
 
-    /// Whether it may take the state lock. `init` and `workspace` do to create a state.
+    /// Whether it may take the state lock. `init` and `workspace` take it when they create a state.
     pub fn may_lock(&self) -> bool {
         !matches!(
             self,

@@ -14,6 +14,7 @@ const MAX_LATEST: usize = 200;
 /// Lists of addresses go into status.
 const MAX_LIST_BYTES: usize = 64 << 10;
 
+/// The creates seen in an apply's output.
 #[derive(Debug, Default)]
 pub struct Creations {
     /// In the order in which they began.
@@ -24,6 +25,7 @@ pub struct Creations {
 }
 
 impl Creations {
+    /// Records one activity of the engine.
     pub fn note(&mut self, activity: &Activity) {
         match activity {
             Activity::WillReplace(address) => {
@@ -51,6 +53,7 @@ impl Creations {
         }
     }
 
+    /// The most recent creates, oldest first.
     pub fn latest(&self) -> Vec<Creation> {
         self.creations[self.creations.len().saturating_sub(MAX_LATEST)..].to_vec()
     }
@@ -62,7 +65,7 @@ impl Creations {
             match state.and_then(|state| state.instances.get(&creation.address)) {
                 Some(tracked) if tracked.is(creation) => None,
                 Some(Tracked { is_tainted: false, .. }) if is_saved && creation.finished => None,
-                // The engine taints what it has half made.
+                // The engine taints a resource that it has only partly created.
                 Some(Tracked { is_tainted: true, id }) if is_saved && creation.id.is_empty() => {
                     Some(Creation { id: id.clone(), ..creation.clone() })
                 }
@@ -82,7 +85,7 @@ impl Tracked {
     }
 }
 
-/// The addresses in `doubts` that `state` tracks after all, given what is still to be created.
+/// The addresses in `doubts` that `state` tracks. `creates` lists what the plan still creates.
 pub fn settled(doubts: &[Creation], state: &State, creates: &[String]) -> Vec<String> {
     let is_settled = |doubt: &&Creation| {
         state.instances.get(&doubt.address).is_some_and(|tracked| match doubt.id.is_empty() {
@@ -140,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_create_is_in_doubt_unless_the_state_has_that_very_resource() {
+    fn a_create_is_unsaved_unless_the_state_has_its_id() {
         let unsaved = journal().unsaved(Some(&state()), false).unsaved;
         let told = unsaved.iter().map(|it| (&*it.address, &*it.id, it.predecessor_destroyed));
         assert_eq!(Vec::from_iter(told), [("a.replaced", "2", true), ("a.half", "", false)]);

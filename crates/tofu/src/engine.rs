@@ -12,7 +12,7 @@ use tokio::process;
 use crate::{command::Command, var_files::Commands};
 
 /// These would move state or files from where the run expects them, or log secret values.
-const WITHHELD: [&str; 6] =
+const REMOVED_VARIABLES: [&str; 6] =
     ["TF_WORKSPACE", "TF_DATA_DIR", "TF_LOG", "TF_LOG_CORE", "TF_LOG_PROVIDER", "TF_LOG_PATH"];
 
 /// A way to run the engine on one module.
@@ -23,14 +23,14 @@ pub trait Engine: Send + Sync {
     /// The program's name, such as `tofu`.
     fn name(&self) -> String;
 
-    /// What the engine finds in this environment variable.
+    /// The value of this environment variable for the engine.
     fn variable(&self, name: &str) -> Option<String>;
 
     /// The process for `command`, with its arguments, directory and environment.
     fn process(&self, command: &Command<'_>) -> process::Command;
 }
 
-/// `tofu` or `terraform` itself.
+/// Runs `tofu` or `terraform` directly.
 pub struct Tofu {
     /// The program.
     pub program: PathBuf,
@@ -45,7 +45,8 @@ pub struct Tofu {
 }
 
 impl Tofu {
-    /// Images made for tofu-controller expect `terraform` to win over `tofu`.
+    /// Returns `chosen`, or else searches `PATH`. `terraform` comes before `tofu`, as images made
+    /// for tofu-controller expect.
     pub fn locate(chosen: Option<PathBuf>) -> Result<PathBuf, Failure> {
         let path = env::var_os("PATH").unwrap_or_default();
         let on_path = |name: &str| {
@@ -79,7 +80,7 @@ impl Engine for Tofu {
         // OpenTofu takes `path.cwd` from PWD.
         process.env("PWD", &self.directory);
         process.env("TF_IN_AUTOMATION", "1").env("CHECKPOINT_DISABLE", "1");
-        for name in WITHHELD {
+        for name in REMOVED_VARIABLES {
             process.env_remove(name);
         }
         process.envs(self.workspace.iter().map(|name| ("TF_WORKSPACE", name)));

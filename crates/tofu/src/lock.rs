@@ -1,4 +1,4 @@
-//! What the engine says of a state lock that it could not get.
+//! Parsing the engine's error about a state lock that someone else holds.
 
 use jiff::Timestamp;
 

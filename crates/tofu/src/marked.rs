@@ -52,7 +52,8 @@ pub fn marked_values(plan: &[u8]) -> Vec<String> {
         plan["resource_changes"].as_array().into_iter().flatten().map(|it| &it["change"]);
     let outputs = plan["output_changes"].as_object().into_iter().flat_map(|it| it.values());
     let changed = resources.chain(outputs).flat_map(|change| {
-        ["before", "after"].map(|side| under(&change[side], &change[format!("{side}_sensitive")]))
+        ["before", "after"]
+            .map(|side| marked_leaves(&change[side], &change[format!("{side}_sensitive")]))
     });
     names
         .iter()
@@ -62,14 +63,16 @@ pub fn marked_values(plan: &[u8]) -> Vec<String> {
 }
 
 /// `marks` has the shape of `value`, with `true` where that is sensitive.
-fn under(value: &Value, marks: &Value) -> Vec<String> {
+fn marked_leaves(value: &Value, marks: &Value) -> Vec<String> {
     match marks {
         Value::Bool(true) => leaves(value),
-        Value::Array(marks) => {
-            marks.iter().enumerate().flat_map(|(at, mark)| under(&value[at], mark)).collect()
-        }
+        Value::Array(marks) => marks
+            .iter()
+            .enumerate()
+            .flat_map(|(at, mark)| marked_leaves(&value[at], mark))
+            .collect(),
         Value::Object(marks) => {
-            marks.iter().flat_map(|(key, mark)| under(&value[key], mark)).collect()
+            marks.iter().flat_map(|(key, mark)| marked_leaves(&value[key], mark)).collect()
         }
         _ => Vec::new(),
     }

@@ -16,19 +16,19 @@ const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_LOG_LINE_BYTES: usize = 16 << 10;
 const TAIL_LINES: usize = 10;
 
-/// Errors that lie in the inputs, although the module by itself is valid.
+/// Errors that the variables cause, in a module that is itself valid.
 const BAD_VARIABLES: [&str; 3] = [
     "No value for required variable",
     "Invalid value for input variable",
     "Invalid value for variable",
 ];
-/// `init` names a place in the module for these too, though their cause lies on the network.
-const OUTSIDE_CAUSES: [&str; 4] =
+/// Words of `init` errors that name a file and line, although the network causes them.
+const NETWORK_ERRORS: [&str; 4] =
     ["Failed to", "Error ", "registry", "Unresolvable module version"];
 
-/// How either engine says that the directory's `init` no longer fits the module.
+/// Words with which either engine asks for `init` to be run again.
 const ASKS_FOR_INIT: [&str; 3] = ["tofu init", "terraform init", "initialization required"];
-/// A provider that ends like this has not said what became of its requests.
+/// Errors for a provider that died or was cancelled. The outcome of its requests is unknown.
 const PROVIDER_LOST: [&str; 3] = ["Plugin did not respond", "Request cancelled", "Plugin error"];
 /// The planned actions that create nothing.
 const CREATE_NOTHING: [&str; 8] =
@@ -115,36 +115,46 @@ struct EngineError {
 /// What a line shows the engine to be doing.
 #[derive(Debug, PartialEq)]
 pub enum Activity {
+    /// It waits for the state lock.
     AwaitsLock,
+    /// It refreshes a resource, or reads a data source.
     Reads,
     /// The plan replaces the resource at this address.
     WillReplace(String),
+    /// An operation has started.
     Began(Operation),
+    /// An operation has succeeded.
     Completed(Operation),
+    /// An operation has failed.
     Failed(Operation),
 }
 
 /// One action on one resource.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Operation {
+    /// Such as `create` or `delete`.
     pub action: String,
+    /// The resource's address, with secret keys masked.
     pub address: String,
     /// Empty if it is unknown or secret.
     pub id: String,
 }
 
-/// What one command said, already redacted, and how it ended.
+/// One command's output, parsed and redacted, and how it ended.
 #[derive(Debug, Default)]
 pub struct CommandOutput {
     /// Absent if a signal ended it.
     pub exit_code: Option<i32>,
+    /// Whether the runner sent it SIGINT.
     pub interrupted: bool,
+    /// The changes that it reported.
     pub changes: Changes,
+    /// The creates that it began.
     pub creations: Creations,
     /// What the latest line showed.
     pub activity: Option<Activity>,
-    /// An apply's warnings and errors, which may quote a value that only its state shows to be
-    /// sensitive.
+    /// An apply's warnings and errors, which are logged only after the new state has been read.
+    /// They may quote a value that only that state marks as sensitive.
     pub held_back: Option<Vec<String>>,
     errors: Vec<EngineError>,
     /// Whether text lines now belong to the last error.
@@ -156,7 +166,7 @@ pub struct CommandOutput {
 }
 
 impl CommandOutput {
-    /// Takes in one line, and returns what the log should say of it.
+    /// Parses one line, and returns the text to log for it, if any.
     pub fn read(&mut self, line: &str, redactor: &Redactor) -> Option<String> {
         let mut said = match serde_json::from_str(line) {
             Ok(line) => self.read_json(line, redactor),
@@ -237,7 +247,7 @@ impl CommandOutput {
         String::new()
     }
 
-    /// The engine's own summary leaves out moves, and Terraform's what is forgotten.
+    /// Counts what the engine's summary omits: moves, and with Terraform also forgotten resources.
     fn count(&mut self, kind: &str, change: &PlannedChange, redactor: &Redactor) {
         let (changes, address) = (&mut self.changes, redactor.address(&change.resource.addr));
         let hash = digest(&SHA256, format!("{kind} {} {address}", change.action).as_bytes());
@@ -256,12 +266,12 @@ impl CommandOutput {
         changes.creates.extend((!CREATE_NOTHING.contains(&action)).then_some(address));
     }
 
-    /// Whether it was stopped, so that the state may lack what it had begun.
+    /// Whether it crashed, was interrupted or lost a provider, so that the state may lack changes.
     pub fn was_cut_off(&self) -> bool {
         self.exit_code != Some(0) && (self.has_crashed() || self.interrupted || self.was_disturbed)
     }
 
-    /// Masks what has become known since, and returns the lines that were held back.
+    /// Redacts the output again with the latest secrets, and returns the lines that were held back.
     pub fn mask_again(&mut self, redactor: &Redactor) -> Vec<String> {
         let errors = self.errors.iter_mut().flat_map(|it| [&mut it.summary, &mut it.detail]);
         errors.chain(&mut self.tail).for_each(|text| *text = redactor.redact(text));
@@ -269,12 +279,13 @@ impl CommandOutput {
         held_back.iter().map(|line| shorten(&redactor.redact(line), MAX_LOG_LINE_BYTES)).collect()
     }
 
-    /// Whether it ended without a chance to put things in order.
+    /// Whether a signal killed it, or it panicked.
     pub fn has_crashed(&self) -> bool {
         self.exit_code.is_none() || self.has_panicked
     }
 
-    /// An error that names a lock's holder is about someone else's, unless it came on releasing.
+    /// Whether it crashed, or failed to take or release its own lock. An error on acquiring that
+    /// has `Lock Info` is about someone else's lock.
     pub fn may_have_left_lock(&self) -> bool {
         let is_about_own_lock = |problem: &EngineError| {
             let text = format!("{} {}", problem.summary, problem.detail).to_lowercase();
@@ -328,10 +339,12 @@ impl CommandOutput {
         line
     }
 
+    /// Returns [`Self::failure`] unless it exited with 0.
     pub fn require_success(&self, stage: Stage) -> Result<(), Failure> {
         if self.exit_code == Some(0) { Ok(()) } else { Err(self.failure(stage)) }
     }
 
+    /// The failure that its errors describe, or its last lines if it reported none.
     pub fn failure(&self, stage: Stage) -> Failure {
         let failure = self.failure_from_errors(stage);
         Failure {
@@ -356,7 +369,7 @@ impl CommandOutput {
         let is_invalid = |problem: &EngineError| match stage {
             Stage::Init => {
                 problem.place.is_some()
-                    && !OUTSIDE_CAUSES.iter().any(|word| problem.summary.contains(word))
+                    && !NETWORK_ERRORS.iter().any(|word| problem.summary.contains(word))
             }
             Stage::Plan => BAD_VARIABLES.contains(&problem.summary.as_str()),
             _ => false,
@@ -370,10 +383,12 @@ impl CommandOutput {
         )
     }
 
+    /// Whether an error names a file and line.
     pub fn has_located_error(&self) -> bool {
         self.errors.iter().any(|problem| problem.place.is_some())
     }
 
+    /// Whether both have an error with the same summary, file and line.
     pub fn shares_an_error_with(&self, other: &Self) -> bool {
         let same = |one: &EngineError, two: &EngineError| {
             one.summary == two.summary && one.place == two.place
@@ -452,7 +467,7 @@ mod tests {
     }
 
     #[test]
-    fn a_crash_is_reported_with_its_last_words() {
+    fn a_crash_is_reported_with_its_last_lines() {
         assert_eq!(
             failed("panic: oh").failure(Stage::Plan).message,
             "the engine exited with 1 after:\npanic: oh"

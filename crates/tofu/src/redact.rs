@@ -17,7 +17,8 @@ use crate::{address, backend::LOCATING_SETTINGS};
 
 /// Masking shorter values, such as `1`, would garble every message and give the value away.
 pub const SHORTEST: usize = 4;
-/// A longer line is known by its pieces, which keeps the search small, and finds a quoted start.
+/// A longer line is matched in pieces of this size. That keeps the search small, and also masks a
+/// quote of only its start.
 const PIECE_BYTES: usize = 256;
 const RESERVED_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -33,6 +34,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// Masks the job's secret variables, environment, files and settings. `variables` is JSON.
     pub fn for_job(job: &Job, variables: &[u8]) -> Self {
         let variables: HashMap<String, Value> =
             serde_json::from_slice(variables).unwrap_or_default();
@@ -71,7 +73,7 @@ impl Redactor {
     /// Masks `values` too. Output is read by line, and a value may be quoted or encoded in it.
     pub fn learn(&mut self, values: impl IntoIterator<Item = String>) {
         let known = self.texts.len();
-        for value in values.into_iter().filter(|value| !is_switch(value)) {
+        for value in values.into_iter().filter(|value| !is_boolean(value)) {
             if !self.values.insert(value.clone()) || value.trim().len() < SHORTEST {
                 continue;
             }
@@ -96,6 +98,7 @@ impl Redactor {
         self.texts.extend(text.chunks_exact(PIECE_BYTES).chain([end]).map(Vec::from));
     }
 
+    /// The secret values as they were given, including those too short to mask.
     pub fn values(&self) -> &BTreeSet<String> {
         &self.values
     }
@@ -141,14 +144,14 @@ impl Redactor {
     }
 }
 
-/// How far a backend's setting or an environment variable from a Secret is kept secret.
+/// Where to mask a backend setting or an environment variable that comes from a Secret.
 #[derive(Debug, PartialEq)]
 pub enum Secrecy {
-    /// A region or a switch.
+    /// Nowhere: it is a region or a boolean.
     None,
-    /// It says where a state is, in words that plans use for other things.
+    /// Only in logs: it locates the state, as a bucket does, and plans may use the same word.
     InLogs,
-    /// It may be a credential.
+    /// Everywhere: it may be a credential.
     Whole,
 }
 
@@ -158,7 +161,7 @@ impl Secrecy {
         const MORE_PLACES: [&str; 4] =
             ["workspace_key_prefix", "dynamodb_table", "resource_group_name", "profile"];
         match name.to_ascii_lowercase() {
-            lower if lower == "region" || lower.ends_with("_region") || is_switch(value) => {
+            lower if lower == "region" || lower.ends_with("_region") || is_boolean(value) => {
                 Self::None
             }
             _ if LOCATING_SETTINGS.contains(&name) || MORE_PLACES.contains(&name) => Self::InLogs,
@@ -167,8 +170,8 @@ impl Secrecy {
     }
 }
 
-/// Masking these would hide every switch in a plan, and so give the value away.
-fn is_switch(value: &str) -> bool {
+/// Masking `true` or `false` would hide every such boolean in a plan, and so give the value away.
+fn is_boolean(value: &str) -> bool {
     matches!(value.trim(), "true" | "false")
 }
 
@@ -199,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    fn encoded_overlapping_and_long_values_leave_nothing() {
+    fn encoded_overlapping_and_long_values_are_fully_masked() {
         let long = String::from_iter((0..200).map(|number| format!("{number}é")));
         let redactor = Redactor::new(["a/b c".into(), "b cdef".into(), long.clone()]);
         let said = format!("YS9iIGM= a%2Fb%20c <a/b cdef> [{long}]");
@@ -214,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn a_region_or_a_switch_is_no_secret_and_a_bucket_only_in_logs() {
+    fn regions_and_booleans_are_not_masked_and_buckets_only_in_logs() {
         for (name, value, secrecy) in [
             ("region", "eu-west-1", Secrecy::None),
             ("AWS_DEFAULT_REGION", "eu-west-1", Secrecy::None),

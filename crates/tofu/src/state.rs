@@ -9,7 +9,8 @@ use serde_json::{Value, value::RawValue};
 
 use crate::redact::leaves;
 
-/// Providers mark whole blocks, with words such as `true` and `default` in them.
+/// Shorter sensitive attributes are not masked in logs. Providers mark whole blocks as sensitive,
+/// including words such as `true` and `default`.
 pub const SHORTEST_SECRET: usize = 8;
 
 /// Values stay unparsed, since few of them are looked at.
@@ -112,7 +113,7 @@ impl Instance<'_> {
     }
 }
 
-/// Where any type is allowed, a value is stored beside its type.
+/// Unwraps `{"type": ..., "value": ...}`, which is how a state stores a value of dynamic type.
 fn untyped(value: &Value) -> &Value {
     let is_pair = value.as_object().is_some_and(|it| it.len() == 2 && it.contains_key("type"));
     value.get("value").filter(|_| is_pair).unwrap_or(value)
@@ -137,18 +138,22 @@ pub fn visit_values(pulled: &[u8], mut visit: impl FnMut(&str, &Value)) {
 pub struct Tracked {
     /// Empty if it has none, or a secret one.
     pub id: String,
+    /// Whether the next plan must replace it.
     pub is_tainted: bool,
 }
 
-/// What is known of a state.
+/// The parts of a state that a run uses.
 pub struct State {
+    /// Its backend, lineage, serial and number of resources.
     pub identity: StateIdentity,
     output_names: Vec<String>,
+    /// Every resource instance, including data sources.
     pub inventory: Vec<nigari_protocol::Resource>,
     /// The values that it marks as sensitive.
     pub secrets: Vec<String>,
-    /// The managed ones, by address.
+    /// The managed resource instances, by address.
     pub instances: HashMap<String, Tracked>,
+    /// Keyed hashes of its values that came from Secrets. [`Self::parse`] leaves this empty.
     pub secret_traces: Vec<String>,
 }
 
@@ -200,10 +205,12 @@ impl State {
         })
     }
 
+    /// Whether it has any output.
     pub fn has_outputs(&self) -> bool {
         !self.output_names.is_empty()
     }
 
+    /// Copies its identity, output names and secret traces into `finished`.
     pub fn report_in(&self, finished: &mut Finished) {
         finished.state = Some(self.identity.clone());
         finished.output_names.clone_from(&self.output_names);

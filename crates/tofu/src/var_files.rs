@@ -8,7 +8,7 @@ const VERSION_LIMIT: Duration = Duration::from_mins(1);
 /// The commands of one engine that need the variables, all of which take `-var-file`.
 pub type Commands = &'static [&'static str];
 
-/// `None` for an engine that needs variables in a command which refuses the option.
+/// Runs `program version`, and returns [`commands_for`] that version.
 pub async fn commands_of(program: &Path) -> Option<Commands> {
     let mut version = Command::new(program);
     version.arg("version").env("CHECKPOINT_DISABLE", "1").current_dir("/");
@@ -17,6 +17,8 @@ pub async fn commands_of(program: &Path) -> Option<Commands> {
     String::from_utf8_lossy(&printed).lines().find_map(commands_for)
 }
 
+/// The commands that take `-var-file`, given a line such as `OpenTofu v1.11.5`. `None` if the
+/// engine is unknown, or needs variables in a command that refuses the option.
 pub fn commands_for(version_line: &str) -> Option<Commands> {
     let (product, version) = version_line.split_once(" v")?;
     let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());

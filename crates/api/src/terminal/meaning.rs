@@ -88,7 +88,7 @@ impl Credentials {
     }
 }
 
-/// An optional string as Go reads it.
+/// The string, or `""` if it is absent.
 pub fn text(field: &Option<String>) -> &str {
     field.as_deref().unwrap_or_default()
 }
@@ -99,13 +99,13 @@ impl TerminalSpec {
         if side == Side::Host { &self.host.credentials } else { &self.target.credentials }
     }
 
-    /// Where that side's objects go.
+    /// The namespace of that side's objects.
     pub fn namespace(&self, side: Side) -> &str {
         text(if side == Side::Host { &self.host.namespace } else { &self.target.namespace })
     }
 
-    /// Whether that namespace is the Terminal's own. Only the name that admission gives counts, so
-    /// that no spec can make the manager delete another.
+    /// Whether that namespace is a temporary one. It must have the name that admission generates,
+    /// so that no spec can make the manager delete another namespace.
     pub fn owns_namespace(&self, side: Side) -> bool {
         let temporary = match side {
             Side::Host => self.host.temporary_namespace,

@@ -19,7 +19,7 @@ pub fn crd() -> CustomResourceDefinition {
     let mut crd = crate::crds::tidied(Terminal::crd());
     let versions = crd.spec.versions.iter_mut();
     for schema in versions.filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut()) {
-        // As in the original. Admission refuses a Terminal without a spec.
+        // As in terminal-controller-manager. Admission refuses a Terminal without a spec.
         schema.required = None;
     }
     crd
@@ -31,7 +31,7 @@ mod tests {
 
     /// Each line is a path, its type, `*` if it is required, and any enum.
     #[test]
-    fn every_field_of_the_original_is_served_alike() {
+    fn every_field_of_terminal_controller_manager_is_served_unchanged() {
         let crd = json!(super::crd());
         for line in include_str!("original-fields.txt").lines() {
             let path = line.split(' ').next().unwrap();

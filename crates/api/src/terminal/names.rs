@@ -1,6 +1,6 @@
 //! Names, labels and annotations that Gardener's dashboard and live Terminals rely on.
 
-/// Holds a `Terminal` until its objects are removed.
+/// Finalizer on a `Terminal`, until its objects are removed.
 pub const FINALIZER: &str = "terminal";
 /// The container to attach to.
 pub const CONTAINER: &str = "terminal";
@@ -33,14 +33,14 @@ pub const TARGET_NAMESPACE_ANNOTATION: &str = "terminal.dashboard.gardener.cloud
 /// Annotation on those objects: the creator's name.
 pub const CREATED_BY_ANNOTATION: &str = "terminal.dashboard.gardener.cloud/created-by";
 
-/// Holds a credential's ServiceAccount until it has left its Project.
+/// Finalizer on a credential's ServiceAccount, until it is removed from its Project.
 pub const ACCOUNT_FINALIZER: &str = "gardener.cloud/terminal";
 /// Label on such a ServiceAccount, with the value `true`.
 pub const ACCOUNT_REFERENCE_LABEL: &str = "reference.dashboard.gardener.cloud/terminal";
 
-/// The one MutatingWebhookConfiguration.
+/// The name of the MutatingWebhookConfiguration.
 pub const MUTATING_CONFIGURATION: &str = "terminal-mutating-webhook-configuration";
-/// The one ValidatingWebhookConfiguration.
+/// The name of the ValidatingWebhookConfiguration.
 pub const VALIDATING_CONFIGURATION: &str = "terminal-validating-webhook-configuration";
 /// The labels by which the controller finds those two.
 pub const CONFIGURATION_LABELS: [(&str, &str); 2] = [
@@ -48,7 +48,7 @@ pub const CONFIGURATION_LABELS: [(&str, &str); 2] = [
     ("app.kubernetes.io/component", "admission-controller"),
 ];
 
-/// FNV-1a with 64 bits, in decimal. It makes label values, and protects nothing.
+/// FNV-1a with 64 bits, in decimal, for label values. It is not a cryptographic hash.
 pub fn hash(text: &str) -> String {
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
     text.bytes().fold(0xcbf2_9ce4_8422_2325, step).to_string()
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn hashes_are_terminal_controller_managers() {
+    fn hashes_match_those_of_terminal_controller_manager() {
         assert_eq!(hash("test string"), "10983430520173899754");
         assert_eq!(hash(""), "14695981039346656037");
     }

@@ -9,12 +9,12 @@ use super::{CONTAINER, reason, text};
 pub struct Readiness {
     /// One of [`reason`], or the kubelet's own.
     pub reason: String,
-    /// The same in words.
+    /// The condition's message.
     pub message: String,
 }
 
 impl Readiness {
-    /// A verdict with this reason.
+    /// `reason` is [`reason::RUNNING`] for a shell that is ready.
     pub fn new(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.to_owned(), message: message.into() }
     }

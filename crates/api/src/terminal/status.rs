@@ -64,7 +64,7 @@ pub mod reason {
     pub const POD_ENDED: &str = "PodEnded";
     /// The host cannot be asked about the pod.
     pub const POD_UNKNOWN: &str = "PodUnknown";
-    /// A Shoot sleeps.
+    /// A Shoot is hibernated.
     pub const HIBERNATED: &str = "Hibernated";
     /// An object could not be made. `lastError` has the same message, and it is tried again.
     pub const RECONCILE_ERROR: &str = "ReconcileError";

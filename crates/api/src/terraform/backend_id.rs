@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What stands in a secret value's place.
+/// The text that replaces a secret value.
 pub const MASK: &str = "(sensitive)";
 
 // Stored as `backend KIND (SETTING/SETTING), workspace NAME`, so that form must not change.

@@ -1,4 +1,4 @@
-//! Outside checks on a plan, and on what it built.
+//! Webhooks that check a plan, and health checks that follow an apply.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

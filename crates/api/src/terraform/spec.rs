@@ -145,7 +145,7 @@ pub struct TerraformSpec {
     /// The runner pod's ServiceAccount.
     #[schemars(extend("default" = "tf-runner"))]
     pub service_account_name: Option<String>,
-    /// Set to false to keep the runner pod, and its initialised directory, for this object's next run.
+    /// Set to false to keep the runner pod, and its initialised directory, for the next run.
     #[schemars(extend("default" = true))]
     pub always_cleanup_runner_pod: Option<bool>,
     /// How long a deleted runner pod has to write state and unlock.

@@ -1,4 +1,4 @@
-//! `status`. Besides reporting, it is the controller's memory: approvals are claimed here.
+//! `status`. It also stores the controller's own state, such as the claim on a plan.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
 use schemars::JsonSchema;
@@ -62,14 +62,14 @@ pub struct TerraformStatus {
     pub state: Option<StateIdentity>,
     /// True from the start of an apply until the state has been read again.
     pub state_unverified: Option<bool>,
-    /// Since when this object has applied to that state. Of several objects, the earliest may.
+    /// Since when this object has applied to that state. If several share it, the earliest owns it.
     pub state_held_since: Option<MicroTime>,
     /// The state that a run found to be another object's, until this one has taken it over.
     pub contested_state: Option<StateIdentity>,
-    /// Keyed hashes of the state's values that came from Secrets, which therefore stay masked.
+    /// Keyed hashes of the state's values that came from Secrets, so that they stay masked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secret_traces: Vec<String>,
-    /// The latest run whose apply was cut off, while anything is in doubt.
+    /// The latest run whose apply was cut off, while it may have left untracked resources.
     pub cut_off_run: Option<String>,
     /// What applies that were cut off may have created, and the state does not track.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -135,7 +135,7 @@ pub struct PlanStatus {
     pub approval_problem: Option<String>,
     /// When a change window opens for the pending plan, if it waits for nothing else.
     pub not_before: Option<Time>,
-    /// The latest ids without a random suffix, none of which is given out again.
+    /// The latest plan ids without a random suffix. They are not used again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub issued: Vec<String>,
 }
@@ -153,7 +153,7 @@ impl PlanStatus {
     }
 }
 
-/// A reason for a person to read a plan.
+/// A reason why a plan needs a person's approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlanHold {
     /// Which kind of reason it is.
@@ -192,7 +192,7 @@ pub struct SavedPlan {
     pub state: StateIdentity,
     /// What it would do.
     pub changes: Changes,
-    /// A hash of its actions and addresses, by which a drift check knows it again.
+    /// A hash of its actions and addresses, so that a drift check can recognise the same plan.
     pub shape: Option<String>,
     /// A hash of the holds and rules that judged it.
     pub guard: Option<String>,
@@ -218,7 +218,7 @@ pub struct StateIdentity {
     pub serial: i64,
     /// How many managed resource instances it holds.
     pub resources: i64,
-    /// A hash of where the backend really keeps it, however that is spelled.
+    /// A hash of its location in the backend. Equivalent settings give the same hash.
     pub place: Option<String>,
 }
 
@@ -363,13 +363,13 @@ impl LockStatus {
             || self.dead_holders.iter().any(took_it)
     }
 
-    /// Whether a lock of this object's own may be in the way.
+    /// Whether a dead runner of this object may have left the state locked.
     pub fn is_in_doubt(&self) -> bool {
         self.stranded == Some(true) || !self.dead_holders.is_empty()
     }
 }
 
-/// What ties a lock to one engine.
+/// Identifies the lock that a dead engine may have left.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeadHolder {

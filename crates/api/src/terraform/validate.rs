@@ -1,4 +1,4 @@
-//! Refusing a spec that the schema admits, and that no run could honour.
+//! Checks on a spec that its schema cannot express.
 
 use std::time::Duration;
 
@@ -12,14 +12,15 @@ pub struct InvalidSpec(pub String);
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24 * 365 * 100);
 const MAX_LISTED: usize = 64;
-/// Why a manager with runner pods would refuse this spec, if it would.
+/// Runs every check that a manager with runner pods makes on a spec.
 pub fn check_spec(spec: &TerraformSpec) -> Result<(), InvalidSpec> {
     check_fields(spec)?;
     workspace_name(spec.workspace.as_deref())?;
     check_backend(spec)
 }
 
-/// A default suffix here would put state under another name than tofu-controller's.
+/// Refuses a Kubernetes `backendConfig` without `secretSuffix`. A default suffix would put the
+/// state under another name than tofu-controller's.
 pub fn check_backend(spec: &TerraformSpec) -> Result<(), InvalidSpec> {
     let is_empty = |text: &Option<String>| text.as_ref().is_none_or(String::is_empty);
     let lacks_suffix = spec.backend_config.as_ref().is_some_and(|config| {
@@ -142,7 +143,7 @@ pub fn spec_duration(field: &str, text: &str) -> Result<Duration, InvalidSpec> {
     })
 }
 
-/// The workspace, once it is known to be safe as an argument.
+/// The workspace's name, or `default`. Refuses one that is unsafe as a command-line argument.
 pub fn workspace_name(given: Option<&str>) -> Result<String, InvalidSpec> {
     let name = given.filter(|name| !name.is_empty()).unwrap_or("default");
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);

@@ -38,7 +38,7 @@ const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(20);
 
 /// A session to run.
 pub struct Session<'a> {
-    /// Gives credentials for the cluster that runs the pod. It is asked again after each drop.
+    /// Gives credentials for the cluster that runs the pod. It is called again on each reconnect.
     pub credentials: &'a (dyn Fn() -> BoxFuture<'a, Result<Config>> + Sync),
     /// The pod's namespace.
     pub namespace: &'a str,
@@ -46,22 +46,22 @@ pub struct Session<'a> {
     pub pod: &'a str,
     /// A container of the pod that is running.
     pub container: &'a str,
-    /// What to talk to in it.
+    /// The process to connect to.
     pub program: Program,
-    /// Ends the session. Cancel it on signals, as [`nigari_operator::shutdown::Shutdown`] does: one
-    /// that killed the process would leave the terminal raw.
+    /// Ends the session. Cancel it on signals, as [`nigari_base::shutdown::Shutdown`] does: a
+    /// signal that killed the process would leave the terminal in raw mode.
     pub stop: &'a CancellationToken,
 }
 
 /// What a session talks to. It has a TTY if [`is_interactive`], and only then reconnects.
 pub enum Program {
-    /// The container's own process, which survives a drop. Needs a terminal at both ends.
+    /// The container's main process, which survives a lost connection. Needs a TTY at both ends.
     Attach,
     /// A new process, which is never started twice.
     Command(Vec<String>),
 }
 
-/// What a heartbeat found. One that fails is reported once, and tried again at the next interval.
+/// The result of a heartbeat.
 pub enum Pulse {
     /// The session may go on.
     Alive,
@@ -73,9 +73,9 @@ pub enum Pulse {
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct CallFailed {
-    /// `None` if there was no answer.
+    /// The HTTP status code. `None` if there was no answer.
     pub status: Option<u16>,
-    /// For a person.
+    /// The message to show.
     pub message: String,
 }
 
@@ -89,14 +89,14 @@ impl CallFailed {
     }
 }
 
-/// Tells a person what they are waiting for, and each thing once.
+/// Shows progress messages, and skips one that repeats the last.
 pub struct Progress<'a> {
     tell: &'a (dyn Fn(&str) + Sync),
     pub(crate) last: String,
 }
 
 impl<'a> Progress<'a> {
-    /// Has said nothing yet.
+    /// Sends the messages to `tell`.
     pub fn to(tell: &'a (dyn Fn(&str) + Sync)) -> Self {
         Self { tell, last: String::new() }
     }
@@ -137,7 +137,7 @@ impl Session<'_> {
     pub async fn run(&self) -> Result<Ending> {
         let mut quit = signal(SignalKind::quit()).context("failed to listen for signals")?;
         tokio::select! {
-            ending = self.converse() => ending,
+            ending = self.run_with_reconnects() => ending,
             () = self.stop.cancelled() => Ok(Ending::Stopped),
             _ = quit.recv() => Ok(Ending::Stopped),
         }
@@ -151,7 +151,7 @@ impl Session<'_> {
         Ok(Api::namespaced(nigari_kube_ext::cluster::client(config)?, self.namespace))
     }
 
-    async fn converse(&self) -> Result<Ending> {
+    async fn run_with_reconnects(&self) -> Result<Ending> {
         let interactive = is_interactive();
         let mut pods = self.pods().await?;
         let attached_to = match self.program {
@@ -263,10 +263,10 @@ impl Session<'_> {
 
     fn refusal(&self, error: kube::Error) -> anyhow::Error {
         let Self { namespace, pod, .. } = self;
-        let door = if let Program::Attach = self.program { "attach" } else { "exec" };
+        let subresource = if let Program::Attach = self.program { "attach" } else { "exec" };
         if is_refusal(&error, 403) {
             anyhow!(
-                "{}. A session needs get and watch on pods, and get and create on pods/{door}, in \
+                "{}. A session needs get and watch on pods, and get and create on pods/{subresource}, in \
                  namespace {namespace}",
                 api_message(&error)
             )
@@ -278,14 +278,15 @@ impl Session<'_> {
     }
 }
 
-/// A refused upgrade to a WebSocket carries its code in another way than other answers do.
+/// Whether the API server answered with `code`, to a request or to a WebSocket upgrade.
 pub fn is_refusal(error: &kube::Error, code: u16) -> bool {
     use kube::client::UpgradeConnectionError::ProtocolSwitch;
     is_status(error, code)
         || matches!(error, kube::Error::UpgradeConnection(ProtocolSwitch(status)) if *status == code)
 }
 
-/// Calls `heartbeat` at once and then `every` so often, and returns why the session is over.
+/// Calls `heartbeat` now and at each interval, until it says why the session is over. Of several
+/// failures in a row, only the first is reported.
 pub async fn beat(every: Duration, mut heartbeat: impl AsyncFnMut() -> Result<Pulse>) -> String {
     let mut ticks = interval(every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -17,8 +17,8 @@ use super::{tty, tty::Escape};
 
 pub const BUFFER: usize = 32 * 1024;
 const CTRL_C: u8 = 3;
-const MOST_NUDGES: u16 = 10;
-const NUDGE_PAUSE: Duration = Duration::from_millis(200);
+const MAX_REDRAW_TRIES: u16 = 10;
+const REDRAW_WAIT: Duration = Duration::from_millis(200);
 
 /// Standard input, which outlasts each connection.
 pub struct Input {
@@ -29,9 +29,11 @@ pub struct Input {
 
 /// Why a connection is over.
 pub enum Over {
-    /// The far end said how it went.
+    /// The API server sent a final status.
     Status(Box<Status>),
+    /// The connection broke without a status.
     Dropped,
+    /// The user disconnected, or the output's reader closed.
     Left,
 }
 
@@ -52,14 +54,15 @@ impl Input {
         })
     }
 
-    /// Resolves on Ctrl-C or `~.`. Other keys are dropped: typed blind, they should not run later.
+    /// Resolves on Ctrl-C or `~.`. Other keys are discarded, so that they do not run on reconnect.
     pub async fn gives_up(&mut self) {
         while self.next().await.is_ok_and(|keys| keys.is_some_and(|keys| !keys.contains(&CTRL_C))) {
         }
     }
 }
 
-/// `is_running` says that the program was there before this connection.
+/// Copies input, output and window sizes until the connection ends. `is_running` is true for an
+/// attach, whose program must be made to redraw.
 pub async fn relay(
     mut remote: AttachedProcess,
     input: &mut Input,
@@ -88,7 +91,7 @@ pub async fn relay(
         let copied =
             tokio::try_join!(show(stdout, tokio::io::stdout()), show(stderr, tokio::io::stderr()));
         match copied {
-            // A reader such as `head` has seen enough.
+            // A reader such as `head` has closed the pipe.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Over::Left),
             Err(error) => Err(error).context("failed to write the output"),
             Ok(_) => Ok(status.await.map(Box::new).map_or(Over::Dropped, Over::Status)),
@@ -98,14 +101,15 @@ pub async fn relay(
         let Some(mut sizes) = sizes else { return pending().await };
         let mut changes =
             signal(SignalKind::window_change()).context("failed to follow the window's size")?;
-        // Only a change makes a running program draw its prompt or screen again. It takes two that
-        // come at once for none, and what it draws before the output is joined is lost.
-        for nudge in (0..MOST_NUDGES).take_while(|_| is_running && !has_shown.is_cancelled()) {
+        // A running program redraws only when the size changes. Repeat until output arrives: two
+        // quick changes cancel out, and output from before the stream is attached is lost.
+        for attempt in (0..MAX_REDRAW_TRIES).take_while(|_| is_running && !has_shown.is_cancelled())
+        {
             let TerminalSize { width, height } = tty::size();
             let _ = sizes
-                .send(TerminalSize { width: width.saturating_add(1 + nudge % 2), height })
+                .send(TerminalSize { width: width.saturating_add(1 + attempt % 2), height })
                 .await;
-            let _ = timeout(NUDGE_PAUSE, has_shown.cancelled()).await;
+            let _ = timeout(REDRAW_WAIT, has_shown.cancelled()).await;
         }
         loop {
             let _ = sizes.send(tty::size()).await;

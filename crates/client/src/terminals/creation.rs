@@ -1,4 +1,4 @@
-//! Getting a Terminal past admission.
+//! Creating a Terminal.
 
 use std::time::Duration;
 
@@ -20,8 +20,8 @@ pub async fn create(api: &Api<Terminal>, manifest: &Value) -> Result<Terminal> {
     send(api, manifest).await.map_err(failed("create the Terminal"))
 }
 
-/// The same, but waits for webhooks that do not answer, as just after an installation or a restart.
-/// Returns nothing if it is stopped first.
+/// Like [`create`], but retries for up to `limit` while the admission webhooks do not answer, as
+/// after an installation or a restart. Returns `None` if `stop` fires first.
 pub async fn create_patiently(
     api: &Api<Terminal>,
     manifest: &Value,

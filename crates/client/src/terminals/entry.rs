@@ -1,4 +1,4 @@
-//! Getting to a Terminal's shell, and keeping it alive.
+//! Waiting for a Terminal's shell, reaching its host cluster, and sending heartbeats.
 
 use std::{pin::pin, time::Duration};
 
@@ -22,11 +22,12 @@ use crate::{
     session::{CallFailed, Progress, Pulse},
 };
 
-fn beside(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
+fn terminals_api(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
     Api::namespaced(garden.client.clone(), &terminal.namespace().unwrap_or_default())
 }
 
-/// Whoever may create the Terminal may use its credential, and may have no rights on the host.
+/// Connects to the host cluster with the Terminal's credential. The user may use that credential,
+/// but may have no rights of their own on the host.
 pub async fn host(garden: &Connected, terminal: &Terminal) -> Result<Cluster> {
     let garden = Cluster { client: garden.client.clone(), config: garden.config.clone() };
     Ok(garden.reach(&terminal.spec.host.credentials, None).await?)
@@ -40,7 +41,7 @@ pub async fn until_running(
     mut progress: Progress<'_>,
 ) -> Result<()> {
     let started = async {
-        until_made(&beside(garden, terminal), terminal, &mut progress).await?;
+        until_pod_exists(&terminals_api(garden, terminal), terminal, &mut progress).await?;
         let pods = Api::namespaced(
             host(garden, terminal).await?.client,
             terminal.spec.namespace(Side::Host),
@@ -56,7 +57,7 @@ pub async fn until_running(
 
 /// Keeps the Terminal alive for its time to live.
 pub async fn heartbeat(garden: &Connected, terminal: &Terminal) -> Result<Pulse> {
-    let api = beside(garden, terminal);
+    let api = terminals_api(garden, terminal);
     let change = Patch::Merge(json!({ "metadata": { "annotations": { OPERATION: KEEPALIVE } } }));
     match api.patch(&terminal.name_any(), &PatchParams::default(), &change).await {
         Ok(now) if now.uid() == terminal.uid() && now.metadata.deletion_timestamp.is_none() => {
@@ -79,7 +80,7 @@ fn ended(terminal: &Terminal) -> String {
     )
 }
 
-async fn until_made(
+async fn until_pod_exists(
     api: &Api<Terminal>,
     terminal: &Terminal,
     progress: &mut Progress<'_>,

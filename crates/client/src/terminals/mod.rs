@@ -10,10 +10,10 @@ use nigari_base::errors::api_message;
 use nigari_kube_ext::errors::is_status;
 pub use request::{Description, Request};
 
-/// Where the chart prepares an account for shells.
+/// The default namespace for Terminals, where the chart creates their ServiceAccount.
 pub const USUAL_NAMESPACE: &str = "terminals";
 
-/// For `map_err` on a call about Terminals that was to do `action`.
+/// For `map_err` on a Terminal API call. A 404 gets a hint on how to install Terminals.
 pub fn failed(action: &str) -> impl FnOnce(kube::Error) -> anyhow::Error {
     move |error| {
         let remedy = match is_status(&error, 404) {

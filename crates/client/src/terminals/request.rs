@@ -1,4 +1,4 @@
-//! From `open`'s flags, or a file, to a Terminal.
+//! Building a Terminal's manifest from the flags of `nigari terminal open`, or from a file.
 
 use std::{fs::File, path::PathBuf};
 
@@ -15,11 +15,12 @@ use serde_json::{Value, json};
 use super::USUAL_NAMESPACE;
 use crate::connection::Connected;
 
-const USUAL_ACCOUNT: &str = "terminal";
-/// In the Terminals' namespace. The chart puts the shell image's name in it.
-const DEFAULTS: &str = "terminal-defaults";
+const DEFAULT_ACCOUNT: &str = "terminal";
+/// The ConfigMap in the Terminals' namespace in which the chart names the shell's image.
+const DEFAULTS_CONFIG_MAP: &str = "terminal-defaults";
 const MAX_FILE_MIB: u64 = 1;
 
+/// The Terminal to create: a manifest file, or flags that describe one.
 #[derive(clap::Args)]
 pub struct Request {
     /// A Terminal manifest to create, in place of the flags that describe one
@@ -29,7 +30,7 @@ pub struct Request {
     description: Description,
 }
 
-/// A Terminal in a few words.
+/// The options from which a Terminal's manifest is built.
 #[derive(Default, clap::Args, serde::Deserialize)]
 #[command(about = None, long_about = None)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -95,7 +96,7 @@ fn parse(text: &str) -> Result<Value> {
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
     match (documents.next(), documents.next()) {
         (Some(only), None) if only["kind"] == "Terminal" => {
-            // The API server would drop it, and the shell would silently lack what it asks for.
+            // Refuse an unknown field, which the API server would silently drop.
             let schema = &json!(nigari_api::terminal::crd())["spec"]["versions"][0]["schema"];
             let spec = json!({ "spec": only["spec"] });
             unknown_field(&spec, &schema["openAPIV3Schema"]).map_or(Ok(only), |why| bail!(why))
@@ -107,13 +108,13 @@ fn parse(text: &str) -> Result<Value> {
 impl Description {
     /// The Terminal, for the namespace `home`.
     pub async fn manifest(&self, garden: &Connected, home: &str) -> Result<Value> {
-        let host = credential(self.host.as_deref().unwrap_or(USUAL_ACCOUNT), home)?;
+        let host = credential(self.host.as_deref().unwrap_or(DEFAULT_ACCOUNT), home)?;
         let target =
             self.target.as_ref().map_or(Ok(host.clone()), |text| credential(text, home))?;
         let is_garden = |credential: &Value| credential["serviceAccountRef"].is_object();
         // The context says nothing about another cluster.
         let usual = garden.context_namespace.as_deref().filter(|_| is_garden(&target));
-        let workplace = self.target_namespace.as_deref().or(usual).unwrap_or("default");
+        let target_ns = self.target_namespace.as_deref().or(usual).unwrap_or("default");
         let pod_namespace = self.host_namespace.as_deref().or(is_garden(&host).then_some(home));
         // The way that the manager reaches a cluster, such as by loopback, may not work from a pod.
         let inside = host == target || (is_garden(&host) && is_garden(&target));
@@ -147,8 +148,8 @@ impl Description {
                     },
                     "target": {
                         "credentials": target,
-                        "namespace": workplace,
-                        "kubeconfigContextNamespace": workplace,
+                        "namespace": target_ns,
+                        "kubeconfigContextNamespace": target_ns,
                         "apiServer": inside.then_some(service),
                         "authorization": { "roleBindings": self.bindings() },
                     },
@@ -192,7 +193,8 @@ fn credential(text: &str, home: &str) -> Result<Value> {
 }
 
 async fn installed_image(garden: &Connected, home: &str) -> String {
-    let defaults = Api::<ConfigMap>::namespaced(garden.client.clone(), home).get(DEFAULTS).await;
+    let defaults =
+        Api::<ConfigMap>::namespaced(garden.client.clone(), home).get(DEFAULTS_CONFIG_MAP).await;
     let named = defaults.ok().and_then(|map| map.data?.remove("image"));
     named.unwrap_or_else(|| format!("nigari-shell:{}", env!("CARGO_PKG_VERSION")))
 }

@@ -23,7 +23,7 @@ use super::{
 
 const SHOOT_ACCESS_SECONDS: u32 = 600;
 
-/// A cluster, and one identity in it.
+/// A connection to a cluster, with one identity.
 #[derive(Clone)]
 pub struct Cluster {
     /// The address and the credentials.
@@ -34,12 +34,14 @@ pub struct Cluster {
 
 /// A ServiceAccount's token.
 pub struct Token {
+    /// The bearer token.
     pub secret: String,
+    /// How long it is valid after it was issued.
     pub life: Duration,
 }
 
 impl Cluster {
-    /// Sends nothing yet.
+    /// Builds the client, without sending a request.
     pub fn new(config: Config) -> Result<Self, Failure> {
         let client = crate::cluster::client(config.clone());
         let unusable =
@@ -47,14 +49,13 @@ impl Cluster {
         Ok(Self { client: client.map_err(unusable)?, config })
     }
 
-    /// The same, with a client that reports each failure. A repeated request would hide that the
-    /// first has had no clear answer.
+    /// Turns off the client's retries, which would hide that an earlier try may have taken effect.
     pub fn without_retries(mut self) -> Result<Self, Failure> {
         self.config.default_retry = false;
         Self::new(self.config)
     }
 
-    /// Uses this cluster, the garden, to reach the one that `credentials` stand for.
+    /// Connects to the cluster that `credentials` refer to. `self` must be the garden.
     pub async fn reach(
         &self,
         credentials: &Credentials,
@@ -83,6 +84,7 @@ impl Cluster {
         }
     }
 
+    /// Requests a token for a ServiceAccount of this cluster.
     pub async fn token(
         &self,
         namespace: &str,
@@ -117,7 +119,7 @@ impl Cluster {
         let asked = api.create_subresource("adminkubeconfig", name, &params, &request);
         let answer: Value = call(format!("get a kubeconfig for {what}"), asked).await?;
         let encoded = answer["status"]["kubeconfig"].as_str().unwrap_or_default();
-        self_contained(&STANDARD.decode(encoded).unwrap_or_default(), what).await
+        parse_untrusted(&STANDARD.decode(encoded).unwrap_or_default(), what).await
     }
 
     async fn secret_config(&self, secret: &KubeconfigSecretRef) -> Result<Config, Failure> {
@@ -127,7 +129,7 @@ impl Cluster {
         let key = Some(text(&secret.key)).filter(|key| !key.is_empty()).unwrap_or("kubeconfig");
         let file = data.unwrap_or_default().remove(key);
         let missing = || Failure::Other(format!("{what} has no key {key}; add it, or set `key`"));
-        self_contained(&file.ok_or_else(missing)?.0, what).await
+        parse_untrusted(&file.ok_or_else(missing)?.0, what).await
     }
 }
 
@@ -136,13 +138,13 @@ fn is_gone(status: &kube::core::Status) -> bool {
     status.code == 404 || causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-/// Someone else wrote this kubeconfig, so it may not make this process run or read anything.
-async fn self_contained(file: &[u8], origin: Credential<'_>) -> Result<Config, Failure> {
+/// Parses an untrusted kubeconfig, which may not use commands, files, impersonation or a proxy.
+async fn parse_untrusted(file: &[u8], origin: Credential<'_>) -> Result<Config, Failure> {
     let refuse = |why: &str| Failure::Other(format!("the kubeconfig from {origin} {why}"));
-    // A parser's complaint can quote the file, which is secret.
+    // The parser's error can quote the file, which is secret.
     let parsed = str::from_utf8(file).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
     let parsed = parsed.ok_or_else(|| refuse("is not valid YAML for a kubeconfig"))?;
-    if let Some(field) = outside_reference(&parsed) {
+    if let Some(field) = forbidden_field(&parsed) {
         return Err(refuse(&format!("sets {field}; embed a token or certificates instead")));
     }
     let config = Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
@@ -153,7 +155,7 @@ async fn self_contained(file: &[u8], origin: Credential<'_>) -> Result<Config, F
     Ok(config)
 }
 
-fn outside_reference(file: &Kubeconfig) -> Option<&'static str> {
+fn forbidden_field(file: &Kubeconfig) -> Option<&'static str> {
     let is_set = |field: &Option<String>| field.is_some();
     let users = file.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
     let of_users = users.flat_map(|user| {
@@ -189,7 +191,7 @@ mod tests {
              clusters: [{{name: a, cluster: {{{cluster}}}}}]\nusers: [{{name: a, user: {{{user}}}}}]"
         );
         let origin = Credential::Account { namespace: "n", name: "s" };
-        self_contained(file.as_bytes(), origin).await.map_err(|failure| failure.to_string())
+        parse_untrusted(file.as_bytes(), origin).await.map_err(|failure| failure.to_string())
     }
 
     #[tokio::test]

@@ -6,16 +6,16 @@ use nigari_api::terminal::ShootRef;
 use nigari_base::errors::api_message;
 use tokio::time::timeout;
 
-/// A cluster that is down must not hold up the other side, or a worker, for long.
+/// A cluster that is down must not block a worker, or the Terminal's other cluster, for long.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 
 /// A failure, by what it means for the Terminal.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
-    /// The object that a credential refers to is gone, or its namespace is going.
+    /// The object that a credential refers to is gone, or its namespace is being deleted.
     #[error("{0} no longer exists, or its namespace is being deleted")]
     CredentialGone(String),
-    /// There is nothing to do until the Shoot wakes.
+    /// The Shoot is hibernated, so its API server is down.
     #[error("Shoot {}/{} is hibernated", .0.namespace, .0.name)]
     Hibernated(ShootRef),
     /// An API server refused.
@@ -38,7 +38,7 @@ impl Failure {
     }
 }
 
-/// Makes one bounded call. `action` completes "failed to".
+/// Awaits `request` with a timeout. In an error, `action` follows "failed to".
 pub async fn call<T>(
     action: impl AsRef<str>,
     request: impl Future<Output = kube::Result<T>>,
@@ -55,7 +55,7 @@ pub async fn call<T>(
     Err(Failure::Other(format!("failed to {action}: {cause}")))
 }
 
-/// Takes "not found" for success.
+/// Treats a 404 as success.
 pub fn unless_gone<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
     outcome.map(drop).or_else(|failure| if failure.is(&[404]) { Ok(()) } else { Err(failure) })
 }

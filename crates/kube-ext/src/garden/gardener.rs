@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::failure::{Failure, call};
 
+/// The API group of Shoots and Projects.
 pub const GROUP: &str = "core.gardener.cloud";
 const EDIT_ATTEMPTS: u32 = 5;
 
@@ -17,6 +18,7 @@ fn resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1beta1", kind))
 }
 
+/// The API for the Shoots in `namespace`.
 pub fn shoots(garden: &Client, namespace: &str) -> Api<DynamicObject> {
     Api::namespaced_with(garden.clone(), namespace, &resource("Shoot"))
 }
@@ -25,6 +27,7 @@ fn projects(garden: &Client) -> Api<DynamicObject> {
     Api::all_with(garden.clone(), &resource("Project"))
 }
 
+/// Whether the Shoot's status says that it is hibernated.
 pub fn is_hibernated(shoot: &DynamicObject) -> bool {
     // The Go field is called IsHibernated.
     shoot.data["status"]["hibernated"] == true
@@ -52,12 +55,14 @@ pub async fn project_of(garden: &Client, namespace: &str) -> Result<Option<Strin
 
 /// A ServiceAccount, as a Project's member.
 pub struct Member<'a> {
+    /// The ServiceAccount's namespace.
     pub namespace: &'a str,
+    /// Its name.
     pub name: &'a str,
 }
 
 impl Member<'_> {
-    /// Leaves an entry that exists as it is.
+    /// Adds it to `project` with `roles`. An existing membership is not changed.
     pub async fn join(
         &self,
         garden: &Client,
@@ -80,6 +85,7 @@ impl Member<'_> {
         edit_members(garden, project, add).await
     }
 
+    /// Removes it from `project`, if it is a member.
     pub async fn leave(&self, garden: &Client, project: &str) -> Result<(), Failure> {
         edit_members(garden, project, |members| members.retain(|member| !self.is(member))).await
     }

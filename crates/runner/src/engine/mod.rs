@@ -27,18 +27,19 @@ const READ_LIMIT: Duration = Duration::from_mins(10);
 const OUTPUT_LIMIT: Duration = Duration::from_secs(5);
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
+/// Runs engine commands in one working directory.
 pub(crate) struct Executor {
     engine: Box<dyn Engine>,
-    /// As each child's input, this keeps the directory locked even if the child outlives the runner.
+    /// Each child gets this as stdin, which keeps the directory locked if it outlives the runner.
     directory_lock: File,
-    /// It learns more from each state that is read.
+    /// Gains the secret values of each state that is read.
     redactor: Mutex<Redactor>,
 }
 
 /// What is gathered from a command's two streams.
 #[derive(Default)]
 struct Output {
-    report: CommandOutput,
+    parsed: CommandOutput,
     tracer: Option<Tracer>,
 }
 
@@ -81,8 +82,8 @@ impl Executor {
             return Err(Failure::cancelled(stage));
         }
         let mut output = Output::default();
-        output.report.held_back = (stage == Stage::Apply).then(Vec::new);
-        // What an earlier command has left behind is not written over.
+        output.parsed.held_back = (stage == Stage::Apply).then(Vec::new);
+        // Keep the trace of an earlier command that may have left a lock.
         if journal.trace().ended == 0 {
             journal.set_trace(&output.tracer.insert(Tracer::start(command.may_lock())).trace);
         }
@@ -106,13 +107,13 @@ impl Executor {
                 }
             }
         };
-        let Output { mut report, tracer } = output.into_inner();
-        report.exit_code = exit.map_err(|error| self.lost(stage, &error))?.code();
-        report.interrupted = interrupted;
+        let Output { mut parsed, tracer } = output.into_inner();
+        parsed.exit_code = exit.map_err(|error| self.wait_failed(stage, &error))?.code();
+        parsed.interrupted = interrupted;
         if let Some(tracer) = tracer {
-            journal.set_trace(&tracer.end(&report));
+            journal.set_trace(&tracer.end(&parsed));
         }
-        Ok(report)
+        Ok(parsed)
     }
 
     /// Runs a command that only reads, and returns what it printed without logging it.
@@ -150,9 +151,9 @@ impl Executor {
             );
             return Err(Failure::new(stage, Cause::Invalid, message));
         }
-        let mut report = output.into_inner().report;
-        report.exit_code = exit.map_err(|error| self.lost(stage, &error))?.code();
-        report.require_success(stage).map(|()| printed)
+        let mut parsed = output.into_inner().parsed;
+        parsed.exit_code = exit.map_err(|error| self.wait_failed(stage, &error))?.code();
+        parsed.require_success(stage).map(|()| printed)
     }
 
     fn spawn(
@@ -190,9 +191,9 @@ impl Executor {
             let cut = line.len() as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n");
             if !std::mem::replace(&mut overlong, cut) && !cut {
                 let text = String::from_utf8_lossy(&line);
-                let Output { report, tracer } = &mut *output.lock();
-                let said = report.read(text.trim_end(), &self.redactor());
-                if let Some((tracer, activity)) = tracer.as_mut().zip(report.activity.take()) {
+                let Output { parsed, tracer } = &mut *output.lock();
+                let said = parsed.read(text.trim_end(), &self.redactor());
+                if let Some((tracer, activity)) = tracer.as_mut().zip(parsed.activity.take()) {
                     tracer.note(activity, journal.cancelled.is_cancelled());
                     journal.set_trace(&tracer.trace);
                 }
@@ -204,7 +205,7 @@ impl Executor {
         }
     }
 
-    fn lost(&self, stage: Stage, error: &io::Error) -> Failure {
+    fn wait_failed(&self, stage: Stage, error: &io::Error) -> Failure {
         Failure::retryable(stage, format!("failed to wait for {}: {error}", self.name()))
     }
 }

@@ -1,4 +1,4 @@
-//! Following one command's output, to know what it would leave behind if it died.
+//! Building a [`Trace`] from one command's output: its state lock and its unfinished changes.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use nigari_tofu::{
 
 use crate::journal::unix_micros;
 
-/// With these, a trace fits a termination message.
+/// These limits keep a trace within a termination message.
 const MAX_LISTED: usize = 10;
 const MAX_LISTED_BYTES: usize = 150;
 
@@ -52,7 +52,7 @@ impl Tracer {
             Activity::Completed(change) => {
                 trace.completed += u32::from(self.in_flight.remove(&name(change)))
             }
-            // A provider that gives up on being interrupted may not know what it has made.
+            // After an interrupt, a failed operation may still have taken effect.
             Activity::Failed(_) if is_interrupted => {}
             Activity::Failed(change) => drop(self.in_flight.remove(&name(change))),
         }
@@ -61,12 +61,12 @@ impl Tracer {
         trace.in_flight_count = self.in_flight.len() as u32;
     }
 
-    /// What is left once the command has ended.
-    pub fn end(self, report: &CommandOutput) -> Trace {
+    /// The final trace. It is empty unless a lock or an unfinished change may remain.
+    pub fn end(self, output: &CommandOutput) -> Trace {
         let has_begun = self.trace.completed > 0 || !self.in_flight.is_empty();
-        let cut_off = (report.has_crashed() && has_begun)
-            || (report.interrupted && !self.in_flight.is_empty());
-        match (self.trace.started > 0 && report.may_have_left_lock(), cut_off) {
+        let cut_off = (output.has_crashed() && has_begun)
+            || (output.interrupted && !self.in_flight.is_empty());
+        match (self.trace.started > 0 && output.may_have_left_lock(), cut_off) {
             (true, _) => Trace { ended: unix_micros(), cut_off, ..self.trace },
             (false, true) => Trace { started: 0, locked: 0, cut_off, ..self.trace },
             (false, false) => Trace::default(),
@@ -91,10 +91,10 @@ mod tests {
             tracer.note(activity(create("a.done")), false);
         }
         tracer.note(Activity::Began(create("a.slow")), false);
-        let mut report = CommandOutput::default();
-        report.exit_code = exit_code;
-        report.read(error, &Redactor::default());
-        tracer.end(&report)
+        let mut output = CommandOutput::default();
+        output.exit_code = exit_code;
+        output.read(error, &Redactor::default());
+        tracer.end(&output)
     }
 
     #[test]
@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn an_engine_that_fails_leaves_a_lock_only_if_it_failed_at_its_own() {
+    fn only_an_error_about_its_own_lock_means_that_a_lock_was_left() {
         assert!(left_by(Some(1), "Error: Error releasing the state lock").ended > 0);
         for error in ["Error: Denied", "Error: Error acquiring the state lock. Lock Info: ID: a"] {
             assert_eq!(left_by(Some(1), error), Trace::default());

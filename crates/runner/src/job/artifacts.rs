@@ -37,7 +37,7 @@ struct Output<'a> {
 }
 
 impl PreparedJob {
-    /// Only for a directory that is initialised.
+    /// The module's secrets, analysed on first use. Call it only after `init`.
     pub(super) fn secrets(&self) -> Arc<Secrets> {
         let read = || {
             let (job, module) = (&self.job, self.directory.module());
@@ -45,7 +45,7 @@ impl PreparedJob {
             let from_environment =
                 job.secret_environment.iter().filter_map(|it| it.strip_prefix("TF_VAR_"));
             let secret = job.secret_variables.iter().map(String::as_str).chain(from_environment);
-            // The engine follows what is marked, more exactly than this can.
+            // The engine tracks variables marked `sensitive` itself, and more exactly.
             let unknown = marked.iter().map(String::as_str).chain(["values"]);
             let origins = secret
                 .map(|it| (it, Origin::Secret))
@@ -102,6 +102,7 @@ impl PreparedJob {
         serde_json::to_vec(&outputs).map_err(invalid)
     }
 
+    /// The plan, as the artifact `form`.
     pub async fn plan_as(&self, journal: &Journal, form: Artifact) -> Result<Vec<u8>, Failure> {
         match form {
             Artifact::PlanFile => {

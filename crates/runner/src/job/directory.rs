@@ -1,4 +1,4 @@
-//! The working directory: filling it, finding what planning wrote, and clearing it.
+//! Locking, filling and clearing a job's working directory.
 
 mod generated;
 mod in_place;
@@ -45,7 +45,7 @@ use super::{
 };
 use crate::{engine::Executor, journal::Journal};
 
-/// Where the engine leaves a state that the backend would not take.
+/// Where the engine saves a state that it could not write to the backend.
 const ERRORED_STATE: &str = "errored.tfstate";
 
 const LOCK_LIMIT: Duration = Duration::from_mins(2);
@@ -56,11 +56,11 @@ pub(super) struct Directory {
     /// The module under the root. The engine runs there, unless it runs in place.
     module: PathBuf,
     in_place: Option<InPlace>,
-    /// Why a person's directory is not run in place.
+    /// Why the run uses a copy, and not the user's directory.
     obstacle: Option<&'static str>,
     lock: File,
-    /// The name of the override with the job's backend. It is none of the module's own, except in
-    /// the apply of a plan of the first layout.
+    /// The name of the override file with the job's backend. It differs from all of the module's
+    /// files, except when a plan of layout 1 is applied.
     pub backend_file: OsString,
     /// The commands that take `-var-file`, and the files for it.
     variable_files: (Commands, Vec<PathBuf>),
@@ -76,6 +76,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
+    /// Locks the job's directory, finds the engine, and unpacks the job's files.
     pub async fn prepare(
         job: &Job,
         upload: JobFiles,
@@ -132,7 +133,8 @@ impl Directory {
         Ok((directory, redactor))
     }
 
-    /// Returns what masks the job's secret values, some of which only the module shows to be so.
+    /// Unpacks the source and any saved plan, and adds the job's files. The returned redactor also
+    /// knows the variables that the module marks as sensitive.
     fn fill(
         &mut self,
         job: &Job,
@@ -170,7 +172,7 @@ impl Directory {
             self.add_as_first_layout(job, &variables)?;
         } else {
             self.extras.write(job, &self.module)?;
-            self.add(job, &variables, commands).map_err(unwritable)?;
+            self.add_job_files(job, &variables, commands).map_err(unwritable)?;
         }
         if in_place.is_some() {
             let are_inside =
@@ -179,11 +181,11 @@ impl Directory {
         }
         self.in_place = in_place.filter(|_| self.obstacle.is_none());
         if job.saved_plan.is_some() {
-            // Now, while the approval is still unused, and again before the apply.
+            // Checked here, before the approval is used up, and again before the apply.
             self.check_plan()?;
         }
         self.given = Stamps::of(&self.root).map_err(unwritable)?;
-        // A person's directory keeps what `init` made by itself.
+        // A user's directory keeps its own `.terraform`, so it needs no cache.
         if self.in_place.is_none() {
             // After the stamps, so that the modules and the lock file are stored with the plan.
             if let Some(initialised) = init_cache.take(job).map_err(unwritable)? {
@@ -197,12 +199,12 @@ impl Directory {
         if job.saved_plan.is_none() {
             self.render_template(&upload.variables, &redactor)?;
         }
-        redactor.learn_marked(job, &upload.variables, self.marked()?);
+        redactor.learn_marked(job, &upload.variables, self.sensitive_variables()?);
         Ok(redactor)
     }
 
     /// Adds the backend, the imports and the variables, and touches none of the module's files.
-    fn add(
+    fn add_job_files(
         &mut self,
         job: &Job,
         variables: &Variables,
@@ -223,7 +225,7 @@ impl Directory {
             self.departures
                 .push("the module's directory no longer holds our variable files".into());
         }
-        // A person in a session gives no option, and a remote run gets only what is uploaded.
+        // `-var-file` reaches neither the commands typed in a session nor a remote backend's run.
         let is_remote = || {
             let backend = Backend::declared_in(&self.module).ok().flatten();
             backend.is_some_and(|backend| ["cloud", "remote"].contains(&backend.kind.as_str()))
@@ -237,7 +239,8 @@ impl Directory {
         Ok(())
     }
 
-    /// The engine refuses a plan whose variables, or whose listing of the module, have changed.
+    /// Adds the job's files as layout 1 had them. The engine refuses a saved plan if its variables
+    /// or the module's list of files have changed.
     fn add_as_first_layout(&mut self, job: &Job, variables: &Variables) -> Result<(), Failure> {
         if !job.backend.is_empty() {
             self.generate(BACKEND_FILE, &job.backend)?;
@@ -251,7 +254,7 @@ impl Directory {
     }
 
     /// The module's sensitive variables, with their values in its own files and in `tfVarsFiles`.
-    fn marked(&self) -> Result<Sensitive, Failure> {
+    fn sensitive_variables(&self) -> Result<Sensitive, Failure> {
         let own = generated::names(&self.module).map_err(unwritable)?;
         let files = own.iter().map(|name| self.module.join(name)).filter(|file| file.is_file());
         let all = generated::gather(files.chain(self.variable_files.1.iter().cloned()));
@@ -278,7 +281,8 @@ impl Directory {
         self.generate("main.tf", &rendered)
     }
 
-    /// OpenTofu ignores a `.tf` file that has a `.tofu` twin, so the twin is replaced too.
+    /// Writes a `.tf` file, and also a `.tofu` file of the same stem if one exists, which would
+    /// win.
     fn generate(&self, name: &str, text: &str) -> Result<(), Failure> {
         let path = self.module.join(name);
         let twin = Some(path.with_extension("tofu")).filter(|twin| twin.symlink_metadata().is_ok());
@@ -303,7 +307,7 @@ impl Directory {
         &self.root
     }
 
-    /// Where the engine runs. It may be a person's own directory, which only the engine may change.
+    /// Where the engine runs. It may be the user's directory, which only the engine may change.
     pub fn module(&self) -> &Path {
         self.in_place.as_ref().map_or(&self.module, |in_place| &in_place.module)
     }
@@ -326,28 +330,28 @@ impl Directory {
         Ok(Executor::new(Box::new(engine), self.lock.try_clone()?, redactor))
     }
 
-    /// Notes what the plan that has just been made depends on. Blocks.
+    /// Records the new plan's layout, and the hashes of a user's files. Blocks.
     pub fn note_plan(&self) -> Result<(), Failure> {
         Layout::write(&self.root, self.in_place.as_ref().map(InPlace::hashes))
     }
 
-    /// Refuses the plan if that has changed. Blocks.
+    /// Refuses the plan if what [`Self::note_plan`] recorded has changed. Blocks.
     pub fn check_plan(&self) -> Result<(), Failure> {
         Layout::check(&self.root, self.in_place.as_ref().map(InPlace::hashes))
     }
 
-    /// Takes the run's directory out of the source, where a module's listing would find it.
+    /// Moves `.nigari-run` out of the source, so that `fileset` and archives do not include it.
     pub fn set_plan_aside(&self) -> io::Result<Aside> {
         let aside = Aside { from: self.root.join(RUN_DIR), to: self.extras.private.join("plan") };
         fs::rename(&aside.from, &aside.to).map(|()| aside)
     }
 
-    /// Describes the backend that `init` chose, and refuses one that would go with this directory.
+    /// Describes the backend that `init` chose. Refuses one whose state is in this directory.
     pub fn backend(&self, workspace: &str) -> Result<String, Failure> {
         backend::chosen(&self.backend_note(), &self.root, workspace)
     }
 
-    /// What `init` has noted of the backend. A local one in a person's directory is spelt out.
+    /// `init`'s record of the backend. In a user's directory, a local one gets absolute paths.
     pub fn backend_note(&self) -> Vec<u8> {
         let note = fs::read(self.module().join(INIT_NOTES[0])).unwrap_or_default();
         match &self.in_place {
@@ -356,7 +360,7 @@ impl Directory {
         }
     }
 
-    /// Moves state that the engine could not write out of the way of [`Self::clear`].
+    /// Moves `errored.tfstate` to where [`Self::clear`] does not delete it, and returns its path.
     pub fn keep_errored_state(&self, run_id: &str) -> Option<PathBuf> {
         if let Some(in_place) = &self.in_place {
             return in_place.errored_state();
@@ -370,7 +374,7 @@ impl Directory {
     }
 }
 
-/// The run's directory, out of the source until this is dropped.
+/// Moves `.nigari-run` back into the source when it is dropped.
 pub(super) struct Aside {
     from: PathBuf,
     to: PathBuf,

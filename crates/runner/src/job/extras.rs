@@ -1,4 +1,4 @@
-//! The files that a job adds to its module, and the environment that points at them.
+//! A job's mapped files, CLI configuration and backend settings, and the environment for them.
 
 use std::{
     collections::BTreeMap,
@@ -16,9 +16,9 @@ const SSH_KEYS: [&str; 3] = ["id_rsa", "id_ecdsa", "id_ed25519"];
 
 pub(super) struct Extras {
     home: PathBuf,
-    /// Beside the working directory, for files that the module should not come across.
+    /// A directory beside the working directory, for files that the module must not see.
     pub private: PathBuf,
-    /// What lies outside the working directory, and must go with it.
+    /// Paths outside the working directory, which are removed with it.
     outside: Vec<PathBuf>,
     pub environment: BTreeMap<&'static str, String>,
     /// The file for `-backend-config`.
@@ -69,7 +69,7 @@ impl Extras {
         Ok(())
     }
 
-    /// No link is followed, so the file stays in its directory whatever the source holds.
+    /// Writes one mapped file. Follows no link, so that the source cannot redirect the write.
     fn map(&mut self, file: &File, module: &Path) -> io::Result<()> {
         let mut path = if file.in_home { self.home.clone() } else { module.to_owned() };
         let parts = confined(&file.path).ok_or(io::Error::other("it leaves its directory"))?;
@@ -84,9 +84,9 @@ impl Extras {
             return Err(io::Error::other("it is a directory"));
         }
         self.outside.extend(file.in_home.then(|| path.clone()));
-        // ssh refuses a key whose last line is not ended.
-        let is_cut_key = parts.starts_with(".ssh") && file.content.ends_with(b"KEY-----");
-        replace(&path, &[&file.content[..], if is_cut_key { b"\n" } else { b"" }].concat())
+        // ssh refuses a key without a final newline.
+        let lacks_newline = parts.starts_with(".ssh") && file.content.ends_with(b"KEY-----");
+        replace(&path, &[&file.content[..], if lacks_newline { b"\n" } else { b"" }].concat())
     }
 
     pub fn clear(&self) -> io::Result<()> {
@@ -94,7 +94,7 @@ impl Extras {
     }
 }
 
-/// `path` without `.` and `..`, unless it climbs out.
+/// `path` with `.` and `..` resolved. `None` if it leaves its base directory.
 pub(super) fn confined(path: &str) -> Option<PathBuf> {
     let mut parts = PathBuf::new();
     for part in Path::new(path).components() {
@@ -107,7 +107,7 @@ pub(super) fn confined(path: &str) -> Option<PathBuf> {
     Some(parts)
 }
 
-/// ssh finds its directory through the user database, and not through `HOME`.
+/// An ssh command that uses the files in `dir`. ssh ignores `HOME` when it looks for `.ssh`.
 fn ssh_command(dir: &Path) -> String {
     let mut words = vec!["ssh".to_owned()];
     let mut offer = |name: &str, option: &str, around: [&str; 2]| {
@@ -127,7 +127,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mapped_file_follows_no_link_and_climbs_nowhere() {
+    fn a_mapped_file_cannot_leave_its_directory_by_link_or_path() {
         let dir = tempfile::tempdir().unwrap();
         let module = dir.path().join("module");
         std::fs::create_dir(&module).unwrap();

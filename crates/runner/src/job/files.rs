@@ -1,4 +1,4 @@
-//! Writing and removing files in a tree that the source has filled.
+//! A job's uploaded files, and writing and removing files in an untrusted tree.
 
 use std::{
     fs::{self, OpenOptions},
@@ -9,8 +9,9 @@ use std::{
 
 use nigari_protocol::{Failure, Stage};
 
+/// The directory under the source's root for the plan and its metadata.
 pub(super) const RUN_DIR: &str = ".nigari-run";
-/// What `init` notes of the backend and the workspace. Neither is taken from a source or a plan.
+/// Where `init` records the backend and the workspace. Neither is taken from a source or a plan.
 pub(super) const INIT_NOTES: [&str; 2] = [".terraform/terraform.tfstate", ".terraform/environment"];
 /// Removes a file, link or tree, read-only directories included.
 pub(super) fn remove(path: &Path) -> io::Result<()> {
@@ -35,7 +36,7 @@ pub(super) fn unwritable(error: io::Error) -> Failure {
     Failure::retryable(Stage::Unpack, format!("failed to prepare the working directory: {error}"))
 }
 
-/// A job's files, in a private directory that goes when this does.
+/// A job's uploaded files, in a private directory that is deleted on drop.
 pub(crate) struct JobFiles {
     pub dir: tempfile::TempDir,
     pub variables: Vec<u8>,

@@ -31,6 +31,7 @@ impl InCluster {
         !id.is_empty() && self.ask(async |client| self.lock(client).release(id).await).await
     }
 
+    /// Deletes the Lease if the job asks for that, and nobody holds it.
     pub async fn tidy(&self) {
         if self.place.remove {
             self.ask(async |client| self.lock(client).remove_if_free().await).await;
@@ -39,7 +40,8 @@ impl InCluster {
 
     /// What `state pull` would print, without the cost of starting the engine.
     ///
-    /// `None` unless `backend` is the expected one, and its state is whole, current and not encrypted.
+    /// `None` unless `backend` is the expected one, and its state is in one Secret, of format
+    /// version 4, and not encrypted.
     pub async fn read(&self, backend: &str) -> Option<Vec<u8>> {
         #[derive(Deserialize)]
         struct Header {
@@ -64,6 +66,7 @@ impl InCluster {
         StateLock::of(client, &self.place.namespace, &self.place.secret)
     }
 
+    /// Calls the API server with a timeout. Logs a failure, and returns the default value for it.
     async fn ask<T: Default>(&self, work: impl AsyncFnOnce(Client) -> kube::Result<T>) -> T {
         let connect = async || {
             // A pod's own KUBECONFIG would be for the module, and so for another cluster.

@@ -32,7 +32,8 @@ impl PreparedJob {
         Ok(self.version.get_or_init(|| engine).clone())
     }
 
-    /// Release 0.1.0 gave other results for many of Sprig's functions, such as `quote` and `merge`.
+    /// Notes a departure if the template calls Sprig's functions. Many, such as `quote` and
+    /// `merge`, give other results in release 0.1.0.
     async fn report_template(&self, journal: &Journal) {
         let Ok(text) = tokio::fs::read(self.directory.module().join(TEMPLATE)).await else {
             return;
@@ -93,24 +94,26 @@ impl PreparedJob {
             (false, false) if self.job.upgrade => ProviderLocks::Upgrade,
             _ => ProviderLocks::Extend,
         };
-        self.through_cache(journal, locks).await
+        self.init_through_cache(journal, locks).await
     }
 
     /// A saved plan is refused if init adds so much as a checksum to the lock file.
     async fn install_as_planned(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
-        match self.through_cache(journal, ProviderLocks::ReadOnly).await {
-            // OpenTofu takes its own copy of a lock of `registry.terraform.io/hashicorp/…` for one.
+        match self.init_through_cache(journal, ProviderLocks::ReadOnly).await {
+            // OpenTofu copies a lock of `registry.terraform.io/hashicorp/…` to its own registry,
+            // and counts that as a change.
             Err(failure) if failure.message.contains(LOCKS_CHANGED) => {
                 let planned = fs::read(self.lock_file()).map_err(unwritable)?;
-                self.through_cache(journal, ProviderLocks::Extend).await?;
+                self.init_through_cache(journal, ProviderLocks::Extend).await?;
                 fs::write(self.lock_file(), planned).map_err(unwritable)
             }
             ended => ended,
         }
     }
 
-    /// Runs `init` with the manager's providers. If that fails for one, its registry is asked.
-    async fn through_cache(
+    /// Runs `init` through the manager's provider cache, and again without it if the cache may have
+    /// caused a failure.
+    async fn init_through_cache(
         &self,
         journal: &Arc<Journal>,
         locks: ProviderLocks,
@@ -126,14 +129,14 @@ impl PreparedJob {
         };
         let mirror = Mirror::start(journal, &self.job, |name| self.engine.variable(name));
         let Some(mirror) = mirror.await.map_err(unwritable)? else { return init(&[]).await };
-        let may_be_the_caches = |message: &str| {
+        let may_be_cache_error = |message: &str| {
             // The mirror hides a host's other services, such as a backend's.
             let names_a_host = self.job.cached_registries.iter().any(|it| message.contains(it));
             let installs = ["provider", "module"].iter().any(|word| message.contains(word));
             (names_a_host || (mirror.was_asked() && installs)) && !message.contains(LOCKS_CHANGED)
         };
         let failure = match init(&mirror.environment).await {
-            Err(failure) if may_be_the_caches(&failure.message) => failure,
+            Err(failure) if may_be_cache_error(&failure.message) => failure,
             ended => return ended,
         };
         let complaint = mirror.complaint().unwrap_or(&failure.message);

@@ -25,14 +25,14 @@ const NOTE_FILE: &str = "note-v2.json";
 
 #[derive(Serialize, Deserialize)]
 struct Note {
-    /// A hash of what `init` depends on, and the engine would not notice a change of.
+    /// A hash of the inputs of `init` whose change the engine would not detect.
     key: String,
     fingerprint: String,
     #[serde(flatten)]
     initialised: Initialised,
 }
 
-/// What a run that skips `init` would have learnt from it.
+/// The results of `init`, for a run that skips it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Initialised {
     /// The engine's version.
@@ -41,7 +41,7 @@ pub(super) struct Initialised {
     pub departures: Vec<String>,
 }
 
-/// The place for one object's initialised directory.
+/// Keeps one object's `.terraform` directory and lock file between runs.
 pub(super) struct InitCache {
     dir: PathBuf,
     module: PathBuf,
@@ -49,7 +49,7 @@ pub(super) struct InitCache {
 }
 
 impl InitCache {
-    /// For a module that is as the source has it.
+    /// Call it before the job changes the module: the key includes the source's lock file.
     pub fn new(job: &Job, program: &Path) -> Self {
         let root = Path::new(&job.directory);
         let module = root.join(&job.module);
@@ -72,11 +72,11 @@ impl InitCache {
         Self { dir: kept_directory(root).join("init"), module, key }
     }
 
-    /// Moves what fits the job into its module, and drops the rest. Returns its note if that was
-    /// anything.
+    /// Moves the cached files into the module if they match the job, and empties the cache. `None`
+    /// if they do not match.
     pub fn take(&self, job: &Job) -> io::Result<Option<Initialised>> {
         let note = fs::read(self.dir.join(NOTE_FILE)).unwrap_or_default();
-        // An apply would find out that it needs `init` only after its approval has been used.
+        // An apply needs identical inputs: a late request for `init` would waste its approval.
         let note = serde_json::from_slice::<Note>(&note).ok().filter(|note| {
             job.warm
                 && note.key == self.key
@@ -100,11 +100,12 @@ impl InitCache {
         remove(&self.dir).map(|()| note.map(|note| note.initialised))
     }
 
-    /// Lets `init` start from nothing.
+    /// Removes the module's `.terraform`, so that `init` starts afresh.
     pub fn discard_taken(&self) -> io::Result<()> {
         remove(&self.module.join(DATA_DIR))
     }
 
+    /// Moves the module's `.terraform` and lock file into the cache.
     pub fn put(&self, job: &Job, initialised: Initialised) -> io::Result<()> {
         private_dir(&self.dir)?;
         for name in [DATA_DIR, LOCK_FILE].into_iter().filter(|name| self.module.join(name).exists())
@@ -117,7 +118,7 @@ impl InitCache {
     }
 }
 
-/// The program of the release that the job asks for.
+/// The path of the release's program. It is fetched from the manager unless it is kept already.
 pub(super) async fn engine(
     journal: &Journal,
     root: &Path,

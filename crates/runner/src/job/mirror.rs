@@ -1,7 +1,7 @@
-//! The public provider registries on loopback, which passes each request on to the manager.
+//! A provider registry on loopback, which passes each request on to the manager.
 //!
-//! The runner thus needs no way to reach the manager, and no network policy has to allow one. It is
-//! offered as the registry itself, since the engine checks no signature of a network mirror's files.
+//! The runner thus needs no network path to the manager. It acts as the registry and not as a
+//! network mirror, since the engine checks no signature of a mirror's files.
 
 use std::{
     io::{self, Read},
@@ -26,11 +26,11 @@ use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
 use crate::journal::Journal;
 
-/// A CLI configuration of ours would hide these.
-const OWN_IN_HOME: [&str; 3] = [".tofurc", ".terraformrc", ".config/opentofu"];
+/// The user's CLI configuration under `HOME`, which our `TF_CLI_CONFIG_FILE` would hide.
+const USER_CONFIG_PATHS: [&str; 3] = [".tofurc", ".terraformrc", ".config/opentofu"];
 
 pub(super) struct Mirror {
-    /// What makes `init` use it.
+    /// The environment variable that makes `init` use it.
     pub environment: [(&'static str, String); 1],
     relay: Arc<Relay>,
     _files: TempDir,
@@ -88,7 +88,7 @@ impl Mirror {
         self.relay.was_asked.load(Ordering::Relaxed)
     }
 
-    /// The first thing that the manager could not supply.
+    /// The first path that the manager could not supply, and why.
     pub fn complaint(&self) -> Option<&String> {
         self.relay.complaint.get()
     }
@@ -128,7 +128,7 @@ fn is_configured(variable: &impl Fn(&str) -> Option<String>) -> bool {
         std::fs::read_dir(home.join(".terraform.d")).into_iter().flatten().flatten();
     let named = ["TF_CLI_CONFIG_FILE", "TERRAFORM_CONFIG"].into_iter().filter_map(place);
     let standard = place("XDG_CONFIG_HOME").map(|dir| dir.join("opentofu"));
-    let usual = OWN_IN_HOME.iter().map(|path| home.join(path));
+    let usual = USER_CONFIG_PATHS.iter().map(|path| home.join(path));
     named.chain(standard).chain(usual).any(|path| path.exists())
         || fragments.any(|file| file.file_name().to_string_lossy().contains(".tfrc"))
 }

@@ -88,7 +88,7 @@ impl Execution {
         }
     }
 
-    /// Whether the only copy of a state would go with this runner.
+    /// Whether this runner holds the only copy of a state.
     pub fn has_unwritten_state(&self) -> bool {
         self.prepared.get().is_some_and(|it| it.unwritten_state.get().is_some())
     }

@@ -15,7 +15,7 @@ use nigari_tofu::redact::leaves;
 
 use super::files::RUN_DIR;
 
-/// Their copies are under this, each by its absolute path.
+/// The directory in `.nigari-run` that holds the copies, each under its absolute path.
 const COPIES: &str = "outside";
 
 /// The files and directories that `plan`, as JSON, names, and that were written after `since`.
@@ -47,7 +47,7 @@ pub(super) fn keep(paths: &BTreeSet<PathBuf>, root: &Path) -> io::Result<()> {
     })
 }
 
-/// Puts back those that are missing.
+/// Copies the saved files back to their absolute paths, unless they exist.
 pub(super) fn restore(root: &Path) -> io::Result<()> {
     copy_missing(&root.join(RUN_DIR).join(COPIES), Path::new("/"))
 }

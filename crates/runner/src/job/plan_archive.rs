@@ -37,7 +37,7 @@ enum Stamp {
 pub(super) struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
-    /// Providers are left out, since the lock file pins them, and so is the bulk of each `.git`.
+    /// Skips providers, which the lock file pins, and all of each `.git` but its metadata.
     pub fn of(root: &Path) -> io::Result<Self> {
         let left_out = |path: &Path| {
             GitPart::of(path) == Some(GitPart::Rest)
@@ -78,7 +78,7 @@ impl Stamps {
         written.map(|(path, _)| path.clone()).collect()
     }
 
-    /// What has gone since `earlier`, without what went along with its directory.
+    /// What was removed since `earlier`. A removed directory's entries are not listed.
     fn removed_since<'a>(&self, earlier: &'a Self) -> Vec<&'a PathBuf> {
         let is_there = |dir: &Path| {
             dir.as_os_str().is_empty() || matches!(self.0.get(dir), Some(Stamp::Directory { .. }))
@@ -135,7 +135,7 @@ fn entries(root: &Path, given: &Stamps, text: &str) -> io::Result<Vec<PathBuf>> 
     Ok(entries)
 }
 
-/// Makes the changes in the archive `file` under `root`, if it has this SHA-256.
+/// Checks the SHA-256 of the archive `file`, and replays its writes and removals under `root`.
 pub(super) fn unpack(file: &Path, digest: &str, root: &Path) -> Result<(), Failure> {
     let stale = |message: &str| Failure::new(Stage::Unpack, Cause::StalePlan, message);
     if archive::sha256_file(file).map_err(unwritable)? != digest {
@@ -145,7 +145,7 @@ pub(super) fn unpack(file: &Path, digest: &str, root: &Path) -> Result<(), Failu
         true => Failure::retryable(Stage::Unpack, error_chain(&error)),
         false => stale(&error_chain(&error)),
     })?;
-    if !is_plain(root, Path::new(RUN_DIR)) {
+    if !is_inside_without_links(root, Path::new(RUN_DIR)) {
         return Err(stale("the plan's own directory is a link"));
     }
     let manifest = match fs::read(root.join(MANIFEST_FILE)) {
@@ -159,13 +159,14 @@ pub(super) fn unpack(file: &Path, digest: &str, root: &Path) -> Result<(), Failu
     let removed = records.map(|record| Path::new(OsStr::from_bytes(record)));
     removed
         .filter(|path| {
-            path.file_name().is_some() && path.parent().is_some_and(|dir| is_plain(root, dir))
+            path.file_name().is_some()
+                && path.parent().is_some_and(|dir| is_inside_without_links(root, dir))
         })
         .try_for_each(|path| remove(&root.join(path)).map_err(unwritable))
 }
 
 /// Whether `dir` lies under `root`, with no link on the way.
-fn is_plain(root: &Path, dir: &Path) -> bool {
+fn is_inside_without_links(root: &Path, dir: &Path) -> bool {
     dir.components().all(|part| matches!(part, Component::Normal(_)))
         && dir.ancestors().all(|way| way.as_os_str().is_empty() || !root.join(way).is_symlink())
 }

@@ -1,4 +1,4 @@
-//! The engine's commands, on an unpacked module.
+//! A job whose source is unpacked, and its steps: read the state, plan, apply and clean up.
 
 use std::{
     path::{Path, PathBuf},
@@ -40,12 +40,12 @@ pub(crate) struct PreparedJob {
     pub(super) directory: Arc<Directory>,
     pub(super) engine: Executor,
     pub(super) in_cluster: Option<InCluster>,
-    /// Never learns, so that a backend has the same description in every run.
+    /// The redactor from the start of the run, so that a backend is masked alike in every run.
     first_redactor: Redactor,
-    /// The engine's, once the directory is initialised.
+    /// The engine's name and version, once the directory is initialised.
     pub(super) version: OnceLock<String>,
     pub(super) masking: Masking,
-    /// Whatever is newer, the engine has written.
+    /// Files that are newer than this were written by the engine.
     pub(super) prepared_at: SystemTime,
     pub(super) outputs: OnceLock<Vec<u8>>,
     /// The state that the engine could not write, gzipped.
@@ -89,7 +89,8 @@ impl PreparedJob {
         self.directory.warm_engine.as_ref()
     }
 
-    /// The lock may have gone by itself. If it has not, the plan says so.
+    /// Runs `force-unlock` if the job names a lock. Its exit code is ignored: the lock may be gone
+    /// already, and otherwise the plan reports it.
     pub(super) async fn break_lock(&self, journal: &Journal) -> Result<(), Failure> {
         if !self.job.unlock.is_empty() {
             self.engine.run(journal, Stage::State, Command::ForceUnlock(&self.job.unlock)).await?;
@@ -97,7 +98,7 @@ impl PreparedJob {
         Ok(())
     }
 
-    /// Leaves the directory to a person, until they remove the marker or the run is cancelled.
+    /// Holds a break-glass session open until its marker is removed or the run is cancelled.
     pub(super) async fn hold_session(&self, journal: &Journal) -> Result<(), Failure> {
         let marker = Path::new(&self.job.session_marker);
         let mut script = format!("cd {}\n", shell_word(&self.directory.module().to_string_lossy()));
@@ -151,7 +152,7 @@ impl PreparedJob {
         Ok(state)
     }
 
-    /// Why not to start from nothing in the default backend, if there is a reason.
+    /// A failure if the module may have a state elsewhere than in the default backend.
     pub(super) fn ambiguous_backend(&self) -> Option<Failure> {
         state_checks::ambiguity(
             &self.job,
@@ -160,6 +161,7 @@ impl PreparedJob {
         )
     }
 
+    /// Parses a state, and adds its secret values to the redactor.
     fn learn_from(&self, pulled: &[u8], backend: String) -> Result<State, Failure> {
         let mut state = State::parse(pulled, backend)?;
         let secrets = self.masking.follows_secrets.then(|| self.secrets());
@@ -168,7 +170,7 @@ impl PreparedJob {
         if let Some(secrets) = secrets {
             state.secret_traces = secrets.in_state(pulled, &mut redactor);
         }
-        // As the journal has them.
+        // Masked like the apply's `Creations`, so that the two can be compared.
         let masked =
             std::mem::take(&mut state.instances).into_iter().map(|(address, mut tracked)| {
                 tracked.id = Some(tracked.id).filter(|id| !redactor.finds(id)).unwrap_or_default();
@@ -189,36 +191,36 @@ impl PreparedJob {
             targets: &self.job.targets,
             replace: &self.job.replace,
         };
-        let report = self.engine.run(journal, Stage::Plan, command).await?;
+        let output = self.engine.run(journal, Stage::Plan, command).await?;
         drop(aside);
         self.in_directory(Directory::note_plan).await?;
-        if report.exit_code == Some(2) && self.job.has_switch("LOG_HUMAN_READABLE_PLAN") {
+        if output.exit_code == Some(2) && self.job.has_switch("LOG_HUMAN_READABLE_PLAN") {
             self.plan_text(journal)
                 .await?
                 .lines()
                 .for_each(|line| journal.record(Kind::Log(line.to_owned())));
         }
-        match report.exit_code {
+        match output.exit_code {
             Some(0) => Ok(None),
             // A Go program that crashes exits with 2 as well.
-            Some(2) if self.directory.root().join(PLAN_FILE).exists() => Ok(Some(report.changes)),
-            _ => Err(self.classify(journal, &report).await),
+            Some(2) if self.directory.root().join(PLAN_FILE).exists() => Ok(Some(output.changes)),
+            _ => Err(self.classify(journal, &output).await),
         }
     }
 
     /// A plan's error may be the module's or a provider's. `validate` tells them apart.
-    async fn classify(&self, journal: &Journal, report: &CommandOutput) -> Failure {
-        let mut failure = report.failure(Stage::Plan);
-        if failure.cause() == Cause::Unspecified && report.has_located_error() {
+    async fn classify(&self, journal: &Journal, output: &CommandOutput) -> Failure {
+        let mut failure = output.failure(Stage::Plan);
+        if failure.cause() == Cause::Unspecified && output.has_located_error() {
             let validation = self.engine.run(journal, Stage::Plan, Command::Validate).await;
-            if validation.is_ok_and(|validation| validation.shares_an_error_with(report)) {
+            if validation.is_ok_and(|validation| validation.shares_an_error_with(output)) {
                 failure.set_cause(Cause::Invalid);
             }
         }
         failure
     }
 
-    /// The report is for [`Self::conclude`], once the new state has been read.
+    /// Applies the plan. Pass the output to [`Self::conclude`] once the new state has been read.
     pub(super) async fn apply(&self, journal: &Journal) -> Result<CommandOutput, Failure> {
         self.in_directory(Directory::check_plan).await?;
         let aside = self.directory.set_plan_aside().map_err(unwritable)?;
@@ -238,6 +240,7 @@ impl PreparedJob {
         blocking(move || Ok(work(&directory))).await.map_err(unwritable)?
     }
 
+    /// Logs the apply's held-back lines, masked with the new state's secrets, and checks its exit.
     pub(super) fn conclude(
         &self,
         journal: &Journal,
@@ -248,7 +251,7 @@ impl PreparedJob {
         apply.require_success(Stage::Apply)
     }
 
-    /// Holds a state that the apply could not write ready for the manager, and describes it.
+    /// Keeps a state that the apply could not write for the manager to fetch. Returns its identity.
     pub(super) fn rescue_state(
         &self,
         journal: &Journal,
@@ -264,15 +267,17 @@ impl PreparedJob {
         }
         let read = self.learn_from(&text, planned.backend.clone());
         let found = read.map_or_else(|_| planned.clone(), |state| state.identity);
-        // The guard must object to the older state, even if this one is encrypted or empty.
+        // The next run must refuse the backend's older state, even if this one is encrypted or
+        // empty.
         let (serial, resources) = (found.serial.max(planned.serial + 1), found.resources.max(1));
         Some(StateIdentity { serial, resources, place: planned.place.clone(), ..found })
     }
 
-    /// Removes the source, the variables and the plan. What `init` made may stay if it has served.
-    pub async fn clear(&self, journal: &Journal, has_served: bool) {
+    /// Removes the source, the variables and the plan. After a success, a warm job caches what
+    /// `init` made.
+    pub async fn clear(&self, journal: &Journal, has_succeeded: bool) {
         let (directory, job) = (self.directory.clone(), self.job.clone());
-        let engine = self.version.get().filter(|_| job.warm && has_served).cloned();
+        let engine = self.version.get().filter(|_| job.warm && has_succeeded).cloned();
         let initialised =
             engine.map(|engine| Initialised { engine, departures: journal.departures() });
         let clear = move || {

@@ -1,4 +1,4 @@
-//! Causes that the engine's errors leave unnamed.
+//! Hints that are added to engine errors which do not name their likely cause.
 
 use std::collections::HashMap;
 
@@ -19,8 +19,8 @@ const REMEDIES: [(&str, &str); 2] = [
     ),
 ];
 
-/// A warning about secrets that look as if `echo` had ended them. They are passed on whole, since
-/// a value that is in use must not change under its resources.
+/// A warning about one-line secrets that end in a newline, as `echo` writes them. They are not
+/// trimmed, since that would change resources that use them.
 pub(super) fn stray_line_breaks(job: &Job, variables: &[u8]) -> Option<String> {
     if job.secret_variables.is_empty() {
         return None;
@@ -40,6 +40,7 @@ pub(super) fn stray_line_breaks(job: &Job, variables: &[u8]) -> Option<String> {
     })
 }
 
+/// Appends a matching hint to the message, or else `warning` if the variables may be the cause.
 pub(super) fn add(failure: &mut Failure, warning: Option<&str>) {
     let used_variables = matches!(failure.stage(), Stage::Plan | Stage::Apply)
         && matches!(failure.cause(), Cause::Unspecified | Cause::Invalid);

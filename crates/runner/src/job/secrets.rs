@@ -1,4 +1,4 @@
-//! What a run works out about its secrets.
+//! A run's cached analysis of its secrets.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -13,16 +13,17 @@ use tokio::sync::OnceCell;
 
 use crate::masking::disclosure::{Disclosure, Secrets};
 
-/// What a run works out about its secrets, each part when it is first needed.
+/// What a run needs to mask its plan and state. `secrets` and `plan` are computed on first use.
 pub(super) struct Masking {
-    /// Whether the run has secrets that the engine does not follow, or once had.
+    /// Whether this run or an earlier one has secrets that the engine does not know to be
+    /// sensitive.
     pub follows_secrets: bool,
     pub plain_variables: HashMap<String, Vec<String>>,
     pub secrets: OnceLock<Arc<Secrets>>,
     pub plan: OnceCell<ExaminedPlan>,
 }
 
-/// What the plan's JSON has shown.
+/// What is derived from the plan's JSON.
 pub(super) struct ExaminedPlan {
     pub disclosure: Disclosure,
     pub diff: Vec<u8>,

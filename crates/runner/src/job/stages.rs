@@ -37,7 +37,7 @@ pub(super) async fn run_stages(
         Some(engine) => {
             journal
                 .record(Kind::Log("Using the directory that the last run initialised.".to_owned()));
-            // The engine knows best when the module has outgrown it, and then asks for `init`.
+            // Plan without `init` first. If the module needs one, the engine's error says so.
             Some(plan(journal, prepared, engine.clone(), is_released, finished).await)
                 .filter(|planned| !planned.as_ref().is_err_and(|it| it.needs_init))
         }
@@ -48,9 +48,12 @@ pub(super) async fn run_stages(
         None => {
             // Settings that are meant for the module's backend make `init` fail in the default one.
             let engine = prepared.initialise(journal).await.map_err(|failure| {
-                let may_be_why =
+                let may_be_wrong_backend =
                     !job.backend_settings.is_empty() && failure.cause() != Cause::Cancelled;
-                may_be_why.then(|| prepared.ambiguous_backend()).flatten().unwrap_or(failure)
+                may_be_wrong_backend
+                    .then(|| prepared.ambiguous_backend())
+                    .flatten()
+                    .unwrap_or(failure)
             })?;
             if !job.session_marker.is_empty() {
                 return prepared.hold_session(journal).await;
@@ -150,15 +153,15 @@ async fn apply(
     finished: &mut Finished,
 ) -> Result<State, Failure> {
     finished.state = None;
-    let report = prepared.apply(journal).await?;
-    finished.applied = report.exit_code == Some(0);
+    let output = prepared.apply(journal).await?;
+    finished.applied = output.exit_code == Some(0);
     let unsaved = |state| {
-        report.was_cut_off().then(|| report.creations.unsaved(state, !report.has_crashed()))
+        output.was_cut_off().then(|| output.creations.unsaved(state, !output.has_crashed()))
     };
     if let Some(unwritten) = prepared.rescue_state(journal, &planned.identity) {
         finished.journal = unsaved(None);
         (finished.state, finished.applied) = (Some(unwritten), false);
-        let cause = prepared.conclude(journal, report).err().unwrap_or_default().message;
+        let cause = prepared.conclude(journal, output).err().unwrap_or_default().message;
         return Err(Failure::new(Stage::Apply, Cause::StateUnwritten, cause));
     }
     // A failed or interrupted apply has changed the state too.
@@ -167,6 +170,6 @@ async fn apply(
     if let Ok(state) = &state {
         state.report_in(finished);
     }
-    prepared.conclude(journal, report)?;
+    prepared.conclude(journal, output)?;
     state
 }

@@ -6,7 +6,8 @@ use nigari_protocol::{Cause, ExpectedState, Failure, Job, Stage, StateIdentity, 
 use nigari_source::Backend;
 use nigari_tofu::state::State;
 
-/// Stops a run that would create again what the expected state already tracks.
+/// Refuses a state that was lost, replaced, rolled back or emptied since the last run, unless the
+/// user has accepted that. A plan from it could create existing resources again.
 pub(super) fn guard(expected: &ExpectedState, state: &State, destroy: bool) -> Result<(), Failure> {
     let found = &state.identity;
     let objection = match &expected.last_seen {
@@ -72,8 +73,8 @@ pub(super) fn unchanged_since_plan(
     ))
 }
 
-/// The objection to starting from nothing in the default backend, if the module in `directory` may
-/// have a state elsewhere. `ours` is the file that overrides its backend.
+/// The failure for an empty default backend, if the module in `directory` may have a state in a
+/// backend of its own. `ours` is the file that overrides that backend.
 pub(super) fn ambiguity(job: &Job, directory: &Path, ours: &str) -> Option<Failure> {
     let has_applied = job.expected_state.as_ref().is_none_or(|it| {
         it.not_empty || it.last_seen.as_ref().is_some_and(|state| state.resources > 0)
@@ -122,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn lost_replaced_rewound_and_emptied_states_are_objected_to() {
+    fn lost_replaced_rewound_and_emptied_states_are_refused() {
         let expected = expecting(state("a", 5, 2));
         assert!(objection(&expected, &state("b", 1, 0)).starts_with("The state is gone"));
         assert!(objection(&expected, &state("b", 9, 2)).starts_with("The state was replaced"));

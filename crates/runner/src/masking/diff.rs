@@ -59,7 +59,7 @@ struct Importing {
     id: Option<String>,
 }
 
-/// An attribute from which something in the plan follows.
+/// An attribute that a planned change depends on.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Relevant {
@@ -171,12 +171,12 @@ impl Resource {
         };
         let walk = Walk { forcing: &self.change.replace_paths, ..walk(&self.address, disclosure) };
         let [before, after] = self.change.both();
-        // All that it has is new to the state.
+        // An import shows every attribute as new.
         let before = if change == Change::Import { Side::ABSENT } else { before };
         Some(entry(&walk, change, self.reasons(&walk), [before, after]))
     }
 
-    /// As the engine does, this leaves out what nothing in the plan follows from.
+    /// The resource's drift. Like the engine, it shows only attributes that the plan depends on.
     fn drifted(&self, relevant: &[Relevant], disclosure: &Disclosure) -> Option<Entry> {
         let own =
             relevant.iter().filter(|it| it.resource.is_empty() || it.resource == self.address);
@@ -331,7 +331,7 @@ mod tests {
     }
 
     #[test]
-    fn all_that_happens_to_a_resource_is_said() {
+    fn moves_imports_actions_outputs_and_drift_are_described() {
         let plan = json!({
             "resource_changes": [
                 { "address": "a.twin", "change": { "actions": ["forget", "create"] } },

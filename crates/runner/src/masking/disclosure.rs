@@ -1,8 +1,9 @@
 //! Which values of a plan or a state may be shown, besides what the engine marks as sensitive.
 //!
 //! A value is hidden if a secret flowed into its attribute, if an earlier run found that, or if it
-//! holds a secret's text. A short secret that the module's own files hold as part of a word, as
-//! `postgres` is of `postgres-16`, does not hide what is known to be made from constants.
+//! contains a secret's text. One exception: a short secret that is part of a constant in the
+//! module, as `postgres` is of `postgres-16`, does not hide values that are made only from
+//! constants.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -17,9 +18,9 @@ use serde_json::Value;
 
 use super::flow::{Flow, Origin};
 
-/// A text as long as this is in a module's files by no coincidence.
+/// A longer secret never counts as a common word, even if the module's files contain it.
 const LONGEST_WORD: usize = 15;
-/// They go into status.
+/// Traces, the keyed hashes of hidden values, are stored in status.
 const MAX_TRACES: usize = 1000;
 
 /// What a run knows of its secrets once the module is initialised.
@@ -33,21 +34,21 @@ pub(crate) struct Secrets {
     trace_key: String,
 }
 
-/// The verdict on the values of one plan or state.
+/// Which values of one plan or state are hidden.
 pub(crate) struct Disclosure {
     /// The hidden values under each address and top-level attribute.
     hidden: HashMap<String, HashMap<String, BTreeSet<String>>>,
-    /// For what is no attribute's value.
+    /// Masks other text, such as addresses and keys.
     pub text: Redactor,
 }
 
-/// Judges values one by one.
-struct Sieve<'a> {
+/// Decides for each value whether it is hidden.
+struct Classifier<'a> {
     secrets: &'a Secrets,
     all: &'a Redactor,
-    /// The secrets whose text says enough.
-    telling: Redactor,
-    /// Those that are also common words.
+    /// The secrets that are not common words. Any value that contains one is hidden.
+    distinctive: Redactor,
+    /// The secrets that are common words.
     words: Redactor,
     /// Values that are made from constants somewhere.
     plain: HashSet<String>,
@@ -83,12 +84,12 @@ impl Secrets {
     /// `each` calls its argument with every address and its values.
     fn judge(&self, all: &Redactor, each: impl Fn(&mut dyn FnMut(&str, &Value))) -> Disclosure {
         let in_plans = all.values().iter().filter(|it| !self.settings.contains(it));
-        let (words, telling): (Vec<_>, Vec<_>) =
+        let (words, distinctive): (Vec<_>, Vec<_>) =
             in_plans.cloned().partition(|it| self.is_common_word(it));
-        let mut sieve = Sieve {
+        let mut classifier = Classifier {
             secrets: self,
             all,
-            telling: Redactor::new(telling),
+            distinctive: Redactor::new(distinctive),
             words: Redactor::new(words.clone()),
             plain: HashSet::new(),
             origins: HashMap::new(),
@@ -96,14 +97,18 @@ impl Secrets {
             hidden: HashMap::new(),
         };
         each(&mut |address, values| {
-            walk(values, &mut Vec::new(), &mut |path, leaf| sieve.survey(address, path, leaf))
+            walk(values, &mut Vec::new(), &mut |path, leaf| {
+                classifier.note_origin(address, path, leaf)
+            })
         });
         each(&mut |address, values| {
-            walk(values, &mut Vec::new(), &mut |path, leaf| sieve.sift(address, path, leaf))
+            walk(values, &mut Vec::new(), &mut |path, leaf| {
+                classifier.classify(address, path, leaf)
+            })
         });
         let whole = words.into_iter().filter(|it| !self.public.contains(it));
-        sieve.telling.learn(whole.map(|word| Value::from(word).to_string()));
-        Disclosure { hidden: sieve.hidden, text: sieve.telling }
+        classifier.distinctive.learn(whole.map(|word| Value::from(word).to_string()));
+        Disclosure { hidden: classifier.hidden, text: classifier.distinctive }
     }
 
     /// `redactor` learns the plan's sensitive values.
@@ -129,13 +134,13 @@ impl Secrets {
         })
     }
 
-    /// Returns the traces of the hidden values. `redactor` learns those that it would miss in a log.
+    /// Returns the traces of the hidden values. `redactor` learns those that it would miss in logs.
     pub fn in_state(&self, pulled: &[u8], redactor: &mut Redactor) -> Vec<String> {
         let hidden = self.judge(redactor, |visit| state::visit_values(pulled, visit)).hidden;
         let values =
             BTreeSet::from_iter(hidden.into_values().flat_map(HashMap::into_values).flatten());
         let traces = values.iter().take(MAX_TRACES).map(|value| self.trace(value)).collect();
-        // The lines of a longer text are mostly innocent.
+        // Skip multi-line values: the redactor would mask each line, and most are not secret.
         let is_missed = |value: &String| {
             value.len() >= state::SHORTEST_SECRET && !value.contains('\n') && !redactor.finds(value)
         };
@@ -180,14 +185,14 @@ fn walk<'v>(value: &'v Value, path: &mut Vec<&'v str>, visit: &mut impl FnMut(&[
     }
 }
 
-impl Sieve<'_> {
+impl Classifier<'_> {
     fn origin(&mut self, address: &str, path: &[&str]) -> Origin {
         let place = self.origins.entry(Flow::place(address, path));
         *place.or_insert_with_key(|place| self.secrets.flow.origin(place.clone()))
     }
 
-    /// Notes the values whose origin is known, by which their copies are judged.
-    fn survey(&mut self, address: &str, path: &[&str], leaf: &str) {
+    /// First pass: records the values of known origin, so that their copies are treated alike.
+    fn note_origin(&mut self, address: &str, path: &[&str], leaf: &str) {
         match self.origin(address, path) {
             Origin::Plain if self.words.finds(leaf) => self.plain.extend([leaf.to_owned()]),
             Origin::Secret if !self.shows(Origin::Secret, leaf) => {
@@ -197,7 +202,8 @@ impl Sieve<'_> {
         }
     }
 
-    fn sift(&mut self, address: &str, path: &[&str], leaf: &str) {
+    /// Second pass: records the value if it must be hidden.
+    fn classify(&mut self, address: &str, path: &[&str], leaf: &str) {
         let origin = self.origin(address, path);
         if !self.shows(origin, leaf) {
             let attribute = attribute_of(address, path.first().copied().unwrap_or_default());
@@ -214,7 +220,7 @@ impl Sieve<'_> {
         let is_traced = || !traces.is_empty() && traces.contains(&self.secrets.trace(leaf));
         match origin {
             Origin::Plain if is_public && leaf.len() <= LONGEST_WORD => true,
-            _ if self.telling.finds(leaf) => false,
+            _ if self.distinctive.finds(leaf) => false,
             Origin::Secret => is_public && !is_known && !is_traced(),
             _ if leaf.len() < SHORTEST => true,
             Origin::Plain if is_public => true,
@@ -228,7 +234,7 @@ impl Sieve<'_> {
     }
 }
 
-/// A number of many digits was rounded when it was judged.
+/// Whether `leaf` is in `hidden`, where long numbers are in their rounded form.
 pub(crate) fn is_among(leaf: &str, hidden: &BTreeSet<String>) -> bool {
     hidden.contains(leaf)
         || serde_json::from_str::<serde_json::Number>(leaf)
@@ -241,7 +247,7 @@ fn attribute_of<'a>(address: &str, first_key: &'a str) -> &'a str {
 }
 
 impl Disclosure {
-    /// For tests of what is drawn from a plan: hides whatever holds one of `secrets`.
+    /// For tests: hides every value of `plan` that contains one of `secrets`.
     #[cfg(test)]
     pub fn hiding(plan: &[u8], secrets: &[&str]) -> Self {
         Secrets::default()

@@ -13,10 +13,10 @@ use nigari_source::{References, TEMPLATE};
 use nigari_tofu::address;
 use serde::Deserialize;
 
-/// A question that takes more steps than this gets the answer that searches for the text.
+/// After this many steps the origin is `Unknown`, and the value is searched for secrets' texts.
 const MAX_STEPS: usize = 10_000;
 
-/// What a value is made from, in the order in which the worse wins.
+/// What a value is made from. A value with several origins has the greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
     /// Only constants and plain variables.
@@ -31,7 +31,7 @@ type Place = (Vec<String>, Vec<String>);
 
 #[derive(Default)]
 pub(crate) struct Flow {
-    /// By the names of the calls that lead to each, as an index into `configurations`.
+    /// Maps each module's call path to an index into `configurations`.
     modules: HashMap<Vec<String>, usize>,
     configurations: Vec<References>,
     /// The root variables that are not plain, and such parts of them as `values.db.password`.
@@ -104,6 +104,7 @@ impl Flow {
         (module, keys.iter().chain(path).map(|key| (*key).to_owned()).collect())
     }
 
+    /// Follows references from `start`, and returns the greatest origin that it reaches.
     pub fn origin(&self, start: Place) -> Origin {
         let (mut worst, mut seen, mut pending) = (Origin::Plain, HashSet::new(), vec![start]);
         while let Some(place) = pending.pop().filter(|_| worst != Origin::Secret) {
@@ -121,7 +122,7 @@ impl Flow {
         self.configurations.get(*self.modules.get(module)?)
     }
 
-    /// What the expressions at one place add by themselves. Those that they use become pending.
+    /// The origin of the expressions at one place. Adds the places that they refer to to `pending`.
     fn step(&self, (module, keys): &Place, pending: &mut Vec<Place>) -> Origin {
         let Some(configuration) = self.configuration(module) else { return Origin::Unknown };
         let above = (1..keys.len())
@@ -130,7 +131,7 @@ impl Flow {
             .expressions
             .range(keys.clone()..)
             .take_while(|(at, _)| at.starts_with(keys));
-        // A key that is computed may be any.
+        // A computed key can match any key.
         let computed = (1..keys.len()).filter_map(|count| {
             configuration.expressions.get_key_value(&[&keys[..count], &[String::new()]].concat())
         });
@@ -193,7 +194,8 @@ impl Flow {
                 }
                 return Origin::Unknown;
             }
-            // `path`, `count`, and the names that `for` and `dynamic` bind to what is listed here.
+            // `path`, `count`, and iterators of `for` and `dynamic`, whose collections are followed
+            // separately.
             _ => {}
         }
         Origin::Plain

@@ -11,19 +11,19 @@ const OUTPUTS_HEADING: &str = "Changes to Outputs:";
 const FORCES: &str = " # forces replacement";
 /// The column in which the names of outputs start.
 const OUTPUT_COLUMN: usize = 4;
-/// The engine spreads a text of several lines, or one that is JSON, over the lines after these.
-const SPREADERS: [&str; 3] = ["<<-EOT", "<<EOT", "jsonencode("];
+/// These open a multi-line string or a JSON string, which continues on the following lines.
+const MULTILINE_OPENERS: [&str; 3] = ["<<-EOT", "<<EOT", "jsonencode("];
 
 pub(crate) fn masked(text: &str, disclosure: &Disclosure) -> String {
     let lines = Vec::from_iter(text.lines());
     let (mut shown, mut rest) = (String::new(), &lines[..]);
-    // The resource is absent among the outputs. Its attributes' names start in the column.
+    // `resource` is `None` among the outputs. `column` is where attribute names start.
     let (mut resource, mut column, mut in_heading) = (Some(""), usize::MAX, false);
     while let Some(line) = rest.first() {
         let heading = line.trim_start().strip_prefix("# ").filter(|_| margin(line) <= 2);
         match heading {
             Some(heading) if !in_heading => {
-                (resource, column) = (Some(subject(heading)), usize::MAX)
+                (resource, column) = (Some(heading_address(heading)), usize::MAX)
             }
             None if in_heading => column = rest.get(1).map_or(column, |first| margin(first)),
             None if *line == OUTPUTS_HEADING => (resource, column) = (None, OUTPUT_COLUMN),
@@ -36,7 +36,7 @@ pub(crate) fn masked(text: &str, disclosure: &Disclosure) -> String {
             Some(address) => disclosure.hidden(address, name),
             None => disclosure.hidden(&format!("output.{name}"), ""),
         });
-        let block = hidden.map_or_else(|| block.join("\n"), |hidden| without(block, hidden));
+        let block = hidden.map_or_else(|| block.join("\n"), |hidden| mask_attribute(block, hidden));
         shown += &disclosure.text.redact(&block);
         shown.push('\n');
         rest = later;
@@ -45,7 +45,7 @@ pub(crate) fn masked(text: &str, disclosure: &Disclosure) -> String {
 }
 
 /// The address, as the plan's JSON has it, in a heading such as `a.b["c d"] will be created`.
-fn subject(heading: &str) -> &str {
+fn heading_address(heading: &str) -> &str {
     match split_at(heading, ' ')[..] {
         [_, "has", "moved", "to", address] | [address, ..] => address,
         [] => heading,
@@ -64,8 +64,8 @@ fn name_at(line: &str, column: usize) -> Option<&str> {
     Some(&text[..end]).filter(|name| !name.is_empty())
 }
 
-/// How many lines the value takes that starts in `column` of the first. Those that are set in
-/// further belong to it, as do those that close it, and empty ones before either.
+/// The number of lines of the value that starts at `column` of the first line: those indented
+/// further, those that close it, and blank lines between.
 fn extent(lines: &[&str], column: usize) -> usize {
     let continues = |at: &usize| {
         lines[*at..].iter().find(|line| !line.trim().is_empty()).is_some_and(|line| {
@@ -76,13 +76,14 @@ fn extent(lines: &[&str], column: usize) -> usize {
     1 + (1..lines.len()).take_while(continues).count()
 }
 
-/// One attribute's lines, without these values.
-fn without(mut lines: &[&str], hidden: &BTreeSet<String>) -> String {
-    let is_spread =
+/// One attribute's lines, with the `hidden` values masked.
+fn mask_attribute(mut lines: &[&str], hidden: &BTreeSet<String>) -> String {
+    let is_multiline =
         |value: &String| value.contains('\n') || value.trim_start().starts_with(['{', '[']);
     let is_escaped =
         |value: &String| value.chars().any(|it| !(' '..='~').contains(&it) || "\"\\".contains(it));
-    let (has_spread, has_escaped) = (hidden.iter().any(is_spread), hidden.iter().any(is_escaped));
+    let (has_multiline, has_escaped) =
+        (hidden.iter().any(is_multiline), hidden.iter().any(is_escaped));
     let mask = |word: &str| {
         let value = word.strip_suffix(',').unwrap_or(word);
         let text = value.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(value);
@@ -94,12 +95,12 @@ fn without(mut lines: &[&str], hidden: &BTreeSet<String>) -> String {
     let mut shown = Vec::new();
     while let Some(line) = lines.first() {
         let words = split_at(line, ' ');
-        let starts = |word: &&str| SPREADERS.iter().any(|it| word.starts_with(it));
-        let spreader = words.iter().position(starts).filter(|_| has_spread);
+        let starts = |word: &&str| MULTILINE_OPENERS.iter().any(|it| word.starts_with(it));
+        let opener = words.iter().position(starts).filter(|_| has_multiline);
         let mut words =
-            Vec::from_iter(words[..spreader.unwrap_or(words.len())].iter().map(|word| mask(word)));
-        let (value, later) = lines.split_at(spreader.map_or(1, |_| extent(lines, margin(line))));
-        if spreader.is_some() {
+            Vec::from_iter(words[..opener.unwrap_or(words.len())].iter().map(|word| mask(word)));
+        let (value, later) = lines.split_at(opener.map_or(1, |_| extent(lines, margin(line))));
+        if opener.is_some() {
             let forces = value.iter().any(|line| line.ends_with(FORCES));
             words.push(format!("{MASK}{}", if forces { FORCES } else { "" }));
         }
@@ -147,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_value_that_the_engine_spreads_out_is_masked_as_a_whole_and_its_neighbours_stay() {
+    fn a_multiline_value_is_masked_whole_and_its_neighbours_are_not() {
         let after = json!({ "script": "one\n\ntwo hunter2\n", "tags": { "a": "x hunter2", "b": "open" }, "size": 2 });
         let plan = json!({
             "resource_changes": [{ "address": "a.b[\"c d\"]", "change": { "after": after } }],

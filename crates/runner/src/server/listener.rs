@@ -16,7 +16,8 @@ use tokio_rustls::server::TlsStream;
 
 use super::Error;
 
-/// A read in the middle of a rotation may mix two identities. That handshake fails, and is retried.
+/// Reads the certificates. During a rotation they may not match: that handshake fails, and the
+/// manager retries.
 pub(super) fn identity(dir: &Path) -> Result<Identity, Error> {
     let read = |name: &str| {
         let path = dir.join(name);

@@ -15,7 +15,7 @@ use self::service::Service;
 /// How long a runner that must stop waits for the manager to collect its result.
 const COLLECTION_LIMIT: Duration = Duration::from_secs(20);
 /// How long open calls have to finish before the process exits.
-const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 /// How a runner is set up.
@@ -26,11 +26,11 @@ pub struct Settings {
     pub tls_dir: PathBuf,
     /// The program to run. Without it, `terraform` or else `tofu` from `PATH`.
     pub engine: Option<PathBuf>,
-    /// A file for the engine's [`crate::protocol::Trace`], which can be read after the runner died.
+    /// A file for the engine's [`nigari_protocol::Trace`], which can be read after the runner died.
     pub trace_file: Option<PathBuf>,
     /// The largest message to accept, in bytes.
     pub max_message_bytes: usize,
-    /// A runner whose engine is at rest exits when it has not been contacted for this long.
+    /// The runner exits after this long without a call or a running engine.
     pub idle_limit: Duration,
 }
 
@@ -112,7 +112,7 @@ pub async fn serve(
             }
         }
         closing.cancel();
-        tokio::time::sleep(GOODBYE_LIMIT).await;
+        tokio::time::sleep(DRAIN_LIMIT).await;
     };
     tokio::select! {
         served = server => served.map_err(Error::Serve),

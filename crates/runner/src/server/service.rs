@@ -25,10 +25,11 @@ pub(super) struct Service {
     dismissed: CancellationToken,
 }
 
+/// The one run that the runner holds, and what decides whether it takes another.
 struct Slot {
     run: Option<Arc<Execution>>,
     owner: Option<String>,
-    /// A late repeat of its Start must not run it again.
+    /// The id of the last acknowledged run. A late repeat of its Start must not run it again.
     acknowledged: Option<String>,
     stopping: bool,
     last_active: Instant,
@@ -88,6 +89,7 @@ impl Service {
         true
     }
 
+    /// Locks the slot, and resets the idle timer.
     fn contacted(&self) -> MutexGuard<'_, Slot> {
         let mut slot = self.slot.lock();
         slot.last_active = Instant::now();

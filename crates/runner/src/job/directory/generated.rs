@@ -10,7 +10,7 @@ use std::{
 use nigari_source::Backend;
 use tempfile::TempDir;
 
-/// tofu-controller's name, which is kept wherever it serves.
+/// tofu-controller's name for the file. It is used unless an override of the module's sorts later.
 pub(super) const BACKEND_FILE: &str = "backend_override.tf";
 pub(super) const IMPORTS_FILE: &str = "nigari_import.tf";
 
@@ -22,7 +22,7 @@ pub(super) fn names(module: &Path) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// Whether the engine reads this file as configuration, and as an override at that.
+/// Whether this is an override file. `None` if it is not a configuration file.
 fn is_override(name: &OsStr) -> Option<bool> {
     let name = name.to_string_lossy();
     let name = name.strip_suffix(".json").unwrap_or(&name);
@@ -44,7 +44,7 @@ pub(super) fn backend_name(names: &[OsString]) -> OsString {
     }
 }
 
-/// OpenTofu would skip the file beside a `.tofu` twin, so no name with its stem may be taken.
+/// A name whose stem no file has, since OpenTofu skips `NAME.tf` if `NAME.tofu` exists.
 pub(super) fn imports_name(names: &[OsString]) -> String {
     let mut stem = IMPORTS_FILE.trim_end_matches(".tf").to_owned();
     while names.iter().any(|name| name.to_string_lossy().starts_with(&format!("{stem}."))) {
@@ -53,7 +53,7 @@ pub(super) fn imports_name(names: &[OsString]) -> String {
     stem + ".tf"
 }
 
-/// What is different now that the backend's override neither replaces nor loses to the module's.
+/// Describes the module's overrides that layout 1 overwrote, or whose backend won over the spec's.
 pub(super) fn backend_departures(module: &Path, names: &[OsString]) -> io::Result<Vec<String>> {
     let mut departures = Vec::new();
     for name in names.iter().filter(|name| is_override(name) == Some(true)) {
@@ -69,7 +69,7 @@ pub(super) fn backend_departures(module: &Path, names: &[OsString]) -> io::Resul
     Ok(departures)
 }
 
-/// A directory of links to `files`, for what can only read a whole module.
+/// A temporary directory of links to `files`, for parsers that take a directory.
 pub(super) fn gather(files: impl IntoIterator<Item = PathBuf>) -> io::Result<TempDir> {
     let dir = nigari_base::files::private_temp_dir()?;
     for file in files {

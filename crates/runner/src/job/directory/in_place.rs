@@ -1,4 +1,4 @@
-//! Running in a person's own directory, as `nigari dev` does.
+//! Running in the user's own directory, as `nigari dev` does.
 //!
 //! Only the engine writes there. The unpacked source tells which files a plan depends on.
 
@@ -20,10 +20,10 @@ use crate::job::files::{INIT_NOTES, RUN_DIR};
 pub(super) type Hashes = BTreeMap<String, Option<String>>;
 
 pub(super) struct InPlace {
-    /// As the person spells it, since `abspath` does not resolve links.
+    /// The path as the user gave it, since `abspath` does not resolve links.
     pub module: PathBuf,
     real: PathBuf,
-    /// What the source's root was captured from.
+    /// The user's directory that corresponds to the source's root.
     top: PathBuf,
     files: Vec<PathBuf>,
     /// For `TF_WORKSPACE`, which leaves the directory's own selection as it is.
@@ -33,7 +33,7 @@ pub(super) struct InPlace {
 }
 
 impl InPlace {
-    /// What the job would have to put into the module, so that only a copy can run it.
+    /// The feature that would add files to the module, if any. Such a job must run in a copy.
     pub fn obstacle(job: &Job, copy: &Path, has_variables_inside: bool) -> Option<&'static str> {
         let obstacles = [
             (!job.session_marker.is_empty(), "a session"),
@@ -67,7 +67,7 @@ impl InPlace {
         })
     }
 
-    /// The person's files as they are now.
+    /// Hashes the user's files as they are now.
     pub fn hashes(&self) -> Hashes {
         let hash = |file: &PathBuf| {
             let live = self.top.join(file);
@@ -76,7 +76,7 @@ impl InPlace {
         self.files.iter().map(hash).collect()
     }
 
-    /// `init`'s note, with the local backend spelt out and its paths made absolute.
+    /// `init`'s record of the backend, with a local backend's paths filled in and made absolute.
     pub fn backend_note(&self, note: Vec<u8>) -> Vec<u8> {
         let noted = serde_json::from_slice::<Value>(&note).unwrap_or_default()["backend"].take();
         if noted["type"].as_str().is_some_and(|kind| !["", "local"].contains(&kind)) {
@@ -104,7 +104,7 @@ fn modified(file: &Path) -> Option<SystemTime> {
     file.metadata().and_then(|file| file.modified()).ok()
 }
 
-/// Logs and empty files are left out: the shell may be writing the plan's own text into one.
+/// Lists the files to hash. Skips logs and empty files: the shell may be redirecting output to one.
 fn list(root: &Path, dir: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(root.join(dir))? {
         let entry = entry?;

@@ -1,6 +1,6 @@
-//! The note that a plan carries of the directory that it was made in.
+//! `layout.json`, which is stored with a plan and describes the directory that it was made in.
 //!
-//! A plan without one has the first layout: the job's files lay in the module, under fixed names.
+//! A plan without it has layout 1: the job's files are in the module, under fixed names.
 
 use std::{fs, io, path::Path};
 
@@ -16,7 +16,7 @@ const FILE: &str = "layout.json";
 #[derive(Deserialize, Serialize)]
 pub(super) struct Layout {
     version: u32,
-    /// If it was made in a person's directory, the files there as the plan left them.
+    /// For a plan made in the user's directory, the hashes of the files there after planning.
     files: Option<Hashes>,
 }
 

@@ -1,7 +1,7 @@
 //! Giving the engine the spec's variables, so that they win over the module's own files.
 //!
 //! They are files outside the source, named with `-var-file`: the module can then neither list nor
-//! archive them. Where that option does not serve, they load by themselves from the module.
+//! archive them. Where that option cannot be used, they are `.auto.tfvars` files in the module.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,8 @@ use crate::job::{
     files::{replace, unwritable},
 };
 
-/// Where the first layout had the spec's variables. Automatic files with later names beat them.
+/// The file with the spec's variables in layout 1. `.auto.tfvars` files that sort later override
+/// it.
 const FIRST_LAYOUT_FILE: &str = "generated.auto.tfvars.json";
 /// A larger file is not parsed, and is taken to set every variable that it mentions.
 const MAX_PARSED_BYTES: usize = 4 << 20;
@@ -29,7 +30,7 @@ const PARSER_STACK_BYTES: usize = 64 << 20;
 /// The spec's values, and then each of its `tfVarsFiles`. Later ones win.
 pub(super) struct Variables {
     values: Vec<u8>,
-    /// Each under a name that loads by itself, and sorts by its place in the list.
+    /// Names and contents. Each name is an `.auto.tfvars` one that sorts by its place in the list.
     files: Vec<(String, String)>,
 }
 
@@ -49,7 +50,7 @@ impl Variables {
 
     /// Writes them into `dir`, under names that sort after every variable file in `module`.
     pub fn write(&self, dir: &Path, module: &[OsString]) -> io::Result<Vec<PathBuf>> {
-        let last = module.iter().rfind(|name| is_automatic(name));
+        let last = module.iter().rfind(|name| is_auto_tfvars(name));
         let prefix = last.filter(|last| last.as_os_str() >= OsStr::new("~")).cloned();
         let values =
             (!is_empty(&self.values)).then_some(("~-spec.auto.tfvars.json", &*self.values));
@@ -62,7 +63,7 @@ impl Variables {
         values.into_iter().chain(files).map(write).collect()
     }
 
-    /// Writes them as a plan of the first layout had them, since its apply must find the same.
+    /// Writes them as layout 1 had them, for the apply of a plan of that layout.
     pub fn write_as_first_layout(&self, module: &Path) -> Result<(), Failure> {
         let path = module.join(FIRST_LAYOUT_FILE);
         let merge = |own: String| {
@@ -80,7 +81,7 @@ impl Variables {
         self.files.iter().try_for_each(write).map_err(unwritable)
     }
 
-    /// In the first layout, an option from the runner's environment won over every variable of ours.
+    /// Describes a `-var` option in `TF_CLI_ARGS`, which won over the spec's variables in layout 1.
     pub fn departure_from_options(&self, job: &Job) -> Option<String> {
         let sets_variables = |name: &&str| {
             let options = job.environment.get(*name).cloned().or_else(|| std::env::var(name).ok());
@@ -93,14 +94,14 @@ impl Variables {
             .then(|| format!("the spec's variables now win over those in {name}"))
     }
 
-    /// The variables that one of the module's files would have set otherwise in the first layout.
+    /// Describes each variable of the spec that a file of the module overrode in layout 1.
     pub fn departures(&self, module: &Path, names: &[OsString]) -> Vec<String> {
-        let rivals = names.iter().filter(|name| is_automatic(name));
+        let rivals = names.iter().filter(|name| is_auto_tfvars(name));
         let rivals = Vec::from_iter(rivals.filter(|name| *name > OsStr::new(FIRST_LAYOUT_FILE)));
         if rivals.is_empty() {
             return Vec::new();
         }
-        // By name: the value that wins now, and the file that held it then.
+        // By name: the spec's value, and the file that holds it in layout 1.
         let mut given = BTreeMap::new();
         let values = (FIRST_LAYOUT_FILE, &*String::from_utf8_lossy(&self.values));
         let files = self.files.iter().map(|(name, text)| (name.as_str(), text.as_str()));
@@ -127,7 +128,7 @@ impl Variables {
     }
 }
 
-/// Whether the module seems to list or archive its own directory, where the first layout had files.
+/// Whether the module seems to list or archive its own directory, where layout 1 adds files.
 pub(super) fn would_be_listed(module: &Path, names: &[OsString]) -> bool {
     let lists = |line: &str| {
         let line = line.replace([' ', '\t', '"', '$', '{', '}', '/'], "");
@@ -146,7 +147,7 @@ fn is_empty(values: &[u8]) -> bool {
     matches!(values, b"" | b"{}")
 }
 
-fn is_automatic(name: &OsStr) -> bool {
+fn is_auto_tfvars(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
     name.ends_with(b".auto.tfvars") || name.ends_with(b".auto.tfvars.json")
 }
@@ -184,7 +185,7 @@ mod tests {
     use super::{super::generated::names, *};
 
     #[test]
-    fn only_a_value_that_used_to_lose_is_a_departure_and_ours_sort_last() {
+    fn only_values_overridden_in_layout_1_are_reported_and_our_files_sort_last() {
         let dir = tempfile::tempdir().unwrap();
         for (name, text) in [
             ("a.auto.tfvars", "early = 0"),

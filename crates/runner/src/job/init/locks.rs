@@ -1,4 +1,4 @@
-//! Keeping to a lock file that the other engine wrote.
+//! Using the provider versions in a lock file that the other engine, OpenTofu or Terraform, wrote.
 
 use std::{fs, path::PathBuf};
 
@@ -23,7 +23,7 @@ const TERRAFORM_REGISTRY: &str = "registry.terraform.io";
 pub(super) struct Carried {
     registry: &'static str,
     providers: Vec<String>,
-    /// A person's own lock file as it was, and where it is.
+    /// The path and original content of the lock file in a user's directory.
     original: Option<(PathBuf, Vec<u8>)>,
 }
 
@@ -32,6 +32,7 @@ impl PreparedJob {
         self.directory.module().join(".terraform.lock.hcl")
     }
 
+    /// Copies the lock file's entries for the other engine's registry to this engine's.
     pub(super) async fn carry_locks_over(&self, journal: &Journal) -> Result<Carried, Failure> {
         // A saved plan brings the lock file that it was made with.
         if self.job.saved_plan.is_some()
@@ -49,7 +50,7 @@ impl PreparedJob {
                 .map_err(|error| Failure::retryable(Stage::Init, error_chain(&error)))?;
         let Some((text, providers)) = extended else { return Ok(Carried::default()) };
         let (file, mut original) = (self.lock_file(), None);
-        // In a person's directory, `init` is about to rewrite this file in any case.
+        // In a user's directory, `init` is about to rewrite this file in any case.
         if self.directory.is_in_place() {
             original = Some((file.clone(), fs::read(&file).map_err(unwritable)?));
             fs::write(&file, text)
@@ -93,7 +94,7 @@ impl PreparedJob {
 }
 
 impl Carried {
-    /// After a failed `init`, whose error may speak of a lock that the user's file does not have.
+    /// After a failed `init`, restores the user's lock file, and explains an error about a copy.
     pub fn withdraw(&self, mut failure: Failure) -> Failure {
         if let Some(Err(error)) = self.original.as_ref().map(|(file, text)| fs::write(file, text)) {
             failure.message += &format!("\nThe lock file could not be put back: {error}");

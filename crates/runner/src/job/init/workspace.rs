@@ -19,16 +19,17 @@ use crate::{
 const DEFAULT: &str = "default";
 /// What `init` says if the backend has no workspace at all.
 const NONE_EXISTS: &str = "No existing workspaces";
-/// What it says, in newer and older words, if it has several but not the selected one.
+/// What newer and older engines say if the backend has several workspaces, but not the selected
+/// one.
 const OTHERS_EXIST: [&str; 2] = ["Currently selected workspace", "Failed to select workspace"];
 
 impl PreparedJob {
     pub(super) async fn install_in_workspace(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
         let wanted = &self.job.workspace;
         if wanted == DEFAULT {
-            return self.install(journal).await.map_err(ask_for_a_name);
+            return self.install(journal).await.map_err(explain_missing_default);
         }
-        // A person's own selection stays as it is, and TF_WORKSPACE overrides it.
+        // The user's selected workspace is left unchanged, and TF_WORKSPACE overrides it.
         if self.directory.is_in_place() {
             return self.install(journal).await;
         }
@@ -83,10 +84,11 @@ impl PreparedJob {
         }
     }
 
-    /// For a job that names none, `init` selects the only one that has a `cloud` block's tags.
+    /// The selected workspace. If the job names none, `init` may have selected the only one with a
+    /// `cloud` block's tags.
     pub(in crate::job) fn workspace_in_use(&self) -> String {
-        let is_open = self.job.workspace == DEFAULT && !self.directory.is_in_place();
-        let selected = is_open.then(|| fs::read_to_string(self.selection()).ok()).flatten();
+        let is_unspecified = self.job.workspace == DEFAULT && !self.directory.is_in_place();
+        let selected = is_unspecified.then(|| fs::read_to_string(self.selection()).ok()).flatten();
         selected.unwrap_or_else(|| self.job.workspace.clone())
     }
 
@@ -105,7 +107,7 @@ fn others_exist(failure: &Failure) -> bool {
     OTHERS_EXIST.iter().any(|words| failure.message.contains(words))
 }
 
-fn ask_for_a_name(failure: Failure) -> Failure {
+fn explain_missing_default(failure: Failure) -> Failure {
     if !others_exist(&failure) && !failure.message.contains(NONE_EXISTS) {
         return failure;
     }

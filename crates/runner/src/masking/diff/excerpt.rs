@@ -6,7 +6,7 @@ const SHORT_BYTES: usize = 1 << 10;
 const CONTEXT_BYTES: usize = 100;
 const MAX_BYTES: usize = 32 << 10;
 
-/// Leaves out most of a common start and end. Says so, if it has.
+/// Removes most of the common prefix and suffix. Returns a note if it removed anything.
 pub(super) fn around_difference(before: &mut String, after: &mut String) -> Option<String> {
     if before.len().max(after.len()) <= SHORT_BYTES {
         return None;

@@ -73,7 +73,7 @@ impl fmt::Display for Node {
 
 /// A JSON string, with an escape for each character that cannot be seen or that reorders others.
 pub(super) fn quoted(text: &str) -> String {
-    // After a first letter, Rust leaves accents as they are.
+    // `escape_debug` escapes a combining accent only at the start, so a letter goes first.
     let is_visible = |letter: char| {
         matches!(letter, ' '..='~') || format!("a{letter}").escape_debug().count() == 2
     };

@@ -14,7 +14,7 @@ use crate::masking::disclosure::Disclosure;
 /// One side of a change at some path. Each mark has the value's shape, or is `true` for all of it.
 #[derive(Clone, Copy)]
 pub(super) struct Side<'a> {
-    /// `None` if it is absent, which null is not.
+    /// `None` if it is absent. A null is `Some(Node::Null)`.
     pub value: Option<&'a Node>,
     pub sensitive: &'a Value,
     pub unknown: &'a Value,
@@ -146,7 +146,7 @@ impl Walk<'_> {
             }
             return;
         }
-        // Its shape changes. Taken whole, one hidden or unknown part would hide all the others.
+        // The type changes. Split it, or one hidden or unknown part would hide all the others.
         let is_split = match self.hides(path, before) || self.hides(path, after) {
             true => !(before.has_content() && after.has_content()),
             false => *after.unknown != true && has_mark(after.unknown),
@@ -185,7 +185,7 @@ impl Walk<'_> {
     }
 
     fn note(&self, path: &[Step<'_>], before: Side<'_>, after: Side<'_>) -> Attribute {
-        // What is hidden on one side is so on both: the other is its predecessor or successor.
+        // If one side is hidden, both are: the other is the secret's old or new value.
         let is_hidden = self.hides(path, before) || self.hides(path, after);
         let show = |side: Side<'_>| match side.value {
             _ if *side.unknown == true => Some(Shown::Unknown),
@@ -234,7 +234,7 @@ impl Walk<'_> {
         let steps = path.iter().map(|step| match *step {
             Step::Index(index) => format!("[{index}]"),
             Step::Key(key) if is_name(key) => format!(".{key}"),
-            // Quoting could change a secret in it beyond recognition.
+            // Mask first: after escaping, a secret in the key would no longer match.
             Step::Key(key) => format!("[{}]", quoted(&self.disclosure.label(key))),
         });
         self.disclosure.label(String::from_iter(steps).trim_start_matches('.'))
