@@ -20,7 +20,7 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Each shell, and the name that it looks for.
+/// Each shell, and the name of its completion file.
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "nigari.bash"), ("zsh", "_nigari"), ("fish", "nigari.fish")];
 

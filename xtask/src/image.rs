@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn build(args: &Args) -> Result<()> {
-    // Before the build, which takes minutes.
+    // Check Docker before the build, which takes minutes.
     quiet(command("docker").arg("version")).await.context("images need a running Docker")?;
     progress("Building the static binary");
     let context = BuildContext::stage(root(), "release", root(), args.engine.as_deref()).await?;

@@ -1,4 +1,4 @@
-//! Checks that every import points the way that `docs/architecture.md` says.
+//! Checks that imports follow the layer order in `docs/architecture.md`.
 
 use std::{collections::BTreeSet, fs, path::Path};
 

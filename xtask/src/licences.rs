@@ -26,7 +26,7 @@ struct NpmPackage {
     dev: bool,
 }
 
-/// Those that a build installs, by their directories.
+/// The npm packages that are not dev dependencies, by directory.
 fn npm_packages() -> Result<BTreeMap<String, NpmPackage>> {
     #[derive(Deserialize)]
     struct Lock {

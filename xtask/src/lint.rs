@@ -42,7 +42,7 @@ pub async fn run() -> Result<()> {
 
     progress("clippy");
     clippy("--all-targets").await?;
-    // In spite of its name, `--all-targets` leaves these out.
+    // `--all-targets` skips test binaries with `test = false`.
     for binary in test_binaries().await?.iter().filter(|binary| !binary.runs_by_default) {
         clippy(&format!("--test={}", binary.name)).await?;
     }

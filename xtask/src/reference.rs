@@ -1,4 +1,4 @@
-//! The manual's reference pages, from what the binary itself says.
+//! Generates the reference pages from the binary's CRDs and help.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -84,7 +84,7 @@ pub async fn commands(binary: &Path) -> Result<String> {
     let mut page = format!("{GENERATED}\n# Commands\n\nWhat `-h` prints for each command.\n");
     let (mut pending, mut shared) = (vec![Vec::<String>::new()], String::new());
     while let Some(words) = pending.pop() {
-        // Help shows the values of the variables that flags default to.
+        // Clear the environment, since help shows the values of variables that flags default to.
         let help = quiet(command(binary).env_clear().args(&words).arg("-h")).await?;
         let mut sections = Vec::from_iter(help.trim_end().split("\n\n"));
         if let Some(section) = sections.iter_mut().find(|it| it.starts_with(CONNECTION)) {

@@ -51,8 +51,8 @@ pub async fn run(args: &Args) -> Result<()> {
             Tier::value_variants()
         }
     };
-    // Inside a test, the download would be silent and would count against that test's limits.
-    // The testbed may also have no way out.
+    // Install now: inside a test, the download would be silent and count against its time limits.
+    // The testbed may also have no network access.
     for set in [Set::Test, Set::Aws, Set::Dev, Set::Cluster, Set::Helm] {
         Tools::ensure(set, &progress).await?;
     }
@@ -103,7 +103,7 @@ async fn cluster(args: &Args) -> Result<()> {
         progress(&format!("SKIPPED the cluster tier: {reason}"));
         return Ok(());
     }
-    // The testbed may have no way out, so cargo has to fetch what it needs before.
+    // The testbed may have no network access, so build first.
     show(&mut args.cargo_test(&["--test", CLUSTER, "--no-run"]), LONG_LIMIT).await?;
 
     let manifest = format!("--manifest-path={}", root().join("Cargo.toml").display());

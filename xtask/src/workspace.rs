@@ -1,4 +1,4 @@
-//! What is in the checkout.
+//! The workspace's files and cargo metadata.
 
 use std::path::{Path, PathBuf};
 

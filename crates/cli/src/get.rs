@@ -84,12 +84,12 @@ pub async fn run(place: &Place, mut args: Args) -> Result<ExitCode> {
 }
 
 async fn watch(api: Api<DynamicObject>, args: &Args, printed: &[DynamicObject]) -> Result<()> {
-    let gist = |object: &DynamicObject| match args.output {
+    let change_key = |object: &DynamicObject| match args.output {
         Format::Table => json!([&cells(object)[..5], &cells(object)[6..]]),
         _ => json!(object.resource_version()),
     };
     let mut known: HashMap<_, _> =
-        printed.iter().map(|object| (object.uid(), gist(object))).collect();
+        printed.iter().map(|object| (object.uid(), change_key(object))).collect();
     let mut widest = Vec::from_iter([row(HEADER)].into_iter().chain(printed.iter().map(cells)));
     let mut events = pin!(watcher::watcher(api, watcher::Config::default()).default_backoff());
     while let Some(event) = events.next().await {
@@ -102,7 +102,8 @@ async fn watch(api: Api<DynamicObject>, args: &Args, printed: &[DynamicObject]) 
                 continue;
             }
         };
-        let is_new = is_gone || known.insert(object.uid(), gist(&object)) != Some(gist(&object));
+        let is_new =
+            is_gone || known.insert(object.uid(), change_key(&object)) != Some(change_key(&object));
         if !is_new || !(args.names.is_empty() || args.names.contains(&object.name_any())) {
             continue;
         }
@@ -115,7 +116,7 @@ async fn watch(api: Api<DynamicObject>, args: &Args, printed: &[DynamicObject]) 
         if is_gone {
             line[3] = "Deleted".to_owned();
         }
-        // The columns only ever widen.
+        // Pad to the widest cell so far, so that columns never shrink.
         let longest = |column: usize| {
             widest.iter().map(|it| &it[column]).max_by_key(|cell| cell.len()).cloned()
         };

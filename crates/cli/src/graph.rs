@@ -69,7 +69,7 @@ fn dot(graph: &Graph) -> String {
     text + "}\n"
 }
 
-/// Each object's dependants are drawn once. What no root leads to is a cycle, and comes last.
+/// Draws each object's dependants once. Cycles, which no root reaches, come last.
 fn tree(graph: &Graph) -> String {
     let (mut text, mut drawn) = (String::new(), BTreeSet::new());
     let roots = graph.iter().filter(|(_, node)| !node.has_dependencies).map(|(name, _)| name);

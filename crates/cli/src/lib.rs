@@ -1,4 +1,4 @@
-//! The commands for `Terraform` objects: tfctl's, and more. They act with the user's own identity.
+//! The commands for `Terraform` objects (tfctl's, and more) and Terminals. They act as the user.
 
 mod edit;
 mod get;
@@ -23,12 +23,12 @@ use clap::{Args, Subcommand};
 
 use self::place::{At, Named};
 
-/// The exit code for "a person has to act". clap has taken 2 for a bad command line.
+/// The exit code when a person has to act. clap uses 2 for a bad command line.
 const NEEDS_A_PERSON: u8 = 3;
 
-/// What the commands need to know of the program that they are part of.
+/// Facts about the binary that the commands run in.
 pub struct Program {
-    /// Under this name, the context's namespace does not count.
+    /// Whether it was invoked as `tfctl`, which ignores the kubeconfig context's namespace.
     pub is_tfctl: bool,
     /// The OpenTofu release in the default runner image.
     pub engine_version: &'static str,

@@ -169,7 +169,8 @@ async fn print_pod(place: &Place, pod: &Pod, args: &Args) -> Result<()> {
 }
 
 impl Args {
-    /// `owner` is the namespace and name of a runner's object, which its lines do not state.
+    /// Formats a log line, or filters it out. `owner` is the namespace and name of a runner's
+    /// Terraform object, which its lines lack.
     fn show(
         &self,
         line: &str,

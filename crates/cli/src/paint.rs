@@ -1,4 +1,4 @@
-//! How results are printed, and questions asked.
+//! Output formats, colours and confirmation prompts.
 
 use std::io::{IsTerminal, stdin, stdout};
 
@@ -38,7 +38,7 @@ pub fn print_data(value: &Value, format: Format) -> Result<()> {
     }
 }
 
-/// Without a terminal, nobody is asked.
+/// Asks for confirmation. Returns true without asking if standard input is not a terminal.
 pub fn is_confirmed(action: &str) -> Result<bool> {
     if !stdin().is_terminal() {
         return Ok(true);

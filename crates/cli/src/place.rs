@@ -19,7 +19,7 @@ use crate::Program;
 pub const FIELD_MANAGER: &str = "nigari";
 pub const DEFAULT_NAMESPACE: &str = "flux-system";
 
-// A command's own arguments, with those that say where it acts.
+// A command's own arguments, plus the connection flags.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct At<T: clap::Args> {
@@ -133,7 +133,7 @@ pub async fn merge<K: Clone + Debug + DeserializeOwned>(
     api.patch(name, &params, &Patch::Merge(change)).await
 }
 
-/// Every page.
+/// Lists all pages.
 pub async fn list<K: Clone + Debug + DeserializeOwned>(
     api: &Api<K>,
     what: &str,

@@ -55,7 +55,7 @@ pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
     let id = pending(object)
         .with_context(|| format!("{} has no plan that awaits approval", object.name_any()))?;
     let client = &place.cluster.client;
-    // From the bytes that would be applied, for those who may read Secrets.
+    // Prefer the text from the saved plan itself, which needs permission to read Secrets.
     let text = match nigari_store::bundle::readable_plan(client, object).await {
         Err(refusal) => match nigari_store::views::plan_view(client, object).await.ok().flatten() {
             Some(view) if view.text.is_empty() => {
@@ -107,7 +107,7 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
     if let Some((wanted, found)) = args.plan.as_ref().zip(pending(&object)) {
         ensure!(wanted == found, "the pending plan is {found}, and not {wanted}; read it first");
     }
-    // There the field stays as it is, or every later plan would wait too.
+    // Replacing `approvePlan: auto` in the manifest would make every later plan wait too.
     let is_automatic =
         object.spec.approve_plan.as_deref() == Some("auto") || object.spec.force == Some(true);
     ensure!(
@@ -144,11 +144,11 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
     if !args.wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let has_moved_on = |_: &Terraform, status: &TerraformStatus| {
+    let is_plan_handled = |_: &Terraform, status: &TerraformStatus| {
         status.plan.pending.as_ref() != Some(&id)
             || status.last_run.as_ref().is_some_and(|last| last.spec.plan.as_ref() == Some(&id))
     };
-    Ok(follow(place, name, &args.limit, has_moved_on).await?.1)
+    Ok(follow(place, name, &args.limit, is_plan_handled).await?.1)
 }
 
 fn write_into(file: &Path, namespace: &str, name: &str, id: &str) -> Result<()> {

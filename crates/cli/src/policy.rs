@@ -119,7 +119,7 @@ fn layers_in(text: &str) -> Result<Vec<Layer>> {
     Ok(layers)
 }
 
-/// A misspelt field would otherwise look like a rule that the plan has passed.
+/// Refuses unknown fields, since a misspelt rule would otherwise seem to pass.
 fn parse<T: DeserializeOwned + schemars::JsonSchema>(given: &Value) -> Result<T> {
     if let Some(complaint) = unknown_field(given, &json!(schemars::schema_for!(T))) {
         bail!(complaint);

@@ -1,4 +1,4 @@
-//! `nigari recover`: deciding what becomes of the resources that a cut-off apply left in doubt.
+//! `nigari recover`: imports or dismisses the resources that an interrupted apply may have created.
 
 use std::{collections::BTreeMap, process::ExitCode};
 
@@ -66,7 +66,7 @@ fn imports(doubts: &[Creation], named: &[String]) -> Result<BTreeMap<String, Str
     let known = doubts.iter().filter_map(|doubt| Some((doubt.address.clone(), doubt.id.clone()?)));
     let mut imports = BTreeMap::from_iter(known);
     for pair in named {
-        // An address and an id may each hold the sign.
+        // Both the address and the id may contain `=`.
         let mut splits = pair.match_indices('=').map(|(at, _)| (&pair[..at], &pair[at + 1..]));
         let (address, id) =
             splits.find(|(address, _)| nigari_tofu::address::is_address(address)).with_context(

@@ -74,7 +74,7 @@ pub struct Import {
     pairs: Vec<String>,
 }
 
-/// Sets `annotations` and the request for a run at once.
+/// Requests a run, and sets `annotations` in the same patch.
 async fn ask(place: &Place, name: &str, mut annotations: Value) -> Result<()> {
     ensure!(
         place.get(name).await?.spec.suspend != Some(true),
@@ -84,7 +84,7 @@ async fn ask(place: &Place, name: &str, mut annotations: Value) -> Result<()> {
     place.merge(name, json!({ "metadata": { "annotations": annotations } })).await.map(drop)
 }
 
-/// Someone else's later request takes the place of ours, and its answer serves as well.
+/// Whether the latest request has been handled. It may be someone else's, which replaced ours.
 fn is_answered(object: &Terraform, status: &TerraformStatus) -> bool {
     status.last_handled_reconcile_at.as_ref() == object.annotations().get(RECONCILE_REQUEST)
 }
@@ -174,14 +174,14 @@ async fn plan_with(place: &Place, args: &Replan, annotations: Value) -> Result<E
     }
 }
 
-/// Reports progress until the object is at rest with a status that passes `is_answer`.
+/// Reports progress until the object is idle and its status passes `is_answer`.
 pub async fn follow(
     place: &Place,
     name: &str,
     limit: &Wait,
     is_answer: impl Fn(&Terraform, &TerraformStatus) -> bool,
 ) -> Result<(Terraform, ExitCode)> {
-    let mut said = String::new();
+    let mut last_message = String::new();
     let object = until(place, name, limit.timeout, |object| {
         let status = object
             .status
@@ -194,9 +194,9 @@ pub async fn follow(
         };
         let is_busy = find(&status.conditions, "Reconciling").is_some()
             || ready.reason == "DependencyNotReady";
-        if (is_busy || is_answer(object, status)) && ready.message != said {
-            said.clone_from(&ready.message);
-            say(&said);
+        if (is_busy || is_answer(object, status)) && ready.message != last_message {
+            last_message.clone_from(&ready.message);
+            say(&last_message);
         }
         !is_busy && is_answer(object, status)
     })

@@ -1,4 +1,4 @@
-//! What a person can do to an object.
+//! Handlers that change a Terraform object or its approval.
 
 use axum::{Json, http::StatusCode};
 use kube::api::{Patch, PatchParams};
@@ -14,20 +14,20 @@ use crate::{
     identity::{At, User},
 };
 
-/// The plan that the person was looking at. An object that is made anew can repeat an id.
+/// The plan that the user saw. The digest is needed because a recreated object can repeat an id.
 #[derive(Deserialize)]
 pub struct SeenPlan {
     id: String,
     digest: String,
 }
 
-/// The approved plan that the person was told a resume would apply.
+/// The approved plan that the user was told a resume would apply.
 #[derive(Deserialize)]
 pub struct Announced {
     plan: Option<String>,
 }
 
-/// The run that the person was looking at.
+/// The run that the user saw.
 #[derive(Deserialize)]
 pub struct SeenRun {
     id: String,

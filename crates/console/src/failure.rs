@@ -1,4 +1,4 @@
-//! What a request's failure looks like to the browser.
+//! Errors, as the status and JSON body that the browser gets.
 
 use axum::{
     Json,

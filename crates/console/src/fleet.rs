@@ -32,7 +32,7 @@ use crate::{
     summary::{Summary, id},
 };
 
-/// Changes within this time travel, and are drawn, together.
+/// Changes within this interval are sent in one message.
 const BATCH: Duration = Duration::from_millis(150);
 const MAX_NAMESPACES: usize = 200;
 
@@ -41,21 +41,21 @@ type Objects = Api<DeserializeGuard<Terraform>>;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Scope {
-    /// Where else to look, joined by commas, for someone who may not list the whole cluster.
+    /// Comma-separated namespaces to try, for a user who may not list the whole cluster.
     namespaces: String,
 }
 
 pub async fn watch(user: User, Query(scope): Query<Scope>, upgrade: WebSocketUpgrade) -> Response {
     socket::serve(upgrade, async move |outbox, _| {
-        let places = places(&user, &scope).await?;
-        let namespaces = Option::<Vec<_>>::from_iter(places.iter().map(Api::namespace));
+        let listable_apis = listable_apis(&user, &scope).await?;
+        let namespaces = Option::<Vec<_>>::from_iter(listable_apis.iter().map(Api::namespace));
         outbox.send(json!({ "namespaces": namespaces })).await;
-        follow(places, &outbox).await
+        follow(listable_apis, &outbox).await
     })
 }
 
 /// The whole cluster, or else each namespace that is known and may be listed.
-async fn places(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
+async fn listable_apis(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
     let probe = async |api: Objects| match api
         .list_metadata(&ListParams::default().limit(1))
         .await
@@ -90,7 +90,7 @@ async fn places(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
     Ok(found.into_iter().flatten().collect())
 }
 
-/// One watch's objects. When it starts over, those that it does not name again have gone.
+/// One watch's objects. After a relist, those still `unconfirmed` have been deleted.
 #[derive(Default)]
 struct Listing {
     known: BTreeSet<String>,
@@ -98,9 +98,9 @@ struct Listing {
     has_listed: bool,
 }
 
-async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
-    let mut listings = Vec::from_iter(places.iter().map(|_| Listing::default()));
-    let watches = places.into_iter().enumerate().map(|(index, api)| {
+async fn follow(listable_apis: Vec<Objects>, outbox: &Outbox) -> Result<()> {
+    let mut listings = Vec::from_iter(listable_apis.iter().map(|_| Listing::default()));
+    let watches = listable_apis.into_iter().enumerate().map(|(index, api)| {
         watcher::watcher(api, watcher::Config::default())
             .default_backoff()
             .map(move |event| (index, event))
@@ -108,16 +108,16 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
     });
     let (mut events, mut batches) = (stream::select_all(watches), interval(BATCH));
     batches.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut news = HashMap::<String, Option<Summary>>::new();
-    let mut said = None;
+    let mut changes = HashMap::<String, Option<Summary>>::new();
+    let mut sent_complete = None;
     loop {
         let (index, event) = tokio::select! {
             Some(next) = events.next() => next,
             _ = batches.tick() => {
                 let is_complete = listings.iter().all(|it| it.has_listed);
-                if !news.is_empty() || said != Some(is_complete) {
-                    outbox.send(json!({ "objects": std::mem::take(&mut news), "complete": is_complete })).await;
-                    said = Some(is_complete);
+                if !changes.is_empty() || sent_complete != Some(is_complete) {
+                    outbox.send(json!({ "objects": std::mem::take(&mut changes), "complete": is_complete })).await;
+                    sent_complete = Some(is_complete);
                 }
                 continue;
             }
@@ -127,7 +127,7 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
             Ok(Event::Init) => listing.unconfirmed.append(&mut listing.known),
             Ok(Event::InitDone) => {
                 listing.has_listed = true;
-                news.extend(
+                changes.extend(
                     std::mem::take(&mut listing.unconfirmed).into_iter().map(|id| (id, None)),
                 );
             }
@@ -139,16 +139,16 @@ async fn follow(places: Vec<Objects>, outbox: &Outbox) -> Result<()> {
                     |bad| Summary::of_unreadable(id.clone(), &bad.error),
                     |it| Summary::of(&it),
                 );
-                news.insert(id, Some(summary));
+                changes.insert(id, Some(summary));
             }
             Ok(Event::Delete(object)) => {
                 listing.known.remove(&id(&object));
-                news.insert(id(&object), None);
+                changes.insert(id(&object), None);
             }
             Err(failure) if failure.is_final() => return Err(failure),
             // The watch has expired, and starts over by itself.
             Err(failure) if failure.status == 410 => {}
-            // A watch resumes without a word, so the browser could not tell when all is well again.
+            // A watch resumes silently, so fail and let the browser reconnect to see the recovery.
             Err(failure) => return Err(Failure::new(502, failure.message)),
         }
     }

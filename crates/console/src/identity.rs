@@ -1,7 +1,7 @@
-//! Who a request is from, and which object it is about.
+//! Request extractors: the user, and the object that a route names.
 //!
-//! On a cluster, a person's token is in cookies that scripts cannot read. Locally it is sent as a
-//! header, because every port of a host gets that host's cookies.
+//! On a cluster, the user's token is in HttpOnly cookies. Locally it is sent as a header, because
+//! every port of a host gets that host's cookies.
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
@@ -27,7 +27,7 @@ pub const TOKEN_COOKIE: &str = "nigari-token-";
 /// A cookie holds 4 KiB, and a token with many groups is longer.
 pub const COOKIE_BYTES: usize = 3800;
 pub const MAX_COOKIES: usize = 4;
-/// The start of the WebSocket protocol that carries a token, since a browser can set no header there.
+/// The prefix of the WebSocket subprotocol that carries a token. A browser can set no header there.
 const TOKEN_PROTOCOL: &str = "token.";
 const MAX_CLIENTS: usize = 256;
 
@@ -35,7 +35,7 @@ pub struct Gate {
     pub audience: Audience,
     /// For [`Audience::One`].
     token: String,
-    /// By the hash of a token, to keep their connections.
+    /// Clients by token hash, cached to reuse their connections.
     clients: Mutex<HashMap<String, Connected>>,
 }
 
@@ -96,7 +96,7 @@ impl Gate {
         }
     }
 
-    /// Only a program sends no origin, and it must then bring its own token.
+    /// The CSRF check. A request without `Origin` is not from a browser, and needs a bearer token.
     pub fn is_own_origin(&self, headers: &HeaderMap) -> bool {
         match (text(headers, header::ORIGIN), self.url()) {
             (None, _) => {
@@ -109,13 +109,13 @@ impl Gate {
         }
     }
 
-    /// Whether the token is valid is for the API server to say.
+    /// A client that uses `token`. In a shared console, only the API server validates it.
     pub fn admit(&self, token: &str) -> Result<Connected> {
         let key = sha256(token.as_bytes());
         let is_plausible = (1..=COOKIE_BYTES * MAX_COOKIES).contains(&token.len())
             && token.bytes().all(|byte| byte.is_ascii_graphic() && !b";,\"\\".contains(&byte));
         let cluster = match &self.audience {
-            // By their hashes, so that the time taken says nothing.
+            // Compare hashes, to avoid a timing leak.
             Audience::One(user) if key == sha256(self.token.as_bytes()) => return Ok(user.clone()),
             Audience::Many { cluster, .. } if is_plausible => cluster,
             _ => return Err(Failure::new(401, "The token is missing or not valid")),
@@ -159,7 +159,7 @@ impl FromRequestParts<Arc<Gate>> for User {
         } else {
             String::new()
         };
-        // A proxy in front may add a header of its own.
+        // Cookies come first, since a proxy may add its own `Authorization` header.
         gate.admit(
             Some(stored.as_str())
                 .filter(|it| !it.is_empty())
@@ -183,7 +183,7 @@ impl User {
 impl<S: Send + Sync> FromRequestParts<S> for At {
     type Rejection = Failure;
 
-    /// They go into the paths of requests.
+    /// Validates the names, which go into API request paths.
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let found = Path::<Self>::from_request_parts(parts, state).await.ok().map(|path| path.0);
         let valid =

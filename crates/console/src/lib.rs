@@ -1,7 +1,7 @@
 //! The web console.
 //!
-//! It stores nothing, and has no rights of its own: each request reaches the API server as the
-//! person who has made it. `identity` says who that is. The front end is in `../web`.
+//! It stores nothing and has no permissions of its own: each request reaches the API server as the
+//! user who made it, whom `identity` determines. The front end is in `../web`.
 
 mod actions;
 mod failure;
@@ -37,13 +37,13 @@ const MAX_BODY_BYTES: usize = 32 << 10;
 /// Whom the console serves.
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Audience {
-    /// Whoever has its token, as the user of this connection. It listens only on loopback.
+    /// One local user. Anyone with the token acts through this connection. Loopback only.
     One(Connected),
-    /// Everyone who logs in to this cluster, whose own credentials are never used.
+    /// Users who log in with their own tokens. The connection's credentials are never used.
     Many {
         /// The cluster.
         cluster: Connected,
-        /// Where people reach the console, if that is known.
+        /// The console's external URL, if known.
         url: Option<Url>,
         /// How they log in, besides pasting a token.
         oidc: Option<Oidc>,

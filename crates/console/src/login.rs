@@ -36,7 +36,7 @@ pub struct Oidc {
     pub client_id: String,
     /// Absent for a public client.
     pub client_secret: Option<String>,
-    /// To ask for, besides `openid`.
+    /// Scopes to request besides `openid`.
     pub scopes: Vec<String>,
 }
 
@@ -56,7 +56,7 @@ pub struct Parameters {
     error: String,
 }
 
-/// Who is logged in, or else how to.
+/// The logged-in user, if any, and the login method.
 pub async fn session(State(gate): State<Arc<Gate>>, user: Result<User>) -> Result<Json<Value>> {
     let known = async {
         let User(user) = user?;
@@ -125,7 +125,7 @@ fn token_cookies(gate: &Gate, headers: &HeaderMap, token: &str) -> Cookies {
     AppendHeaders((0..MAX_COOKIES).map(piece).collect())
 }
 
-/// The provider, and where it sends people back to.
+/// The OIDC provider, and the callback URL.
 fn provider(gate: &Gate) -> Result<(&Oidc, String)> {
     match &gate.audience {
         Audience::Many { oidc: Some(oidc), url: Some(url), .. } => {
@@ -135,8 +135,8 @@ fn provider(gate: &Gate) -> Result<(&Oidc, String)> {
     }
 }
 
-/// A failure is shown on the login page, and not as JSON.
-fn or_explained(outcome: Result<Response>) -> Response {
+/// Turns a failure into a redirect to the login page, which shows it.
+fn redirect_on_failure(outcome: Result<Response>) -> Response {
     outcome.unwrap_or_else(|failure| {
         let query =
             Serializer::new(String::new()).append_pair("problem", &failure.message).finish();
@@ -172,7 +172,7 @@ pub async fn begin(
         );
         Ok(([flow], Redirect::to(url.as_str())).into_response())
     };
-    or_explained(go.await)
+    redirect_on_failure(go.await)
 }
 
 pub async fn finish(
@@ -204,7 +204,7 @@ pub async fn finish(
         let next = URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
         Ok((cookies, Redirect::to(own_path(&String::from_utf8_lossy(&next)))).into_response())
     };
-    or_explained(go.await)
+    redirect_on_failure(go.await)
 }
 
 /// `path` if it stays on this site, and otherwise the front page.
@@ -295,7 +295,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_login_never_ends_on_another_site() {
+    fn a_login_never_redirects_to_another_site() {
         assert_eq!(own_path("/objects/a/b?tab=plan"), "/objects/a/b?tab=plan");
         for path in [
             "https://other.example",

@@ -77,7 +77,7 @@ async fn follow_object(user: &User, at: &At, outbox: &Outbox) -> Result<()> {
     Ok(())
 }
 
-/// Without the rest of the spec, whose variables and tokens do not belong on a shared screen.
+/// The object as the browser gets it. Omits the rest of the spec, which may hold secrets.
 fn details(object: &Terraform) -> Value {
     let spec = &object.spec;
     let flux = spec
@@ -143,7 +143,7 @@ pub async fn outputs(user: User, at: At) -> Result<Json<BTreeMap<String, Option<
     let target = target
         .ok_or(Failure::new(404, "Their values are kept only with spec.writeOutputsToSecret"))?;
     let secret = user.api::<Secret>(&at.namespace).get(&target.name).await?;
-    // Without the annotation, nothing says which ones are harmless.
+    // Without the annotation, every output counts as sensitive.
     let sensitive = secret.annotations().get(SENSITIVE_OUTPUTS);
     let values = secret.data.iter().flatten().filter(|(key, _)| !key.ends_with("__type")).map(
         |(key, value)| {

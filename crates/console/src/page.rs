@@ -1,4 +1,4 @@
-//! The page, its assets, and what holds for every request.
+//! The page, its assets, and the middleware for every request.
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,8 +33,8 @@ const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-/// The nonce is for the style sheets that xterm.js makes. No text can become markup: Trusted Types
-/// are required, and there is no policy that makes any.
+/// The nonce is for xterm.js's style sheets. Trusted Types are required and no policy is allowed,
+/// so no string can be inserted as HTML.
 pub async fn index() -> Result<Response> {
     let nonce = random_secret()?;
     let policy = format!(

@@ -1,4 +1,4 @@
-//! Joining a browser to a shell. Heartbeats are sent for as long as the browser is there.
+//! Relays a WebSocket to a shell, and sends heartbeats while the browser is connected.
 //!
 //! Binary messages are keys and output. If the socket closes without `ended` or a failure, the
 //! browser connects again.
@@ -42,14 +42,14 @@ const BUFFER: usize = 32 << 10;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum ControlMessage {
     Resize(u16, u16),
     Leave,
 }
 
 #[derive(Deserialize)]
 pub struct Session {
-    /// The browser's name for it, so that it can come back to it.
+    /// The id that the browser chose for the session, so that it can reconnect.
     request: jiff::Timestamp,
 }
 
@@ -122,7 +122,7 @@ async fn while_alive<F: Future<Output = anyhow::Result<Pulse>>>(
         loop {
             match heartbeat().await.map_err(Failure::from) {
                 Ok(Pulse::Gone(why)) => return Failure::new(410, why),
-                // The shell would look alive, and end without a word for lack of heartbeats.
+                // Report it now, or the shell would end later, unexplained, for lack of heartbeats.
                 Err(failure) if failure.status == 401 => {
                     return Failure::new(401, "Your login has expired");
                 }
@@ -157,7 +157,7 @@ async fn dial(
     }
 }
 
-/// Returns true if the shell has exited or the person has left, and false for a drop.
+/// Returns true if the shell has exited or the user has left, and false if the connection dropped.
 async fn relay(mut remote: AttachedProcess, outbox: &Outbox, mut inbox: Inbox) -> Result<bool> {
     let ends =
         remote.stdin().zip(remote.stdout()).zip(remote.terminal_size()).zip(remote.take_status());
@@ -166,14 +166,14 @@ async fn relay(mut remote: AttachedProcess, outbox: &Outbox, mut inbox: Inbox) -
     outbox.send(json!({ "attached": true })).await;
     let send = async {
         while let Some(message) = inbox.recv().await {
-            // If the connection has gone, the output says so.
+            // Ignore write errors: `receive` notices a lost connection.
             match message {
                 Message::Binary(typed) => drop(keys.write_all(&typed).await),
                 other => match serde_json::from_slice(&other.into_data()) {
-                    Ok(Order::Resize(width, height)) => {
+                    Ok(ControlMessage::Resize(width, height)) => {
                         drop(sizes.send(TerminalSize { width, height }).await)
                     }
-                    Ok(Order::Leave) => return true,
+                    Ok(ControlMessage::Leave) => return true,
                     Err(_) => {}
                 },
             }

@@ -23,7 +23,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// A browser answers pings even from a hidden tab.
 const SILENCE_LIMIT: Duration = Duration::from_secs(75);
 
-/// The way to the browser. A slow reader slows the sender down.
+/// Sends messages to the browser, with backpressure.
 #[derive(Clone)]
 pub struct Outbox(mpsc::Sender<Message>);
 
@@ -34,7 +34,7 @@ impl Outbox {
         let _ = self.0.send(Message::text(json!(message).to_string())).await;
     }
 
-    /// For news that the next would replace anyway.
+    /// Drops the message if the queue is full. For updates that the next one replaces.
     pub fn offer(&self, message: impl Serialize) {
         let _ = self.0.try_send(Message::text(json!(message).to_string()));
     }
@@ -44,7 +44,7 @@ impl Outbox {
     }
 }
 
-/// Runs `work` until it or the browser is done. Its failure is the last message.
+/// Runs `work` until it ends or the browser disconnects. A failure is sent as the last message.
 pub fn serve<F>(
     upgrade: WebSocketUpgrade,
     work: impl FnOnce(Outbox, Inbox) -> F + Send + 'static,
@@ -86,7 +86,7 @@ where
                 }
             };
             tokio::select! {
-                // What the work has left in the queue is still written.
+                // Do not stop when `work` ends: `write` must drain the queue first.
                 () = async { work.await; std::future::pending().await } => {}
                 () = write => {}
                 () = read => {}

@@ -1,4 +1,4 @@
-//! An object in one line.
+//! An object's summary, for the list view.
 
 use kube::ResourceExt;
 use nigari_api::{
@@ -13,7 +13,7 @@ use serde::Serialize;
 
 const MAX_MESSAGE_BYTES: usize = 240;
 
-/// What needs a person comes first.
+/// Ordered so that states which need a person come first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -37,7 +37,7 @@ pub struct Summary {
     pub state: State,
     pub message: String,
     revision: Option<String>,
-    /// Those of the pending plan.
+    /// The pending plan's change counts.
     changes: Option<Changes>,
     since: Option<jiff::Timestamp>,
     depends_on: Vec<String>,
@@ -74,7 +74,7 @@ impl Summary {
         };
         let plan = status.and_then(|it| it.plan.saved.as_ref());
         let has_bad_approval = status.is_some_and(|it| it.plan.approval_problem.is_some());
-        // The condition's own message is about the command line, unless an Approval has gone wrong.
+        // Replace the condition's CLI instructions, unless the message reports a bad Approval.
         let message = match (ready, plan) {
             (Some(_), Some(plan)) if state == State::Approval && !has_bad_approval => {
                 let guards =

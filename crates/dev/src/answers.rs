@@ -11,8 +11,8 @@ const MAX_LINE_BYTES: u64 = 1024;
 pub(crate) struct Answers(Option<mpsc::Receiver<String>>);
 
 impl Answers {
-    /// Call before asking: what was typed at a terminal earlier is no answer to a plan not yet
-    /// seen.
+    /// Discards lines already typed at a terminal, so that they cannot approve a plan not yet
+    /// shown.
     pub fn forget_typed(&mut self) {
         if let Some(lines) = self.0.as_mut().filter(|_| stdin().is_terminal()) {
             while lines.try_recv().is_ok() {}

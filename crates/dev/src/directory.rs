@@ -18,7 +18,7 @@ const FORMAT: &str = "1";
 const MARKER: &str = "nigari-dev";
 pub const CAPTURES: &str = "captures";
 
-/// Holds each source's default directory.
+/// The parent of each source's default directory.
 pub fn defaults() -> Result<PathBuf> {
     Ok(nigari_tools::data_dir()?.join("dev"))
 }
@@ -82,7 +82,7 @@ impl Directory {
         self.root.join(CAPTURES).join(name.unique())
     }
 
-    /// Scripts wait for these files, so each appears whole, and only while all is ready.
+    /// Writes a file atomically. Scripts wait for it as a sign that `dev` is ready.
     pub fn publish(&self, name: &str, content: &[u8]) -> Result<PathBuf> {
         let path = self.root.join(name);
         let publish = || -> std::io::Result<File> {

@@ -1,14 +1,14 @@
-//! Telling a person's edits from the files that runs write, so that runs never chase themselves.
+//! Tells the user's edits from files that runs write, so that runs do not trigger runs for ever.
 //!
-//! A change between runs is an edit. One during a run may be either. It is planned when the run
-//! has ended, within limits that a run's own writing soon reaches.
+//! A change between runs is an edit. A change during a run may be either, so it is planned when the
+//! run ends, but only for [`STREAK`] runs in a row.
 
 use std::{collections::BTreeMap, mem::take, path::PathBuf};
 
 use nigari_api::Terraform;
 use nigari_source::checkout::{Change, Changes};
 
-/// A file that changes during this many plans, or applies, in a row is taken to be their work.
+/// A file that changes during this many plans, or applies, in a row counts as written by them.
 const STREAK: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,8 +36,8 @@ pub(crate) struct Echoes {
     during_run: Changes,
     /// During how many plans in a row each file was rewritten.
     plans: BTreeMap<PathBuf, usize>,
-    /// During how many plans in a row files came or went, which may have new names each time.
-    comings: usize,
+    /// During how many plans in a row any files were added or removed.
+    plans_with_new_files: usize,
     /// During how many applies in a row the configuration changed.
     applies: usize,
     /// A file that the last apply may have written, if nothing was edited since.
@@ -53,7 +53,7 @@ impl Echoes {
         for (file, change) in changes {
             match (self.phase, change) {
                 (Phase::Idle, _) | (Phase::Planning, Change::Configuration) => self.note_edit(),
-                // `init` keeps it up to date.
+                // `init` rewrites this file.
                 _ if file.ends_with(".terraform.lock.hcl") => {}
                 _ => drop(self.during_run.entry(file).or_insert(change)),
             }
@@ -64,17 +64,17 @@ impl Echoes {
         (self.is_edited, self.suspect, self.applies) = (true, None, 0);
     }
 
-    /// A plan has found nothing to do, so no later one is an echo.
+    /// A plan has found no changes, so later plans are not caused by the last apply's files.
     pub fn note_settled(&mut self) {
         self.suspect = None;
     }
 
-    /// Whether an edit has been noted since this was last asked.
+    /// Whether an edit was noted since the last call.
     pub fn is_edited(&mut self) -> bool {
         take(&mut self.is_edited)
     }
 
-    /// Returns whether a run has ended with this, and what changed meanwhile needs a plan.
+    /// Sets the phase. Returns whether a run just ended with file changes that need a plan.
     pub fn enter(&mut self, phase: Phase, say: &mut dyn FnMut(&str)) -> bool {
         match std::mem::replace(&mut self.phase, phase) {
             ended if ended == phase => false,
@@ -87,10 +87,10 @@ impl Echoes {
     fn after_plan(&mut self, say: &mut dyn FnMut(&str)) -> bool {
         let (earlier, mut is_due) = (take(&mut self.plans), false);
         if self.during_run.values().any(|change| *change == Change::CameOrWent) {
-            self.comings += 1;
-            is_due = self.comings < STREAK;
+            self.plans_with_new_files += 1;
+            is_due = self.plans_with_new_files < STREAK;
         } else {
-            self.comings = 0;
+            self.plans_with_new_files = 0;
         }
         for (file, change) in take(&mut self.during_run) {
             let count = earlier.get(&file).map_or(1, |count| count + 1);
@@ -113,7 +113,7 @@ impl Echoes {
         is_due
     }
 
-    /// Why the present plan may be only an echo of the last apply.
+    /// A warning, if the current plan may be caused only by files that the last apply wrote.
     pub fn doubt(&self) -> Option<String> {
         let file = self.suspect.as_ref()?.display();
         Some(format!(
@@ -126,7 +126,7 @@ impl Echoes {
 mod tests {
     use super::*;
 
-    /// Whether a plan is due after a run in which one file changes so.
+    /// Whether a plan is due after a run during which one file had this change.
     fn run(echoes: &mut Echoes, phase: Phase, change: Change) -> bool {
         echoes.enter(phase, &mut |_| ());
         echoes.note([("file".into(), change)].into());
@@ -134,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn plans_that_rewrite_a_file_come_to_an_end_and_edits_never_do() {
+    fn files_that_plans_write_stop_triggering_plans_but_edits_do_not() {
         let echoes = &mut Echoes::default();
         let due = [Change::Rewritten; 4].map(|change| run(echoes, Phase::Planning, change));
         assert_eq!(due, [true, true, false, false]);
@@ -144,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn applies_that_rewrite_the_configuration_end_in_a_question() {
+    fn repeated_applies_that_rewrite_the_configuration_need_confirmation() {
         let echoes = &mut Echoes::default();
         let doubted = [Change::Configuration; 3]
             .map(|change| run(echoes, Phase::Applying, change) && echoes.doubt().is_some());

@@ -1,4 +1,4 @@
-//! Handing a directory the state that an earlier start kept for it in the embedded cluster.
+//! Copies a directory's state from the embedded cluster to local state files.
 
 use std::{io::Write, path::Path};
 
@@ -13,8 +13,8 @@ use crate::{Console, project::NAMESPACE};
 
 /// Copies each workspace's state to where the engine looks for it in the directory.
 ///
-/// It happens once, because `earlier` names a backend from then on. The Secrets stay. A file that is
-/// there already stays too, and the next run compares it with what the object has seen.
+/// This happens once: afterwards the object has a `backendConfig`. The Secrets are kept. An
+/// existing file is not overwritten, and the next run compares it with the object's status.
 pub(crate) async fn hand_over(
     client: &Client,
     earlier: &Terraform,
@@ -54,11 +54,11 @@ pub(crate) async fn hand_over(
     Ok(())
 }
 
-/// The file is private, and appears whole.
+/// Writes the file atomically, readable only by its owner.
 fn write(file: &Path, packed: &[u8]) -> Result<()> {
     let dir = file.parent().unwrap_or(file);
     std::fs::create_dir_all(dir)?;
-    // A draft that a kill leaves behind has a name that ignore files for state cover.
+    // Named so that the usual `.gitignore` patterns cover it, if a kill leaves it behind.
     let mut draft =
         tempfile::Builder::new().prefix("terraform.tfstate.").suffix(".backup").tempfile_in(dir)?;
     draft.write_all(unpack_state(packed)?.as_bytes())?;

@@ -54,13 +54,13 @@ pub(crate) struct Follower<'a> {
 
 struct Question {
     plan: String,
-    /// What to type in place of "yes", which may have been meant for the plan that this one
+    /// What to type instead of "yes", since a "yes" may be meant for the plan that this one
     /// replaced.
     password: Option<String>,
 }
 
 enum Flow {
-    GoOn,
+    Continue,
     Done,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// Returns only under `--once`, or on an error that nothing the user edits can mend.
+    /// Returns only under `--once`, or on an error that editing the source cannot fix.
     pub async fn follow(mut self) -> Result<()> {
         let mut updates =
             pin!(watch_object(self.objects.clone(), &self.project.name.short).default_backoff());
@@ -130,7 +130,7 @@ impl<'a> Follower<'a> {
         }
         loop {
             tokio::select! {
-                // An apply's lines come before its result.
+                // Print an apply's log before its result.
                 biased;
                 line = self.apply_log.recv() => {
                     if let Ok((uid, line)) = line
@@ -160,7 +160,7 @@ impl<'a> Follower<'a> {
         let (before, now) = (self.echoes.phase(), Phase::of(object));
         let mut capture = None;
         if before != now && before != Phase::Idle {
-            // What the run has written last must not pass for an edit.
+            // Capture now, so that the run's last writes do not count as edits.
             capture = self.capture().await;
         }
         let is_due = self.echoes.enter(now, &mut |message| self.console.say(message));
@@ -171,12 +171,12 @@ impl<'a> Follower<'a> {
             {
                 self.echoes.note_settled();
             }
-            // First, so that a plan which is out of date already is not offered.
+            // Publish first, so that an outdated plan is not offered.
             self.adopt(capture).await?;
             return self.on_status(object).await;
         }
         let flow = self.on_status(object).await?;
-        // Under `auto` nobody would be asked, and the applies could go on for ever.
+        // Skip this under `auto`, where applies could trigger each other for ever.
         self.adopt(capture.filter(|_| object.spec.approve_plan.as_deref() != Some("auto"))).await?;
         Ok(flow)
     }
@@ -201,7 +201,7 @@ impl<'a> Follower<'a> {
                 }
                 Some(capture)
             }
-            // A run changes files under a capture, and `init` is in the middle of its own.
+            // Ignore errors during a run, which may be halfway through writing files.
             Err(_) if self.echoes.phase() != Phase::Idle => None,
             Err(error) => {
                 let message = format!("Cannot follow the source: {:#}", anyhow::Error::from(error));
@@ -213,7 +213,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Points the object at `capture`, if that is news.
+    /// Points the object at `capture`, if it has changed.
     async fn adopt(&mut self, capture: Option<Capture>) -> Result<()> {
         let Some(capture) = capture.filter(|it| *it != self.project.capture) else { return Ok(()) };
         let earlier = std::mem::replace(&mut self.project.capture, capture);
@@ -240,7 +240,7 @@ impl<'a> Follower<'a> {
         let Some((status, ready)) =
             current.and_then(|status| Some((status, find(&status.conditions, "Ready")?)))
         else {
-            return Ok(Flow::GoOn);
+            return Ok(Flow::Continue);
         };
 
         if find(&status.conditions, "Reconciling").is_some() {
@@ -262,23 +262,23 @@ impl<'a> Follower<'a> {
                 return Ok(Flow::Done);
             }
         }
-        Ok(Flow::GoOn)
+        Ok(Flow::Continue)
     }
 
-    /// Says `message` unless that was the last thing reported. Returns whether it was news.
+    /// Prints `message` unless it repeats the last one. Returns whether it was printed.
     fn report(&mut self, message: &str) -> bool {
-        let is_news = self.reported != message;
-        if is_news {
+        let is_new = self.reported != message;
+        if is_new {
             self.console.say(message);
             message.clone_into(&mut self.reported);
         }
-        is_news
+        is_new
     }
 
     fn report_trouble(&mut self, message: String) -> Result<Flow> {
         ensure!(!self.source.once, message);
         self.report(&message);
-        Ok(Flow::GoOn)
+        Ok(Flow::Continue)
     }
 
     async fn offer(&mut self, object: &Terraform, plan: &str) -> Result<()> {
@@ -326,7 +326,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    /// Why `--approve` does not answer for the pending plan, whose text this is.
+    /// Why `--approve` must not approve the pending plan, if there is a reason. `text` is the plan.
     async fn doubt(&self, object: &Terraform, text: &str) -> Option<String> {
         let plan = &object.status.as_ref()?.plan;
         if !plan.holds.is_empty() {
@@ -378,7 +378,7 @@ impl<'a> Follower<'a> {
         let object = self.objects.get(&self.project.name.short).await?;
         let mut findings =
             object.status.iter().flat_map(|it| &it.plan.saved).flat_map(|it| &it.findings);
-        // The field does not release what a GuardPolicy holds.
+        // `spec.approvePlan` cannot release a GuardPolicy's hold, so create an Approval.
         if findings.any(|finding| finding.policy.is_some()) {
             if let Err(problem) =
                 nigari_client::approvals::approve(&self.client, &object, plan).await
@@ -443,7 +443,7 @@ async fn publish(
         .context("failed to write the Terraform object")
 }
 
-/// What someone has set on the object that keeps an approval from having any effect.
+/// The spec field, if any, that keeps an approved plan from being applied.
 fn holding_field(spec: &TerraformSpec) -> Option<&'static str> {
     let fields = [
         ("spec.suspend", spec.suspend == Some(true)),

@@ -1,10 +1,10 @@
 //! Embedded mode: a control plane and the manager on one machine, following a source.
 //!
 //! The source is captured into a private Git repository, and an ordinary `Terraform` object points
-//! at one commit of it. Its plans always wait for approval, and `--approve` only answers for the
-//! user. So nothing is ever applied that was not shown, and nothing once `dev` has stopped asking.
+//! at one commit of it. Plans always wait for approval, which `--approve` gives for the user. So
+//! every applied plan was shown first, and none is approved after `dev` has stopped.
 //!
-//! For a directory, the commit only says when to run: the engine runs in the directory itself.
+//! For a directory, the commit only triggers runs: the engine runs in the directory itself.
 
 mod answers;
 mod directory;
@@ -62,7 +62,7 @@ pub struct Source {
 
 /// Where `dev` talks to the user.
 pub trait Console: Sync {
-    /// Progress, questions and trouble.
+    /// Progress, questions and errors.
     fn say(&self, message: &str);
     /// Results: plans and outputs.
     fn show(&self, text: &str);
@@ -120,7 +120,7 @@ async fn serve(
                 lifeline: Some(plane.lease_path().to_owned()),
             };
             let settings = settings.insert(Settings::local(directory.manager(), runner));
-            // Through the cache, `init` would give the person's lock file only this platform's sums.
+            // With the provider cache, `init` would lock only this platform's hashes.
             if project.as_ref().is_some_and(|project| project.checkout.directory().is_some()) {
                 settings.behaviour.downloads.budget = 0;
             }
@@ -187,7 +187,7 @@ async fn serve(
     outcome
 }
 
-/// A signal is the usual way to stop, unless a result was asked for.
+/// A signal is a normal exit, except under `--once`.
 fn interrupted(options: &Options) -> Result<()> {
     if options.source.as_ref().is_some_and(|source| source.once) {
         bail!("interrupted");

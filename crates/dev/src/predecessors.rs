@@ -1,4 +1,4 @@
-//! Finding an earlier source that a module without state may have moved from.
+//! Detects that a module without state may have moved from a source that was followed earlier.
 
 use std::{
     collections::BTreeSet,
@@ -18,8 +18,8 @@ use crate::{
     project::{Project, SOURCE_ANNOTATION},
 };
 
-/// Beside a source's captures, its identity. A source without this file was last followed by a
-/// release that kept a directory's state in the embedded cluster.
+/// A file beside a source's captures, with its identity. Without it, the source's state may be in
+/// the embedded cluster.
 const RECORD: &str = "source-v1";
 const MAX_SOURCES: usize = 1000;
 
@@ -29,7 +29,7 @@ pub(crate) fn record(project: &Project) -> Result<()> {
         .with_context(|| format!("failed to write {}", file.display()))
 }
 
-/// Whether the directory that `earlier` followed is gone, and `project`'s holds the state that it had.
+/// Whether `earlier`'s directory is gone, and `project`'s has state of the same lineage.
 pub(crate) fn has_moved(earlier: &Terraform, project: &Project) -> bool {
     let StateHome::LocalFile { path, workspace_dir } = &project.capture.state else { return false };
     let file = match &project.capture.workspace {
@@ -48,8 +48,8 @@ fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Says which earlier sources had this module's name or files. Returns a doubt if the state of one
-/// may be in its embedded cluster, where it would not have moved along.
+/// Looks for earlier sources with this module's name or files. Returns a warning if the state of
+/// one may still be in its embedded cluster.
 pub(crate) async fn look(project: &Project, console: &dyn Console) -> Option<String> {
     if project.capture.state == StateHome::Declared {
         return None;
@@ -65,8 +65,8 @@ pub(crate) async fn look(project: &Project, console: &dyn Console) -> Option<Str
             continue;
         }
         let unique = store.file_name().unwrap_or_default().to_string_lossy();
-        let is_namesake = unique.rsplit_once('-').is_some_and(|it| it.0 == project.name.short);
-        if !is_namesake && !project.checkout.is_known_to(&project.capture, store).await {
+        let has_same_name = unique.rsplit_once('-').is_some_and(|it| it.0 == project.name.short);
+        if !has_same_name && !project.checkout.is_known_to(&project.capture, store).await {
             continue;
         }
         let dir = store.ancestors().nth(2).unwrap_or(store).display();

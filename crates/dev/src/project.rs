@@ -108,15 +108,15 @@ impl Project {
         }
     }
 
-    /// The commit and the backend go in one write, so no commit ever runs against another's state.
+    /// The commit and the backend are in one manifest, so no commit runs against the wrong state.
     pub fn manifest(&self) -> Result<Value> {
         let mut spec = json!({
             "git": { "url": self.checkout.url(), "ref": { "commit": self.capture.commit } },
             "path": self.capture.path,
             "workspace": self.capture.workspace.as_deref().unwrap_or("default"),
             "interval": "10m",
-            // Each start may have other credentials and variables, so no plan or result carries
-            // over.
+            // Credentials and variables may differ at each start, so this invalidates earlier plans
+            // and results.
             "runnerPodTemplate": { "spec": { "env": [{ "name": "NIGARI_DEV_STARTED", "value": self.started }] } },
             "writeOutputsToSecret": { "name": self.outputs_secret() },
         });

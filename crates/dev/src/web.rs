@@ -12,7 +12,7 @@ use crate::{
     directory::{CONSOLE_URL, Directory},
 };
 
-/// `None` in a build without one.
+/// Returns `None` in a build without the console.
 pub async fn start(
     options: &Options,
     directory: &Directory,
@@ -35,8 +35,8 @@ pub async fn start(
     let file = directory.publish(CONSOLE_URL, format!("{}\n", console.url).as_bytes())?;
     if !options.source.as_ref().is_some_and(|source| source.once) {
         // The token must not end up in a log.
-        let is_watched = std::io::IsTerminal::is_terminal(&std::io::stderr());
-        user.say(&if is_watched {
+        let is_terminal_output = std::io::IsTerminal::is_terminal(&std::io::stderr());
+        user.say(&if is_terminal_output {
             format!("The console: {}", console.url)
         } else {
             format!("The console's address is in {}", file.display())

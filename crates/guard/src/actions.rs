@@ -1,4 +1,4 @@
-//! What a plan does to each resource, in the words of guards, and `holdActions`.
+//! Classifies a plan's changes as guard actions, and checks `holdActions`.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::Layer;
 
-/// The little of a plan that this needs, so that the rest is never held in memory.
+/// The few fields of a plan that are needed, so that the rest is never held in memory.
 #[derive(Deserialize)]
 pub(crate) struct Outline {
     #[expect(dead_code, reason = "tells a plan from a state, which has no changes to object to")]
@@ -32,12 +32,12 @@ struct Change {
 }
 
 impl Resource {
-    /// All that happens to it, with the word that says most first. Never empty.
+    /// Its actions, the most significant first. Never empty.
     pub fn words(&self) -> Vec<&str> {
         let mut words = Vec::from_iter(self.change.actions.iter().map(String::as_str));
         if words.len() > 1 {
             words = match words.contains(&"forget") {
-                // Afterwards there is one resource more, and the state has lost one.
+                // A new resource is created, and the old one stays but leaves the state.
                 true => vec!["replace", "forget", "create"],
                 false => vec!["replace"],
             };
@@ -51,12 +51,12 @@ impl Resource {
     }
 }
 
-/// The words that an entry of `holdActions` stands for.
-fn meaning(action: Action) -> &'static [&'static str] {
+/// The plan actions that an entry of `holdActions` matches.
+fn matching_actions(action: Action) -> &'static [&'static str] {
     match action {
         Action::Create => &["create"],
         Action::Update => &["update"],
-        // After each of these, the state has lost a resource.
+        // Each of these removes a resource from the state.
         Action::Delete => &["delete", "replace", "forget"],
         Action::Replace => &["replace"],
         Action::Forget => &["forget"],
@@ -68,7 +68,7 @@ fn meaning(action: Action) -> &'static [&'static str] {
 
 pub(crate) fn held(layer: &Layer, plan: &Outline) -> Option<Finding> {
     let actions = layer.guard.hold_actions.as_ref()?;
-    let holds = |word: &&str| actions.iter().any(|action| meaning(*action).contains(word));
+    let holds = |word: &&str| actions.iter().any(|action| matching_actions(*action).contains(word));
     let resources = plan
         .resource_changes
         .iter()

@@ -1,7 +1,7 @@
-//! The process in which rules are evaluated: both of its ends.
+//! Evaluates rules in a child process with resource limits. Both parent and child are here.
 //!
-//! Its input is a line with the layers, and then the plan if there is one. It answers with one line
-//! for each rule, so the first rule without a line is the one that has reached a limit.
+//! The child reads one line with the layers, and then the plan if there is one. It prints one line
+//! for each rule, so the first rule without a line is the one that reached a limit.
 
 use std::{
     io::{self, BufRead, Write},
@@ -29,12 +29,12 @@ pub const MAX_PLAN_BYTES: usize = 64 << 20;
 const CPU_SECONDS: u64 = 10;
 const MEMORY_BYTES: u64 = 384 << 20;
 const WAIT_LIMIT: Duration = Duration::from_mins(2);
-const AT_ONCE: usize = 2;
+const MAX_PROCESSES: usize = 2;
 
-/// Why there is no verdict. Trying again may help.
+/// Why evaluation failed. A retry may help.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The input is something else.
+    /// The input is not a JSON plan.
     #[error("it is not a plan in JSON; make one with `tofu show -json PLANFILE`")]
     NotAPlan,
     /// The process could not be run.
@@ -42,19 +42,19 @@ pub enum Error {
     Process(#[source] io::Error),
 }
 
-/// Judges plans.
+/// Evaluates guards against plans.
 pub struct Judge {
     program: PathBuf,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Judge {
     /// `program` is the `nigari` binary.
     pub fn new(program: PathBuf) -> Self {
-        Self { program, turns: Semaphore::new(AT_ONCE) }
+        Self { program, permits: Semaphore::new(MAX_PROCESSES) }
     }
 
-    /// What is wrong with the first rule that no plan could be asked, if there is one.
+    /// Compiles the rules without a plan, and returns a message for the first invalid one.
     pub async fn objection(&self, layers: &[Layer]) -> Result<Option<String>, Error> {
         let outcomes = self.ask(layers, &[]).await?;
         Ok(rules(layers).zip(outcomes).find_map(|((layer, rule), outcome)| {
@@ -63,7 +63,7 @@ impl Judge {
         }))
     }
 
-    /// The findings on `plan`, gravest first. A rule that gives no answer denies.
+    /// The findings on `plan`, most severe first. A rule that cannot be evaluated denies the plan.
     pub async fn judge(&self, layers: &[Layer], plan: &[u8]) -> Result<Vec<Finding>, Error> {
         let outline: Outline = serde_json::from_slice(plan).map_err(|_| Error::NotAPlan)?;
         let mut findings =
@@ -78,13 +78,13 @@ impl Judge {
         Ok(findings)
     }
 
-    /// The outcomes end early only after an error.
+    /// Runs the child process. If there are fewer outcomes than rules, the last is an error.
     async fn ask(&self, layers: &[Layer], plan: &[u8]) -> Result<Vec<Outcome>, Error> {
         let expected = rules(layers).count();
         if expected == 0 {
             return Ok(Vec::new());
         }
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let mut command = Command::new(&self.program);
         command.arg(SUBCOMMAND).env_clear().kill_on_drop(true);
         // A panic's message could quote the plan.
@@ -93,14 +93,14 @@ impl Judge {
         let input = child.stdin.take();
         let feed = async {
             if let Some(mut input) = input {
-                // If it has stopped reading, its missing answers say so.
+                // Ignore write errors: they show up as missing output lines.
                 let _ = input.write_all(format!("{}\n", json!(layers)).as_bytes()).await;
                 let _ = input.write_all(plan).await;
             }
         };
         let both = timeout(WAIT_LIMIT, async { tokio::join!(feed, child.wait_with_output()).1 });
         let output = both.await.map_err(io::Error::from).flatten().map_err(Error::Process)?;
-        // No limit of its own ends it in these ways, so they say nothing about the rules.
+        // These signals come from outside, not from a resource limit, so no rule is at fault.
         let from_outside = [Signal::KILL, Signal::TERM, Signal::INT].map(Signal::as_raw);
         if output.status.signal().is_some_and(|signal| from_outside.contains(&signal)) {
             let why = format!("their process was stopped ({})", output.status);
@@ -124,17 +124,17 @@ fn rules(layers: &[Layer]) -> impl Iterator<Item = (&Layer, &Rule)> {
         .flat_map(|layer| layer.guard.rules.iter().flatten().map(move |rule| (layer, rule)))
 }
 
-/// Is that process. Call it before any thread is started, whose stack would count as memory.
+/// The child's entry point. Call it before starting any thread, whose stack would count as memory.
 pub fn serve() -> io::Result<()> {
     let limit =
         |resource, most| setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
     limit(Resource::Core, 0)?;
-    // The first of these sends SIGXCPU, and the second SIGKILL.
+    // The soft limit sends SIGXCPU, and the hard limit SIGKILL.
     setrlimit(
         Resource::Cpu,
         Rlimit { current: Some(CPU_SECONDS), maximum: Some(CPU_SECONDS + 1) },
     )?;
-    // macOS refuses this one.
+    // macOS refuses this limit.
     limit(Resource::Data, MEMORY_BYTES)
         .or_else(|error| cfg!(target_os = "macos").then_some(()).ok_or(error))?;
 
@@ -157,7 +157,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn only_a_process_that_reached_its_limit_speaks_against_a_rule() {
+    async fn a_rule_is_blamed_for_a_resource_limit_but_not_for_an_external_kill() {
         let rules = json!({ "rules": [{ "name": "ours", "effect": "warn", "plan": "true", "message": "" }] });
         let layers = [Layer { policy: None, guard: serde_json::from_value(rules).unwrap() }];
         let dir = tempfile::tempdir().unwrap();

@@ -1,7 +1,7 @@
-//! Judging a plan by its guards, and finding when their windows are open.
+//! Evaluates guards against a plan, and works out when their change windows are open.
 //!
-//! CEL has no budget of its own, and tenants write rules. So the manager evaluates them only in a
-//! process with limits, which `judge` starts and `rules` is the inside of.
+//! Tenants write rules, and CEL has no resource limits of its own. So `judge` starts a child
+//! process with limits, and `rules` runs inside it.
 
 mod actions;
 mod judge;
@@ -16,10 +16,10 @@ pub use windows::{Calendar, Closure};
 const MAX_NAMED: usize = 10;
 const MAX_ADDRESS_BYTES: usize = 300;
 
-/// A guard, and who has set it.
+/// A guard, and where it is defined.
 ///
-/// A stored verdict names its layers by the digest of their JSON. So that JSON has an edition, which
-/// rises whenever the same guard comes to judge a plan differently: pending plans are then made again.
+/// A stored verdict identifies its layers by the digest of their JSON. Raise `edition` whenever the
+/// same guard would judge a plan differently, so that pending plans are made again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "edition", rename = "2")]
 pub struct Layer {
@@ -30,14 +30,14 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// Whether it looks at plans, and not only at the clock.
+    /// Whether it has rules or `holdActions`, and not only windows.
     pub fn judges_plans(&self) -> bool {
         self.guard.hold_actions.iter().flatten().next().is_some()
             || self.guard.rules.iter().flatten().next().is_some()
     }
 
     fn finding(&self, rule: &str, effect: Effect, message: &str, addresses: &[&str]) -> Finding {
-        // Whole or not at all: a secret in an address is masked later, and only if it is whole.
+        // Omit long addresses, never truncate them: a truncated secret would escape masking.
         let short = addresses.iter().filter(|it| it.len() <= MAX_ADDRESS_BYTES);
         let resources = Vec::from_iter(short.take(MAX_NAMED).map(|it| (*it).to_owned()));
         Finding {

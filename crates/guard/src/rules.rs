@@ -11,10 +11,10 @@ use crate::{Layer, actions::Resource};
 
 const MAX_COMPLAINT_BYTES: usize = 300;
 
-/// What a rule has found, or why it gave no answer.
+/// A rule's finding, if any, or why it could not be evaluated.
 pub(crate) type Outcome = Result<Option<Finding>, String>;
 
-/// A plan, ready to be asked about.
+/// A plan, prepared for evaluating rules.
 pub(crate) struct Subject {
     env: Arc<Env>,
     scope: Context<'static, 'static>,
@@ -214,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_that_gives_no_answer_says_why_and_shows_no_value() {
+    fn a_failing_rule_says_why_and_quotes_no_value() {
         let secret = "plan.resource_changes[0].change.after.password";
         for (field, source, complaint) in [
             (

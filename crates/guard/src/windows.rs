@@ -17,22 +17,22 @@ use crate::Layer;
 
 const SHORTEST: Duration = Duration::from_mins(1);
 const LONGEST: Duration = Duration::from_hours(24 * 366);
-/// The next opening is looked for within this time, and past no more occurrences than this.
+/// Limits on the search for the next opening: how far ahead, and over how many occurrences.
 const HORIZON: Duration = Duration::from_hours(24 * 366 * 10);
 const MAX_SEARCHES: usize = 20_000;
 
-/// The windows of every guard. An apply may begin only when each guard's are open.
+/// The windows of every guard. An apply may begin only when all guards are open.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calendar(Vec<(String, Vec<Recurrence>)>);
 
 /// Why no apply may begin.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Closure {
-    /// Where the guard that is closed now is written.
+    /// Where the guard that is now closed is defined.
     pub by: String,
     /// Nothing opens before this.
     pub until: Timestamp,
-    /// False if the search has given up there.
+    /// False if the search stopped at `until` without finding an opening.
     pub opens: bool,
 }
 
@@ -40,7 +40,7 @@ pub struct Closure {
 struct Recurrence {
     kind: WindowKind,
     starts: Cron,
-    /// It starts in every hour, so also in both that have the same number.
+    /// It starts in every hour, so also twice in the hour that daylight saving repeats.
     is_hourly: bool,
     duration: Duration,
     zone: TimeZone,
@@ -86,7 +86,7 @@ impl Calendar {
     }
 }
 
-/// The first time that a window is in force, of those that have not ended yet.
+/// A window's current or next occurrence.
 struct Occurrence<'a> {
     window: &'a Recurrence,
     start: Timestamp,
@@ -101,7 +101,7 @@ impl<'a> Occurrence<'a> {
     }
 }
 
-/// The next moment at which one guard's windows could be open, unless they are open `at`.
+/// The earliest time at which one guard could be open, or `None` if it is open `at`.
 fn closed_until(windows: &[Occurrence<'_>], at: Timestamp) -> Option<Timestamp> {
     let of_kind = |kind| windows.iter().filter(move |it| it.window.kind == kind);
     let denied = of_kind(WindowKind::Deny).filter(|it| it.start <= at).map(|it| it.end).max();
@@ -142,7 +142,8 @@ impl Recurrence {
         if self.is_hourly {
             return Some(self.starts.find_next_occurrence(&local, false).ok()?.timestamp());
         }
-        // In a zone, croner drops a skipped start unless its schedule names one time of day.
+        // Iterate in civil time. With a zone, croner drops a start that daylight saving skips,
+        // unless the schedule has a single time of day.
         let mut starts = self.starts.iter_after(local.datetime());
         starts.find_map(|start| self.first_time_past(start).filter(|it| *it > moment))
     }
@@ -194,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn a_start_in_the_skipped_hour_follows_it_and_one_in_the_repeated_hour_comes_once() {
+    fn daylight_saving_delays_a_skipped_start_and_does_not_repeat_one() {
         let night = [window("allow", "30 2 * * *", "20m")];
         assert_eq!(opens(&[&night], "2027-03-28T00:00:00Z"), "2027-03-28T01:00:00Z");
         assert_eq!(opens(&[&night], "2027-03-28T01:10:00Z"), "now");
@@ -203,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn a_schedule_with_several_times_of_day_treats_those_hours_alike() {
+    fn daylight_saving_is_handled_alike_with_several_times_of_day() {
         let twice = [window("deny", "0 2,14 * * *", "4h")];
         assert_eq!(opens(&[&twice], "2027-03-28T02:00:00Z"), "2027-03-28T05:00:00Z");
         let twice = [window("allow", "0 2,14 * * *", "20m")];

@@ -40,7 +40,7 @@ const FILES: &[(&str, &str)] = embed![
     "values.yaml",
 ];
 
-/// A line of Helm's, with the nearest value if it names an unknown one.
+/// A line of Helm's error, with a spelling suggestion if it names an unknown value.
 pub fn with_suggestion(line: &str) -> String {
     let nearest = || {
         let (_, rest) = line.split_once("at '")?;

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The crate's error type.
 
 use std::{io, path::PathBuf, time::Duration};
 

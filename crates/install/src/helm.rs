@@ -20,12 +20,12 @@ use crate::{
     options::{InstallOptions, Target},
 };
 
-/// What Helm gets on top of any wait that it is asked for. Killing it leaves a release pending.
+/// Helm's time limit, on top of `--timeout`. Generous, since killing it leaves a release pending.
 const HELM_LIMIT: Duration = Duration::from_mins(5);
 /// We apply the CRDs ourselves, which needs no pod and no image.
 pub const WITHOUT_CRD_JOB: &str = "--set=installCRDs=false";
 
-/// Helm, aimed at one release.
+/// Runs Helm on one release.
 pub struct Helm<'a> {
     program: PathBuf,
     target: &'a Target,
@@ -35,7 +35,7 @@ pub struct Helm<'a> {
 pub struct Inputs {
     _dir: TempDir,
     args: Vec<OsString>,
-    /// Each copy of a values file, and the name that the user knows it by.
+    /// Each copy of a values file and its original path, for error messages.
     copies: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -76,7 +76,8 @@ impl<'a> Helm<'a> {
     pub async fn upgrade(&self, inputs: &Inputs) -> Result<(), Error> {
         let mut flags =
             vec![RELEASE, "--install", "--create-namespace", "--reset-values", WITHOUT_CRD_JOB];
-        // Helm 4 stops at fields that `kubectl scale` or `edit` changed. One from PATH may be 3.
+        // Helm 4 refuses to overwrite fields that `kubectl scale` or `edit` changed. A Helm 3 from
+        // `PATH` lacks this flag.
         if !self.run("version", &["--short"], None).await?.starts_with("v3.") {
             flags.push("--force-conflicts");
         }
@@ -112,7 +113,7 @@ impl<'a> Helm<'a> {
             helm.arg("--kubeconfig").arg(file);
         }
         helm.args(context.iter().map(|name| format!("--kube-context={name}")));
-        // The release's name comes before the chart, and our flags after the user's, to win.
+        // The release name goes before the chart. Our flags go last, to override the user's.
         let (words, flags): (Vec<&str>, Vec<&str>) =
             args.iter().partition(|arg| !arg.starts_with('-'));
         helm.args(words).args(inputs.iter().flat_map(|inputs| &inputs.args)).args(flags);
@@ -125,7 +126,7 @@ impl<'a> Helm<'a> {
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
-        let mut message = complaint(&String::from_utf8_lossy(&output.stderr));
+        let mut message = error_message(&String::from_utf8_lossy(&output.stderr));
         for (copy, name) in inputs.iter().flat_map(|inputs| &inputs.copies) {
             message = message.replace(&*copy.to_string_lossy(), &name.to_string_lossy());
         }
@@ -138,7 +139,7 @@ impl<'a> Helm<'a> {
 }
 
 /// Helm's error, without its advice about a flag that we lack.
-fn complaint(stderr: &str) -> String {
+fn error_message(stderr: &str) -> String {
     let error = stderr.split_once("Error: ").map_or(stderr, |(_, rest)| rest);
     error.split("Use --debug flag").next().unwrap_or(error).trim().to_owned()
 }

@@ -13,7 +13,7 @@ use crate::{Error, InstallOptions};
 
 const LOAD_LIMIT: Duration = Duration::from_mins(15);
 
-/// Loads every image that `objects` run, or will have run.
+/// Loads every image that `objects` name, including the runner's and the shell's.
 pub async fn load(
     options: &InstallOptions,
     objects: impl Iterator<Item = Value>,
@@ -51,7 +51,7 @@ fn images_of(object: &Value) -> Vec<String> {
     let container = &object["spec"]["template"]["spec"]["containers"][0];
     let mut variables = container["env"].as_array().into_iter().flatten();
     let runner = variables.find(|it| it["name"] == "RUNNER_POD_IMAGE").map(|it| &it["value"]);
-    // The second is the shell's.
+    // `data.image` is the shell image, in a ConfigMap.
     let all = [&container["image"], &object["data"]["image"]].into_iter().chain(runner);
     all.filter_map(Value::as_str).map(str::to_owned).collect()
 }

@@ -1,4 +1,4 @@
-//! Puts Nigari on a cluster, and takes it off again.
+//! Installs and uninstalls Nigari on a cluster.
 //!
 //! [`install`] makes an ordinary Helm release of the chart that is built into the binary, so Helm
 //! keeps track of what to remove, and `helm` itself can take over at any time.

@@ -16,7 +16,7 @@ use crate::{
     images, rollout,
 };
 
-/// Is among the manifests exactly when the values ask for the CRDs.
+/// This line is in the manifests only if the values ask for the CRDs.
 const CRD_JOB: &str = "# Source: nigari/templates/crd-job.yaml";
 const RUNNERS: &str = "# Source: nigari/templates/runners.yaml";
 const LIST_LIMIT: Duration = Duration::from_mins(1);
@@ -70,7 +70,7 @@ pub async fn install(
     Ok(None)
 }
 
-/// Removes the manager and all rights. CRDs, objects, state and namespaces stay.
+/// Removes the manager and its RBAC. CRDs, objects, state and namespaces stay.
 pub async fn uninstall(options: UninstallOptions, progress: Progress<'_>) -> Result<(), Error> {
     let target = &options.target;
     let client = target.connect().await?;
@@ -103,7 +103,7 @@ fn objects<'a>(manifests: &'a str, line: &'a str) -> impl Iterator<Item = Value>
     documents.filter_map(|document| serde_saphyr::from_str(document).ok())
 }
 
-/// The running runner pods, in the namespaces where the release gives runners an identity.
+/// The running runner pods, in the namespaces where the release has a runner ServiceAccount.
 async fn runners_at_work(client: &Client, manifests: &str) -> Result<Vec<String>, Error> {
     let mut namespaces: Vec<_> = objects(manifests, RUNNERS)
         .filter_map(|object| Some(object["metadata"]["namespace"].as_str()?.to_owned()))

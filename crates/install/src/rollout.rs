@@ -1,4 +1,4 @@
-//! Waits for the manager's Deployment, and says what holds it up.
+//! Waits for a Deployment to roll out, and reports what blocks it.
 
 use std::{pin::pin, time::Duration};
 
@@ -18,7 +18,7 @@ use crate::{Error, RELEASE};
 
 /// Returns once every replica is up to date and available.
 ///
-/// An obstacle is reported at once but ends nothing: a pod recovers when its image turns up.
+/// Problems are reported at once, but the wait goes on, since a pod may recover.
 pub async fn wait(
     client: &Client,
     namespace: &str,
@@ -78,9 +78,9 @@ fn is_complete(deployment: &Deployment) -> bool {
 fn obstacle<'a>(deployment: &Deployment, pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
     let mut conditions = deployment.status.iter().flat_map(|status| &status.conditions).flatten();
     if let Some(failure) = conditions.find(|c| c.type_ == "ReplicaFailure" && c.status == "True") {
-        return Some(format!("no pod can be created ({})", said(&failure.message)));
+        return Some(format!("no pod can be created ({})", message_text(&failure.message)));
     }
-    // An older pod's troubles may be the very thing that this rollout mends.
+    // Ignore pods of an older spec, whose problems this rollout may fix.
     let wanted = arguments(deployment.spec.as_ref()?.template.spec.as_ref());
     let mut current: Vec<_> = pods
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())
@@ -103,7 +103,7 @@ fn pod_obstacle(pod: &Pod) -> Option<String> {
         return Some(format!(
             "pod {name} fits on no node ({}); check the values resources, nodeSelector, affinity \
              and tolerations",
-            said(&unplaced.message)
+            message_text(&unplaced.message)
         ));
     }
     let containers = [&status.init_container_statuses, &status.container_statuses];
@@ -114,7 +114,7 @@ fn pod_obstacle(pod: &Pod) -> Option<String> {
 fn container_obstacle(container: &ContainerStatus) -> Option<String> {
     let state = container.state.as_ref().filter(|_| !container.ready)?;
     let reason = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
-    let detail = state.waiting.as_ref().map_or("", |waiting| said(&waiting.message));
+    let detail = state.waiting.as_ref().map_or("", |waiting| message_text(&waiting.message));
     let earlier = container.last_state.as_ref().and_then(|last| last.terminated.as_ref());
     let failure = state.terminated.as_ref().or(earlier).filter(|exit| exit.exit_code != 0);
     match (reason, failure) {
@@ -127,14 +127,14 @@ fn container_obstacle(container: &ContainerStatus) -> Option<String> {
         (_, Some(exit)) => Some(format!(
             "exited with code {} ({})",
             exit.exit_code,
-            said(if exit.message.is_some() { &exit.message } else { &exit.reason })
+            message_text(if exit.message.is_some() { &exit.message } else { &exit.reason })
         )),
         (None | Some("ContainerCreating" | "PodInitializing"), None) => None,
         (Some(reason), None) => Some(format!("cannot start ({reason}: {detail})")),
     }
 }
 
-fn said(message: &Option<String>) -> &str {
+fn message_text(message: &Option<String>) -> &str {
     message.as_deref().map_or("no details", str::trim)
 }
 

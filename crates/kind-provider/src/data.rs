@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::nodes::engine;
 
-/// Holds the name of the cluster that may wipe `shared/`. It lies outside of that, where no pod
-/// can change it.
+/// Holds the name of the cluster that may wipe `shared/`. It is outside `shared/`, so no pod can
+/// change it.
 const MARKER: &str = ".nigari-data";
-/// Runs as root, for the files of pods' users. `find` follows no link. It would enter a bind mount
-/// of the same file system, so any mount is refused.
+/// Runs as root, to delete files that pods own. `find` follows no link, but would enter a bind
+/// mount of the same file system, so any mount is refused.
 const WIPE: &str = r#"
 if grep -q ' /wipe/' /proc/self/mountinfo; then echo 'something is mounted inside it; unmount that' >&2; exit 1; fi
 exec find /wipe -xdev -mindepth 1 -delete"#;

@@ -1,4 +1,4 @@
-//! The kind provider, and the commands around the module in `infra/tofu`.
+//! The OpenTofu provider for kind, and the `nigari cluster` commands for `infra/tofu`.
 //!
 //! ```text
 //! tofu --> plugin --> resources --> nodes --> kind, docker

@@ -10,9 +10,9 @@ use nigari_tools::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-/// For a question, or a step that takes seconds.
+/// The time limit for a query, or a step that usually takes seconds.
 pub const STEP_LIMIT: Duration = Duration::from_mins(3);
-const COMPLAINT_BYTES: usize = 3000;
+const MAX_STDERR_BYTES: usize = 3000;
 
 /// The user's own `tofu` or `kind`, or else the pinned one.
 pub async fn tool(name: &str, progress: Progress<'_>) -> Result<PathBuf> {
@@ -28,7 +28,7 @@ pub fn command<S: AsRef<OsStr>>(
     command
 }
 
-/// Ends a program with all that it has started, unless it has finished.
+/// Kills a process group on drop, unless the program has finished.
 struct Group(Option<Pid>);
 
 impl Drop for Group {
@@ -39,8 +39,8 @@ impl Drop for Group {
     }
 }
 
-/// Returns the standard output. The program is out of Ctrl-C's reach, which would also end the
-/// steps that clean up after it, but it ends when this future is dropped.
+/// Runs `command` and returns its standard output. It has its own process group, so Ctrl-C cannot
+/// interrupt a cleanup. Dropping the future kills it.
 pub async fn run(command: &mut Command, input: &str, limit: Duration) -> Result<String> {
     let inner = command.as_std();
     let name = std::path::Path::new(inner.get_program()).file_name().unwrap_or_default().display();
@@ -51,18 +51,18 @@ pub async fn run(command: &mut Command, input: &str, limit: Duration) -> Result<
     let stdin = child.stdin.take();
     let feed = async move {
         if let Some(mut stdin) = stdin {
-            // A program that stops reading says why by itself.
+            // Ignore write errors: the exit status reports the failure.
             let _ = stdin.write_all(input.as_bytes()).await;
         }
     };
     let ended = timeout(limit, async { tokio::join!(feed, child.wait_with_output()).1 }).await;
     let output = ended.with_context(|| format!("`{line}` took longer than {limit:?}"))??;
     group.0 = None;
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr_text = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "`{line}` failed: {}",
-        nigari_base::text::shorten(complaint.trim(), COMPLAINT_BYTES)
+        nigari_base::text::shorten(stderr_text.trim(), MAX_STDERR_BYTES)
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -65,16 +65,16 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // The manager starts itself for this, under whichever name it has. It needs no runtime.
+    // The child process that evaluates guards. It runs under any binary name, without a runtime.
     if std::env::args_os().nth(1).is_some_and(|word| word == nigari_guard::SUBCOMMAND) {
         return nigari_guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let command = Cli::parse_from(names::arguments(&Cli::command())).command;
-    // This fails only if one is installed already.
+    // This fails only if a crypto provider is already installed.
     let _ = std::sync::Arc::unwrap_or_clone(nigari_pki::provider()).install_default();
     let outcome = tokio::runtime::Runtime::new().context("failed to start").and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(run(command)));
-        // Without waiting for file work that nobody needs any more.
+        // Do not wait for leftover blocking tasks.
         runtime.shutdown_background();
         outcome
     });

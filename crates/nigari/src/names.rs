@@ -1,4 +1,4 @@
-//! The names that the binary goes by, and the command lines that come with them.
+//! The binary's alternative names, and the subcommand that each implies.
 
 use std::{env, ffi::OsString, path::Path};
 
@@ -25,16 +25,16 @@ pub fn arguments(cli: &clap::Command) -> Vec<OsString> {
     arguments
 }
 
-/// kubectl's flags may stand before the subcommand, though only some subcommands have them.
+/// Moves the subcommand before any leading kubectl-style flags, which only some subcommands take.
 fn put_subcommand_first(cli: &clap::Command, arguments: &mut [OsString]) {
     let mut index = 1;
     while let Some(flag) =
         arguments.get(index).and_then(|it| it.to_str()).filter(|it| it.starts_with('-'))
     {
-        let is_whole = flag.contains('=')
+        let is_one_argument = flag.contains('=')
             || flag == "--insecure-skip-tls-verify"
             || (!flag.starts_with("--") && flag.len() > 2);
-        index += if is_whole { 1 } else { 2 };
+        index += if is_one_argument { 1 } else { 2 };
     }
     if arguments.get(index).is_some_and(|word| cli.find_subcommand(word).is_some()) {
         arguments[1..=index].rotate_right(1);

@@ -14,7 +14,7 @@ use crate::Error;
 
 /// The authority's key never leaves its Secret and the manager, so only leaves rotate.
 const AUTHORITY_VALIDITY: Duration = Duration::from_hours(24 * 365 * 30);
-/// Certificates start this long ago, for nodes whose clocks are behind.
+/// Certificates are backdated by this much, for nodes whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// The authority that the manager and every runner trust.
@@ -83,7 +83,7 @@ impl Authority {
         Self::from_params(template(name, Vec::new(), now, AUTHORITY_VALIDITY)?)
     }
 
-    /// An authority that can vouch only for names in `domain`, and so is safe for a browser to trust.
+    /// An authority constrained to names in `domain`, and so safe for a browser to trust.
     pub fn generate_for_domain(domain: &str, now: Timestamp) -> Result<Self, Error> {
         let mut params = template("Nigari local cluster", Vec::new(), now, AUTHORITY_VALIDITY)?;
         let no_addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
@@ -102,7 +102,7 @@ impl Authority {
         Ok(Self { certificate, issuer: Issuer::new(params, key) })
     }
 
-    /// Loads what [`Self::certificate`] and [`Self::key`] gave.
+    /// Loads the PEM from [`Self::certificate`] and [`Self::key`].
     pub fn load(certificate: &str, key: &str) -> Result<Self, Error> {
         let key = KeyPair::from_pem(key).map_err(Error::Load)?;
         let issuer = Issuer::from_ca_cert_pem(certificate, key).map_err(Error::Load)?;

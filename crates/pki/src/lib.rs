@@ -1,8 +1,8 @@
 //! The certificate authority, leaf certificates and TLS configuration.
 //!
-//! One authority signs two kinds of leaf. A namespace's certificate may only serve, and only under
-//! that namespace's names. The manager's may only be a client. So whoever holds a namespace's key
-//! can neither call a runner nor pose as another namespace's.
+//! One authority signs two kinds of leaf. A namespace's certificate is server-only, for that
+//! namespace's runner names. The manager's is client-only. So a namespace's key can neither call a
+//! runner nor impersonate another namespace's.
 
 mod authority;
 mod tls;
@@ -24,13 +24,13 @@ pub enum Error {
     Parse {
         /// Which text.
         what: &'static str,
-        /// The parser's complaint.
+        /// The parser's error.
         source: rustls::pki_types::pem::Error,
     },
     /// The certificates do not make a usable configuration.
     #[error("failed to configure TLS")]
     Configure(#[source] Box<dyn std::error::Error + Send + Sync>),
-    /// A validity period lies outside the calendar.
+    /// A validity date is out of range.
     #[error("the certificate's validity period is too long")]
     Validity,
 }

@@ -53,7 +53,7 @@ fn a_reloaded_authority_reaches_runners_under_every_name() {
 }
 
 #[test]
-fn a_namespaces_certificate_is_no_client_certificate() {
+fn a_runner_certificate_is_refused_as_a_client_certificate() {
     let authority = authority();
     let refusal =
         handshake(&runner(&authority, A), &runner(&authority, B), B.by_hostname("x")).unwrap_err();
@@ -61,7 +61,7 @@ fn a_namespaces_certificate_is_no_client_certificate() {
 }
 
 #[test]
-fn a_runner_cannot_pose_as_another_namespaces() {
+fn a_runner_certificate_is_refused_for_another_namespace() {
     let authority = authority();
     let refusal =
         handshake(&manager(&authority), &runner(&authority, A), B.by_hostname("x")).unwrap_err();
@@ -69,7 +69,7 @@ fn a_runner_cannot_pose_as_another_namespaces() {
 }
 
 #[test]
-fn an_identity_stops_serving_when_time_domain_authority_or_key_differ() {
+fn an_identity_is_invalid_once_expired_or_with_another_domain_authority_or_key() {
     let (authority, now) = (authority(), Timestamp::now());
     let identity = runner(&authority, A);
     assert!(identity.serves(&authority, A, now + DAY / 2));

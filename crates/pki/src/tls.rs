@@ -1,4 +1,4 @@
-//! Using certificates.
+//! TLS configuration from certificates.
 
 use std::{sync::Arc, time::Duration};
 
@@ -93,7 +93,7 @@ fn parse<T: PemObject>(what: &'static str, pem: &str) -> Result<T, Error> {
     T::from_pem_slice(pem.as_bytes()).map_err(|source| Error::Parse { what, source })
 }
 
-/// The cryptography behind every TLS connection.
+/// The crypto provider for every TLS connection.
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc"

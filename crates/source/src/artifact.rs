@@ -13,7 +13,7 @@ use crate::{
 };
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+const READ_LIMIT: Duration = Duration::from_secs(60);
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(600);
 
 /// Streams `url` into the file `into`, and fails unless it matches `digest`.
@@ -115,6 +115,6 @@ pub(crate) fn patient_client() -> reqwest::ClientBuilder {
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::Client::builder()
         .connect_timeout(CONNECT_LIMIT)
-        .read_timeout(SILENCE_LIMIT)
+        .read_timeout(READ_LIMIT)
         .timeout(DOWNLOAD_LIMIT)
 }

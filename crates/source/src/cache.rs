@@ -1,4 +1,4 @@
-//! Tracks who wants which origin, and keeps one background task per origin.
+//! Tracks each origin's subscribers, and runs one background task per origin.
 
 use std::{
     collections::HashMap,
@@ -45,7 +45,7 @@ impl Availability {
     }
 }
 
-/// How [`Sources`] works.
+/// The configuration of [`Sources`].
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Holds snapshots and fetches under way. No other running process may use it.
@@ -56,7 +56,7 @@ pub struct Settings {
     pub limits: Limits,
 }
 
-/// Fetches sources in the background. Clones share everything; fetching stops with the last.
+/// Fetches sources in the background. Clones share state, and dropping the last stops fetching.
 #[derive(Clone)]
 pub struct Sources(Arc<Shared>);
 
@@ -66,8 +66,8 @@ struct Shared {
     wake: Box<dyn Fn(&str) + Send + Sync>,
     state: Mutex<State>,
     published: Notify,
-    /// Numbers the subscribers that [`Sources::fetch`] makes.
-    visits: AtomicU64,
+    /// Numbers the temporary subscribers of [`Sources::fetch`].
+    next_subscriber: AtomicU64,
 }
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ struct State {
 struct Followed {
     subscribers: HashMap<String, Subscription>,
     availability: Availability,
-    /// How many refreshes had been asked for when the look behind `availability` began.
+    /// The refresh count when the poll that produced `availability` began.
     answered: u64,
     schedule: watch::Sender<Schedule>,
     task: AbortHandle,
@@ -89,7 +89,7 @@ struct Followed {
 struct Subscription {
     poll: Duration,
     edits: Vec<String>,
-    /// The refresh that must be answered before this subscriber is told anything.
+    /// The subscriber sees `Fetching` until `answered` reaches this refresh count.
     awaits: u64,
 }
 
@@ -111,7 +111,7 @@ impl Sources {
             wake: Box::new(wake),
             state: Mutex::default(),
             published: Notify::new(),
-            visits: AtomicU64::new(0),
+            next_subscriber: AtomicU64::new(0),
         })))
     }
 
@@ -125,8 +125,8 @@ impl Sources {
 
     /// Like [`Self::want`], for a subscriber that has made `edits`.
     ///
-    /// An edit that its last call lacked has the origin looked at now. A branch or tag is then
-    /// `Fetching`, for this subscriber alone, until a look that began after this call has ended.
+    /// An edit that was not in its previous call triggers a poll. For this subscriber, a branch or
+    /// tag is then `Fetching` until a poll that began after this call has ended.
     pub fn want_after(
         &self,
         subscriber: &str,
@@ -160,15 +160,18 @@ impl Sources {
         if is_answered { followed.availability.clone() } else { Availability::Fetching }
     }
 
-    /// What is known of `origin`, after a first fetch if nobody wants it yet.
+    /// The current snapshot of `origin`. Waits for the first fetch if there is none yet.
     pub async fn fetch(&self, origin: Origin) -> Result<Arc<Snapshot>, Arc<Error>> {
-        struct Visit<'a>(&'a Sources, String);
-        impl Drop for Visit<'_> {
+        struct TemporarySubscriber<'a>(&'a Sources, String);
+        impl Drop for TemporarySubscriber<'_> {
             fn drop(&mut self) {
                 self.0.forget(&self.1);
             }
         }
-        let visit = Visit(self, format!("visit {}", self.0.visits.fetch_add(1, Ordering::Relaxed)));
+        let visit = TemporarySubscriber(
+            self,
+            format!("visit {}", self.0.next_subscriber.fetch_add(1, Ordering::Relaxed)),
+        );
         loop {
             let published = self.0.published.notified();
             match self.want(&visit.1, origin.clone(), Duration::from_hours(24)) {
@@ -179,7 +182,7 @@ impl Sources {
         }
     }
 
-    /// Polls each Git origin now whose URL passes `test`.
+    /// Triggers a poll of each Git origin whose URL passes `test`.
     pub fn refresh_git(&self, test: impl Fn(&str) -> bool) {
         for (origin, followed) in &self.0.state().followed {
             if matches!(&**origin, Origin::Git { url, .. } if test(url)) {
@@ -188,7 +191,7 @@ impl Sources {
         }
     }
 
-    /// Unbinds the subscriber. An origin that nobody wants is no longer fetched or kept.
+    /// Unbinds the subscriber. An origin without subscribers is dropped.
     pub fn forget(&self, subscriber: &str) {
         self.0.state().unbind(subscriber);
     }
@@ -219,11 +222,11 @@ fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability, answered:
         if followed.task.id() != tokio::task::id() {
             return;
         }
-        let is_news = !followed.availability.same_as(&news);
+        let has_changed = !followed.availability.same_as(&news);
         let before = std::mem::replace(&mut followed.answered, answered);
         followed.availability = news;
         let concerned = followed.subscribers.iter().filter(|(_, subscription)| {
-            subscription.awaits <= answered && (is_news || subscription.awaits > before)
+            subscription.awaits <= answered && (has_changed || subscription.awaits > before)
         });
         concerned.map(|(name, _)| name.clone()).collect()
     };

@@ -1,4 +1,4 @@
-//! Everything that can go wrong with a source.
+//! The crate's error type.
 
 use std::{
     io,

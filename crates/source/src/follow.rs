@@ -1,4 +1,4 @@
-//! The background task of one origin: fetch, publish, wait, and again.
+//! The background task of one origin: a loop of fetch, publish and wait.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const MAX_FETCHES: usize = 8;
-/// Polls have places of their own, so that servers which hang do not hold up fetches.
+/// Polls have their own limit, so that servers which hang do not block fetches.
 const MAX_POLLS: usize = 32;
 const MIN_POLL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -28,11 +28,11 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(LONGEST_RETRY)
     .without_max_times();
 
-/// When subscribers want their origin looked at.
+/// When to poll an origin.
 #[derive(Clone, Copy)]
 pub(crate) struct Schedule {
     pub poll: Duration,
-    /// Counts requests to look now.
+    /// Counts requests for an immediate poll.
     pub refreshes: u64,
 }
 
@@ -43,24 +43,24 @@ pub(crate) struct Fetcher {
     polls: Semaphore,
 }
 
-/// What the polls of one origin remember.
+/// State kept between the polls of one origin.
 #[derive(Default)]
-struct Memory {
-    settled: Option<Settled>,
+struct PollState {
+    last_fetch: Option<LastFetch>,
     stock: Stock,
 }
 
 /// The outcome for one commit.
-struct Settled {
+struct LastFetch {
     tip: Tip,
     availability: Availability,
     at: Instant,
-    /// How long after `at` it is fetched again, if a module needs something that it lacks.
-    patience: Duration,
+    /// The delay after `at` before fetching again, if a module needs content that is missing.
+    retry_delay: Duration,
     is_due_again: bool,
 }
 
-impl Settled {
+impl LastFetch {
     /// The snapshot, if fetching it again could fill a gap.
     fn incomplete(&self) -> Option<&Snapshot> {
         match &self.availability {
@@ -70,13 +70,13 @@ impl Settled {
     }
 }
 
-/// Returns once the settled commit is to be fetched again, which may be never.
-async fn until_due_again(settled: &mut Option<Settled>) {
-    let Some(settled) = settled else { return std::future::pending().await };
-    let Some(snapshot) = settled.incomplete() else { return std::future::pending().await };
+/// Returns once the commit is due to be fetched again, which may be never.
+async fn until_due_again(last_fetch: &mut Option<LastFetch>) {
+    let Some(last_fetch) = last_fetch else { return std::future::pending().await };
+    let Some(snapshot) = last_fetch.incomplete() else { return std::future::pending().await };
     snapshot.gaps().until_missed().await;
-    sleep_until(settled.at + settled.patience).await;
-    settled.is_due_again = true;
+    sleep_until(last_fetch.at + last_fetch.retry_delay).await;
+    last_fetch.is_due_again = true;
 }
 
 impl Fetcher {
@@ -84,8 +84,8 @@ impl Fetcher {
         Self { settings, fetches: Semaphore::new(MAX_FETCHES), polls: Semaphore::new(MAX_POLLS) }
     }
 
-    /// Publishes every outcome, with the number of refreshes that it answers. Returns once no
-    /// further attempt could give another.
+    /// Publishes every outcome, with the refresh count at which its attempt began. Returns once the
+    /// outcome can no longer change.
     pub async fn follow(
         &self,
         origin: &Origin,
@@ -93,7 +93,7 @@ impl Fetcher {
         publish: impl Fn(Availability, u64),
     ) {
         let moves = origin.moves();
-        let mut memory = Memory::default();
+        let mut state = PollState::default();
         let mut backoff = RETRIES.build();
         loop {
             let refreshes = schedule.borrow_and_update().refreshes;
@@ -102,13 +102,14 @@ impl Fetcher {
                     self.download(url, digest, revision).await.map(ready)
                 }
                 Origin::Git { url, reference, credentials } => {
-                    self.poll(url, reference, credentials.as_ref(), &mut memory).await
+                    self.poll(url, reference, credentials.as_ref(), &mut state).await
                 }
             };
             let retry = match outcome {
                 Ok(availability) => {
                     publish(availability, refreshes);
-                    if !moves && memory.settled.as_ref().and_then(Settled::incomplete).is_none() {
+                    if !moves && state.last_fetch.as_ref().and_then(LastFetch::incomplete).is_none()
+                    {
                         return;
                     }
                     backoff = RETRIES.build();
@@ -116,10 +117,10 @@ impl Fetcher {
                 }
                 Err(error) => {
                     tracing::debug!(?origin, %error, "source is unavailable");
-                    let hopeless = !error.retry_can_help();
-                    let answered = if hopeless { u64::MAX } else { refreshes };
+                    let is_permanent = !error.retry_can_help();
+                    let answered = if is_permanent { u64::MAX } else { refreshes };
                     publish(Availability::Failed(Arc::new(error)), answered);
-                    if hopeless {
+                    if is_permanent {
                         return;
                     }
                     backoff.next().unwrap_or(LONGEST_RETRY)
@@ -128,14 +129,14 @@ impl Fetcher {
             let delay = |poll: Duration| if moves { retry.min(poll.max(MIN_POLL)) } else { retry };
             tokio::select! {
                 biased;
-                () = until_due_again(&mut memory.settled), if retry == Duration::MAX => {}
+                () = until_due_again(&mut state.last_fetch), if retry == Duration::MAX => {}
                 () = wait(&mut schedule, refreshes, delay) => {}
             }
         }
     }
 
     async fn download(&self, url: &str, digest: &str, revision: &str) -> Result<Snapshot, Error> {
-        let _place = self.fetches.acquire().await;
+        let _permit = self.fetches.acquire().await;
         let home = Home::new(&self.settings.dir)?;
         artifact::download(url, digest, &home.archive()).await?;
         let (revision, limits) = (revision.to_owned(), self.settings.limits.clone());
@@ -148,28 +149,31 @@ impl Fetcher {
         url: &str,
         reference: &GitRef,
         credentials: Option<&Credentials>,
-        memory: &mut Memory,
+        state: &mut PollState,
     ) -> Result<Availability, Error> {
         let remote = Remote::parse(url, self.settings.allow_file_urls)?;
-        let place = self.polls.acquire().await;
+        let permit = self.polls.acquire().await;
         let access = Access::isolated(remote, credentials, &self.settings.dir)?;
         let mut tip = access.resolve(reference).await?;
-        drop(place);
-        let patience = match memory.settled.as_ref().filter(|settled| settled.tip == tip) {
-            Some(settled) if !settled.is_due_again => return Ok(settled.availability.clone()),
-            Some(settled) => (settled.patience * 2).min(LONGEST_RETRY),
+        drop(permit);
+        let retry_delay = match state.last_fetch.as_ref().filter(|last_fetch| last_fetch.tip == tip)
+        {
+            Some(last_fetch) if !last_fetch.is_due_again => {
+                return Ok(last_fetch.availability.clone());
+            }
+            Some(last_fetch) => (last_fetch.retry_delay * 2).min(LONGEST_RETRY),
             None => FIRST_RETRY,
         };
-        let availability = match self.fetch(access, &mut tip, &mut memory.stock).await {
+        let availability = match self.fetch(access, &mut tip, &mut state.stock).await {
             Ok(snapshot) => ready(snapshot),
             Err(error) if error.retry_can_help() => return Err(error),
             Err(error) => Availability::Failed(Arc::new(error)),
         };
-        memory.settled = Some(Settled {
+        state.last_fetch = Some(LastFetch {
             tip,
             availability: availability.clone(),
             at: Instant::now(),
-            patience,
+            retry_delay,
             is_due_again: false,
         });
         Ok(availability)
@@ -181,8 +185,8 @@ impl Fetcher {
         tip: &mut Tip,
         stock: &mut Stock,
     ) -> Result<Snapshot, Error> {
-        let _place = self.fetches.acquire().await;
-        // A store for each fetch: no object can pass from one origin's credentials to another's.
+        let _permit = self.fetches.acquire().await;
+        // A new repository per fetch, so that no object leaks to an origin with other credentials.
         let store = Scratch::new(&self.settings.dir)?;
         let repository = Repository::init(store.path(), tip.object_format()).await?;
         tip.commit = access.fetch(tip, &repository).await?;

@@ -1,6 +1,4 @@
-//! What a snapshot lacks, and which modules cannot do without it.
-//!
-//! A gap stops only the modules that may read it, since a repository holds much besides them.
+//! Paths whose content is missing from a snapshot. A gap fails only the modules that may read it.
 
 use std::{
     collections::BTreeMap,
@@ -34,8 +32,8 @@ impl Gaps {
         self.by_path.insert(path, gap);
     }
 
-    /// Adds the links that leave `root`, and makes those and LFS pointers unreadable, for the
-    /// reads that no analysis foresees. Returns their paths. Blocks.
+    /// Adds the links that leave `root`. Makes them and LFS pointers unreadable, so that a read
+    /// which the analysis missed fails. Returns their paths. Blocks.
     pub fn withhold(&mut self, root: &Path) -> Result<Vec<PathBuf>, Error> {
         self.by_path
             .extend(tree::leaving_links(root)?.into_iter().map(|(link, _)| (link, Gap::Link)));
@@ -43,7 +41,7 @@ impl Gaps {
         files.map(|(path, _)| tree::withhold(root, path).map(|()| path.clone())).collect()
     }
 
-    /// Whether fetching the same revision again could fill one.
+    /// Whether fetching the same revision again could fill a gap.
     pub fn may_close(&self) -> bool {
         self.by_path.values().any(|gap| match gap {
             Gap::Link => false,
@@ -51,13 +49,13 @@ impl Gaps {
         })
     }
 
-    /// Returns once a module has needed such a one.
+    /// Returns once a module has needed a gap that another fetch could fill.
     pub async fn until_missed(&self) {
         // The sender is ours, so the channel cannot close.
         let _ = self.is_missed.subscribe().wait_for(|is_missed| *is_missed).await;
     }
 
-    /// Fails if the way to a module's directory leads through a gap.
+    /// Fails if the path to a module's directory passes through a gap.
     pub fn refuse_way_to(&self, root: &Path, module: &Path) -> Result<(), Error> {
         if self.by_path.is_empty() {
             return Ok(());
@@ -82,9 +80,9 @@ impl Gaps {
         }
         let unnamed = self.refuse(|path, gap| match gap {
             Gap::Link => false,
-            // Reading a file of an empty submodule fails by itself. A search finds nothing.
+            // Reading a file in an empty submodule fails anyway, but a search would not.
             Gap::Submodule(_) => found.probes,
-            // So does reading a withheld pointer. Content that is only late is worth the wait.
+            // Reading an LFS pointer fails anyway too, but wait if a retry may fetch the content.
             Gap::LargeFile(cause) => {
                 (found.probes || cause.retry_can_help()) && lies_in(path, &found.reach)
             }

@@ -28,7 +28,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// Whether it can come to name another revision.
+    /// Whether its revision can change, as that of a Git branch or tag can.
     pub(crate) fn moves(&self) -> bool {
         matches!(self, Self::Git { reference, .. } if !matches!(reference, GitRef::Commit(_)))
     }

@@ -42,8 +42,8 @@ impl Home {
         self.0.path().join("tree")
     }
 
-    /// The `.git` directories, each at its path in the source. They are kept apart from the
-    /// files, so that no fingerprint or glob meets them.
+    /// The `.git` directories, each at its path in the source. They are kept apart from the files,
+    /// so that fingerprints and globs never include them.
     pub fn metadata(&self) -> PathBuf {
         self.0.path().join("metadata")
     }
@@ -83,7 +83,7 @@ pub struct Snapshot {
     converted: Vec<PathBuf>,
     analyses: Memo<(PathBuf, Vec<PathBuf>), Analysis>,
     matches: Memo<String, Vec<PathBuf>>,
-    /// By reach, so that modules which count the whole source hash it once between them.
+    /// Keyed by reach, so that modules with the same reach share one hash.
     contents: Memo<Vec<PathBuf>, Digest>,
     home: Home,
 }
@@ -97,14 +97,14 @@ impl Snapshot {
     ) -> Result<Self, Error> {
         let (tree, mut gaps) = (home.tree(), Gaps::default());
         archive::extract(&home.archive(), &tree, limits, false)?;
-        // By content, since Flux leaves `.gitattributes` out.
+        // Detect LFS pointers by content, since Flux leaves `.gitattributes` out.
         let pointers = lfs::pointers_below(&tree)?;
         let cause = Arc::new(Error::NotFetched(FLUX_HAS_NO_LFS));
         for path in &pointers {
             gaps.add(path.clone(), Gap::LargeFile(cause.clone()));
         }
         gaps.withhold(&tree)?;
-        // Links are dealt with again wherever the archive is unpacked. Pointers are not.
+        // Repack without the pointers. Links need no repacking: every unpack checks them.
         if !pointers.is_empty() {
             home.pack_all()?;
         }
@@ -158,11 +158,11 @@ impl Snapshot {
         &self.digest
     }
 
-    /// Packs only `reach` into the file `into`, and tells whether its files took at most `limit`
+    /// Packs only `reach` into the file `into`, and returns whether its files took at most `limit`
     /// bytes. Blocks.
     ///
-    /// The commit comes with them. So does the rest of Git's metadata for the whole source, which
-    /// is the reach of a module that runs a program, as far as twice the limit allows.
+    /// The commit object is included. If `reach` is the whole source, as for a module that runs a
+    /// program, so is as much other Git metadata as fits in twice the limit.
     pub fn pack(&self, reach: &[PathBuf], limit: u64, into: &Path) -> Result<bool, Error> {
         if self.home.pack(reach, None, into)? > limit {
             return Ok(false);
@@ -217,7 +217,7 @@ impl Snapshot {
         Ok(Module { path, reach, fingerprint, counted, is_pinned, runs_programs, needs_clone })
     }
 
-    /// The normalised path of a module, and what its files show.
+    /// The normalised path of a module, and its analysis.
     pub(crate) async fn analyse(
         &self,
         given: &str,

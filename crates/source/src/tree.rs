@@ -1,4 +1,4 @@
-//! Walks directories and resolves paths below a root, with every symlink in plain sight.
+//! Walks directories and resolves paths below a root, without following symlinks implicitly.
 //!
 //! Paths here are relative to the root, and the empty path is the root itself.
 
@@ -12,7 +12,7 @@ use std::{
 
 use crate::Error;
 
-/// More than any kernel follows, so a longer chain leads nowhere.
+/// More than any kernel follows, so a longer chain cannot be opened.
 const MAX_LINK_HOPS: usize = 64;
 
 /// Files, directories and links in path order.
@@ -147,8 +147,8 @@ pub(crate) fn leaving_links(root: &Path) -> Result<BTreeSet<(PathBuf, PathBuf)>,
     Ok(leaving)
 }
 
-/// Replaces a file or link by a link to itself. Reading that is an error, whereas a missing file
-/// would be passed over in silence by `fileset` and `fileexists`.
+/// Replaces a file or link by a link to itself, so that reading it fails. `fileset` and
+/// `fileexists` would silently accept a missing file.
 pub(crate) fn withhold(root: &Path, path: &Path) -> Result<(), Error> {
     let full = root.join(path);
     fs::remove_file(&full)

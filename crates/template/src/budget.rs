@@ -1,16 +1,16 @@
-//! What one rendering may use up. Each has a thread of its own, so the count is the thread's.
+//! Memory and time limits for one rendering. Each has its own thread, so counts are thread-local.
 
 use std::{
     cell::Cell,
     time::{Duration, Instant},
 };
 
-/// For the result, and for any one text or value on the way.
+/// The limit for the output, and for each intermediate text or value.
 pub(crate) const MAX_TEXT_BYTES: usize = 4 << 20;
 pub(crate) const MAX_ITEMS: usize = 1_000_000;
-/// Of values within values, and of a template's blocks and parentheses.
+/// The nesting limit for values, and for a template's blocks and parentheses.
 pub(crate) const MAX_DEPTH: usize = 128;
-/// Of all the values that a rendering makes, whether or not it keeps them.
+/// The limit for all values that a rendering creates, including those that it drops.
 const MAX_MADE_BYTES: usize = 256 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
@@ -43,7 +43,7 @@ pub(crate) fn check_length(bytes: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// The depth one level further in.
+/// `depth + 1`, or an error past [`MAX_DEPTH`].
 pub(crate) fn deeper(depth: usize) -> Result<usize, String> {
     if depth >= MAX_DEPTH {
         return Err(format!("it is nested over {MAX_DEPTH} deep, or contains itself"));

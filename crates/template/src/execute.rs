@@ -8,12 +8,12 @@ use crate::{
 };
 
 const MAX_ROUNDS: usize = 1_000_000;
-/// Of blocks and included templates, taken together.
+/// Counts blocks and included templates together.
 const MAX_NESTING: usize = 1000;
 
 #[derive(PartialEq)]
 enum Flow {
-    Onward,
+    Next,
     Break,
     Continue,
 }
@@ -54,10 +54,10 @@ impl<'a> Execution<'a> {
         if self.nesting > MAX_NESTING {
             return Err(format!("its blocks and templates are nested over {MAX_NESTING} deep"));
         }
-        let (outer, mut flow) = (self.variables.len(), Flow::Onward);
+        let (outer, mut flow) = (self.variables.len(), Flow::Next);
         for node in nodes {
             flow = self.node(node, dot)?;
-            if flow != Flow::Onward {
+            if flow != Flow::Next {
                 break;
             }
         }
@@ -91,7 +91,7 @@ impl<'a> Execution<'a> {
             Node::Break => return Ok(Flow::Break),
             Node::Continue => return Ok(Flow::Continue),
         }
-        Ok(Flow::Onward)
+        Ok(Flow::Next)
     }
 
     fn write(&mut self, text: &str) -> Outcome<()> {
@@ -111,14 +111,14 @@ impl<'a> Execution<'a> {
             match branch.keyword {
                 "if" if subject.is_filled() => return self.nodes(&branch.body, dot),
                 "with" if subject.is_filled() => return self.nodes(&branch.body, &subject),
-                "range" if self.range(branch, &subject)? => return Ok(Flow::Onward),
+                "range" if self.range(branch, &subject)? => return Ok(Flow::Next),
                 _ => {}
             }
         }
         self.nodes(otherwise, dot)
     }
 
-    /// Returns whether there was anything to go through.
+    /// Returns whether it made at least one iteration.
     fn range(&mut self, range: &'a Branch<'a>, subject: &Value) -> Outcome<bool> {
         let entries: Box<dyn Iterator<Item = (Value, Value)> + '_> = match subject {
             Value::Missing | Value::Nil => return Ok(false),
@@ -180,7 +180,7 @@ impl<'a> Execution<'a> {
         piped: Option<Value>,
         dot: &Value,
     ) -> Outcome {
-        // These two stop at the argument that decides.
+        // `and` and `or` short-circuit.
         if let (Operand::Function(name @ ("and" | "or"), _), []) = (operand, &fields[..]) {
             let mut last = None;
             for term in terms {

@@ -1,7 +1,7 @@
 //! Go templates over JSON, in the two dialects that tofu-controller has.
 //!
-//! `syntax` parses one and `execute` runs it. Both are this crate's own because Sprig's `set` and
-//! `merge` change a dictionary for all who hold it, while the library's engine copies each value.
+//! `syntax` parses a template and `execute` runs it. They replace `gtmpl_ng`'s engine, which copies
+//! each value, because Sprig's `set` and `merge` change a shared dictionary in place.
 
 mod budget;
 mod execute;
@@ -25,13 +25,13 @@ const NO_VALUE: &str = "<no value>";
 /// Opens an action in a field of a spec.
 pub const INLINE_START: &str = "${{";
 
-/// Variables that `env` sees, before those of this process.
+/// Variables for `env`, which take precedence over this process's.
 pub type Environment = HashMap<String, String>;
 
-/// Why a template gave no text.
+/// Why a template could not be rendered.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It is past its limit.
+    /// The template is too large.
     #[error("it is larger than {} MiB", MAX_TEMPLATE_BYTES >> 20)]
     TooLarge,
     /// It is not valid, or calls a function that does not exist.
@@ -96,7 +96,7 @@ fn render(
     }
 }
 
-/// Works on a new thread, which has a `budget` of its own.
+/// Parses `text` and calls `work` on a new thread, which has its own `budget`.
 fn with_parsed<T: Send>(
     name: &str,
     text: &str,
@@ -154,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_gives_what_go_gives_with_sprig() {
+    fn a_file_renders_as_in_go_with_sprig() {
         assert!(cases().len() > 50);
         let differences = cases().into_iter().filter_map(|[template, expected]| {
             let (found, expected) =
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn each_function_in_the_manual_exists_in_files_alone() {
+    fn each_documented_function_exists_in_files_but_not_inline() {
         let manual = include_str!("../../../docs/templates.md");
         let table = manual.split("| Kind | Functions |").nth(1).unwrap().split("\n\n").next();
         let names = Vec::from_iter(table.unwrap().split('`').skip(1).step_by(2));
@@ -191,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn a_template_that_would_not_end_or_fit_is_stopped() {
+    fn a_template_that_exceeds_a_limit_is_stopped() {
         let doubled = |start: &str, step: &str| {
             format!("{{{{ $a := {start} }}}}{{{{ range 200 }}}}{{{{ $a = {step} }}}}{{{{ end }}}}")
         };

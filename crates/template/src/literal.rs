@@ -2,7 +2,7 @@
 
 use crate::value::{Outcome, Value};
 
-/// Takes one from the start of `rest`, if one is there.
+/// Consumes a literal from the start of `rest`, if there is one.
 pub(crate) fn read(rest: &mut &str) -> Outcome<Option<Value>> {
     let (value, after) = match rest.as_bytes() {
         [b'`', ..] => {

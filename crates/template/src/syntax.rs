@@ -36,10 +36,10 @@ pub(crate) struct Branch<'a> {
 }
 
 pub(crate) struct Pipeline<'a> {
-    /// How many bytes of the template are left at its start.
+    /// Its position, as the number of bytes from its start to the template's end.
     pub place: usize,
     pub variables: Vec<&'a str>,
-    /// Whether those are declared here, and not assigned to.
+    /// Whether `variables` are declared (`:=`) rather than assigned (`=`).
     pub declares: bool,
     pub commands: Vec<Vec<Term<'a>>>,
 }
@@ -167,7 +167,7 @@ impl<'a> Parser<'a> {
         Ok(Node::Block(branches, otherwise))
     }
 
-    /// The rest of a `define`, a `template`, or a `block`, which is both.
+    /// Parses the rest of a `define`, a `template`, or a `block`, which combines the two.
     fn named(&mut self, keyword: &str) -> Outcome<Option<Node<'a>>> {
         self.skip_space();
         let Some(Value::Text(name)) = literal::read(&mut self.rest)? else {
@@ -296,7 +296,7 @@ impl<'a> Parser<'a> {
         word
     }
 
-    /// Takes `token` and the space before it, or nothing.
+    /// Consumes `token` and any space before it. Returns whether it was there.
     fn eat(&mut self, token: &str) -> bool {
         let rest = self.rest.trim_start_matches(SPACE).strip_prefix(token);
         self.rest = rest.unwrap_or(self.rest);

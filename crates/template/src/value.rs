@@ -14,19 +14,19 @@ use crate::{
 pub(crate) type Outcome<T = Value> = Result<T, String>;
 pub(crate) type Dict = Rc<RefCell<BTreeMap<String, Value>>>;
 
-/// What a dictionary, or one of its entries, takes beside its content.
+/// The memory overhead of a dictionary, or of one entry.
 pub(crate) const ENTRY_BYTES: usize = 128;
 
 #[derive(Clone)]
 pub(crate) enum Value {
-    /// What a key that does not exist gives.
+    /// The result of looking up a key that does not exist.
     Missing,
     Nil,
     Bool(bool),
     Int(i64, Width),
     Float(f64),
     Text(Rc<str>),
-    /// With the depth of the lists that are directly in one another.
+    /// The items, and how deeply lists are nested directly in it.
     List(Rc<[Value]>, u8),
     Dict(Dict),
     Time(Rc<Zoned>),
@@ -46,7 +46,7 @@ thread_local! {
     static DICTS: Dicts = const { Dicts(RefCell::new(Vec::new())) };
 }
 
-/// Every dictionary of a rendering, so that those which hold one another are freed too.
+/// Every dictionary of a rendering, so that reference cycles can be freed.
 struct Dicts(RefCell<Vec<Dict>>);
 
 impl Drop for Dicts {
@@ -91,7 +91,7 @@ impl Value {
         })
     }
 
-    /// From the form that the library's functions take and give.
+    /// Converts from a `gtmpl_ng` value.
     pub fn from_plain(value: &Plain) -> Outcome {
         Ok(match value {
             Plain::Bool(holds) => Self::Bool(*holds),
@@ -111,7 +111,7 @@ impl Value {
         })
     }
 
-    /// Copies of these in the library's form, within the limit for one value.
+    /// Converts to `gtmpl_ng` values. Together they must fit the size limit for one value.
     pub fn to_plain(values: &[Self]) -> Outcome<Vec<Plain>> {
         let mut size = 0;
         each(values, |value| value.copy_out(0, &mut size))
@@ -160,7 +160,7 @@ impl Value {
         matches!(self, Self::Missing | Self::Nil)
     }
 
-    /// Whether `if` takes it for true, and `default` keeps it.
+    /// Whether it is truthy, for `if` and `default`.
     pub fn is_filled(&self) -> bool {
         match self {
             Self::Missing | Self::Nil => false,
@@ -215,7 +215,7 @@ impl Value {
         }
     }
 
-    /// The complaint that it is not what is `wanted`.
+    /// The error message for a value that is not of the `wanted` type.
     pub fn is_not(&self, wanted: &str) -> String {
         match self {
             Self::Missing => format!("expected {wanted}, but found a key that does not exist"),

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use nigari_tools::tools::short_hash;
 
-/// Only the holder of the testbed's lock builds in it.
+/// The cache directory. Only the holder of the testbed's lock builds in it.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -26,7 +26,7 @@ impl Cache {
         self.root.join(name)
     }
 
-    /// Holds all that belongs to the testbed that is up, and goes with it.
+    /// Holds the running testbed's files, and is removed with it.
     pub fn run_dir(&self) -> PathBuf {
         self.path("run")
     }

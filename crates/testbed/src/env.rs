@@ -1,4 +1,4 @@
-//! What the testbed tells the tests.
+//! The environment variables that the testbed sets for tests.
 
 use std::{ffi::OsString, net::IpAddr, path::PathBuf};
 
@@ -19,7 +19,7 @@ pub struct TestEnv {
     pub kubeconfig: PathBuf,
     /// The cluster's DNS domain, which is not the default one.
     pub cluster_domain: String,
-    /// The Dockerfile's `manager` target, as `repository:tag`. The tag follows the content.
+    /// The Dockerfile's `manager` target, as `repository:tag`. The tag is a content hash.
     pub manager_image: String,
     /// The Dockerfile's `runner` target, with the same tag.
     pub runner_image: String,

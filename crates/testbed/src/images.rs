@@ -71,7 +71,7 @@ impl BuildContext {
         self.root.join(STAGED).join("nigari")
     }
 
-    /// The shell image's staged settings.
+    /// The shell image's staged `bashrc`.
     pub fn bashrc(&self) -> PathBuf {
         self.root.join(STAGED).join("bashrc")
     }

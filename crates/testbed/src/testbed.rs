@@ -1,4 +1,4 @@
-//! The testbed's life: one process owns it, and others may use it while it is up.
+//! The testbed's lifecycle: one process owns it, and others may use it while it is up.
 
 use std::{
     env,
@@ -63,8 +63,8 @@ pub async fn up() -> Result<()> {
     testbed.own(&lock, hold).await.map(drop)
 }
 
-/// Runs a command with the variables of [`TestEnv`] and with images of the code in `workspace`,
-/// built in a cargo profile. It runs on the testbed that is up or else on one made for this command alone.
+/// Runs a command with the variables of [`TestEnv`], and with images built from `workspace` in a
+/// cargo profile. Uses the testbed that is up, or else a temporary one.
 pub async fn run(
     workspace: &Path,
     profile: &str,
@@ -72,7 +72,7 @@ pub async fn run(
     args: &[OsString],
 ) -> Result<ExitStatus> {
     let testbed = Testbed::new().await?;
-    // Compile first: a mistake in the code then costs no cluster.
+    // Compile first, so that a compile error fails before a cluster is created.
     let scratch = tempfile::tempdir().context("failed to create a build context")?;
     let tofu = testbed.tools.path("tofu")?;
     let mut interrupted = Box::pin(interruption()?);
@@ -120,7 +120,7 @@ impl Testbed {
         Ok(Self { cache: Cache::open()?, tools: Tools::ensure(Set::Test, &progress).await? })
     }
 
-    /// Waits out a testbed that is starting, ending or made for another command alone.
+    /// Takes the lock or joins a shared testbed. Waits while one is starting, ending or private.
     async fn claim(&self) -> Result<Claim> {
         let path = self.cache.path("owner.lock");
         let failure = || format!("failed to lock {}", path.display());
@@ -171,7 +171,7 @@ impl Testbed {
             work(&Cluster::create(engine, &cache.run_dir()).await?).await
         };
         let outcome = tokio::select! {
-            // Ctrl-C also reaches our children, whose failure is then no news.
+            // Check for Ctrl-C first: it also makes our children fail.
             biased;
             () = interrupted => Ok(None),
             error = keeper.exited() => Err(error),
@@ -183,7 +183,7 @@ impl Testbed {
         outcome.and_then(|outcome| removed.map(|()| outcome))
     }
 
-    /// Builds and loads the images, unless the nodes have these very ones.
+    /// Builds and loads the images, unless the nodes already have them.
     async fn load_images(&self, cluster: &Cluster, context: &BuildContext) -> Result<TestEnv> {
         let mut inputs = fs::read(context.binary()).context("failed to read the binary")?;
         inputs.extend(fs::read(context.dockerfile()).context("failed to read the Dockerfile")?);

@@ -1,4 +1,4 @@
-//! What can go wrong, each with its remedy.
+//! The crate's error type.
 
 use std::{
     io,

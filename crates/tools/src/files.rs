@@ -10,7 +10,7 @@ use std::{
 
 use crate::Error;
 
-/// `flock` cannot be waited for with a limit, so it is tried this often.
+/// `flock` has no timeout, so it is polled at this interval.
 const LOCK_POLL: Duration = Duration::from_millis(25);
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 15;
@@ -35,7 +35,7 @@ pub(crate) fn create_private(path: &Path) -> Result<File, Error> {
     file.map_err(Error::io("create", path))
 }
 
-/// Replaces a file that only its owner can read. No reader, and no crash, sees half of it.
+/// Atomically replaces a file that only its owner can read.
 pub(crate) fn write_private(path: &Path, contents: &str) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
     let mut file = create_private(&draft)?;

@@ -54,7 +54,7 @@ pub async fn check(place: &Place, args: Args, program: &Program) -> Result<ExitC
     let all = place::objects(place, place.cluster.namespace.is_none()).await?;
     let (mut found, mut sources) = (Vec::new(), module::Sources::default());
     for object in &all {
-        // An image of the object's own brings its own engine.
+        // An object with its own runner image has its own engine version.
         let pod = object.spec.runner_pod_template.as_ref().and_then(|it| it.spec.as_ref());
         let engine = pod
             .is_none_or(|pod| pod.image.as_ref().is_none_or(String::is_empty))

@@ -1,4 +1,4 @@
-//! The differences that show in an object's module.
+//! Migration findings from an object's module.
 
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::place::{Place, failed};
 
 const DOWNLOAD_LIMIT: Duration = Duration::from_mins(2);
 
-/// Each artifact, unpacked, or why it could not be had.
+/// Unpacked artifacts, or their download errors, by URL.
 #[derive(Default)]
 pub(super) struct Sources(HashMap<String, Result<TempDir, String>>);
 
@@ -77,7 +77,7 @@ impl Sources {
     }
 }
 
-/// source-controller's address resolves only inside the cluster, so the API server passes it on.
+/// source-controller's address resolves only inside the cluster, so use the API server's proxy.
 async fn fetch(place: &Place, url: &str) -> Result<TempDir> {
     let (url, mut bytes) = (Url::parse(url)?, Vec::new());
     if let [service, namespace, "svc", ..] =

@@ -1,4 +1,4 @@
-//! The differences that show in an object, and in the Secrets and pods beside it.
+//! Migration findings from an object's spec, and from its Secrets, ConfigMaps and runner pod.
 
 use std::collections::BTreeSet;
 

@@ -101,7 +101,7 @@ async fn take(
     Ok(id)
 }
 
-/// Returns the id of the backup of what was there.
+/// Backs up the current state and overwrites it. Returns the backup's id.
 async fn replace(
     place: &Place,
     object: &Terraform,
@@ -135,7 +135,7 @@ async fn replace(
     Ok(earlier)
 }
 
-/// The backend finds its workspaces by these.
+/// The labels by which the Kubernetes backend finds its state Secrets.
 fn labels(object: &Terraform, secret: &StateSecret) -> impl Iterator<Item = (String, String)> {
     let own = [
         ("tfstate", "true"),

@@ -71,23 +71,23 @@ pub async fn run(client: &Client, namespace: &str, args: &Args) -> Result<()> {
     if args.asciicast {
         return print(&file);
     }
-    let (is_watched, mut clock) = (stdout().is_terminal(), 0.0);
+    let (is_terminal_output, mut clock) = (stdout().is_terminal(), 0.0);
     for line in file.lines().skip(1) {
         let (time, _, text): (f64, String, String) =
             serde_json::from_str(line).context("the recording is damaged")?;
-        if is_watched {
+        if is_terminal_output {
             let pause = (time - std::mem::replace(&mut clock, time)).clamp(0.0, LONGEST_PAUSE);
             sleep(Duration::from_secs_f64(pause) / u32::from(args.speed)).await;
         }
-        print(&harmless(&text, is_watched))?;
+        print(&sanitise(&text, is_terminal_output))?;
         let _ = stdout().flush();
     }
-    print(if is_watched { "\x1b[0m" } else { "" })
+    print(if is_terminal_output { "\x1b[0m" } else { "" })
 }
 
-/// The recorded person chose these bytes. With `draws`, colours and the cursor's moves pass; what
-/// makes a terminal answer, set its clipboard or change its modes never does.
-fn harmless(text: &str, draws: bool) -> String {
+/// Removes escape sequences from untrusted output. With `draws`, keeps colours and cursor movement,
+/// but never queries, clipboard writes or mode changes.
+fn sanitise(text: &str, draws: bool) -> String {
     let (mut safe, mut letters) = (String::new(), text.chars().peekable());
     while let Some(letter) = letters.next() {
         if letter != '\x1b' {
@@ -125,10 +125,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replay_draws_but_gives_the_viewers_terminal_no_order() {
+    fn a_replay_keeps_only_colour_and_cursor_escape_sequences() {
         let text =
             "\x1b]52;c;c2VjcmV0\x07\x1b[1;31mred\x1b[6n\x1b[?1049h\x1bP$q\x1b\\\u{9b}c\x1b(B\r\n";
-        assert_eq!(harmless(text, true), "\x1b[1;31mredc\r\n");
-        assert_eq!(harmless(text, false), "redc\r\n");
+        assert_eq!(sanitise(text, true), "\x1b[1;31mredc\r\n");
+        assert_eq!(sanitise(text, false), "redc\r\n");
     }
 }

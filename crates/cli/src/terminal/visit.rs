@@ -1,4 +1,4 @@
-//! Waiting for a Terminal, and using it, while its heartbeats are sent.
+//! Waits for a Terminal and attaches to it, sending heartbeats throughout.
 
 use std::{process::ExitCode, time::Duration};
 

@@ -39,7 +39,7 @@ const LAUNCHER: &[(&str, &str)] = embed![
 const BINARY_LINK: &str = "terraform.d/nigari";
 /// The user's variables. OpenTofu does not load this name by itself.
 pub const VARIABLES: &str = "tofu.tfvars";
-/// A link to them, which it does load, and after other such files.
+/// A link to that file, named so that OpenTofu loads it, and after other `.auto.tfvars` files.
 pub const VARIABLES_LINK: &str = "zz-tofu.auto.tfvars";
 const RECORD: &str = "terraform.d/nigari-module.json";
 
@@ -70,7 +70,7 @@ pub fn write_provider(dir: &Path) -> Result<()> {
         .with_context(|| format!("failed to write {}", link.display()))
 }
 
-/// The file is made too, since OpenTofu refuses a link that leads nowhere.
+/// Also creates the variables file, since OpenTofu refuses a dangling link.
 pub fn link_variables(dir: &Path) -> Result<()> {
     let (file, link) = (dir.join(VARIABLES), dir.join(VARIABLES_LINK));
     if file.symlink_metadata().is_err() {

@@ -104,7 +104,7 @@ async fn serve(listener: TcpListener, route: Route) -> Result<()> {
         let (stream, _) = listener.accept().await.context("failed to accept a connection")?;
         let route = route.clone();
         tokio::spawn(async move {
-            if let Err(error) = route.carry(stream).await {
+            if let Err(error) = route.forward_connection(stream).await {
                 say(&format!("A connection failed: {error:#}"));
             }
         });
@@ -112,7 +112,7 @@ async fn serve(listener: TcpListener, route: Route) -> Result<()> {
 }
 
 impl Route {
-    /// Its selector and its TCP ports.
+    /// The Service's selector and TCP ports.
     async fn service(&self) -> Result<(String, Vec<ServicePort>)> {
         let found = Api::<Service>::namespaced(self.client.clone(), &self.namespace)
             .get(&self.service)
@@ -133,7 +133,7 @@ impl Route {
         Ok((labels.join(","), ports))
     }
 
-    async fn carry(&self, mut near: TcpStream) -> Result<()> {
+    async fn forward_connection(&self, mut client_stream: TcpStream) -> Result<()> {
         let mut obstacle = anyhow!("no pod of Service {} is ready", self.service);
         let connected = async {
             loop {
@@ -147,9 +147,9 @@ impl Route {
         let Ok((mut tunnel, port)) = timeout(POD_LIMIT, connected).await else {
             return Err(obstacle);
         };
-        let mut far = tunnel.take_stream(port).context("the tunnel has no stream")?;
-        // Either end may hang up at any time, which is no news.
-        let _ = tokio::io::copy_bidirectional(&mut near, &mut far).await;
+        let mut pod_stream = tunnel.take_stream(port).context("the tunnel has no stream")?;
+        // Either end may disconnect at any time, so errors are ignored.
+        let _ = tokio::io::copy_bidirectional(&mut client_stream, &mut pod_stream).await;
         tunnel.abort();
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Whether this machine can hold the cluster.
+//! Checks whether this machine can run the cluster.
 
 use std::path::Path;
 
@@ -14,14 +14,15 @@ use crate::{
 };
 
 const GIB: f64 = (1_u64 << 30) as f64;
-const QUESTION: &str = "jsonencode({nodes = local.nodes, root = local.paths.data_root, \
+const SETTINGS_EXPRESSION: &str = "jsonencode({nodes = local.nodes, root = local.paths.data_root, \
                         mode = local.data_mode.propagation, enforced = var.enforce_node_shapes})";
 
-/// Each warning has its remedy. It is an error if the variables are.
+/// Returns warnings, each with its remedy. Fails if the module's variables are invalid.
 pub async fn check(module: &Module) -> Result<Vec<String>> {
     let variables = module.var_file();
     let args: Vec<_> = ["console", "-no-color"].into_iter().chain(variables.as_deref()).collect();
-    let answer = module.tofu(&args, QUESTION).await.context("the variables are not valid")?;
+    let answer =
+        module.tofu(&args, SETTINGS_EXPRESSION).await.context("the variables are not valid")?;
     // The last line is an HCL string, which holds JSON.
     let shell_word =
         answer.lines().last().unwrap_or_default().replace("$${", "${").replace("%%{", "%{");
@@ -43,7 +44,7 @@ pub async fn check(module: &Module) -> Result<Vec<String>> {
             "kind does not run. Install it, or micromamba to have it fetched. ({error:#})"
         ));
     }
-    // Elsewhere than on Linux, the engine's own machine decides.
+    // Only Linux has this file. Elsewhere, the mounts that matter are in Docker's VM.
     if let Ok(mounts) = std::fs::read_to_string("/proc/self/mountinfo") {
         let real =
             Path::new(text(&wanted["root"])).ancestors().find_map(|dir| dir.canonicalize().ok());
@@ -76,7 +77,7 @@ fn propagation(mountinfo: &str, dir: &Path, mode: &str) -> Option<String> {
         let fields: Vec<_> = line.split(" - ").next()?.split(' ').collect();
         Some((fields.get(4)?.replace(r"\040", " "), fields.get(6..)?.join(" ")))
     });
-    // Of mounts at one place, the last is on top.
+    // Of several mounts at one path, the last is the visible one.
     let (point, tags) =
         mounts.filter(|(point, _)| dir.starts_with(point)).max_by_key(|(point, _)| point.len())?;
     let is_enough =

@@ -1,4 +1,4 @@
-//! `nigari cluster`. It never applies or destroys: it prints the line that would.
+//! `nigari cluster`. It never applies or destroys, but prints the `tofu` command to run.
 
 mod destroy;
 mod files;

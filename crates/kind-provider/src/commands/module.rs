@@ -26,7 +26,7 @@ impl Module {
         Ok(Self { dir: dir.unwrap_or_else(usual), tofu: tool("tofu", &say).await? })
     }
 
-    /// For a directory in which `init` has not linked the variables yet.
+    /// The `-var-file` flag, if `init` has not linked the variables file yet.
     pub fn var_file(&self) -> Option<String> {
         let is_unlinked =
             self.dir.join(VARIABLES).exists() && !self.dir.join(VARIABLES_LINK).exists();

@@ -26,7 +26,7 @@ pub enum Format {
 #[serde(rename_all = "camelCase")]
 struct Report {
     name: String,
-    /// One word for programs, and `summary` for people.
+    /// A one-word status for scripts. `summary` is for people.
     condition: &'static str,
     summary: String,
     nodes: Vec<NodeReport>,

@@ -1,4 +1,4 @@
-//! Running `kind create cluster`, so that no failure leaves nodes that nobody knows of.
+//! Runs `kind create cluster`, so that a failure never leaves untracked nodes.
 
 use std::{
     fs::{self, File},
@@ -16,20 +16,20 @@ use crate::{
     process::run,
 };
 
-/// Containers of the same name that were made later than this after a note are someone else's.
-const NOTE_COVERS: SignedDuration = SignedDuration::from_mins(30);
+/// Containers created more than this long after a [`Note`] was written belong to someone else.
+const CREATION_WINDOW: SignedDuration = SignedDuration::from_mins(30);
 /// Directories under `/var` that a node image has files in, and that a guard would hide.
 const IN_USE: [&str; 6] = ["/var", "/var/cache", "/var/lib", "/var/log", "/var/run", "/var/tmp"];
 
-/// A locked file that says that a creation has begun and is not in any state yet. It outlasts a
-/// provider that is killed.
+/// A locked marker file for a creation that has begun but is not yet in state. It remains if the
+/// provider is killed.
 pub struct Note {
     path: PathBuf,
     _lock: File,
 }
 
 impl Note {
-    /// Removes what an earlier creation has left, and refuses to touch any other cluster.
+    /// Removes the nodes of an interrupted creation. Fails if any other cluster has this name.
     pub async fn begin(cluster: &str, kubeconfig: &str) -> Result<Self> {
         let path = workspace(cluster)?.with_added_extension("creating");
         let open = || {
@@ -41,7 +41,7 @@ impl Note {
         let began = fs::read_to_string(&path)?.parse::<Timestamp>().ok();
         let nodes = Nodes::of(cluster).await?;
         let is_covered = |began: Timestamp| {
-            let covered = SignedDuration::from_secs(-5)..NOTE_COVERS;
+            let covered = SignedDuration::from_secs(-5)..CREATION_WINDOW;
             nodes.all.iter().all(|node| covered.contains(&node.created.duration_since(began)))
         };
         if !nodes.is_empty() {
@@ -63,7 +63,7 @@ impl Note {
         let _ = fs::remove_file(&self.path);
     }
 
-    /// For a cluster that is in a state, however it got there.
+    /// Removes a leftover note, for a cluster that is now in state.
     pub fn discard(cluster: &str) {
         let path = workspace(cluster).map(|dir| dir.with_added_extension("creating"));
         if let Ok(path) = path
@@ -74,8 +74,8 @@ impl Note {
     }
 }
 
-/// `config` is kind's own format. After a failure the nodes stay, because kind would delete them
-/// in the way that loses data.
+/// `config` is in kind's format. Failed nodes are kept, because kind's own cleanup could delete the
+/// host's mounted data.
 pub async fn create(
     cluster: &str,
     mut config: Value,
@@ -93,9 +93,9 @@ pub async fn create(
     run(&mut kind, &config.to_string(), limit).await.map(drop)
 }
 
-/// A `Bidirectional` mount under `/var` reappears on the host, inside the node's volume, and
-/// whoever removes that volume deletes the host's data through it. With an empty directory mounted
-/// privately on its parent, only that directory reappears.
+/// Mounts an empty, private directory on the parent of each `Bidirectional` mount under `/var`.
+/// Otherwise that mount would propagate into the node's volume on the host, and removing the volume
+/// would delete the host's data.
 fn add_guards(node: &mut Value, dir: &Path) -> Result<()> {
     let mut mounts = items(&node["extraMounts"]).to_vec();
     for mount in

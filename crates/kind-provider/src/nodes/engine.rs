@@ -1,4 +1,4 @@
-//! The container engine. A failure to ask it is always an error, and never an empty answer.
+//! Docker commands. A failed query is always an error, never an empty result.
 
 use std::{path::Path, time::Duration};
 
@@ -23,7 +23,7 @@ pub struct Mount {
     pub propagation: String,
 }
 
-/// What the engine has, in all.
+/// Docker's total memory and CPUs.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Capacity {
     #[serde(rename = "MemTotal")]

@@ -1,4 +1,4 @@
-//! Holding a node to its memory and CPUs.
+//! Limits a node's memory and CPUs.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
-/// A node's share of the engine. Docker cannot lift a limit, so having none is having all.
+/// A node's memory and CPU limits. Docker cannot remove a limit, so "none" is its whole capacity.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     memory: u64,
@@ -52,8 +52,8 @@ impl Limits {
         if self.hold_for(node) {
             return Ok(());
         }
-        // The kubelet sees the whole machine, so the rest is reserved, or the scheduler would
-        // overfill the node. This comes first, so that limits which hold imply it.
+        // The kubelet sees the whole machine, so reserve the rest, or the scheduler would overfill
+        // the node. Do this first, so that the container's limits being set means that it was done.
         let mut config: Value = serde_saphyr::from_str(
             &node.exec(&["cat", KUBELET_CONFIG], "").await?,
         )

@@ -1,4 +1,4 @@
-//! A kind cluster's containers, as the engine has them.
+//! A kind cluster's containers, as Docker reports them.
 
 pub mod creation;
 pub mod engine;
@@ -21,7 +21,7 @@ use crate::{
 
 pub const CONTROL_PLANE: &str = "control-plane";
 const BALANCER: &str = "external-load-balancer";
-/// The API server is reached through `docker exec`, which offers no watch that survives its restarts.
+/// Polled, because a watch through `docker exec` would not survive an API server restart.
 const READY_POLL: Duration = Duration::from_millis(500);
 const WRITE: &str = r#"mkdir -p "$(dirname "$0")" && cat >"$0.new" && mv "$0.new" "$0""#;
 
@@ -45,12 +45,12 @@ pub struct Nodes {
     pub all: Vec<Node>,
 }
 
-/// What the provider keeps about a cluster outside of state.
+/// The directory for the provider's files about a cluster.
 fn workspace(cluster: &str) -> Result<PathBuf> {
     Ok(nigari_tools::data_dir()?.join("kind").join(cluster))
 }
 
-/// Runs a kind command on this cluster. It always gets a kubeconfig, so the user's stays as it is.
+/// Builds a kind command for this cluster. It sets `KUBECONFIG`, so the user's own is not changed.
 pub async fn kind(
     cluster: &str,
     args: &[&str],
@@ -101,7 +101,7 @@ impl Nodes {
         self.all.is_empty()
     }
 
-    /// Those that are Kubernetes nodes.
+    /// The Kubernetes nodes, without the load balancer.
     pub fn members(&self) -> impl Iterator<Item = &Node> {
         self.all.iter().filter(|node| node.role != BALANCER)
     }
@@ -133,7 +133,7 @@ impl Nodes {
         self.control_plane()?.exec(&[&start, args].concat(), "").await
     }
 
-    /// Whether each node that the API server knows is Ready, and runs.
+    /// For each Node object, whether it is Ready and its container is running.
     pub async fn readiness(&self) -> Result<BTreeMap<String, bool>> {
         let list: Value =
             serde_json::from_str(&self.kubectl(&["get", "nodes", "--output=json"]).await?)?;
@@ -146,7 +146,7 @@ impl Nodes {
         Ok(items(&list["items"]).iter().map(verdict).collect())
     }
 
-    /// Has no limit of its own. `obstacle` always says what it is waiting for.
+    /// Waits without a timeout until all nodes are Ready. Keeps the current reason in `obstacle`.
     pub async fn until_ready(&self, obstacle: &mut String) {
         loop {
             *obstacle = match self.readiness().await {

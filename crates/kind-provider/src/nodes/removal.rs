@@ -22,7 +22,7 @@ below() { cut -d ' ' -f 5 /proc/self/mountinfo | grep '^/volume/[^/]*/' | sort -
 below | while read -r path; do umount --lazy "$(printf %b "$(echo "$path" | sed 's/\\/\\0/g')")" || true; done
 [ -z "$(below)" ]"#;
 
-/// `volumes` and `image` are what state remembers, for nodes that are gone already.
+/// `volumes` and `image` come from state, in case the nodes are already gone.
 pub async fn remove(
     cluster: &str,
     volumes: &[String],
@@ -48,7 +48,7 @@ pub async fn remove(
     }
     remove_volumes(&engine::existing_volumes(&Vec::from_iter(volumes)).await?, &image).await?;
     let _ = fs::remove_dir_all(workspace(cluster)?);
-    forget(cluster, kubeconfig).await
+    remove_from_kubeconfig(cluster, kubeconfig).await
 }
 
 async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
@@ -66,7 +66,7 @@ async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
     let helper = async |flags: Vec<String>, script| {
         engine::helper(image, &flags.iter().map(String::as_str).collect::<Vec<_>>(), script).await
     };
-    // An engine that cannot share mounts has none in its volumes, and would refuse the second step.
+    // Look for mounts first: a Docker without shared mounts has none, and would refuse `:rshared`.
     let found =
         helper(mounts(""), "grep -c ' /volume/[^/ ]*/' /proc/self/mountinfo || true").await?;
     if found.trim() != "0" {
@@ -79,7 +79,7 @@ async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
 }
 
 /// Takes the cluster out of a kubeconfig, and deletes a file that holds nothing else.
-async fn forget(cluster: &str, kubeconfig: &str) -> Result<()> {
+async fn remove_from_kubeconfig(cluster: &str, kubeconfig: &str) -> Result<()> {
     if !fs::exists(kubeconfig).unwrap_or(false) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! The provider as a process that OpenTofu starts: the handshake, TLS and its end.
+//! The provider process that OpenTofu starts: handshake, TLS and shutdown.
 
 pub mod schema;
 mod service;
@@ -37,8 +37,8 @@ use self::{
 
 /// Nothing portable tells a process that its parent has died.
 const PARENT_POLL: Duration = Duration::from_millis(500);
-/// Lets the answer to `Shutdown` leave.
-const GOODBYE: Duration = Duration::from_millis(20);
+/// Time for the reply to `Shutdown` to be sent.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(20);
 
 struct Exit(CancellationToken);
 
@@ -53,7 +53,7 @@ impl GrpcController for Exit {
     }
 }
 
-/// Serves OpenTofu until it is done or gone. Work under way is undone or finished first.
+/// Serves until OpenTofu asks it to stop, or dies. Work under way is undone or finished first.
 pub async fn serve() -> Result<()> {
     ensure!(
         env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some(),
@@ -62,8 +62,8 @@ pub async fn serve() -> Result<()> {
     // Ctrl-C reaches OpenTofu too, which then asks us to stop.
     let _ignored = [signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let mut terminate = signal(SignalKind::terminate())?;
-    // The directory admits only this user. That stands in for checking OpenTofu's certificate,
-    // whose curve, P-521, ring does not have.
+    // Only this user can enter the directory. That replaces checking OpenTofu's certificate, whose
+    // curve, P-521, ring does not support.
     let dir = nigari_base::files::private_temp_dir()
         .context("failed to create a directory for the socket")?;
     let socket = dir.path().join("s");
@@ -76,16 +76,16 @@ pub async fn serve() -> Result<()> {
     let server = Server::builder()
         .add_service(ProviderServer::from_arc(service.clone()))
         .add_service(GrpcControllerServer::new(Exit(exit.clone())));
-    let greet = |certificate: &str| {
+    let print_handshake = |certificate: &str| {
         writeln!(std::io::stdout(), "1|6|unix|{}|grpc|{certificate}", socket.display())
     };
     let served = async {
         if env::var_os("PLUGIN_CLIENT_CERT").is_none() {
-            greet("")?;
+            print_handshake("")?;
             return Ok(server.serve_with_incoming(connections).await?);
         }
         let (acceptor, certificate) = self_signed()?;
-        greet(&certificate)?;
+        print_handshake(&certificate)?;
         let secured = connections.then(|stream| async { acceptor.accept(stream?).await });
         anyhow::Ok(server.serve_with_incoming(Box::pin(secured)).await?)
     };
@@ -102,7 +102,7 @@ pub async fn serve() -> Result<()> {
         _ = terminate.recv() => Ok(()),
     };
     service.wind_down().await;
-    sleep(GOODBYE).await;
+    sleep(SHUTDOWN_GRACE).await;
     outcome
 }
 

@@ -22,7 +22,7 @@ const LIST: i32 = 2;
 pub enum Use {
     Required,
     Optional,
-    /// The provider does, unless the user has.
+    /// Optional, and computed if the user leaves it out.
     Defaulted,
     Computed,
     /// Computed, and hidden from plans.
@@ -62,8 +62,8 @@ impl Block {
         self
     }
 
-    /// `value` with exactly this block's fields, as OpenTofu demands. An earlier release, or
-    /// tehcyx/kind, has stored fewer.
+    /// `value` with exactly this block's fields, as OpenTofu requires. State from an earlier
+    /// release or from tehcyx/kind has fewer.
     pub(super) fn conform(&self, value: &Value) -> Value {
         if !value.is_object() {
             return value.clone();
@@ -82,7 +82,7 @@ impl Block {
         Value::Object(attributes.chain(blocks).collect())
     }
 
-    /// Marks each computed attribute that has no value as one that the apply will give.
+    /// Marks each null computed attribute as unknown until apply.
     pub(super) fn leave_open(&self, value: &mut Value) {
         for attribute in self.attributes.iter().filter(|attribute| attribute.computed) {
             if let Some(slot) = value.get_mut(&attribute.name).filter(|slot| slot.is_null()) {

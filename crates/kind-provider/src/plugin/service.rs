@@ -14,7 +14,7 @@ use super::{
 };
 use crate::resources::{ALL, Apply, Plan, Resource};
 
-/// Of every resource's state. tehcyx/kind's is 0, and reads as this one does.
+/// The schema version of every resource. tehcyx/kind's version 0 has a compatible format.
 const STATE_VERSION: i64 = 1;
 const ERROR: i32 = 1;
 const WARNING: i32 = 2;
@@ -87,7 +87,7 @@ impl Provider for Service {
     ) -> Answer<wire::Verdict> {
         let config = decode(request.into_inner().config)
             .map_err(|it| Status::invalid_argument(it.to_string()))?;
-        // When in doubt, keep it.
+        // An unknown value counts as true, so that data is kept.
         let preserve = config["preserve_data"] == true || config["preserve_data"] == UNKNOWN;
         self.preserve_data.store(preserve, Ordering::Relaxed);
         Ok(Response::new(Default::default()))
@@ -169,7 +169,7 @@ impl Provider for Service {
         let (resource, prior, next) =
             parsed().map_err(|it| Status::invalid_argument(it.to_string()))?;
         let (preserve_data, stop) = (self.preserve_data.load(Ordering::Relaxed), self.stop.clone());
-        // As a task of its own, it can clean up although OpenTofu has died.
+        // In a separate task, so that it can clean up even if OpenTofu dies.
         let applied = self.applies.spawn(async move {
             let mut apply = Apply { kept: prior.clone(), prior, next, preserve_data, stop };
             let (state, diagnostics) = match resource.apply(&mut apply).await {

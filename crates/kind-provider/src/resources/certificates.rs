@@ -13,7 +13,7 @@ use crate::plugin::{
     value::text,
 };
 
-/// Browsers refuse a longer life.
+/// Browsers refuse a longer validity.
 const VALIDITY: Duration = Duration::from_hours(24 * 397);
 const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(24 * 30);
 

@@ -1,8 +1,8 @@
 //! `kind_cluster`.
 //!
-//! A refresh reports trouble in two attributes. `completed = false` means that a node is gone, which
-//! only a new cluster mends. `in_sync = false` means that an update can: a node is stopped, a limit
-//! does not hold, or the kubeconfig is missing.
+//! A refresh reports problems in two attributes. `completed = false`: a node is gone, so the
+//! cluster must be replaced. `in_sync = false`: a node is stopped, a limit is not set, or the
+//! kubeconfig is missing, which an update fixes.
 
 use std::fs;
 
@@ -94,7 +94,7 @@ impl Resource for Cluster {
         for (name, value) in [("completed", true), ("in_sync", true), ("imported", false)] {
             plan.next[name] = value.into();
         }
-        // The apply will wait for this, so a node that is not Ready shows as a change.
+        // Plan the number of Ready nodes, so that a node that is not Ready shows as a change.
         let is_certain = waits(&plan.next)
             && plan.next["kind_config"][0]["node"] != UNKNOWN
             && plan.next["kind_config"] != UNKNOWN;
@@ -204,7 +204,7 @@ async fn create(apply: &mut Apply) -> Result<()> {
     Err(outcome)
 }
 
-/// Does all that can be done to existing nodes.
+/// Starts stopped nodes, applies their limits, and exports the kubeconfig.
 async fn converge(state: &Value, was_enforced: bool) -> Result<()> {
     let name = text(&state["name"]);
     for node in Nodes::of(name).await?.all.iter().filter(|node| !node.is_running) {
@@ -223,7 +223,7 @@ async fn converge(state: &Value, was_enforced: bool) -> Result<()> {
     run(export.arg(format!("--kubeconfig={path}")), "", STEP_LIMIT).await.map(drop)
 }
 
-/// Without a network plugin, which comes later, no node can be Ready.
+/// Whether to wait for Ready nodes. With the default CNI disabled, none can be Ready yet.
 fn waits(state: &Value) -> bool {
     let has_network = matches!(
         state["kind_config"][0]["networking"][0]["disable_default_cni"],
@@ -232,7 +232,7 @@ fn waits(state: &Value) -> bool {
     state["wait_for_ready"] == true && has_network
 }
 
-/// Waits for the nodes if that is asked for, and fills in what the plan left open.
+/// Waits for the nodes if asked to, and fills in the unknown attributes.
 async fn finish(
     state: &mut Value,
     stop: &tokio_util::sync::CancellationToken,
@@ -260,7 +260,7 @@ async fn finish(
     Ok(())
 }
 
-/// Sets what the nodes tell. What a stopped cluster cannot tell stays as it was.
+/// Fills in the attributes that are read from the nodes. A stopped cluster keeps its credentials.
 async fn describe(state: &mut Value, nodes: &Nodes) {
     let Some(first) = nodes.all.iter().find(|node| node.role == CONTROL_PLANE) else { return };
     if state["node_image"].is_null() {

@@ -1,4 +1,4 @@
-//! `kind_cluster`'s schema, which is tehcyx/kind's with additions, and what it means to kind.
+//! `kind_cluster`'s schema, which extends tehcyx/kind's, and its translation to kind's config.
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 
 /// A container's name is also its host name, and `-control-plane2` must fit.
 const MAX_NAME_BYTES: usize = 48;
-const USUAL_LIMIT: Duration = Duration::from_mins(20);
+const DEFAULT_LIMIT: Duration = Duration::from_mins(20);
 
 pub fn schema() -> Block {
     let block = Block::default;
@@ -57,7 +57,7 @@ pub fn schema() -> Block {
         .with(Defaulted, STRING, "node_image kubeconfig_path")
         .with(Optional, BOOL, "wait_for_ready enforce_limits")
         .with(Computed, STRING, "client_certificate cluster_ca_certificate")
-        // Both hold the admin's key, and a destroy's plan prints every attribute that is not hidden.
+        // Both hold the admin's key, which a destroy's plan would otherwise print.
         .with(Secret, STRING, "kubeconfig client_key")
         .with(Computed, STRING, "id endpoint instance")
         .with(Computed, BOOL, "completed in_sync imported")
@@ -111,7 +111,7 @@ pub fn validate(config: &Value) -> Result<()> {
 }
 
 pub fn limit(state: &Value, verb: &str) -> Result<Duration> {
-    let Some(given) = known(&state["timeouts"][verb]) else { return Ok(USUAL_LIMIT) };
+    let Some(given) = known(&state["timeouts"][verb]) else { return Ok(DEFAULT_LIMIT) };
     nigari_api::go_duration(given)
         .with_context(|| format!("timeouts.{verb} must be a duration, such as 10m"))
 }
@@ -137,7 +137,7 @@ pub fn nodes(state: &Value) -> Vec<(String, &Value)> {
     declared.unwrap_or(&[Value::Null]).iter().map(named).collect()
 }
 
-/// The file for `kind create cluster`. Two states need the same nodes if theirs are equal.
+/// The config for `kind create cluster`. If it changes, the cluster must be replaced.
 pub fn for_kind(state: &Value) -> Value {
     let given = &state["kind_config"][0];
     let mut config = translate(given);
@@ -164,7 +164,7 @@ fn translate(value: &Value) -> Value {
                 .collect(),
             _ => translate(value),
         };
-        // tehcyx/kind stores these for what was never set.
+        // tehcyx/kind stores these zero values for unset attributes.
         let zeros = [json!(null), json!(""), json!(false), json!(0), json!([]), json!({})];
         (!zeros.contains(&value)).then(|| (camel_case(name), value))
     };

@@ -20,7 +20,7 @@ fn root(state: &Value) -> DataRoot<'_> {
     DataRoot { root: Path::new(text(&state["root"])), owner: text(&state["owner"]) }
 }
 
-/// Either the state or the provider can keep the data. A wipe takes both.
+/// Data is wiped only if both the resource's `preserve` and the provider's `preserve_data` are off.
 fn wipes(state: &Value, preserve_data: bool) -> bool {
     state["preserve"] == false && !preserve_data
 }
@@ -46,7 +46,7 @@ impl Resource for DataDirectory {
     }
 
     async fn plan(&self, plan: &mut Plan) -> Result<()> {
-        // A new root is an update: the delete of a replacement could not be told from a destroy's.
+        // A new root is an update: a replacement would look like a destroy, and wipe the data.
         let stays = plan.is_update() && plan.prior["root"] == plan.next["root"];
         if plan.is_update() && !stays {
             plan.next["path"] = Value::Null;
@@ -69,7 +69,7 @@ impl Resource for DataDirectory {
             return Ok(());
         }
         if wipes(&plan.next, plan.preserve_data) && is_known(&plan.next["owner"]) {
-            // A renamed cluster takes its own directory along.
+            // A renamed cluster still owns its directory.
             let before = stays.then(|| root(&plan.prior).check_may_wipe());
             before.filter(Result::is_ok).unwrap_or_else(|| root(&plan.next).check_may_wipe())?;
         }

@@ -58,7 +58,7 @@ impl Resource for LocalStorage {
         if nodes.is_empty() {
             return Ok(Value::Null);
         }
-        // A cluster that does not answer must still be planned for, so that it can be mended.
+        // Keep the state if the cluster does not answer, so that a plan can still repair it.
         let Ok(found) = nodes.kubectl(&["get", NAMESPACE, CONFIG, "--output=json"]).await else {
             return Ok(state);
         };
@@ -76,7 +76,7 @@ impl Resource for LocalStorage {
         let nodes = Nodes::of(text(&next["cluster"])).await?;
         let patch = format!("--patch={}", json!({ "data": settings(next) }));
         nodes.kubectl(&["patch", NAMESPACE, CONFIG, "--type=merge", &patch]).await?;
-        // Until the kubelet passed the change on, volumes would land in the old place.
+        // Restart the provisioner, or it uses the old path until the kubelet syncs the ConfigMap.
         nodes
             .kubectl(&[
                 "delete",

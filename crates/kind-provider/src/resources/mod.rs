@@ -1,4 +1,4 @@
-//! The provider's resources. A null state is one that does not exist.
+//! The provider's resources. A null state means that the resource does not exist.
 
 mod certificates;
 mod cluster;
@@ -28,7 +28,7 @@ pub trait Resource: Sync {
     /// Parts of `config` may be unknown. It is called again as they become known.
     fn validate(&self, config: &Value) -> Result<()>;
 
-    /// The state as things are now.
+    /// Refreshes the state.
     async fn read(&self, state: Value) -> Result<Value> {
         Ok(state)
     }

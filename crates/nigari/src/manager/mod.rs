@@ -24,7 +24,7 @@ use tokio::{net::TcpListener, time::timeout};
 
 use crate::flags::{Endpoint, GoBool, Logging, duration, endpoint};
 
-/// tofu-controller's, so that the two never lead at once.
+/// tofu-controller's Lease name, so that the two never lead at once.
 const LEASE: &str = "1953de50.contrib.fluxcd.io";
 const START_LIMIT: Duration = Duration::from_mins(1);
 
@@ -53,7 +53,7 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Terraform")]
     terraform: terraform::Flags,
     #[command(flatten, next_help_heading = "Pull requests")]
-    review: pull_requests::Flags,
+    pull_requests: pull_requests::Flags,
     #[command(flatten, next_help_heading = "Terminals")]
     terminal: terminal::Flags,
     #[command(flatten, next_help_heading = "Leader election")]
@@ -94,7 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
         "the flags for Terminals need --controllers to include terminal"
     );
     ensure!(
-        runs(ControllerName::Terraform) || !args.review.are_given(),
+        runs(ControllerName::Terraform) || !args.pull_requests.are_given(),
         "the flags for pull requests need --controllers to include terraform"
     );
     let stop = Shutdown::on_signals()?.requested;
@@ -111,11 +111,11 @@ pub async fn run(args: Args) -> Result<()> {
             let paced = args
                 .kube_api_qps
                 .map_or(client.clone(), |gap| paced(client.clone(), gap, args.kube_api_burst));
-            let review = args.review.settings(&namespace, &settings);
+            let pull_requests = args.pull_requests.settings(&namespace, &settings);
             let new = Controller::new(paced.clone(), settings, &mut registry, readiness.clone());
             let controller =
                 timeout(START_LIMIT, new).await.context("the API server did not answer")??;
-            terraform = Some((controller, paced, review));
+            terraform = Some((controller, paced, pull_requests));
         }
         if runs(ControllerName::Terminal) {
             let embedding = Embedding {
@@ -131,11 +131,14 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
     let (terraform, terminals) = started?;
-    let door = listen("push", args.review.push_addr).await?;
-    let door =
-        door.zip(terraform.as_ref().map(|(_, client, review)| (client.clone(), review.clone())));
-    let pushes = when(door, |(listener, (client, review))| {
-        nigari_pull_requests::serve_pushes(listener, client, review)
+    let push_listener = listen("push", args.pull_requests.push_addr).await?;
+    let push_listener = push_listener.zip(
+        terraform
+            .as_ref()
+            .map(|(_, client, pull_requests)| (client.clone(), pull_requests.clone())),
+    );
+    let pushes = when(push_listener, |(listener, (client, pull_requests))| {
+        nigari_pull_requests::serve_pushes(listener, client, pull_requests)
     });
     let process = Process {
         candidate: args
@@ -149,7 +152,7 @@ pub async fn run(args: Args) -> Result<()> {
         registry,
         readiness,
     };
-    // The large futures are boxed: unoptimised, each level that held one would copy it on the stack.
+    // Box the large futures, or an unoptimised build copies them on the stack at each level.
     // Terminals have an election of their own, shared with terminal-controller-manager.
     let terminals = async {
         match terminals {
@@ -157,11 +160,11 @@ pub async fn run(args: Args) -> Result<()> {
             None => Ok(()),
         }
     };
-    let lead = when(terraform, async |(controller, client, review)| {
+    let lead = when(terraform, async |(controller, client, pull_requests)| {
         let handle = controller.handle();
         tokio::select! {
             () = Box::pin(controller.run()) => {}
-            () = Box::pin(args.review.lead(client, review, handle)) => {}
+            () = Box::pin(args.pull_requests.lead(client, pull_requests, handle)) => {}
         }
     });
     let terraform = async {
@@ -173,7 +176,7 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::try_join!(terraform, terminals).map(drop)
 }
 
-/// Each shard has an election of its own. The manager of all that is in no shard keeps the usual one.
+/// The Lease's name. Each shard has its own, and the manager of unsharded objects uses the default.
 fn lease(selector: Option<&str>) -> String {
     match selector.filter(|it| *it != "!sharding.fluxcd.io/key") {
         Some(selector) => {
@@ -213,7 +216,7 @@ impl Election {
     }
 }
 
-/// The time between requests.
+/// Parses requests per second into the time between requests.
 fn rate(text: &str) -> Result<Duration, &'static str> {
     let rate = text.parse::<f64>().ok().filter(|rate| (1.0..=1e6).contains(rate));
     rate.map(|rate| Duration::from_secs_f64(rate.recip())).ok_or("write a number from 1 to 1000000")

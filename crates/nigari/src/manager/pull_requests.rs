@@ -60,7 +60,7 @@ impl Flags {
         }
     }
 
-    /// The leader's part, which never ends.
+    /// The work that only the leader does. Never returns.
     pub async fn lead(&self, client: Client, settings: Settings, controller: Handle) {
         let controller = Arc::new(ControllerSources(controller));
         let pushes = match self.push_addr.0 {
@@ -79,7 +79,7 @@ fn config_map(text: &str) -> Result<String, &'static str> {
     text.splitn(2, '/').all(is_name).then(|| text.to_owned()).ok_or("write NAME or NAMESPACE/NAME")
 }
 
-/// Joins the two controllers, neither of which imports the other.
+/// Gives the pull request controller the Terraform controller's sources. Neither imports the other.
 struct ControllerSources(Handle);
 
 #[async_trait::async_trait]

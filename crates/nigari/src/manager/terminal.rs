@@ -1,4 +1,4 @@
-//! The manager's flags for the Terminal controllers, and terminal-controller-manager's command line.
+//! The Terminal controllers' flags, and terminal-controller-manager's command line.
 
 use std::{
     net::SocketAddr,

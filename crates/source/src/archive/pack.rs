@@ -58,7 +58,7 @@ pub fn preserve(
     writer.finish()
 }
 
-/// All that is at or below `paths`, and the links that lead there.
+/// Lists everything at or below `paths`, and the symlinks that lead to them.
 pub(crate) fn list(root: &Path, paths: &[PathBuf]) -> Result<Listing, Error> {
     let mut listing = Listing::new();
     for path in paths {
@@ -102,8 +102,8 @@ impl Writer {
     /// Of each mode, only the executable bit is kept.
     pub fn add_all(&mut self, root: &Path, listing: &Listing) -> Result<(), Error> {
         listing.iter().try_for_each(|(path, metadata)| {
-            let is_open = metadata.is_dir() || tree::is_executable(metadata);
-            self.add(root, path, metadata, if is_open { 0o755 } else { 0o644 })
+            let needs_exec_bit = metadata.is_dir() || tree::is_executable(metadata);
+            self.add(root, path, metadata, if needs_exec_bit { 0o755 } else { 0o644 })
         })
     }
 
@@ -127,7 +127,7 @@ impl Writer {
     }
 
     fn link(&mut self, mut header: Header, path: &Path, target: &Path) -> Result<(), Error> {
-        // `append_link` respells targets that fit in the header, and keeps longer ones as they are.
+        // `append_link` normalises targets that fit in the header, so use it only for longer ones.
         match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
             Ok(()) => self.builder.append_data(&mut header, path, io::empty()),
             Err(_) => self.builder.append_link(&mut header, path, target),

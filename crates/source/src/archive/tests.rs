@@ -36,9 +36,9 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-struct Place(TempDir);
+struct Fixture(TempDir);
 
-impl Place {
+impl Fixture {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -73,21 +73,21 @@ fn entries_that_leave_the_root_are_refused() {
         (&[("a", Fifo, "")], "special file"),
     ];
     for (entries, why) in cases {
-        let place = Place::new();
-        let error = place.unpack(entries).unwrap_err();
+        let fixture = Fixture::new();
+        let error = fixture.unpack(entries).unwrap_err();
         assert!(error.to_string().contains(why), "{entries:?}: {error}");
         assert!(!error.retry_can_help());
-        assert!(!place.at("x").exists());
+        assert!(!fixture.at("x").exists());
     }
 }
 
 #[test]
-fn an_absolute_path_is_refused_and_a_leaving_link_cannot_be_followed() {
-    let place = Place::new();
-    let outside = place.at("x").display().to_string();
-    let error = place.unpack(&[(&outside, Regular, "")]).unwrap_err();
+fn absolute_paths_are_refused_and_links_out_of_the_root_are_unreadable() {
+    let fixture = Fixture::new();
+    let outside = fixture.at("x").display().to_string();
+    let error = fixture.unpack(&[(&outside, Regular, "")]).unwrap_err();
     assert!(error.to_string().contains("has a path that leaves"), "{error}");
-    assert!(!place.at("x").exists());
+    assert!(!fixture.at("x").exists());
 
     let cases: &[&[Entry]] = &[
         &[("a", Symlink, &outside)],
@@ -96,15 +96,15 @@ fn an_absolute_path_is_refused_and_a_leaving_link_cannot_be_followed() {
         &[("a", Symlink, "b/.."), ("b", Symlink, ".")],
     ];
     for entries in cases {
-        let place = Place::new();
-        place.unpack(entries).unwrap();
-        assert_eq!(fs::read_link(place.at("out/a")).unwrap(), Path::new("a"), "{entries:?}");
+        let fixture = Fixture::new();
+        fixture.unpack(entries).unwrap();
+        assert_eq!(fs::read_link(fixture.at("out/a")).unwrap(), Path::new("a"), "{entries:?}");
     }
 }
 
 #[test]
 fn links_that_stay_inside_are_kept() {
-    let place = Place::new();
+    let fixture = Fixture::new();
     let entries = [
         ("./", Directory, ""),
         ("./a/file", Regular, "text"),
@@ -112,28 +112,28 @@ fn links_that_stay_inside_are_kept() {
         ("hard", Link, "./a/file"),
         ("loop", Symlink, "loop"),
     ];
-    place.unpack(&entries).unwrap();
-    assert_eq!([place.read("out/b/soft"), place.read("out/hard")], ["text", "text"]);
-    assert!(place.at("out/b/soft").is_symlink());
+    fixture.unpack(&entries).unwrap();
+    assert_eq!([fixture.read("out/b/soft"), fixture.read("out/hard")], ["text", "text"]);
+    assert!(fixture.at("out/b/soft").is_symlink());
 }
 
 #[test]
 fn a_second_archive_replaces_files_without_following_links() {
-    let place = Place::new();
+    let fixture = Fixture::new();
     let first = [("kept", Regular, "1"), ("link", Symlink, "kept"), ("dir/file", Regular, "1")];
-    place.unpack(&first).unwrap();
-    // As `tofu init` leaves one, to its plugin cache.
-    symlink(place.at("cache"), place.at("out/plugin")).unwrap();
-    place.unpack(&[("link", Regular, "2"), ("dir", Regular, "2")]).unwrap();
-    assert_eq!(["kept", "link", "dir"].map(|f| place.read(&format!("out/{f}"))), ["1", "2", "2"]);
+    fixture.unpack(&first).unwrap();
+    // Like the link that `tofu init` makes to its plugin cache.
+    symlink(fixture.at("cache"), fixture.at("out/plugin")).unwrap();
+    fixture.unpack(&[("link", Regular, "2"), ("dir", Regular, "2")]).unwrap();
+    assert_eq!(["kept", "link", "dir"].map(|f| fixture.read(&format!("out/{f}"))), ["1", "2", "2"]);
 }
 
 #[test]
 fn a_second_archive_cannot_turn_an_earlier_link_outward() {
-    let place = Place::new();
-    place.unpack(&[("dir/", Directory, ""), ("up", Symlink, "dir/..")]).unwrap();
-    place.unpack(&[("dir", Symlink, ".")]).unwrap();
-    assert_eq!(fs::read_link(place.at("out/up")).unwrap(), Path::new("up"));
+    let fixture = Fixture::new();
+    fixture.unpack(&[("dir/", Directory, ""), ("up", Symlink, "dir/..")]).unwrap();
+    fixture.unpack(&[("dir", Symlink, ".")]).unwrap();
+    assert_eq!(fs::read_link(fixture.at("out/up")).unwrap(), Path::new("up"));
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn damaged_archives_are_corrupt() {
     let mut cases = vec![bad_checksum, gzip(&plain[..1500]), plain, endless_name];
     cases.extend((0..whole.len()).map(|length| whole[..length].to_vec()));
     for (number, bytes) in cases.iter().enumerate() {
-        let outcome = Place::new().unpack_bytes(bytes, &Limits::default());
+        let outcome = Fixture::new().unpack_bytes(bytes, &Limits::default());
         assert!(matches!(outcome, Err(Error::CorruptArchive(_))), "case {number}: {outcome:?}");
     }
 }
@@ -156,7 +156,9 @@ fn damaged_archives_are_corrupt() {
 fn unpacking_stops_just_past_the_limits() {
     let limits = Limits { max_unpacked_bytes: 8, max_entries: 3 };
     let outcome = |entries: &[Entry]| {
-        Place::new().unpack_bytes(&gzip(&tar(entries)), &limits).map_err(|error| error.to_string())
+        Fixture::new()
+            .unpack_bytes(&gzip(&tar(entries)), &limits)
+            .map_err(|error| error.to_string())
     };
     let refusal = |limit: &str| Err(format!("the source is too large: the limit is {limit}"));
     assert_eq!(outcome(&[("a/b", Regular, "1234"), ("c", Regular, "5678")]), Ok(()));
@@ -166,35 +168,35 @@ fn unpacking_stops_just_past_the_limits() {
 }
 
 #[test]
-fn packing_keeps_the_chosen_files_and_nothing_of_their_history() {
+fn packing_keeps_the_chosen_files_and_ignores_times_and_group_permissions() {
     use std::os::unix::fs::PermissionsExt;
     let long = format!("é {}", "n".repeat(150));
     let packed = [0o700, 0o775].map(|mode| {
-        let place = Place::new();
-        place.unpack(&[("m/run", Regular, "#!"), ("other", Regular, "")]).unwrap();
-        fs::write(place.at("out/m").join(&long), "long").unwrap();
-        symlink(&long, place.at("out/m/far")).unwrap();
-        symlink("./run", place.at("out/m/near")).unwrap();
-        fs::set_permissions(place.at("out/m/run"), fs::Permissions::from_mode(mode)).unwrap();
+        let fixture = Fixture::new();
+        fixture.unpack(&[("m/run", Regular, "#!"), ("other", Regular, "")]).unwrap();
+        fs::write(fixture.at("out/m").join(&long), "long").unwrap();
+        symlink(&long, fixture.at("out/m/far")).unwrap();
+        symlink("./run", fixture.at("out/m/near")).unwrap();
+        fs::set_permissions(fixture.at("out/m/run"), fs::Permissions::from_mode(mode)).unwrap();
         let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(mode.into());
-        File::open(place.at("out/m/run")).unwrap().set_modified(time).unwrap();
+        File::open(fixture.at("out/m/run")).unwrap().set_modified(time).unwrap();
         let paths = ["m/run", "m", "missing"].map(PathBuf::from);
-        pack(&place.at("out"), &paths, &place.at("packed")).unwrap();
-        fs::read(place.at("packed")).unwrap()
+        pack(&fixture.at("out"), &paths, &fixture.at("packed")).unwrap();
+        fs::read(fixture.at("packed")).unwrap()
     });
     assert_eq!(packed[0], packed[1]);
 
-    let place = Place::new();
-    place.unpack_bytes(&packed[0], &Limits::default()).unwrap();
-    assert_eq!(place.read("out/m/far"), "long");
-    assert_eq!(fs::read_link(place.at("out/m/near")).unwrap().as_os_str(), "./run");
-    assert!(tree::is_executable(&fs::metadata(place.at("out/m/run")).unwrap()));
-    assert!(!place.at("out/other").exists());
+    let fixture = Fixture::new();
+    fixture.unpack_bytes(&packed[0], &Limits::default()).unwrap();
+    assert_eq!(fixture.read("out/m/far"), "long");
+    assert_eq!(fs::read_link(fixture.at("out/m/near")).unwrap().as_os_str(), "./run");
+    assert!(tree::is_executable(&fs::metadata(fixture.at("out/m/run")).unwrap()));
+    assert!(!fixture.at("out/other").exists());
 }
 
 #[test]
 fn a_path_through_a_link_is_packed_with_that_link() {
-    let (from, to) = (Place::new(), Place::new());
+    let (from, to) = (Fixture::new(), Fixture::new());
     from.unpack(&[("real/file", Regular, "text"), ("alias", Symlink, "real")]).unwrap();
     pack(&from.at("out"), &["alias/file".into()], &to.at("packed")).unwrap();
     unpack(&to.at("packed"), &to.at("out"), &Limits::default()).unwrap();
@@ -203,10 +205,10 @@ fn a_path_through_a_link_is_packed_with_that_link() {
 
 #[test]
 fn sha256_matches_the_standard_example() {
-    let place = Place::new();
-    fs::write(place.at("abc"), "abc").unwrap();
+    let fixture = Fixture::new();
+    fs::write(fixture.at("abc"), "abc").unwrap();
     let expected = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-    assert_eq!(sha256_file(&place.at("abc")).unwrap(), expected);
+    assert_eq!(sha256_file(&fixture.at("abc")).unwrap(), expected);
 }
 
 #[test]
@@ -221,9 +223,10 @@ fn fuzzed_archives_write_nothing_outside_their_directory() {
                 _ if word.ends_with('/') => (word, Directory, ""),
                 _ => (word, Regular, "content"),
             });
-        let place = Place::new();
-        let _ = place.unpack(&Vec::from_iter(entries));
-        let mut names = fs::read_dir(place.at("")).unwrap().map(|entry| entry.unwrap().file_name());
+        let fixture = Fixture::new();
+        let _ = fixture.unpack(&Vec::from_iter(entries));
+        let mut names =
+            fs::read_dir(fixture.at("")).unwrap().map(|entry| entry.unwrap().file_name());
         assert!(names.all(|name| name == "archive" || name == "out"));
     });
 }

@@ -1,4 +1,4 @@
-//! Unpacks archives that nobody has vouched for.
+//! Unpacks untrusted archives.
 
 use std::{
     cell::Cell,
@@ -14,9 +14,9 @@ use tar::EntryType;
 use super::{BUFFER_BYTES, Limits, Tally};
 use crate::{Error, tree};
 
-/// What may stand between two entries' contents. `tar` reads long names into memory.
+/// The limit on the headers between two entries' contents. `tar` reads long names into memory.
 const MAX_HEADER_BYTES: u64 = 256 << 10;
-/// The same, on average over the most entries allowed.
+/// The limit on header bytes per entry, averaged over `max_entries`.
 const MEAN_HEADER_BYTES: u64 = 8 << 10;
 /// Leave room below the usual `PATH_MAX` of 4096 for the directory that is unpacked into.
 const MAX_PATH_BYTES: usize = 3072;
@@ -30,12 +30,12 @@ const MAX_NAME_BYTES: usize = 255;
 pub fn unpack(archive: &Path, into: &Path, limits: &Limits) -> Result<(), Error> {
     let already_leaving = tree::leaving_links(into)?;
     extract(archive, into, limits, false)?;
-    // Only now is it known where links lead: a later entry can redirect an earlier link.
+    // Check links last: a later entry can redirect an earlier link.
     let leaving = tree::leaving_links(into)?;
     leaving.difference(&already_leaving).try_for_each(|(link, _)| tree::withhold(into, link))
 }
 
-/// Like [`unpack`], but permissions and links come back as [`super::preserve`] found them.
+/// Like [`unpack`], but keeps the permissions and links that [`super::preserve`] stored.
 pub fn restore(archive: &Path, into: &Path, limits: &Limits) -> Result<(), Error> {
     extract(archive, into, limits, true)
 }
@@ -61,7 +61,7 @@ pub fn read_entry(
     found.ok_or_else(|| Error::io("find", name)(io::ErrorKind::NotFound.into()))
 }
 
-/// Leaves links as they are, wherever they lead.
+/// Unpacks without checking where symlinks lead.
 pub(crate) fn extract(
     archive: &Path,
     into: &Path,
@@ -74,7 +74,7 @@ pub(crate) fn extract(
     each_entry(file, limits, |entry| destination.add(entry).map(|()| true))
 }
 
-/// Goes on for as long as `visit` returns true.
+/// Calls `visit` for each entry, until it returns false.
 fn each_entry<R: Read>(
     file: R,
     limits: &Limits,
@@ -148,7 +148,7 @@ impl Destination<'_> {
                     remove(&full)?;
                     fs::create_dir(&full).map_err(Error::io("create", &full))?;
                 }
-                // Later entries go into it.
+                // Keep it writable for later entries.
                 self.keep_mode(&full, mode | 0o700)
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
@@ -224,7 +224,7 @@ impl Destination<'_> {
             .mode(if executable { 0o755 } else { 0o644 })
             .open(full)
             .map_err(Error::io("create", full))?;
-        // Not `io::copy`: a bad archive and a full disk call for different remedies.
+        // Not `io::copy`, which cannot tell a corrupt archive from a full disk.
         let mut buffer = vec![0; size.min(BUFFER_BYTES as u64) as usize];
         let mut left = size;
         while left > 0 {

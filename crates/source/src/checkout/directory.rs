@@ -21,9 +21,9 @@ use crate::{
     tree::{self, Listing},
 };
 
-/// How often a capture starts again because files changed under it.
+/// How often a capture is tried while files keep changing.
 const ATTEMPTS: usize = 5;
-/// Within one tick of the coarsest file system's clock, a second edit may leave no trace.
+/// The coarsest file system's time resolution. A second edit within it may not change the times.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 
 pub(super) struct Directory {
@@ -44,8 +44,8 @@ struct Seen {
     trace: Trace,
     backend: Option<Backend>,
     files: Listing,
-    /// No file was so new that its times might hide a later edit.
-    trustworthy: bool,
+    /// Every file is older than `CLOCK_TICK`, so a later edit will change its times.
+    has_reliable_times: bool,
     capture: Capture,
 }
 
@@ -81,11 +81,13 @@ impl Directory {
     pub async fn capture(&mut self) -> Result<Capture, Error> {
         let (location, last) = (self.location.clone(), self.last.clone());
         let seen = blocking(move || match last {
-            // If the check fails, looking afresh reports why.
-            Some(last) if last.trustworthy && location.still_shows(&last).unwrap_or(false) => {
+            // If the check fails, the new scan reports why.
+            Some(last)
+                if last.has_reliable_times && location.is_unchanged(&last).unwrap_or(false) =>
+            {
                 Ok(last)
             }
-            _ => location.look_until_settled().map(Arc::new),
+            _ => location.scan_until_stable().map(Arc::new),
         });
         let seen = seen.await?;
         if self.last.as_ref().is_none_or(|last| last.capture.commit != seen.capture.commit) {
@@ -99,13 +101,13 @@ impl Directory {
 }
 
 impl Location {
-    /// The backend must be that of the captured files, so nothing may change between the two.
-    fn look_until_settled(&self) -> Result<Seen, Error> {
+    /// Scans until nothing changes during a scan, so that the backend matches the captured files.
+    fn scan_until_stable(&self) -> Result<Seen, Error> {
         let unsettled = || Error::Unsettled(root().join(&self.module));
         let mut failure = unsettled();
         for _ in 0..ATTEMPTS {
-            failure = match self.look() {
-                Ok(seen) if self.still_shows(&seen)? => return Ok(seen),
+            failure = match self.scan() {
+                Ok(seen) if self.is_unchanged(&seen)? => return Ok(seen),
                 Ok(_) => unsettled(),
                 // An editor that saves by renaming makes files vanish for a moment.
                 Err(error @ Error::Io { .. }) => error,
@@ -115,14 +117,14 @@ impl Location {
         Err(failure)
     }
 
-    fn look(&self) -> Result<Seen, Error> {
-        let horizon = SystemTime::now().duration_since(UNIX_EPOCH + CLOCK_TICK).unwrap_or_default();
+    fn scan(&self) -> Result<Seen, Error> {
+        let cutoff = SystemTime::now().duration_since(UNIX_EPOCH + CLOCK_TICK).unwrap_or_default();
         let directory = self.directory()?;
         let backend = Backend::declared_in(&directory)?;
         let state = state::of_directory(&directory, backend.as_ref())?;
         let trace = Trace::of(root(), &self.module)?;
         let files = self.scope.inputs(&trace, &state)?;
-        // Parsed before the files were listed, it could predate them.
+        // The backend was parsed before the files were listed, and may have changed since.
         if Backend::declared_in(&directory)? != backend {
             let changed = std::io::Error::other("its backend keeps changing");
             return Err(Error::io("capture", &directory)(changed));
@@ -130,13 +132,13 @@ impl Location {
         let (commit, top) = self.import(&files)?;
         let path = self.module.strip_prefix(&top).unwrap_or(&self.module).to_string_lossy().into();
         let capture = Capture { commit, path, state, workspace: state::workspace(&directory)? };
-        let trustworthy =
-            files.values().all(|file| file.ctime().unsigned_abs() < horizon.as_secs());
-        Ok(Seen { trace, backend, files, trustworthy, capture })
+        let has_reliable_times =
+            files.values().all(|file| file.ctime().unsigned_abs() < cutoff.as_secs());
+        Ok(Seen { trace, backend, files, has_reliable_times, capture })
     }
 
-    /// Parses nothing: the files that were parsed are among those compared.
-    fn still_shows(&self, seen: &Seen) -> Result<bool, Error> {
+    /// Needs no parsing: the parsed files are among those compared.
+    fn is_unchanged(&self, seen: &Seen) -> Result<bool, Error> {
         let directory = self.directory()?;
         let state = state::of_directory(&directory, seen.backend.as_ref())?;
         let files = self.scope.inputs(&seen.trace, &state)?;
@@ -206,7 +208,8 @@ fn widen(top: &mut PathBuf, path: &Path) {
     }
 }
 
-/// A target that works wherever the commit is unpacked, with `top` widened to hold its way.
+/// The link target to store, valid wherever the commit is unpacked. Widens `top` to cover every
+/// directory that it passes through.
 fn portable_link(link: &Path, written: PathBuf, real: &Path, top: &mut PathBuf) -> PathBuf {
     let directory = link.parent().unwrap_or(link);
     if written.is_relative() {

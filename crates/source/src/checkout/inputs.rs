@@ -28,7 +28,7 @@ pub(super) fn from_root(absolute: &Path) -> PathBuf {
     tree::normalise(absolute).unwrap_or_default()
 }
 
-/// The surroundings of a module.
+/// The directory tree around a module, and the paths excluded from it.
 pub(super) struct Scope {
     /// The work tree that holds the source, or else the source itself.
     pub base: PathBuf,
@@ -51,8 +51,8 @@ impl Scope {
         };
 
         let mut listing = Listing::new();
-        // Naming a directory above the module, often the repository, does not name all that is
-        // built there.
+        // A read of a directory above the module, often the repository's root, does not include the
+        // build output in it.
         let (above, named): (Vec<_>, Vec<_>) = trace.reads.iter().cloned().partition(|read| {
             trace.modules.iter().any(|module| module != read && module.starts_with(read))
         });
@@ -62,7 +62,7 @@ impl Scope {
         let not_built = |path: &Path| allowed(path) && !is_build_output(path);
         tree::walk_through_links(root(), above, &not_built, &mut listing)?;
         if trace.unbounded {
-            self.add_surroundings(&allowed, &mut listing)?;
+            self.add_whole_source(&allowed, &mut listing)?;
         }
 
         if seen.get() > limits.max_entries {
@@ -75,7 +75,7 @@ impl Scope {
     }
 
     /// Adds what a commit of the whole source would hold.
-    fn add_surroundings(
+    fn add_whole_source(
         &self,
         allowed: &dyn Fn(&Path) -> bool,
         listing: &mut Listing,
@@ -86,7 +86,7 @@ impl Scope {
             let start: PathBuf = self.base.iter().chain(&start).collect();
             let keep = |path: &Path| allowed(path) && (path == start || !is_build_output(path));
             for link in tree::walk(root(), &start, &keep, listing)? {
-                // Nothing is known to read it, so it is no reason to widen the capture.
+                // Drop links that leave the source: nothing is known to read them.
                 let inside = link.strip_prefix(&self.base).unwrap_or(&link);
                 if tree::resolve(&base, inside)?.target.is_none() {
                     listing.remove(&link);
@@ -121,7 +121,8 @@ fn is_build_output(path: &Path) -> bool {
     BUILD_OUTPUT.iter().any(|name| path.ends_with(name)) && root().join(path).is_dir()
 }
 
-/// Deeper down, `node_modules` is likely part of a function that the module zips.
+/// Only build output directly in a module, or with a `CACHEDIR.TAG`. A deeper `node_modules` is
+/// likely part of a function that the module zips.
 fn is_build_output_in(path: &Path, modules: &BTreeSet<PathBuf>) -> bool {
     is_build_output(path)
         && !modules.contains(path)

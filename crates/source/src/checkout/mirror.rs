@@ -15,7 +15,7 @@ pub(super) struct Mirror {
     access: Access,
     reference: GitRef,
     path: String,
-    /// The module's directory beside a repository on this machine.
+    /// The module's directory in the work tree, if the repository is on this machine.
     work_tree: Option<PathBuf>,
     store: PathBuf,
     repository: Repository,

@@ -59,7 +59,7 @@ pub struct Capture {
     pub workspace: Option<String>,
 }
 
-/// Where a module's state is, so that no run starts a second one.
+/// Where a module's state is. Runs must use it, or they would start a second state.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StateHome {
     /// A URL's module declares no backend.
@@ -78,11 +78,11 @@ pub enum StateHome {
 /// What has happened to a file in a followed directory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
-    /// Anything, to a file of configuration or variables.
+    /// A configuration or variables file was added, changed or removed.
     Configuration,
-    /// Another file was written over.
+    /// Any other file was changed.
     Rewritten,
-    /// Another file has come or gone.
+    /// Any other file was added or removed.
     CameOrWent,
 }
 
@@ -103,40 +103,40 @@ impl Checkout {
         exclude: &Path,
     ) -> Result<Self, Error> {
         state::check_environment()?;
-        let place = Place::of(source)?;
+        let place = SourceLocation::of(source)?;
         let path = module::normalise(path.unwrap_or_default())?;
         let store = Scratch::prepare(store)?;
-        // Captures hold ignored files, which is where secrets are kept.
+        // Captures include Git-ignored files, which often hold secrets.
         fs::set_permissions(&store, fs::Permissions::from_mode(0o700))
             .map_err(Error::io("protect", &store))?;
         let repository = Repository::init(&store.join(REPOSITORY), "sha1").await?;
-        let (repository_path, mut spelt) = (repository.path().to_owned(), None);
+        let (repository_path, mut logical) = (repository.path().to_owned(), None);
         let url = Remote::parse(&repository.path().to_string_lossy(), true)?.url().to_owned();
 
         let (poll_interval, follower) = match place {
-            Place::Directory(_) if reference.is_some() => {
+            SourceLocation::Directory(_) if reference.is_some() => {
                 let problem = "a directory is followed as it is on disk; drop --ref, or give a URL";
                 return Err(Error::BadSource { name: source.to_owned(), problem });
             }
-            Place::Directory(real) => {
-                spelt = Some(as_spelt(source, &real, &path));
+            SourceLocation::Directory(real) => {
+                logical = Some(logical_path(source, &real, &path));
                 let source = real;
                 let exclude = exclude.canonicalize().or_else(|_| std::path::absolute(exclude));
                 let excluded = [exclude.map_err(Error::io("resolve", &source))?, store];
                 let directory = Directory::new(&source, &path, &excluded, repository)?;
                 (DIRECTORY_POLL, Follower::Directory(directory))
             }
-            Place::Remote(remote) => {
+            SourceLocation::Remote(remote) => {
                 let poll = if remote.local_path().is_some() { DIRECTORY_POLL } else { REMOTE_POLL };
                 let mirror = Mirror::open(*remote, reference, &path, store, repository).await?;
                 (poll, Follower::Mirror(Box::new(mirror)))
             }
         };
         let follower = Mutex::new(follower);
-        Ok(Self { url, repository: repository_path, directory: spelt, poll_interval, follower })
+        Ok(Self { url, repository: repository_path, directory: logical, poll_interval, follower })
     }
 
-    /// The module's directory, as a shell that changed to it would name it. A URL has none.
+    /// The module's directory as `$PWD` would name it, with symlinks unresolved. `None` for a URL.
     pub fn directory(&self) -> Option<&Path> {
         self.directory.as_deref()
     }
@@ -152,10 +152,10 @@ impl Checkout {
     /// Whether another `store` has ever captured the same module's files, under any path.
     pub async fn is_known_to(&self, capture: &Capture, store: &Path) -> bool {
         let module = format!("{}:{}", capture.commit, capture.path);
-        match ask(&self.repository, &["rev-parse", "--verify", &module]).await {
-            Some(tree) => {
-                ask(&store.join(REPOSITORY), &["cat-file", "-e", tree.trim()]).await.is_some()
-            }
+        match git_output(&self.repository, &["rev-parse", "--verify", &module]).await {
+            Some(tree) => git_output(&store.join(REPOSITORY), &["cat-file", "-e", tree.trim()])
+                .await
+                .is_some(),
             None => false,
         }
     }
@@ -165,7 +165,7 @@ impl Checkout {
         self.url.clone()
     }
 
-    /// How often [`Self::capture`] is worth calling.
+    /// How often to call [`Self::capture`].
     pub fn poll_interval(&self) -> Duration {
         self.poll_interval
     }
@@ -180,46 +180,48 @@ impl Checkout {
     }
 }
 
-/// What Git prints about `repository`, unless it fails.
-async fn ask(repository: &Path, arguments: &[&str]) -> Option<String> {
+/// Runs `git` in `repository` and returns its output, or `None` on failure.
+async fn git_output(repository: &Path, arguments: &[&str]) -> Option<String> {
     let mut git = tokio::process::Command::new("git");
     git.arg("--git-dir").arg(repository).args(arguments).kill_on_drop(true);
     let output = tokio::time::timeout(LOOKUP_LIMIT, git.output()).await.ok()?.ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The engine takes its directory's name from `PWD`, links and all, and `abspath` puts it in state.
-fn as_spelt(source: &str, real_source: &Path, path: &Path) -> PathBuf {
+/// The module's path with symlinks unresolved, as the engine reads it from `PWD` for `abspath`.
+fn logical_path(source: &str, real_source: &Path, path: &Path) -> PathBuf {
     let real: PathBuf = real_source.iter().chain(path).collect();
     let here = PathBuf::from(std::env::var_os("PWD").unwrap_or_default());
-    let spelt = inputs::root().join(inputs::from_root(&here.join(source).join(path)));
+    let logical = inputs::root().join(inputs::from_root(&here.join(source).join(path)));
     let is_same =
-        spelt.canonicalize().is_ok_and(|it| real.canonicalize().is_ok_and(|real| real == it));
-    if is_same { spelt } else { real }
+        logical.canonicalize().is_ok_and(|it| real.canonicalize().is_ok_and(|real| real == it));
+    if is_same { logical } else { real }
 }
 
 /// Names a module the same way however its source and path are spelt, and without credentials:
 /// an absolute directory, or `HOST/REPOSITORY//PATH`.
 pub fn identity(source: &str, path: Option<&str>) -> Result<String, Error> {
     let path = module::normalise(path.unwrap_or_default())?;
-    Ok(match Place::of(source)? {
-        Place::Directory(source) => {
+    Ok(match SourceLocation::of(source)? {
+        SourceLocation::Directory(source) => {
             let module: PathBuf = source.iter().chain(&path).collect();
             module.canonicalize().unwrap_or(module).display().to_string()
         }
-        Place::Remote(remote) if path.as_os_str().is_empty() => remote.identity().to_owned(),
-        Place::Remote(remote) => format!("{}//{}", remote.identity(), path.display()),
+        SourceLocation::Remote(remote) if path.as_os_str().is_empty() => {
+            remote.identity().to_owned()
+        }
+        SourceLocation::Remote(remote) => format!("{}//{}", remote.identity(), path.display()),
     })
 }
 
 /// What a `SOURCE` argument names.
-enum Place {
+enum SourceLocation {
     /// A real, absolute path.
     Directory(PathBuf),
     Remote(Box<Remote>),
 }
 
-impl Place {
+impl SourceLocation {
     fn of(source: &str) -> Result<Self, Error> {
         let remote = |url: &str| Ok(Self::Remote(Box::new(Remote::parse(url, true)?)));
         let refuse = |problem| Err(Error::BadSource { name: redact_url(source), problem });

@@ -1,4 +1,4 @@
-//! Decides where a module's state is, and refuses to guess.
+//! Finds where a module's state is, and fails if that is ambiguous.
 
 use std::{
     env, fs,
@@ -48,7 +48,7 @@ pub(super) fn of_directory(
     Ok(home)
 }
 
-/// Refuses to start from nothing beside state that `-state` or a forgotten workspace left.
+/// Refuses to start with empty state beside a state file from `-state` or another workspace.
 fn check_other_local_states(directory: &Path, home: &StateHome) -> Result<(), Error> {
     let starts_empty = match home {
         StateHome::LocalFile { path, .. } => !holds_resources(path),
@@ -91,7 +91,7 @@ pub(super) fn of_commit(directory: &Path, backend: Option<&Backend>) -> Result<S
     Ok(StateHome::LocalFile { path, workspace_dir })
 }
 
-/// Refuses a `file://` URL whose work tree knows something of the state that its commit lacks.
+/// Refuses a `file://` URL whose work tree and commit differ in state, workspace or backend.
 pub(super) fn check_work_tree(directory: &Path, committed: Option<&Backend>) -> Result<(), Error> {
     let finding = if has_local_state(directory)? {
         "has local state"
@@ -106,7 +106,7 @@ pub(super) fn check_work_tree(directory: &Path, committed: Option<&Backend>) -> 
     Err(Error::StateAtRisk { cause, remedy: USE_A_DIRECTORY })
 }
 
-/// Refuses to go on where `init` has kept its record somewhere that is not looked at.
+/// Refuses `TF_DATA_DIR`, which moves the record of `init` out of `.terraform`.
 pub(super) fn check_environment() -> Result<(), Error> {
     if env::var_os("TF_DATA_DIR").is_some_and(|dir| !dir.is_empty()) {
         return Err(Error::StateAtRisk {
@@ -123,7 +123,7 @@ pub(super) fn workspace(directory: &Path) -> Result<Option<String>, Error> {
     Ok(selected_workspace(directory)?.filter(|name| name != "default"))
 }
 
-/// The same for a fresh clone.
+/// The workspace that `tofu` would use in a fresh clone, unless it is the default one.
 pub(super) fn workspace_of_url() -> Option<String> {
     exported_workspace().filter(|name| name != "default")
 }
@@ -151,7 +151,8 @@ fn state_files(directory: &Path) -> impl Iterator<Item = PathBuf> {
         .map(|dir| dir.join(STATE_FILE))
 }
 
-/// Migration leaves an empty file behind. What cannot be read, being encrypted, may hold anything.
+/// False for the empty file that migration leaves. True for state that cannot be parsed, since it
+/// may be encrypted.
 fn holds_resources(file: &Path) -> bool {
     let text = fs::read_to_string(file).unwrap_or_default();
     let state: Value = serde_json::from_str(&text).unwrap_or_default();

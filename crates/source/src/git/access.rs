@@ -21,8 +21,8 @@ use crate::{Credentials, Error, credentials::Keys, scratch::Scratch};
 const CREDENTIAL_HELPER: &str = r#"!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$NIGARI_USERNAME" "$NIGARI_PASSWORD"; }; f"#;
 const ASK_PASSPHRASE: &str = "#!/bin/sh\nprintf '%s\\n' \"$NIGARI_PASSWORD\"";
 
-/// `ssh` finds `~` in the password database, so each default file is switched off by name. Its
-/// files are relative to the working directory because it splits and expands paths in options.
+/// `ssh` finds `~` in the password database, so each default file is switched off by name. File
+/// names are relative because `ssh` splits and expands paths in options.
 const SSH: &str = "ssh -F /dev/null -i identity -o IdentitiesOnly=yes -o IdentityAgent=none \
     -o PreferredAuthentications=publickey -o NumberOfPasswordPrompts=1 \
     -o StrictHostKeyChecking=yes -o UserKnownHostsFile=known_hosts -o UpdateHostKeys=no \
@@ -30,7 +30,7 @@ const SSH: &str = "ssh -F /dev/null -i identity -o IdentitiesOnly=yes -o Identit
 
 const GRANT_LIMIT: Duration = Duration::from_secs(60);
 
-/// Git prints no secret itself. Blanking out a shorter one would mostly hit its own words.
+/// Shorter secrets are not redacted: they would mostly match ordinary words in Git's output.
 const MIN_REDACTED_BYTES: usize = 6;
 
 const CONFIG: &[(&str, &str)] = &[
@@ -44,13 +44,13 @@ const CONFIG: &[(&str, &str)] = &[
     ("http.lowSpeedTime", "60"),
 ];
 
-/// What identifies us to a remote over HTTP.
+/// HTTP credentials.
 pub(crate) enum Login {
     Bearer(String),
     Basic(String, String),
 }
 
-/// A remote, and the means to reach it.
+/// A remote, with its credentials and Git configuration.
 pub(crate) struct Access {
     pub(super) remote: Remote,
     pub(super) credentials: Option<Credentials>,
@@ -59,12 +59,12 @@ pub(crate) struct Access {
     home: Option<Scratch>,
     config: Vec<(String, String)>,
     variables: Vec<(&'static str, OsString)>,
-    /// What to blank out if a server repeats it.
+    /// Values to redact from a server's messages.
     secrets: Vec<String>,
 }
 
 impl Access {
-    /// Uses `credentials` and nothing of this machine's. Key files go below `dir`.
+    /// Uses only `credentials`, and none of this machine's. Key files go below `dir`.
     pub fn isolated(
         remote: Remote,
         credentials: Option<&Credentials>,
@@ -93,7 +93,7 @@ impl Access {
         if let Transport::Http(http) = &remote.transport {
             match (&http.username, &http.password) {
                 (Some(name), None) => {
-                    // A lone name is an account that the user's helpers know, or else a token.
+                    // A name without a password is an account for the user's helpers, or a token.
                     setup.configure(format!("credential.{}.username", http.server), name);
                     setup.basic(http, name, "");
                 }
@@ -123,7 +123,6 @@ impl Access {
         self.credentials.as_ref().map(|credentials| &*credentials.0)
     }
 
-    /// Blanks out the secrets that a server has repeated.
     pub fn redact(&self, text: String) -> String {
         self.secrets.iter().fold(text, |text, secret| text.replace(secret, "<redacted>"))
     }
@@ -139,7 +138,7 @@ impl Access {
         shell.args(["-c", r#"exec $GIT_SSH_COMMAND "$@""#, "ssh"]);
         shell.args(ssh.port.map(|port| format!("-p{port}")));
         shell.args((!ssh.user.is_empty()).then(|| format!("-l{}", ssh.user)));
-        // Forges read the command themselves, and other servers hand it to a shell.
+        // Quote only if needed: forges parse the command, while other servers use a shell.
         let is_plain = ssh.path.chars().all(|c| c.is_alphanumeric() || "/._-~".contains(c));
         let path = match is_plain {
             true => ssh.path.clone(),
@@ -233,12 +232,12 @@ impl Setup {
     }
 
     fn login(&mut self, http: &Http, keys: &Keys) -> Result<(), Error> {
-        // Git would present these two to whichever host a redirect names.
+        // Git would send the token or client certificate to any host that a redirect names.
         if keys.bearer_token.is_some() || keys.client_key.is_some() {
             self.configure("http.followRedirects", "false");
         }
         let username = keys.username.as_ref().or(http.username.as_ref());
-        // Beside an identity and no user name, the password is that key's passphrase.
+        // With `identity` and no `username`, the password is the key's passphrase.
         let is_passphrase = keys.identity.is_some() && keys.username.is_none();
         let password = keys.password.as_ref().filter(|_| !is_passphrase).or(http.password.as_ref());
         match (&keys.bearer_token, username, password) {

@@ -1,6 +1,6 @@
-//! Puts a commit, its submodules and their LFS content together into a snapshot.
+//! Builds a snapshot from a commit, its submodules and their LFS content.
 //!
-//! Only the commit itself must succeed. Whatever else fails becomes a gap.
+//! Only the commit is required. Anything else that fails is recorded as a gap.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -27,22 +27,22 @@ use crate::{
     snapshot::Home,
 };
 
-/// At all depths together.
+/// Counts nested submodules too.
 const MAX_SUBMODULES: usize = 200;
-/// Sizes are estimates until the archive is packed, so they may not fill it to the brim.
-const ROOM_BYTES: u64 = MAX_ARCHIVE_BYTES / 16 * 15;
+/// Leaves a margin, because sizes are estimates until the archive is packed.
+const USABLE_BYTES: u64 = MAX_ARCHIVE_BYTES / 16 * 15;
 
 pub(crate) struct Assembly {
     dir: PathBuf,
     home: Home,
     tally: Tally,
-    /// What may still be added to the archive.
-    room: u64,
+    /// How many more bytes may be added to the archive.
+    bytes_left: u64,
     /// For all submodules and LFS content.
     deadline: Instant,
-    /// The servers that have not answered. Asking each again would keep others' fetches waiting.
-    silent: HashSet<String>,
-    /// The paths of the commit and its submodules, each after those that hold it.
+    /// Servers that have timed out. They are not tried again, which would delay other fetches.
+    timed_out: HashSet<String>,
+    /// The paths of the commit and its submodules, parents first.
     work_trees: Vec<PathBuf>,
     gaps: Gaps,
     converted: Vec<PathBuf>,
@@ -56,9 +56,9 @@ impl Assembly {
             dir: dir.to_owned(),
             home: Home::new(dir)?,
             tally: Tally::new(limits),
-            room: ROOM_BYTES,
+            bytes_left: USABLE_BYTES,
             deadline: Instant::now() + FETCH_LIMIT,
-            silent: HashSet::new(),
+            timed_out: HashSet::new(),
             work_trees: Vec::new(),
             gaps: Gaps::default(),
             converted: Vec::new(),
@@ -66,7 +66,7 @@ impl Assembly {
         })
     }
 
-    /// Fetches nothing more.
+    /// Builds the snapshot without submodules or LFS content.
     pub async fn alone(mut self, repository: &Repository, tip: &Tip) -> Result<Snapshot, Error> {
         let findings = self.check_out(repository.clone(), tip.clone(), "", PathBuf::new()).await?;
         let cause = Arc::new(Error::NotFetched("clone the repository, and name that directory"));
@@ -79,7 +79,8 @@ impl Assembly {
         self.finish(tip).await
     }
 
-    /// Fetches all that `tip` names and `stock` lacks. `access` is what `repository` came by.
+    /// Builds the snapshot, fetching the submodules and LFS content that `stock` lacks. `access` is
+    /// the one that `repository` was fetched with.
     pub async fn whole(
         mut self,
         access: Access,
@@ -134,7 +135,8 @@ impl Assembly {
         let (mut findings, tally) =
             blocking(move || work_tree.check_out(&mut tally).map(|findings| (findings, tally)))
                 .await?;
-        (self.tally, self.room) = (tally, self.room.saturating_sub(findings.packed_bytes));
+        (self.tally, self.bytes_left) =
+            (tally, self.bytes_left.saturating_sub(findings.packed_bytes));
         self.work_trees.push(path);
         self.converted.append(&mut findings.converted);
         self.large_files.extend(findings.pointers.iter().map(|(path, _)| path.clone()));
@@ -153,19 +155,19 @@ impl Assembly {
         let tip = Tip { commit: submodule.commit.clone(), name: None };
         let place = stock.place_of(&format!("commit-{}", tip.commit), &self.dir)?;
         if !place.exists() {
-            if self.silent.contains(remote.authority()) {
-                return Err(too_slow(&remote));
+            if self.timed_out.contains(remote.authority()) {
+                return Err(timeout_error(&remote));
             }
             let fetch = timeout_at(self.deadline, fetch_to(&place, root, &remote, &tip, &self.dir));
-            let fetched = fetch.await.unwrap_or_else(|_| Err(too_slow(&remote)));
+            let fetched = fetch.await.unwrap_or_else(|_| Err(timeout_error(&remote)));
             if matches!(fetched, Err(Error::Timeout { .. })) {
-                self.silent.insert(remote.authority().to_owned());
+                self.timed_out.insert(remote.authority().to_owned());
             }
             fetched?;
         }
         let repository = Repository::at(place.clone());
-        if 2 * repository.packed_bytes() > self.room {
-            // What is refused counts towards no limit, so it cannot stay.
+        if 2 * repository.packed_bytes() > self.bytes_left {
+            // Remove it: a refused submodule counts towards no limit.
             blocking(move || fs::remove_dir_all(&place).map_err(Error::io("remove", &place)))
                 .await?;
             return Err(ARCHIVE_TOO_LARGE);
@@ -200,7 +202,7 @@ impl Assembly {
             timeout_at(self.deadline, server.download(&lacking, &self.dir, &mut failures));
         let general = Arc::new(match download.await {
             Ok(Err(error)) => error,
-            _ => too_slow(server.repository),
+            _ => timeout_error(server.repository),
         });
         let (arrived, absent): (Vec<_>, Vec<_>) =
             admitted.into_iter().partition(|(_, place)| place.exists());
@@ -226,7 +228,7 @@ impl Assembly {
         }
         let mut tally = self.tally.clone();
         tally.grow(pointer.size)?;
-        self.room = self.room.checked_sub(pointer.size).ok_or(ARCHIVE_TOO_LARGE)?;
+        self.bytes_left = self.bytes_left.checked_sub(pointer.size).ok_or(ARCHIVE_TOO_LARGE)?;
         self.tally = tally;
         Ok(())
     }
@@ -267,7 +269,7 @@ async fn fetch_to(
     for way in root.ways_to(remote, dir) {
         let fetch = async {
             let access = way?;
-            // A host that drops packets must not hold up the modules that do not need it for long.
+            // Fail fast on an unreachable host, which would delay modules that do not need it.
             access.knock().await?;
             let draft = Scratch::new(dir)?;
             let repository =
@@ -286,6 +288,6 @@ async fn fetch_to(
     failure.map_or(Ok(()), Err)
 }
 
-fn too_slow(remote: &Remote) -> Error {
+fn timeout_error(remote: &Remote) -> Error {
     Error::Timeout { url: remote.url.clone(), limit: FETCH_LIMIT }
 }

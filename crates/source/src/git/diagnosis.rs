@@ -76,7 +76,7 @@ pub(super) fn explain(url: &str, complaint: &str, isolated: bool) -> Error {
     Error::Remote { url: url.to_owned(), cause, remedy, detail: one_line(complaint) }
 }
 
-/// The complaint as a short line without control characters.
+/// Git's error output as one short line without control characters.
 pub(crate) fn one_line(complaint: &str) -> String {
     let words: Vec<&str> = complaint
         .lines()

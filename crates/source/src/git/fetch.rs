@@ -11,7 +11,7 @@ use crate::{
 };
 
 const POLL_LIMIT: Duration = Duration::from_secs(60);
-const KNOCK_LIMIT: Duration = Duration::from_secs(20);
+const PROBE_LIMIT: Duration = Duration::from_secs(20);
 pub(super) const FETCH_LIMIT: Duration = Duration::from_secs(600);
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const SHA1_DIGITS: usize = 40;
@@ -30,7 +30,7 @@ impl Tip {
         if self.commit.len() == SHA256_DIGITS { "sha256" } else { "sha1" }
     }
 
-    /// As Flux writes it.
+    /// The revision in Flux's format, such as `main@sha1:HASH`.
     pub fn revision(&self) -> String {
         let digest = format!("{}:{}", self.object_format(), self.commit);
         let Some(name) = &self.name else { return digest };
@@ -40,7 +40,7 @@ impl Tip {
 }
 
 impl Access {
-    /// Asks the remote where `reference` points. A pinned commit needs no asking.
+    /// Asks the remote where `reference` points. Makes no request for a pinned commit.
     pub async fn resolve(&self, reference: &GitRef) -> Result<Tip, Error> {
         let (option, name) = match reference {
             GitRef::Head => ("--symref", "HEAD".to_owned()),
@@ -73,29 +73,29 @@ impl Access {
         Ok(Tip { commit, name: Some(name) })
     }
 
-    /// Fails soon for a remote that does not answer.
+    /// Checks, with a short timeout, that the remote answers.
     pub(super) async fn knock(&self) -> Result<(), Error> {
         let args = ["ls-remote", "--", &self.remote.url, "HEAD"];
-        self.within(KNOCK_LIMIT, self.run(None, &args)).await.map(drop)
+        self.within(PROBE_LIMIT, self.run(None, &args)).await.map(drop)
     }
 
     /// Fetches `tip` without history, and returns the commit that arrived: the ref may have moved.
     pub async fn fetch(&self, tip: &Tip, into: &Repository) -> Result<String, Error> {
         let allowed = into.packed_bytes() + MAX_ARCHIVE_BYTES;
-        let overgrown = async {
+        let too_large = async {
             while into.packed_bytes() <= allowed {
                 sleep(SIZE_CHECK_INTERVAL).await;
             }
         };
         tokio::select! {
             fetched = self.within(FETCH_LIMIT, self.transfer(tip, into)) => fetched,
-            () = overgrown => Err(ARCHIVE_TOO_LARGE),
+            () = too_large => Err(ARCHIVE_TOO_LARGE),
         }
     }
 
     async fn transfer(&self, tip: &Tip, into: &Repository) -> Result<String, Error> {
         const ARRIVED: &str = "refs/nigari/fetched";
-        // Git brings the tags of that commit along, for `git describe`.
+        // Git also fetches the commit's tags, which `git describe` needs.
         let fetch = ["fetch", "--quiet", "--no-recurse-submodules"];
         let refspec = format!("+{}:{ARRIVED}", tip.name.as_ref().unwrap_or(&tip.commit));
         let shallow = [&fetch[..], &["--depth=1", "--", &self.remote.url, &refspec]].concat();

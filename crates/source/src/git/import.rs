@@ -14,7 +14,7 @@ use crate::Error;
 const COMMIT: &str = "commit refs/nigari/imported\nmark :1\n\
     committer Nigari <nigari@localhost> 0 +0000\ndata 8\nCapture\n\n";
 
-/// Whether this commit object is one of ours, whose files are as they were on disk.
+/// Whether [`Import`] made this commit, so that its files need no conversion.
 pub(super) fn is_import(commit: &str) -> bool {
     commit.ends_with("<nigari@localhost> 0 +0000\n\nCapture\n")
 }

@@ -1,6 +1,6 @@
 //! Writes the `.git` directory that a run sees: one commit, as in a shallow clone.
 //!
-//! It is made from nothing, so no credential or setting of the fetch can be in it.
+//! It is written from scratch, so it holds no credential or setting of the fetch.
 
 use std::{
     fs,
@@ -20,7 +20,7 @@ const EXCLUDED: &str = "/.nigari-run/\n.terraform/\n.terraform.lock.hcl\n*_overr
     *_override.tofu\n*_override.tf.json\n*_override.tofu.json\n*.auto.tfvars\n*.auto.tfvars.json\n\
     nigari_*\n/.break-glass\n";
 
-/// The parts of a `.git` directory. Each is of use only with those before it.
+/// The parts of a `.git` directory. Each needs those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GitPart {
     /// The settings, the refs and the commit itself: a few hundred bytes.
@@ -112,7 +112,7 @@ pub(super) fn write(
     Ok(())
 }
 
-/// Keeps `git status` from reporting `paths`, which we have put in the place of their blobs. Blocks.
+/// Keeps `git status` from reporting `paths`, whose content we have replaced. Blocks.
 pub(super) fn assume_unchanged(git_dir: &Path, paths: &[PathBuf]) -> Result<(), Error> {
     let names = paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"]);
     let repository = Repository::at(git_dir.to_owned());

@@ -1,6 +1,6 @@
-//! Reaches the URLs that a repository names: its submodules and its LFS server.
+//! Access to the URLs that a repository names: its submodules and its LFS server.
 //!
-//! Whoever commits chooses these, so credentials go along only to the host that they are for.
+//! Any committer can set these URLs, so credentials are sent only to the source's own host.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use super::{
 use crate::{Error, origin::redact_url};
 
 impl Remote {
-    /// The repository that this one calls `url`, which may be relative to its own URL.
+    /// Resolves `url`, which may be relative to this repository's URL.
     pub fn neighbour(&self, url: &str) -> Result<Self, Error> {
         let refuse = |problem| Error::BadUrl { url: redact_url(url), problem };
         let absolute = match url.starts_with("./") || url.starts_with("../") {
@@ -32,8 +32,8 @@ impl Remote {
         Self::parse(&format!("https://{}/{}", self.host(), self.path()), false)
     }
 
-    /// Whether this repository may send us to `host` without TLS. Metadata services, and much else
-    /// that trusts its network, speak nothing but plain HTTP.
+    /// Whether this repository may refer to `host` over plain HTTP. This is restricted to protect
+    /// metadata services and other internal servers, which use plain HTTP.
     pub fn may_name_plain(&self, host: &str) -> bool {
         let is_local =
             |host| Url::parse(&format!("http://{host}")).is_ok_and(|it| is_loopback(&it));
@@ -69,7 +69,7 @@ impl Access {
     /// The ways to reach `remote`, to be tried in turn. Key files go below `dir`.
     pub fn ways_to(&self, remote: &Remote, dir: &Path) -> Vec<Result<Self, Error>> {
         let own = |mut remote: Remote| {
-            // A login in the URL is for that server too.
+            // Reuse the login from the source's URL, which is for the same server.
             if let (Transport::Http(ours), Transport::Http(theirs)) =
                 (&self.remote.transport, &mut remote.transport)
                 && (theirs.username.is_none() || theirs.password.is_none())
@@ -89,7 +89,7 @@ impl Access {
             {
                 vec![own(remote.clone())]
             }
-            // People write a submodule's URL for their own way of logging in, which may not be ours.
+            // The URL may name a transport that our credentials are not for, so also try ours.
             (Transport::Http(_), Transport::Ssh(_)) | (Transport::Ssh(_), Transport::Http(_))
                 if is_same_host =>
             {
@@ -107,7 +107,7 @@ impl Access {
                 ))]
             }
             _ => {
-                // A private authority takes the place of the public ones, so it comes second.
+                // A private CA replaces the system roots, so try without it first.
                 let authority = self.credentials.as_ref().and_then(|it| it.authority_alone());
                 let choices = [None].into_iter().chain(authority.as_ref().map(Some));
                 choices
@@ -145,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_repository_on_plain_http_can_name_another_host_on_it() {
+    fn only_a_plain_http_repository_may_refer_to_another_plain_http_host() {
         let dir = tempfile::tempdir().unwrap();
         for (root, named, is_reached) in [
             ("https://forge.example/a", "http://inner.example/b", false),

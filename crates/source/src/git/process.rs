@@ -20,7 +20,7 @@ use crate::Error;
 const MAX_STDOUT_BYTES: u64 = 64 << 20;
 const MAX_STDERR_BYTES: u64 = 16 << 10;
 
-/// What finds programs, proxies and the system's certificate authorities. None names an identity.
+/// Variables that locate programs, proxies and system CAs. None holds credentials.
 const INHERITED: &[&str] = &[
     "PATH",
     "LD_LIBRARY_PATH",
@@ -74,7 +74,7 @@ pub(super) fn isolated_program(program: &str, home: &Path) -> Command {
     }
     git.current_dir(home).env("HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
     git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_NO_REPLACE_OBJECTS", "1");
-    // A group of its own lets us stop the helpers that it starts.
+    // Its own process group lets us stop the helpers that it starts.
     git.process_group(0);
     unattended(git)
 }
@@ -95,7 +95,7 @@ fn unattended(mut git: Command) -> Command {
     git
 }
 
-/// Runs `git` to its end: what it printed, or its complaint. Dropping the future stops it.
+/// Runs `git`, and returns its stdout, or its stderr on failure. Dropping the future stops it.
 pub(super) async fn run(git: Command) -> Result<Result<String, String>, Error> {
     let mut running = Running(tokio::process::Command::from(git).spawn().map_err(not_started)?);
     let (stdout, stderr) = (running.0.stdout.take(), running.0.stderr.take());
@@ -126,7 +126,7 @@ pub(super) fn output_within(git: &mut Command, limit: Duration) -> io::Result<Ou
     output
 }
 
-/// Keeps the first `limit` bytes, and reads on so that the writer is never stuck.
+/// Keeps the first `limit` bytes, and discards the rest so that the writer never blocks.
 async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if let Some(mut pipe) = pipe {
@@ -159,7 +159,7 @@ impl Piped {
         git.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().map(Self).map_err(not_started)
     }
 
-    /// Closes its input, and fails unless it then ends well.
+    /// Closes its input, waits, and fails unless it exits with success.
     pub fn finish(mut self) -> io::Result<()> {
         match self.0.wait()? {
             status if status.success() => Ok(()),

@@ -24,7 +24,7 @@ pub(super) struct Ssh {
     pub user: String,
     pub host: String,
     pub port: Option<u16>,
-    /// As the server is told it.
+    /// The path that is sent to the server.
     pub path: String,
 }
 
@@ -142,7 +142,7 @@ impl Remote {
         let colon = text.find("]:").map(|bracket| bracket + 1).or_else(|| text.find(':'));
         let (destination, path) = text.split_at(colon.ok_or(OTHER_TRANSPORT)?);
         let path = &path[1..];
-        // `ext::command` names a remote helper, and `https:/host` is a slip of the finger.
+        // `ext::command` names a remote helper, and `https:/host` is a typo.
         if path.starts_with(':') || ["http", "https", "ssh", "file"].contains(&destination) {
             return Err(OTHER_TRANSPORT);
         }
@@ -206,7 +206,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fuzzed_urls_become_no_option_and_no_other_transport() {
+    fn fuzzed_urls_never_parse_as_an_option_or_an_unsupported_transport() {
         let samples =
             ["https://u:p@host:1/a.git", "ssh://git@[::1]:22/a", "git@host:a/b.git", "file:///a"];
         nigari_testing::text(&samples, |text| {

@@ -81,7 +81,7 @@ impl Repository {
 /// Gives a local `git` its `input`, and returns what it printed. Blocks.
 pub(super) fn output(mut git: Command, input: &[u8]) -> Result<Vec<u8>, Error> {
     if !input.is_empty() {
-        // From a file, git can never wait for us to read while we wait for it to.
+        // Pass the input as a file: two pipes could deadlock.
         let dir = git.get_current_dir().unwrap_or(Path::new(".")).to_owned();
         let file = tempfile::tempfile_in(&dir)
             .and_then(|mut file| file.write_all(input).and_then(|()| file.rewind()).map(|()| file));

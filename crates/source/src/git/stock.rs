@@ -1,4 +1,4 @@
-//! The submodules and LFS objects of one origin, kept so that a commit fetches only what is new.
+//! Caches one origin's submodules and LFS objects, so that a commit fetches only what is new.
 
 use std::{
     collections::HashSet,
@@ -8,7 +8,7 @@ use std::{
 
 use crate::{Error, error::blocking, scratch::Scratch};
 
-/// Files and directories by name. One that exists is whole: it gets its name last.
+/// Cached files and directories. Each is renamed into place, so one that exists is complete.
 #[derive(Default)]
 pub(crate) struct Stock {
     files: Option<Scratch>,
@@ -16,7 +16,7 @@ pub(crate) struct Stock {
 }
 
 impl Stock {
-    /// Where the item `name` is or belongs, somewhere below `dir`.
+    /// The path below `dir` for the item `name`, which may not exist yet. Marks it as used.
     pub fn place_of(&mut self, name: &str, dir: &Path) -> Result<PathBuf, Error> {
         let files = match self.files.take() {
             Some(files) => files,

@@ -22,9 +22,9 @@ const MAX_RECORD_BYTES: u64 = 8 << 10;
 const MAX_LINK_BYTES: u64 = 3 << 10;
 /// For the commit, `.gitmodules` and `.lfsconfig`.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
-/// A larger commit goes without its blobs, which would double what every runner is sent.
+/// A larger commit's `.git` omits the blobs, which would double what every runner is sent.
 const MAX_BLOB_PACK_BYTES: u64 = 64 << 20;
-/// `$Id$` with a SHA-256 in it is this many times as long.
+/// Expanding `$Id$` with a SHA-256 makes it this many times as long.
 const IDENT_GROWTH: u64 = 18;
 /// A line break becomes two characters, of up to four bytes each.
 const ENCODING_GROWTH: u64 = 8;
@@ -41,7 +41,7 @@ pub(super) struct WorkTree {
     pub path: PathBuf,
 }
 
-/// What a commit leaves to be fetched. Paths are relative to the snapshot's root.
+/// What a checkout found, and what remains to fetch. Paths are relative to the snapshot's root.
 #[derive(Default)]
 pub(super) struct Findings {
     pub submodules: Vec<Submodule>,
@@ -50,7 +50,7 @@ pub(super) struct Findings {
     pub lfs_url: Option<String>,
     /// The files that attributes have rewritten.
     pub converted: Vec<PathBuf>,
-    /// About what it adds to the archive.
+    /// An estimate of what it adds to the archive.
     pub packed_bytes: u64,
 }
 
@@ -105,7 +105,8 @@ impl WorkTree {
         let size_of = |pathspec: &str| -> Result<u64, Error> {
             Ok(matching(pathspec)?.iter().filter_map(|path| sizes.get(path)).sum())
         };
-        // No other conversion can more than double a file. A pathspec cannot ask for any value.
+        // Other conversions at most double a file. A pathspec cannot match "any value", so subtract
+        // the files that have no encoding.
         let encoded = size_of(":/")?.saturating_sub(size_of(":(attr:!working-tree-encoding)")?);
         tally.clone().grow(size_of(":(attr:ident)")? * IDENT_GROWTH + encoded * ENCODING_GROWTH)?;
         self.git(&["checkout-index", "--all"])?;
@@ -136,7 +137,7 @@ impl WorkTree {
 
         findings.packed_bytes = self.repository.packed_bytes();
         if is_import {
-            // That commit is not the user's.
+            // The commit is synthetic, so the run gets no `.git`.
             let all = self.home.metadata().join(&self.path);
             fs::remove_dir_all(&all).map_err(Error::io("remove", &all))?;
             return Ok(findings);
@@ -176,7 +177,7 @@ impl WorkTree {
                 return refuse("has a name that Git does not check out");
             }
             tally.add(size)?;
-            // Git makes no such tree. With one, a later write could pass through a link.
+            // Only a crafted tree does this, and it could make a later write follow a link.
             if !path.parent().is_some_and(|it| directories.contains(it))
                 || !listed.insert(path.clone())
             {
@@ -201,7 +202,7 @@ impl WorkTree {
         Ok(contents)
     }
 
-    /// The start of the commit's own text.
+    /// The commit object's text, up to `MAX_TEXT_BYTES`.
     fn commit_object(&self) -> Result<String, Error> {
         let mut git =
             Piped::start(self.repository.command(&["cat-file", "commit", &self.tip.commit]))?;
@@ -212,8 +213,8 @@ impl WorkTree {
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
-    /// A committed file in the syntax of Git's configuration. A clone too goes on without one
-    /// that it cannot read.
+    /// Parses a committed file in Git's configuration syntax. An unreadable one counts as empty, as
+    /// it does for a clone.
     fn settings(
         &self,
         name: &str,
@@ -232,7 +233,7 @@ impl WorkTree {
         Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
 
-    /// Those that a recursive clone fetches.
+    /// The submodules that a recursive clone would fetch.
     fn submodules(
         &self,
         gitlinks: Vec<(PathBuf, String)>,

@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use super::{Failures, Wanted, web::Web};
 use crate::Error;
 
-/// The most that the large forges take in one request.
+/// The most objects that the large forges accept in one request.
 const BATCH_OBJECTS: usize = 100;
 const PARALLEL_DOWNLOADS: usize = 8;
 const MAX_ANSWER_BYTES: usize = 4 << 20;

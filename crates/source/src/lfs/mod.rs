@@ -20,14 +20,14 @@ use crate::{
     git::{Access, Remote},
 };
 
-/// An object, and the file that it is to be. That file appears only once it is whole and checked.
+/// An object to download, and its destination, which is created only once it is verified.
 #[derive(Clone)]
 pub(crate) struct Wanted {
     pub pointer: Pointer,
     pub place: PathBuf,
 }
 
-/// Why single objects did not arrive, by their places.
+/// The errors of single objects, by destination.
 pub(crate) type Failures = HashMap<PathBuf, Arc<Error>>;
 
 /// Where one repository keeps its large files.
@@ -40,7 +40,7 @@ pub(crate) struct Server<'a> {
 }
 
 impl Server<'_> {
-    /// An error stands for each object that has neither arrived nor failed by itself.
+    /// A returned error applies to every object that is neither downloaded nor in `failures`.
     pub async fn download(
         &self,
         wanted: &[Wanted],
@@ -65,7 +65,7 @@ impl Server<'_> {
         }
         let mut outcome: Result<(), Error> = Ok(());
         for way in self.root.ways_to(&remote, dir) {
-            match self.through(way, wanted, dir, failures).await {
+            match self.download_with(way, wanted, dir, failures).await {
                 Ok(()) => return Ok(()),
                 Err(error)
                     if outcome.as_ref().is_err_and(Error::retry_can_help)
@@ -76,7 +76,7 @@ impl Server<'_> {
         outcome
     }
 
-    async fn through(
+    async fn download_with(
         &self,
         way: Result<Access, Error>,
         wanted: &[Wanted],
@@ -88,7 +88,7 @@ impl Server<'_> {
         if access.server().is_none() {
             grant = access.lfs_grant().await?;
             if grant.is_none() {
-                // As Git LFS does, for a server that has no such command.
+                // Without `git-lfs-authenticate`, fall back to HTTPS, as Git LFS does.
                 let https = access.remote().over_https()?;
                 access = access.ways_to(&https, dir).swap_remove(0)?;
             }

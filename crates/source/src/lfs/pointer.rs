@@ -10,7 +10,7 @@ use crate::{
     tree::{self, Listing},
 };
 
-/// A pointer with its hash is longer than the first, and Git LFS reads none past the second.
+/// A pointer is longer than 100 bytes, and Git LFS ignores files of 1024 or more.
 const POINTER_BYTES: std::ops::Range<u64> = 100..1024;
 const VERSIONS: [&str; 2] =
     ["version https://git-lfs.github.com/spec/v1", "version https://hawser.github.com/spec/v1"];
@@ -20,7 +20,7 @@ pub(crate) struct Pointer {
     /// The content's SHA-256, in lower-case hex.
     pub oid: String,
     pub size: u64,
-    /// Whether the content must pass through a program of the user's.
+    /// Whether the content needs an LFS extension program.
     pub has_extensions: bool,
 }
 
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fuzzed_pointers_name_nothing_but_a_hash() {
+    fn fuzzed_pointers_always_have_a_sha256_oid() {
         let sample = format!("{}\noid sha256:{}\nsize 12\n", VERSIONS[0], "0a".repeat(32));
         assert_eq!(Pointer::parse(&sample.replace('\n', "\r\n")).unwrap().size, 12);
         nigari_testing::text(&[&sample], |text| {

@@ -1,6 +1,6 @@
-//! HTTP requests that show each server only what is meant for it.
+//! HTTP requests for LFS, which send credentials only to the server that they are for.
 //!
-//! LFS servers hand out the addresses of other hosts, and redirect to them.
+//! LFS servers return URLs on other hosts, and redirect to them.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ pub(super) struct Web<'a> {
     access: &'a Access,
     /// The source's own remote.
     root: &'a Remote,
-    /// By whether they show the client certificate, and whether they avoid proxies.
+    /// Keyed by whether they send the client certificate, and whether they bypass proxies.
     clients: Mutex<HashMap<(bool, bool), Client>>,
 }
 
@@ -42,12 +42,12 @@ impl<'a> Web<'a> {
         let mut url = first.clone();
         for _ in 0..=MAX_REDIRECTS {
             let is_own = self.access.server() == Some(url.origin().ascii_serialization().as_str());
-            let is_private = match url.scheme() {
+            let may_send_headers = match url.scheme() {
                 "https" => true,
                 "http" if !self.root.may_name_plain(url.host_str().unwrap_or_default()) => {
                     return Err(self.blame("named another host over plain HTTP; have it use HTTPS"));
                 }
-                // A remote on plain HTTP has no login, and nothing that a header could give away.
+                // A plain HTTP remote has no credentials that a header could leak.
                 "http" => is_loopback(&url) || is_own,
                 _ => return Err(unusable()),
             };
@@ -60,7 +60,7 @@ impl<'a> Web<'a> {
                 None => client.get(url.clone()),
             };
             let mut is_authorised = false;
-            if is_private && url.origin() == first.origin() {
+            if may_send_headers && url.origin() == first.origin() {
                 for (name, value) in action.header.iter().flatten() {
                     is_authorised |= name.eq_ignore_ascii_case("authorization");
                     request = request.header(name, value);
@@ -84,7 +84,7 @@ impl<'a> Web<'a> {
         Err(self.blame("redirects without end"))
     }
 
-    /// `problem` may quote the server.
+    /// An error about the LFS server. `problem` is redacted, so it may quote the server.
     pub fn blame(&self, problem: &str) -> Error {
         let problem = one_line(&self.access.redact(problem.to_owned()));
         Error::Lfs { url: self.access.remote().url().to_owned(), problem }

@@ -1,7 +1,7 @@
-//! Puts `spec.approvePlan` into `Terraform` manifests, and cuts it out again, so that committing an
-//! approval does not change the inputs of the plan that it approves.
+//! Writes `spec.approvePlan` into `Terraform` manifests, and strips it for fingerprints, so that
+//! committing an approval does not change the inputs of the approved plan.
 //!
-//! The text is edited rather than parsed and written again, so every other byte still counts.
+//! The text is edited in place, so every other byte is kept.
 
 use std::{ops::Range, path::Path};
 
@@ -47,7 +47,7 @@ pub(super) fn without_approvals(text: &str) -> Option<String> {
 
 /// `text` with `plan` approved in the manifest of one object, or why that cannot be done.
 ///
-/// A manifest without a namespace serves if no other has this one.
+/// Falls back to a manifest without a namespace.
 pub fn with_approval(
     text: &str,
     namespace: &str,
@@ -141,7 +141,7 @@ enum Node {
         children: Vec<Node>,
     },
     Sequence(Vec<Node>),
-    /// Too deep to matter, or tied to other places by an anchor.
+    /// An alias, or a scalar with an anchor: editing it could change other values.
     Opaque,
 }
 

@@ -12,7 +12,7 @@ use crate::Error;
 pub struct Backend {
     /// The block's label, or `cloud`.
     pub kind: String,
-    /// By the keys that lead to each setting; the value is there if it is one literal string.
+    /// Keyed by each setting's path. The value is `None` unless it is one literal string.
     pub settings: BTreeMap<Vec<String>, Option<String>>,
 }
 
@@ -22,7 +22,7 @@ impl Backend {
         Self::declared_without(directory, "")
     }
 
-    /// The same, as if the file `left_out` were not there.
+    /// Like [`Self::declared_in`], but ignores the file `left_out`.
     pub fn declared_without(directory: &Path, left_out: &str) -> Result<Option<Self>, Error> {
         let mut names = config::names(directory)?;
         names.retain(|name| name != left_out);

@@ -22,7 +22,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 /// it accepts than a worker thread has.
 const STACK_BYTES: usize = 64 << 20;
 
-/// Is told about each block and object with `None`, and each other value with `Some`.
+/// Called with `None` for each block and object, and with `Some` for each other value.
 ///
 /// The keys are the block types, labels and attribute names that lead there, which are the same
 /// in both syntaxes: `["resource", "local_file", "a", "filename"]`.
@@ -77,7 +77,7 @@ pub(super) fn read(file: &Path) -> Result<String, Unreadable> {
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         return Err(unreadable("it is UTF-16, not UTF-8".into()));
     }
-    // OpenTofu lets other encodings pass in comments.
+    // OpenTofu tolerates invalid UTF-8 in comments.
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 

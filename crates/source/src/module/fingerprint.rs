@@ -29,7 +29,7 @@ impl FingerprintKey {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 
-    /// `v1:` and 32 hex digits of an HMAC-SHA256. Where one part ends and the next begins counts.
+    /// `v1:` and 32 hex digits of an HMAC-SHA256 over the length-prefixed parts.
     pub fn sign(&self, parts: &[&[u8]]) -> String {
         let mut context = hmac::Context::with_key(&self.0);
         frame(parts, |bytes| context.update(bytes));

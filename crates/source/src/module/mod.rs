@@ -57,7 +57,7 @@ pub struct Module {
     pub needs_clone: bool,
 }
 
-/// What counts for a module besides the paths that it names.
+/// Extra paths that count for a module's fingerprint.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     /// Files, relative to the source's root.
@@ -68,25 +68,25 @@ pub struct Scope {
     pub is_complete: bool,
 }
 
-/// What a module's files show.
+/// The result of analysing a module's files.
 #[derive(Clone, Debug)]
 pub(crate) struct Analysis {
     /// See [`Module::reach`].
     pub reach: Vec<PathBuf>,
-    /// The part of that which is named.
+    /// The part of `reach` that is known statically.
     pub known: Vec<PathBuf>,
     /// The paths that are read by name, with the links passed on the way. Unlike `known`, it lacks
     /// what merely lies in a module's directory.
     pub named: Vec<PathBuf>,
     /// The directories of the module and of the local modules that it calls.
     pub modules: Vec<PathBuf>,
-    /// Whether it asks which files there are at a computed path.
+    /// Whether it lists files or tests for one at a computed path.
     pub probes: bool,
     pub is_pinned: bool,
     pub runs_programs: bool,
 }
 
-/// Reads a module's path as people write it: `""`, `.`, `./a/` or `/a`.
+/// Accepts a module's path in forms such as `""`, `.`, `./a/` and `/a`.
 pub(crate) fn normalise(path: &str) -> Result<PathBuf, Error> {
     let refuse = |problem| Error::BadPath { path: path.to_owned(), problem };
     if path.contains('\0') {
@@ -115,7 +115,7 @@ pub(crate) fn locate(root: &Path, path: &Path) -> Result<PathBuf, Error> {
     }
 }
 
-/// Reads the module at `path`, which is also given the files `also`. Blocks.
+/// Analyses the module at `path`, counting the files `also` as read. Blocks.
 pub(crate) fn analyse(root: &Path, path: &Path, also: Vec<PathBuf>) -> Result<Analysis, Error> {
     let is_templated = root.join(locate(root, path)?).join(TEMPLATE).exists();
     let trace = Trace::of(root, path)?;

@@ -1,4 +1,4 @@
-//! Whether `init` would install the same providers and modules tomorrow as today.
+//! Decides whether a module's providers and remote modules all have fixed versions.
 
 mod lock_file;
 
@@ -14,12 +14,12 @@ use self::lock_file::LockFile;
 const BUILT_IN_PROVIDER: &str = "terraform";
 const BUILT_IN_SOURCE: &str = "terraform.io/builtin/terraform";
 
-/// What one file asks `init` for.
+/// The providers and modules that one file requires.
 #[derive(Default)]
 pub(super) struct Needs {
     /// Local names.
     providers: BTreeSet<String>,
-    /// The `source` of those that this file gives one.
+    /// Each provider's `source`, where this file gives one.
     sources: BTreeMap<String, String>,
     /// The source and the version of each call. A computed one is empty.
     calls: BTreeMap<String, [String; 2]>,

@@ -16,9 +16,9 @@ use super::config;
 /// The configuration in one module's directory.
 #[derive(Default)]
 pub struct References {
-    /// By the block types, labels and names that lead to each expression, such as
-    /// `["resource", "local_file", "a", "filename"]`. A `dynamic` block stands as what it makes,
-    /// and its `for_each` as that whole block.
+    /// Keyed by each expression's path, such as `["resource", "local_file", "a", "filename"]`. A
+    /// `dynamic` block counts as the block that it generates, and its `for_each` as that whole
+    /// block.
     pub expressions: BTreeMap<Vec<String>, Uses>,
     /// The first two keys of every block, such as `["output", "url"]`.
     pub blocks: BTreeSet<[String; 2]>,

@@ -1,4 +1,4 @@
-//! Finds the paths that one file may read. In doubt, it finds too many.
+//! Finds the paths that one file may read. When unsure, it includes a path.
 
 use hcl::edit::{
     expr::{Expression, FuncCall, TraversalOperator},
@@ -71,16 +71,16 @@ pub(super) struct Scan {
     pub paths: Vec<(Use, Base, String)>,
     /// It computes a path.
     pub unbounded: bool,
-    /// It asks which files there are at a computed path, and takes "none" for an answer.
+    /// It lists files or tests for one at a computed path, where a missing file is no error.
     pub probes: bool,
     pub runs_programs: bool,
     pub needs: Needs,
-    /// Calls of local modules, whose own files show what becomes of their arguments.
+    /// Calls of local modules. Their arguments are not taken as paths: their own files are scanned.
     local_calls: Vec<String>,
 }
 
 /// As much of a string as is known without evaluating anything.
-struct Spelling {
+struct StaticPrefix {
     base: Option<Base>,
     /// The literal text after `base`, up to the first computed part.
     text: String,
@@ -103,7 +103,7 @@ impl Scan {
             }
             // State is not an input, and prose is not a path.
             ["terraform", "backend", "local", ..] => {}
-            [.., "description" | "error_message"] if spell(value).is_plain() => {}
+            [.., "description" | "error_message"] if static_prefix(value).is_plain() => {}
             _ if takes_a_path(&keys) && !is_constant(value) => self.path(Use::Read, value),
             _ => self.visit_expr(value),
         }
@@ -115,9 +115,9 @@ impl Scan {
     }
 
     fn module_source(&mut self, call: &str, source: &Expression) {
-        let spelling = spell(source);
-        let text = spelling.text.replace('\\', "/");
-        if !spelling.is_plain() {
+        let prefix = static_prefix(source);
+        let text = prefix.text.replace('\\', "/");
+        if !prefix.is_plain() {
             self.unbounded = true;
         } else if text.starts_with("./") || text.starts_with("../") || text == ".." {
             self.local_calls.push(call.to_owned());
@@ -127,17 +127,21 @@ impl Scan {
 
     /// Notes an expression that is used as a path.
     fn path(&mut self, purpose: Use, path: &Expression) {
-        let spelling = spell(path);
-        if !spelling.complete {
+        let prefix = static_prefix(path);
+        if !prefix.complete {
             visit::visit_expr(self, path);
         }
-        self.spelled(purpose, spelling);
+        self.add_path(purpose, prefix);
     }
 
-    fn spelled(&mut self, mut purpose: Use, Spelling { base, mut text, complete }: Spelling) {
+    fn add_path(
+        &mut self,
+        mut purpose: Use,
+        StaticPrefix { base, mut text, complete }: StaticPrefix,
+    ) {
         if !complete {
             self.unbounded = true;
-            // The named directory is still worth knowing: a capture includes it even if ignored.
+            // Keep the literal directory: a capture includes it even if Git ignores it.
             text.truncate(text.rfind('/').unwrap_or(0));
             if text.is_empty() || text.ends_with('.') {
                 return;
@@ -155,33 +159,33 @@ impl Scan {
 
     /// `fileset(directory, pattern)` reads below the pattern's fixed start.
     fn fileset(&mut self, directory: &Expression, pattern: &Expression) {
-        let (mut spelling, glob) = (spell(directory), spell(pattern));
+        let (mut prefix, glob) = (static_prefix(directory), static_prefix(pattern));
         let wildcard = glob.text.find(['*', '?', '[', '{']).unwrap_or(glob.text.len());
         let (fixed, rest) = glob.text.split_at(glob.text[..wildcard].rfind('/').unwrap_or(0));
-        if !spelling.complete || !glob.is_plain() || rest.contains("..") {
+        if !prefix.complete || !glob.is_plain() || rest.contains("..") {
             (self.unbounded, self.probes) = (true, true);
             return self.path(Use::Read, directory);
         }
-        if spelling.base.is_none() && spelling.text.is_empty() {
-            spelling.text.push('.');
+        if prefix.base.is_none() && prefix.text.is_empty() {
+            prefix.text.push('.');
         }
-        spelling.text = format!("{}/{fixed}", spelling.text);
-        self.spelled(Use::Search, spelling);
+        prefix.text = format!("{}/{fixed}", prefix.text);
+        self.add_path(Use::Search, prefix);
     }
 }
 
 impl Visit for Scan {
     /// Any string may reach a provider that treats it as a path.
     fn visit_expr(&mut self, expression: &Expression) {
-        let spelling = spell(expression);
-        let relative = spelling.text.starts_with("./") || spelling.text.starts_with("..");
-        if spelling.base.is_some() && spelling.text.is_empty() {
-            // A bare directory is the raw material of a computed path.
+        let prefix = static_prefix(expression);
+        let relative = prefix.text.starts_with("./") || prefix.text.starts_with("..");
+        if prefix.base.is_some() && prefix.text.is_empty() {
+            // A bare `path.module` or `path.root` is probably used to compute a path.
             self.unbounded = true;
-        } else if spelling.base.is_some() || (relative && spelling.complete) {
+        } else if prefix.base.is_some() || (relative && prefix.complete) {
             self.path(Use::Read, expression);
         } else {
-            self.unbounded |= literals(expression).any(climbs);
+            self.unbounded |= literals(expression).any(has_parent_component);
             visit::visit_expr(self, expression);
         }
     }
@@ -196,7 +200,7 @@ impl Visit for Scan {
                 arguments.next();
             }
             (name, Some(path), _) if READERS.contains(&name) || name == "direxists" => {
-                self.probes |= name.ends_with("exists") && !spell(path).complete;
+                self.probes |= name.ends_with("exists") && !static_prefix(path).complete;
                 self.path(Use::Read, path);
                 arguments.next();
             }
@@ -206,7 +210,7 @@ impl Visit for Scan {
     }
 }
 
-impl Spelling {
+impl StaticPrefix {
     fn is_plain(&self) -> bool {
         self.complete && self.base.is_none()
     }
@@ -248,10 +252,10 @@ impl Spelling {
     }
 }
 
-fn spell(expression: &Expression) -> Spelling {
-    let mut spelling = Spelling { base: None, text: String::new(), complete: false };
-    spelling.complete = spelling.extend(expression);
-    spelling
+fn static_prefix(expression: &Expression) -> StaticPrefix {
+    let mut prefix = StaticPrefix { base: None, text: String::new(), complete: false };
+    prefix.complete = prefix.extend(expression);
+    prefix
 }
 
 fn base_of(expression: &Expression) -> Option<Base> {
@@ -273,7 +277,7 @@ fn literals(expression: &Expression) -> impl Iterator<Item = &str> {
     expression.as_str().into_iter().chain(parts)
 }
 
-fn climbs(text: &str) -> bool {
+fn has_parent_component(text: &str) -> bool {
     text.contains("../") || text.ends_with("/..") || text == ".."
 }
 
@@ -295,7 +299,7 @@ fn runs_a_program(keys: &[&str]) -> bool {
 
 fn takes_a_path(keys: &[&str]) -> bool {
     match keys {
-        // These name what is written.
+        // These are output paths.
         ["resource", "local_file" | "local_sensitive_file", _, "filename"]
         | [.., "output_path"] => false,
         ["resource" | "data" | "ephemeral", kind, _, "path"] => {

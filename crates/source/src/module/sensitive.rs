@@ -14,7 +14,7 @@ const MARKS: [&str; 2] = ["sensitive", "ephemeral"];
 pub struct Sensitive {
     /// Their names.
     pub names: BTreeSet<String>,
-    /// The strings and numbers in their defaults, and in the variable files that load by themselves.
+    /// The strings and numbers in their defaults, and in auto-loaded variable files.
     pub literals: Vec<String>,
 }
 

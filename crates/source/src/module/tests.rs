@@ -44,7 +44,7 @@ fn digest_with(name: &str, content: &str) -> String {
 }
 
 #[test]
-fn paths_are_read_as_people_write_them() {
+fn module_paths_are_normalised() {
     for (given, normal) in [("", ""), (".", ""), ("/", ""), ("./a/", "a"), ("/a//b/../c", "a/c")] {
         assert_eq!(normalise(given).unwrap().as_os_str(), normal);
     }
@@ -52,7 +52,7 @@ fn paths_are_read_as_people_write_them() {
 }
 
 #[test]
-fn a_path_that_is_no_module_says_why() {
+fn a_path_that_is_not_a_module_is_refused_with_a_reason() {
     let root = source(&[("docs/.hidden.tf", ""), ("main.tf", "")]);
     for (path, why) in [("x", "does not exist"), ("main.tf", "not a directory"), ("docs", "no .tf")]
     {

@@ -1,4 +1,4 @@
-//! Those of Go's built-in functions that must know this crate's values. The library has the rest.
+//! The Go built-ins that need this crate's `Value`. `gtmpl_ng` provides the rest.
 
 use std::cmp::Ordering;
 
@@ -58,7 +58,7 @@ fn item(collection: Value, key: &Value) -> Outcome {
     found.ok_or_else(|| "the index is out of range".to_owned())
 }
 
-/// A whole number from JSON serves for `%f` as well as for `%d`.
+/// Accepts a whole number from JSON for `%f` as well as for `%d`.
 fn printf(arguments: &Arguments) -> Outcome {
     let (format, mut values) = (arguments.text(0)?.replace("%%", ""), arguments.values.clone());
     let verbs = format.split('%').skip(1).map(|it| it.chars().find(char::is_ascii_alphabetic));

@@ -1,4 +1,4 @@
-//! Upper and lower case, and the cases of names.
+//! Case conversions, such as `upper`, `camelcase` and `snakecase`.
 
 use super::{Arguments, Entry};
 use crate::value::Outcome;
@@ -33,7 +33,7 @@ enum Class {
     Other,
 }
 
-/// `change` is given the character before, too.
+/// Maps each character with `change(previous, current)`.
 fn recased(arguments: &Arguments, change: fn(char, char) -> char) -> Outcome {
     let text = arguments.text(0)?;
     let pairs = [' '].into_iter().chain(text.chars()).zip(text.chars());
@@ -62,7 +62,7 @@ fn class_of(letter: char) -> Class {
     }
 }
 
-/// A connector between words goes, and capitals that start a word are reduced to one.
+/// Drops a connector between words, and keeps only the first of a word's leading capitals.
 fn pascal_case(text: &str) -> String {
     let is_connector = |letter| class_of(letter) == Class::Connector;
     let words = text.trim_start_matches(is_connector);
@@ -86,7 +86,7 @@ fn pascal_case(text: &str) -> String {
     name
 }
 
-/// Runs of one class. The last capital before small letters starts their word.
+/// Splits into runs of one class. The last capital before lower-case letters starts their word.
 fn words(text: &str) -> Vec<(Class, String)> {
     let (mut words, mut letters) = (Vec::<(Class, String)>::new(), text.chars().peekable());
     let mut before = None;
@@ -105,7 +105,7 @@ fn words(text: &str) -> Vec<(Class, String)> {
     words
 }
 
-/// Digits stay with the word before them, unless small letters follow: `a2_b`, but `a_2b`.
+/// Digits stay with the word before them, unless lower-case letters follow: `a2_b`, but `a_2b`.
 fn connected(text: &str, connector: char) -> String {
     let (words, mut name) = (words(text), String::new());
     let mut is_in_number = false;

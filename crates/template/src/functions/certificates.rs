@@ -12,7 +12,7 @@ use x509_parser::pem::parse_x509_pem;
 use super::{Arguments, Entry, secrets::random, texts::texts_of};
 use crate::value::{Outcome, Value};
 
-// DER's tags, and object identifiers with theirs.
+// DER tags, and DER-encoded object identifiers.
 const BITS: u8 = 0x03;
 const OCTETS: u8 = 0x04;
 const SEQUENCE: u8 = 0x30;
@@ -91,7 +91,7 @@ fn issue(mut params: CertificateParams, key: &str, issuer: Option<Issuer<KeyPair
     Ok(pair(&certificate.map_err(|error| error.to_string())?.pem(), key))
 }
 
-/// In the form that Sprig gives each kind.
+/// Generates a key, in the PEM format that Sprig uses for that kind.
 fn new_key(kind: &str) -> Outcome<String> {
     match kind {
         "ed25519" => Ok(pem("PRIVATE KEY", &pkcs8(ED25519, &der(OCTETS, &[&random(32)?])))),

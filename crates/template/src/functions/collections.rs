@@ -130,7 +130,7 @@ fn copy(value: &Value, depth: usize) -> Outcome {
     }
 }
 
-/// `is_unwanted` sees what has been kept so far.
+/// Filters `items`. `is_unwanted` is also given the items kept so far.
 fn keep(items: &[Value], is_unwanted: impl Fn(&[Value], &Value) -> Outcome<bool>) -> Outcome {
     let mut kept = Vec::new();
     for item in items {

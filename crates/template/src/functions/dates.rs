@@ -89,7 +89,7 @@ fn time(value: &Value) -> Outcome<&Zoned> {
     }
 }
 
-/// Sprig takes any other value for the present.
+/// As in Sprig, a value that is neither a time nor a whole number means now.
 fn instant(value: &Value) -> Outcome<Timestamp> {
     match value {
         Value::Time(time) => Ok(time.timestamp()),
@@ -121,7 +121,7 @@ fn later(time: &Zoned, nanoseconds: i64) -> Outcome {
     Ok(moved.map_err(|error| error.to_string())?.into())
 }
 
-/// As in Go, days that the month lacks run over into the next.
+/// As in Go, days past the end of the month overflow into the next.
 fn add_date(time: &Zoned, months: i64, days: i64) -> Result<Zoned, jiff::Error> {
     let month = time.datetime().first_of_month().checked_add(Span::new().try_months(months)?)?;
     let days = Span::new().try_days(days.saturating_add(i64::from(time.day()) - 1))?;

@@ -1,4 +1,4 @@
-//! JSON, written as Go writes it. Any other text would show as a change to a resource.
+//! JSON, byte for byte as Go writes it, since any difference would show up in plans.
 
 use super::{Entry, format_time};
 use crate::{
@@ -7,11 +7,11 @@ use crate::{
 };
 
 pub(super) const FUNCTIONS: &[Entry] = &[
-    ("toJson mustToJson", 1..=1, |it| Ok(safe_in_html(&written(it.get(0), false)?).into())),
+    ("toJson mustToJson", 1..=1, |it| Ok(escape_html(&to_json(it.get(0), false)?).into())),
     ("toPrettyJson mustToPrettyJson", 1..=1, |it| {
-        Ok(safe_in_html(&written(it.get(0), true)?).into())
+        Ok(escape_html(&to_json(it.get(0), true)?).into())
     }),
-    ("toRawJson mustToRawJson", 1..=1, |it| Ok(written(it.get(0), false)?.into())),
+    ("toRawJson mustToRawJson", 1..=1, |it| Ok(to_json(it.get(0), false)?.into())),
     ("fromJson", 1..=1, |it| {
         Value::from_json(&serde_json::from_str(&it.text(0)?).unwrap_or_default())
     }),
@@ -25,13 +25,13 @@ struct Writer {
     is_pretty: bool,
 }
 
-fn written(value: &Value, is_pretty: bool) -> Outcome<String> {
+fn to_json(value: &Value, is_pretty: bool) -> Outcome<String> {
     let mut writer = Writer { text: String::new(), is_pretty };
     writer.value(value, 0)?;
     Ok(writer.text.replace('\u{2028}', r"\u2028").replace('\u{2029}', r"\u2029"))
 }
 
-fn safe_in_html(json: &str) -> String {
+fn escape_html(json: &str) -> String {
     json.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026")
 }
 

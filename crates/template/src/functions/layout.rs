@@ -6,7 +6,7 @@ use jiff::{
     tz::{Offset, TimeZone},
 };
 
-/// Each part of a layout, before any that it starts with, and the same for `strftime`.
+/// Each layout token with its `strftime` directive. A token comes before its own prefixes.
 const FIELDS: [(&str, &str); 22] = [
     ("January", "%B"),
     ("Jan", "%b"),
@@ -99,9 +99,9 @@ pub(crate) fn format_time(layout: &str, time: &Zoned) -> String {
     }))
 }
 
-/// What has been read of a time.
+/// The state of parsing a time.
 #[derive(Default)]
-struct Reading<'a> {
+struct TimeParser<'a> {
     rest: &'a str,
     year: i32,
     month: Option<i32>,
@@ -117,7 +117,7 @@ struct Reading<'a> {
 
 /// A text that names no zone is in the local one.
 pub(super) fn parse_time(layout: &str, text: &str) -> Option<Zoned> {
-    let mut it = Reading { rest: text, ..Reading::default() };
+    let mut it = TimeParser { rest: text, ..TimeParser::default() };
     let mut parts = parts(layout).peekable();
     while let Some(part) = parts.next() {
         match part {
@@ -144,7 +144,7 @@ pub(super) fn parse_time(layout: &str, text: &str) -> Option<Zoned> {
     it.finish()
 }
 
-impl Reading<'_> {
+impl TimeParser<'_> {
     fn field(&mut self, name: &str) -> Option<()> {
         let least = if name.starts_with('0') { name.len() } else { 1 };
         if name.starts_with('_') {
@@ -187,7 +187,7 @@ impl Reading<'_> {
         digits.parse().ok().filter(|_| length >= least)
     }
 
-    /// The first number whose `date` the text spells as `layout` would.
+    /// Consumes a month or weekday name, and returns the number for which `date` has that name.
     fn named(&mut self, layout: &str, date: fn(i8) -> Result<Date, jiff::Error>) -> Option<i32> {
         (1..=12).find_map(|number| {
             let name = format_time(layout, &date(number).ok()?.to_zoned(TimeZone::UTC).ok()?);
@@ -196,7 +196,7 @@ impl Reading<'_> {
         })
     }
 
-    /// Returns how many bytes it took.
+    /// Consumes fractional seconds, and returns their length in bytes.
     fn fraction(&mut self) -> usize {
         let digits = leading(self.rest.strip_prefix(['.', ',']).unwrap_or(""), u8::is_ascii_digit);
         if digits.is_empty() {
@@ -233,7 +233,7 @@ impl Reading<'_> {
             Some(false) if self.hour == 12 => 0,
             _ => self.hour,
         };
-        // None has more digits than its type has room for.
+        // The casts cannot truncate: each number has few enough digits.
         let [month, day, hour, minute, second] =
             [self.month.unwrap_or(1), self.day.unwrap_or(1), hour, self.minute, self.second]
                 .map(|it| it as i8);

@@ -1,6 +1,6 @@
 //! Go's built-in functions, and Sprig's.
 //!
-//! Most of the library's versions of Sprig's give other results, and none can change a dictionary,
+//! Most of `gtmpl_ng`'s Sprig functions give different results, and none can change a dictionary,
 //! so only those in [`FROM_LIBRARY`] are used.
 
 mod builtin;
@@ -113,12 +113,12 @@ impl Function {
     }
 }
 
-/// Calls one of the library's functions.
+/// Calls a `gtmpl_ng` function.
 fn through(function: Func, values: &[Value]) -> Outcome {
     Value::from_plain(&function(&Value::to_plain(values)?).map_err(|error| error.to_string())?)
 }
 
-/// These take more types than Go does, where that would fail.
+/// These accessors also convert some types that Go would reject.
 impl Arguments<'_> {
     fn get(&self, index: usize) -> &Value {
         self.values.get(index).unwrap_or(&Value::Nil)
@@ -152,7 +152,7 @@ impl Arguments<'_> {
         }
     }
 
-    /// As in Go, nil reads as an empty one.
+    /// As in Go, nil reads as an empty dictionary.
     fn dict(&self, index: usize) -> Outcome<Dict> {
         match self.get(index) {
             Value::Dict(dict) => Ok(dict.clone()),

@@ -1,4 +1,4 @@
-//! Arithmetic. As in Sprig, what is no number counts as zero.
+//! Arithmetic. As in Sprig, a value that is not a number counts as zero.
 
 use super::{ANY, Arguments, Entry, texts::joined};
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     value::{Outcome, Value, Width, each},
 };
 
-/// How many places a quotient has.
+/// The decimal places of a quotient.
 const QUOTIENT_PLACES: u32 = 16;
 
 pub(super) const FUNCTIONS: &[Entry] = &[
@@ -39,7 +39,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     ("divf", 1..=ANY, |it| {
         require_divisor(!floats(it)[1..].contains(&0.0))?;
-        decimal(&floats(it), Decimal::over, |a, b| a / b)
+        decimal(&floats(it), Decimal::divided_by, |a, b| a / b)
     }),
     ("floor", 1..=1, |it| Ok(Value::Float(to_float(it.get(0)).floor()))),
     ("ceil", 1..=1, |it| Ok(Value::Float(to_float(it.get(0)).ceil()))),
@@ -89,11 +89,11 @@ fn floats(arguments: &Arguments) -> Vec<f64> {
     arguments.values.iter().map(to_float).collect()
 }
 
-fn require_divisor(is_one: bool) -> Outcome<()> {
-    is_one.then_some(()).ok_or_else(|| "cannot divide by zero".to_owned())
+fn require_divisor(is_nonzero: bool) -> Outcome<()> {
+    is_nonzero.then_some(()).ok_or_else(|| "cannot divide by zero".to_owned())
 }
 
-/// From `start` up to but without `stop`, or nothing if `step` leads away from that.
+/// From `start` to `stop`, exclusive. Empty if `step` points away from `stop`.
 fn steps(start: i64, stop: i64, step: i64) -> impl Iterator<Item = i64> {
     std::iter::successors(Some(start), move |it| it.checked_add(step))
         .take_while(move |it| if step < 0 { *it > stop } else { step > 0 && *it < stop })
@@ -111,11 +111,11 @@ fn sequence(arguments: &Arguments) -> Outcome {
     Ok(joined(numbers.map(|it| it.to_string()), " ")?.into())
 }
 
-/// Digits, and how many of them follow the point. With these, 0.1 and 0.2 make 0.3.
+/// An exact decimal: its digits, and how many follow the point. Makes 0.1 + 0.2 equal 0.3.
 #[derive(Clone, Copy)]
 struct Decimal(i128, u32);
 
-/// `roughly` is for numbers with too many digits.
+/// Folds `numbers` with `exactly`, or with `roughly` if a decimal overflows.
 fn decimal(
     numbers: &[f64],
     exactly: fn(Decimal, Decimal) -> Option<Decimal>,
@@ -146,8 +146,8 @@ impl Decimal {
         Some(Self(self.digits_at(places)?.checked_add(other.digits_at(places)?)?, places))
     }
 
-    /// Rounds a half away from zero.
-    fn over(self, other: Self) -> Option<Self> {
+    /// Divides, and rounds a half away from zero.
+    fn divided_by(self, other: Self) -> Option<Self> {
         let finer = self.digits_at(QUOTIENT_PLACES + 1 + other.1)?.checked_div(other.0)?;
         Some(Self(finer.checked_add(5 * finer.signum())? / 10, QUOTIENT_PLACES))
     }

@@ -8,7 +8,7 @@ use crate::{
     value::{Outcome, Value, each},
 };
 
-const SIGNS: &str = r"\.+*?()|[]{}^$";
+const METACHARACTERS: &str = r"\.+*?()|[]{}^$";
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("regexMatch", 2..=2, |it| {
@@ -28,12 +28,14 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("regexReplaceAllLiteral mustRegexReplaceAllLiteral", 3..=3, |it| replace(it, false)),
     ("regexSplit mustRegexSplit", 3..=3, split),
     ("regexQuoteMeta", 1..=1, |it| {
-        let escaped = |letter| SIGNS.contains(letter).then_some('\\').into_iter().chain([letter]);
+        let escaped =
+            |letter| METACHARACTERS.contains(letter).then_some('\\').into_iter().chain([letter]);
         Ok(it.text(0)?.chars().flat_map(escaped).collect::<String>().into())
     }),
 ];
 
-/// Go's short classes are ASCII, and a brace that starts no count is a plain one.
+/// Compiles with Go's rules: `\d`, `\w`, `\s` and `\b` are ASCII, and a `{` that starts no
+/// repetition is literal.
 fn compiled(pattern: &str) -> Outcome<Regex> {
     let (mut own, mut letters) = (String::new(), pattern.chars());
     while let Some(letter) = letters.next() {
@@ -86,7 +88,7 @@ fn replace(arguments: &Arguments, expands: bool) -> Outcome {
     Ok((result + &text[done..]).into())
 }
 
-/// An empty match at either end parts nothing.
+/// An empty match at either end does not split.
 fn split(arguments: &Arguments) -> Outcome {
     let (pattern, text) = (compiled(&arguments.text(0)?)?, arguments.text(1)?);
     let Some(cuts) = most(arguments)?.checked_sub(1) else { return Value::list::<Value>([]) };

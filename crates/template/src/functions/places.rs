@@ -66,7 +66,7 @@ fn normal_user(given: &str) -> Outcome<String> {
     Ok(parts.collect::<Outcome<Vec<String>>>()?.join(":"))
 }
 
-/// Takes a URL apart as Go does, which normalises far less than a browser.
+/// Parses a URL as Go does, which normalises far less than a browser.
 fn parse_url(url: &str) -> Outcome {
     let (rest, fragment) = url.split_once('#').unwrap_or((url, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -128,7 +128,7 @@ fn join_url(arguments: &Arguments) -> Outcome {
     Ok([scheme, body, framed("?", &part("query")?, ""), framed("#", &fragment, "")].concat().into())
 }
 
-/// Sprig picks any of the addresses. The lowest keeps the next plan the same.
+/// Sprig picks a random address. This picks the lowest, so that plans are stable.
 fn address_of(host: String) -> Outcome {
     let (answer, answered) = mpsc::channel();
     // A lookup cannot be interrupted, so it may outlast the rendering.

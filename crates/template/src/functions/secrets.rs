@@ -42,24 +42,24 @@ pub(super) fn random(count: usize) -> Outcome<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Sprig's key is the password itself, cut or filled with zeros.
+/// As in Sprig, the key is the password itself, truncated or padded with zeros.
 fn cipher(password: &str) -> Aes256 {
     let key: [u8; 32] = std::array::from_fn(|at| password.as_bytes().get(at).copied().unwrap_or(0));
     Aes256::new(&key.into())
 }
 
-fn mixed(a: &[u8], b: &[u8]) -> Block {
+fn xor(a: &[u8], b: &[u8]) -> Block {
     a.iter().zip(b).map(|(a, b)| a ^ b).collect()
 }
 
-/// CBC with PKCS #7 padding, after its random start.
+/// CBC with PKCS #7 padding. The random IV comes first.
 fn encrypt(cipher: &Aes256, plain: &[u8]) -> Outcome {
     if plain.is_empty() {
         return Ok("".into());
     }
     let (mut sealed, padding) = (random(BLOCK_BYTES)?, BLOCK_BYTES - plain.len() % BLOCK_BYTES);
     for block in [plain, &vec![padding as u8; padding]].concat().chunks(BLOCK_BYTES) {
-        let mut block = mixed(block, &sealed[sealed.len() - BLOCK_BYTES..]);
+        let mut block = xor(block, &sealed[sealed.len() - BLOCK_BYTES..]);
         cipher.encrypt_block(&mut block);
         sealed.extend(block);
     }
@@ -75,7 +75,7 @@ fn decrypt(cipher: &Aes256, text: &str) -> Option<String> {
     let mut plain = Vec::from_iter(blocks.windows(2).flat_map(|pair| {
         let mut block = Block::from(pair[1]);
         cipher.decrypt_block(&mut block);
-        mixed(&block, &pair[0])
+        xor(&block, &pair[0])
     }));
     plain.truncate(plain.len().checked_sub(usize::from(*plain.last()?))?);
     String::from_utf8(plain).ok()

@@ -66,7 +66,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("wrapWith", 3..=3, |it| wrapped(it.int(0)?, &it.text(1)?, &it.text(2)?, true)),
 ];
 
-/// The items of a list, or else the value itself, less what is nil.
+/// The non-nil items of a list as texts. Any other value counts as a list of one.
 pub(super) fn texts_of(value: &Value) -> Outcome<Vec<Rc<str>>> {
     let items = match value {
         Value::List(items, _) => &**items,
@@ -101,17 +101,18 @@ fn indented(arguments: &Arguments) -> Outcome<String> {
     Ok(margin + &lines)
 }
 
-fn spaced(arguments: &Arguments, dress: fn(Rc<str>) -> Outcome<Rc<str>>) -> Outcome {
+fn spaced(arguments: &Arguments, transform: fn(Rc<str>) -> Outcome<Rc<str>>) -> Outcome {
     let mut length = 0;
     let texts = each(arguments.values.iter().filter(|it| !it.is_nil()), |value| {
-        let text = dress(value.shown()?)?;
+        let text = transform(value.shown()?)?;
         length += text.len();
         budget::check_length(length).map(|()| text)
     })?;
     Ok(texts.join(" ").into())
 }
 
-/// At most `most` of them, unless that is negative. An empty separator parts all characters.
+/// Splits into at most `most` pieces, unless that is negative. An empty separator splits between
+/// all characters.
 fn pieces<'a>(separator: &str, most: i64, text: &'a str) -> Vec<&'a str> {
     let most = usize::try_from(most).unwrap_or(usize::MAX);
     if !separator.is_empty() || most == 0 {

@@ -5,7 +5,7 @@ use std::{cmp::Ordering, fmt, rc::Rc};
 use super::{Arguments, Entry, numbers::wide};
 use crate::value::{Outcome, Value, each};
 
-/// Each comes before any that it starts with.
+/// An operator comes before its own prefixes.
 const OPERATORS: [&str; 12] = ["!=", ">=", "=>", "<=", "=<", "~>", ">", "<", "=", "~", "^", ""];
 
 pub(super) const FUNCTIONS: &[Entry] = &[
@@ -21,14 +21,14 @@ pub(super) const FUNCTIONS: &[Entry] = &[
 
 pub(crate) struct Version {
     numbers: [i64; 3],
-    /// How many of the numbers were given, and are no wildcards.
+    /// How many of the numbers were given, not counting wildcards.
     given: usize,
     prerelease: String,
     metadata: String,
     original: String,
 }
 
-/// A number is refused, since 1.10 would pass for 1.1.
+/// Refuses a number, since 1.10 would be read as 1.1.
 fn given(value: &Value) -> Outcome<Version> {
     match value {
         Value::Text(_) | Value::Version(_) => version(&value.shown()?),
@@ -126,7 +126,7 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit())
 }
 
-/// Operators and their versions, apart by commas or spaces. `A - B` includes both ends.
+/// Parses constraints separated by commas or spaces. `A - B` includes both ends.
 fn bounds(text: &str) -> Option<Vec<(&'static str, Version)>> {
     let (mut rest, mut bounds) = (text.trim(), Vec::<(&str, Version)>::new());
     loop {
@@ -153,7 +153,7 @@ fn bounds(text: &str) -> Option<Vec<(&'static str, Version)>> {
     }
 }
 
-/// A prerelease fits only where some bound names a prerelease.
+/// A prerelease matches only if some bound names a prerelease.
 fn allow(bounds: &[(&str, Version)], version: &Version) -> bool {
     let takes_prereleases = bounds.iter().any(|(_, bound)| !bound.prerelease.is_empty());
     (takes_prereleases || version.prerelease.is_empty())
@@ -175,7 +175,7 @@ fn holds(operator: &str, bound: &Version, version: &Version) -> bool {
         ("!=", 2) => in_first(2).is_ne() || version.prerelease != bound.prerelease,
         ("!=", _) => order.is_ne(),
         ("" | "=", 3) => order.is_eq(),
-        // Up to the first number that is not zero.
+        // The numbers must match up to the first that is not zero.
         ("^", _) => {
             let zeros = bound.numbers.iter().take_while(|it| **it == 0).count();
             is_within((zeros + 1).min(if given == 0 { 3 } else { given }))

@@ -24,12 +24,12 @@ pub const DOMAIN: &str = "nigari.test";
 const READY_LIMIT: &str = "--timeout=3m";
 const NODE_LOGS: [&str; 2] = ["/var/log/containerd.log", "/var/log/kubelet.log"];
 
-/// A cluster that serves. It lasts as long as its engine's keeper.
+/// A running cluster. It lasts as long as its engine's keeper.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Cluster {
     pub engine: Engine,
     pub kubeconfig: PathBuf,
-    /// The engine's side of the nodes' network.
+    /// The gateway address of the nodes' network.
     pub host_ip: IpAddr,
 }
 
@@ -101,7 +101,7 @@ impl Cluster {
         quiet(self.command("kubectl")?.arg("--namespace=kube-system").args(args)).await.map(drop)
     }
 
-    /// The nodes are about to be removed, and their logs with them.
+    /// Prints the end of each node's logs, before the nodes are removed.
     async fn show_node_logs(&self) {
         for node in nodes() {
             let mut tail = self.engine.docker();
@@ -122,14 +122,14 @@ fn nodes() -> [String; 3] {
 }
 
 fn kind_config() -> Value {
-    // With one of each there is nobody to elect, and on a busy machine they would lose the lease.
-    let alone = json!({"extraArgs": {"leader-elect": "false"}});
+    // With a single replica, leader election only risks losing the lease on a busy machine.
+    let no_leader_election = json!({"extraArgs": {"leader-elect": "false"}});
     let kubeadm = json!({
         "kind": "ClusterConfiguration",
         "imageRepository": REPOSITORY,
         "networking": {"dnsDomain": DOMAIN},
-        "controllerManager": alone,
-        "scheduler": alone,
+        "controllerManager": no_leader_election,
+        "scheduler": no_leader_election,
     });
     json!({
         "apiVersion": "kind.x-k8s.io/v1alpha4",

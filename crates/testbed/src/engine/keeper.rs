@@ -20,8 +20,8 @@ use crate::{
 #[derive(Debug)]
 pub struct Keeper {
     child: Child,
-    /// Held apart, because waiting for a child closes its standard input.
-    lifeline: Option<ChildStdin>,
+    /// Kept outside `child`, because waiting for a child closes its standard input.
+    keeper_stdin: Option<ChildStdin>,
     log: PathBuf,
 }
 
@@ -50,11 +50,11 @@ impl Keeper {
             .stdin(Stdio::piped())
             .stdout(lock.try_clone().context("failed to share the testbed's lock")?)
             .stderr(File::create(&log).context("failed to create the engine's log")?)
-            // Out of Ctrl-C's reach.
+            // Its own process group, so that Ctrl-C does not reach it.
             .process_group(0)
             .spawn()
             .context("failed to start sh")?;
-        Ok(Self { lifeline: child.stdin.take(), child, log })
+        Ok(Self { keeper_stdin: child.stdin.take(), child, log })
     }
 
     /// Resolves if our own Docker ends by itself. Cancel-safe.
@@ -65,7 +65,7 @@ impl Keeper {
 
     /// Removes the testbed and waits for that.
     pub async fn finish(mut self) -> Result<()> {
-        drop(self.lifeline);
+        drop(self.keeper_stdin);
         let failure = format!("failed to remove all of the testbed; see {}", self.log.display());
         let status = timeout(STEP_LIMIT, self.child.wait()).await;
         ensure!(matches!(status, Ok(Ok(status)) if status.success()), failure);

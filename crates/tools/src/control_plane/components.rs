@@ -15,7 +15,7 @@ use super::{
 };
 use crate::Error;
 
-/// Those that have work to do on a cluster without nodes.
+/// The controllers that a cluster without nodes needs.
 const CONTROLLERS: [&str; 8] = [
     "clusterrole-aggregation",
     "garbagecollector",
@@ -86,7 +86,7 @@ impl Component {
             .flag("initial-advertise-peer-urls", &peer)
             .flag("initial-cluster", format!("dev={peer}"))
             .flag("enable-grpc-gateway", "false")
-            // A lone member still sits out an election timeout before it serves.
+            // Even a single member waits for an election timeout before it serves.
             .flag("heartbeat-interval", "50")
             .flag("election-timeout", "250");
         // Loopback is open to every local user, so both ports demand a certificate.

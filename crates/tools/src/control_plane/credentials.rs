@@ -1,8 +1,7 @@
 //! Certificates, keys and the admin kubeconfig.
 //!
-//! They are made once and kept, so that tokens and copies of the kubeconfig survive a restart.
-//! They do not expire in practice (rcgen's default is the year 4096): whoever can read them can
-//! read etcd's files beside them, and an expiry would only lock the owner out.
+//! They are made once and kept, so that tokens and copies of the kubeconfig survive a restart. They
+//! expire only in 4096, rcgen's default: anyone who can read them can read etcd's files too.
 
 use std::{
     fs,
@@ -26,7 +25,7 @@ pub(super) const SERVER_CERT: &str = "apiserver.crt";
 pub(super) const SERVER_KEY: &str = "apiserver.key";
 const ADMIN_CERT: &str = "admin.crt";
 const ADMIN_KEY: &str = "admin.key";
-/// etcd has an authority of its own, so that no Kubernetes credential opens it.
+/// etcd has its own authority, so that it accepts no Kubernetes credential.
 pub(super) const ETCD_CA: &str = "etcd-ca.crt";
 pub(super) const ETCD_CERT: &str = "etcd.crt";
 pub(super) const ETCD_KEY: &str = "etcd.key";

@@ -51,7 +51,7 @@ impl Directory {
         }
     }
 
-    /// Locked for as long as any child lives, which can be longer than their owner.
+    /// Locked while any child process runs, which can outlast the process that started them.
     pub fn children_lock(&self) -> PathBuf {
         self.root.join("children.lock")
     }

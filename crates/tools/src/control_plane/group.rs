@@ -1,8 +1,8 @@
 //! Child processes that cannot outlive their owner.
 //!
-//! They share a process group of their own, so a terminal's Ctrl-C does not reach them. A shell
-//! leads the group and reads a pipe whose other end only the owner has. However the owner ends,
-//! the pipe closes and the shell kills the group.
+//! They have their own process group, so Ctrl-C does not reach them. A watchdog shell leads the
+//! group and reads a pipe from the owner. When the owner ends, the pipe closes and the shell kills
+//! the group.
 
 use std::{
     env,
@@ -27,7 +27,7 @@ use crate::{Error, Progress, files, tools::Tools};
 const LEASE_LIMIT: Duration = Duration::from_secs(60);
 /// How long a signalled process may take to end.
 const EXIT_LIMIT: Duration = Duration::from_secs(5);
-/// The rest is withheld: proxy settings and `ETCD_*` variables would change what the children do.
+/// Only these are passed on: proxy settings and `ETCD_*` would change what the children do.
 const INHERITED_VARIABLES: [&str; 2] = ["PATH", "HOME"];
 
 /// The watchdog and the components, in the order in which they started.
@@ -37,7 +37,7 @@ pub(super) struct Group {
     leader: Pid,
     /// Every child inherits a copy, so the lock is free only once all of them are gone.
     children_lock: File,
-    _lifeline: PipeWriter,
+    _watchdog_pipe: PipeWriter,
 }
 
 impl Group {
@@ -46,7 +46,7 @@ impl Group {
         let (lock_path, holder) = (dir.children_lock(), "the previous control plane to end");
         let lock = files::lock(&lock_path, holder, LEASE_LIMIT + EXIT_LIMIT, progress).await?;
         let shell = Path::new("/bin/sh");
-        let (pipe, lifeline) = io::pipe().map_err(Error::io("make a pipe for", shell))?;
+        let (pipe, watchdog_pipe) = io::pipe().map_err(Error::io("make a pipe for", shell))?;
         let mut command = Command::new(shell);
         command
             .args(["-c", include_str!("watchdog.sh"), "nigari-watchdog"])
@@ -58,7 +58,12 @@ impl Group {
             .process_group(0);
         let watchdog = Process::spawn("watchdog", command, dir)?;
         let leader = watchdog.pid;
-        Ok(Self { processes: vec![watchdog], leader, children_lock: lock, _lifeline: lifeline })
+        Ok(Self {
+            processes: vec![watchdog],
+            leader,
+            children_lock: lock,
+            _watchdog_pipe: watchdog_pipe,
+        })
     }
 
     pub fn spawn(
@@ -147,8 +152,8 @@ impl Process {
     }
 
     async fn end(self) -> Result<(), Error> {
-        // Only etcd has anything to save. Asked politely, kube-apiserver would wait up to a
-        // minute for open watches.
+        // Only etcd has anything to save. On SIGTERM, kube-apiserver would wait up to a minute for
+        // open watches.
         let signals: &[Signal] =
             if self.name == "etcd" { &[Signal::TERM, Signal::KILL] } else { &[Signal::KILL] };
         for &signal in signals {

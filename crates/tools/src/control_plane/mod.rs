@@ -18,7 +18,7 @@ use self::{
 };
 use crate::{Error, Progress, tools::Tools};
 
-/// Seconds are usual. This allows for a machine that is compiling at the same time.
+/// A start usually takes seconds. This allows for a heavily loaded machine.
 const READY_LIMIT: Duration = Duration::from_mins(2);
 const READY_POLL: Duration = Duration::from_millis(50);
 const PROBE_LIMIT: Duration = Duration::from_secs(5);
@@ -63,9 +63,9 @@ impl ControlPlane {
                     ports,
                 });
             };
-            // Should this fail, the watchdog finishes the job, and the first error says more.
+            // If this fails, the watchdog kills the rest, and the first error is the useful one.
             let _ = launch.group.stop().await;
-            if attempt == PORT_ATTEMPTS || !lost_a_port(&error) {
+            if attempt == PORT_ATTEMPTS || !is_port_conflict(&error) {
                 return Err(error);
             }
             attempt += 1;
@@ -135,13 +135,14 @@ impl Launch<'_> {
 
         pki.write_kubeconfig(&dir.kubeconfig, &components::url(ports.api))?;
         self.group.spawn(Component::controller_manager(pki, &dir.kubeconfig), tools, dir)?;
-        let first_work = "/api/v1/namespaces/default/serviceaccounts/default";
-        await_url(&self.group, dir, &client, &url(first_work), "kube-controller-manager").await?;
+        let default_account = "/api/v1/namespaces/default/serviceaccounts/default";
+        await_url(&self.group, dir, &client, &url(default_account), "kube-controller-manager")
+            .await?;
         dir.remember_port(ports.api)
     }
 }
 
-/// Waits until the API server answers `url` with success, which is up to `component`.
+/// Polls `url` until it succeeds. A timeout is attributed to `component`.
 async fn await_url(
     group: &Group,
     dir: &Directory,
@@ -165,6 +166,6 @@ async fn await_url(
     }
 }
 
-fn lost_a_port(error: &Error) -> bool {
+fn is_port_conflict(error: &Error) -> bool {
     matches!(error, Error::Exited { tail, .. } if tail.contains("address already in use"))
 }

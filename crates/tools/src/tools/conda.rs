@@ -12,7 +12,7 @@ use crate::{Error, Progress, files};
 
 /// Where in a prefix the provider packages unpack.
 pub(super) const PROVIDERS: &str = "plugins";
-/// Written last. Packages record their prefix, so a finished one cannot be renamed into place.
+/// A marker file, written last. An atomic rename would not work: packages record their prefix.
 const COMPLETE: &str = ".complete";
 /// Enough for the largest set, some 400 MB, at 2 Mbit/s.
 const INSTALL_LIMIT: Duration = Duration::from_mins(30);
@@ -27,7 +27,7 @@ fn missing_program(prefix: &Path, set: Set) -> Option<&'static str> {
     set.programs().find(|name| !is_executable(&prefix.join("bin").join(name)))
 }
 
-/// Makes `prefix` complete. Its parent must exist.
+/// Installs `set` into `prefix`, unless it is there already. The parent of `prefix` must exist.
 pub(super) async fn install(
     client: &Path,
     set: Set,
@@ -50,7 +50,7 @@ pub(super) async fn install(
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix)
         .args(set.specs())
-        // A client that outlives us keeps the lock, so that no second one writes beside it.
+        // The client inherits the lock, so no second install starts if it outlives us.
         .stdin(lock.try_clone().map_err(Error::io("share", &lock_path))?)
         .stdout(log.try_clone().map_err(Error::io("share", &log_path))?)
         .stderr(log)

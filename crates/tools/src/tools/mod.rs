@@ -34,7 +34,7 @@ pub struct Tools {
     bin: PathBuf,
 }
 
-/// What the environment offers.
+/// The cache directory, `PATH` and conda client of this machine.
 struct Host {
     /// The directory that holds every set.
     root: PathBuf,

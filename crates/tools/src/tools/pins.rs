@@ -21,7 +21,7 @@ pub enum Set {
     Lint,
     /// All of the above, the parts of a kind node, Flux's CLI, Terraform and some providers.
     Test,
-    /// The AWS provider, and moto to answer it. At 2 GB they are kept apart from [`Set::Test`].
+    /// The AWS provider, and moto to mock AWS. At 2 GB they are kept apart from [`Set::Test`].
     Aws,
 }
 

@@ -79,7 +79,7 @@ async fn a_program_deleted_from_the_cache_is_installed_again() {
 }
 
 #[tokio::test]
-async fn path_serves_only_while_there_is_no_client() {
+async fn programs_on_path_are_used_only_without_a_conda_client() {
     let machine = Machine::new();
     let own = machine.put_on_path("helm", "");
     for _ in 0..2 {

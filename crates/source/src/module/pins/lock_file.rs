@@ -1,7 +1,7 @@
-//! `.terraform.lock.hcl`, whichever engine wrote it.
+//! Reads `.terraform.lock.hcl`, whether OpenTofu or Terraform wrote it.
 //!
-//! Each engine completes a provider's short `source` with its own registry, and overlooks what the
-//! other has locked under that one's.
+//! Each engine resolves a short provider `source` against its own registry, and ignores entries
+//! locked under the other's.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -14,7 +14,7 @@ use crate::{
 
 const NAME: &str = ".terraform.lock.hcl";
 const DEFAULT_REGISTRIES: [&str; 2] = ["registry.opentofu.org", "registry.terraform.io"];
-/// Each registry has its own builds of these. Others are the publisher's files on both.
+/// Each registry builds these providers itself, so their hashes differ. Others are identical.
 const REBUILT_NAMESPACE: &str = "hashicorp/";
 
 /// The entries, by their addresses.
@@ -28,7 +28,7 @@ struct Entry {
 }
 
 impl LockFile {
-    /// Needs the parser's stack.
+    /// Call it inside [`config::with_parser_stack`].
     pub fn parse(text: &str) -> Option<Self> {
         let mut entries = BTreeMap::<String, Entry>::new();
         let read = config::visit(NAME, text, &mut |keys, value| {
@@ -46,7 +46,7 @@ impl LockFile {
         read.ok().map(|()| Self(entries))
     }
 
-    /// Either default registry does for a short source, by [`Module::lock_file_for`].
+    /// A short source matches either default registry; see [`Module::lock_file_for`].
     pub fn has_source(&self, source: &str) -> bool {
         let short = match source.matches('/').count() {
             0 => format!("{REBUILT_NAMESPACE}{source}"),
@@ -60,7 +60,7 @@ impl LockFile {
         self.0.keys().any(|address| address.rsplit('/').next() == Some(name))
     }
 
-    /// An entry under `registry` for each provider that only the other default registry has one for.
+    /// Copies, under `registry`, of the entries that only the other default registry has.
     fn missing_under(&self, registry: &str) -> Vec<(String, Block)> {
         let carried = self.0.iter().filter_map(|(address, entry)| {
             let (host, short) = address.split_once('/')?;
@@ -80,11 +80,10 @@ impl LockFile {
 }
 
 impl Module {
-    /// The lock file in `directory`, extended so that an engine whose default is `registry` keeps to
-    /// what the other engine has locked; and those providers, as `NAMESPACE/TYPE`. `init` drops the
-    /// entries that it does not use.
+    /// The lock file in `directory`, with the other engine's entries copied under `registry`, and
+    /// the copied providers as `NAMESPACE/TYPE`. `init` drops the entries that it does not use.
     ///
-    /// `None` if there is nothing to add, or the file is for the engine to complain of. Blocks.
+    /// `None` if there is nothing to add, or the file is missing or invalid. Blocks.
     pub fn lock_file_for(
         directory: &Path,
         registry: &str,
