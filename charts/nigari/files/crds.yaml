@@ -39,8 +39,8 @@ spec:
               alwaysCleanupRunnerPod:
                 default: true
                 description: >-
-                  Set to false to keep the runner pod, and its initialised directory, for this
-                  object's next run.
+                  Set to false to keep the runner pod, and its initialised directory, for the
+                  next run.
                 type: boolean
               approvePlan:
                 description: |-
@@ -307,8 +307,8 @@ spec:
                 properties:
                   holdActions:
                     description: >-
-                      A plan with one of these actions waits for approval. `delete` includes
-                      `replace` and `forget`.
+                      A plan with such an action waits for approval. `delete` includes `replace` and
+                      `forget`.
                     items:
                       enum:
                       - create
@@ -343,13 +343,15 @@ spec:
                           minLength: 1
                           type: string
                         plan:
-                          description: CEL that is asked once for the `plan`, and gives a bool or a list of addresses.
+                          description: >-
+                            CEL that is evaluated once for the `plan`, and gives a bool or a list of
+                            addresses.
                           maxLength: 4096
                           type: string
                         resource:
                           description: >-
-                            CEL that is asked for each changed `resource`, and gives a bool. Set this or
-                            `plan`.
+                            CEL that is evaluated for each changed `resource`, and gives a bool. Set this
+                            or `plan`.
                           maxLength: 4096
                           type: string
                       required:
@@ -3028,7 +3030,7 @@ spec:
                       state.
                     type: string
                   place:
-                    description: A hash of where the backend really keeps it, however that is spelled.
+                    description: A hash of its location in the backend. Equivalent settings give the same hash.
                     type: string
                   resources:
                     description: How many managed resource instances it holds.
@@ -3045,7 +3047,9 @@ spec:
                 - serial
                 type: object
               cutOffRun:
-                description: The latest run whose apply was cut off, while anything is in doubt.
+                description: >-
+                  The latest run whose apply was cut off, while it may have left untracked
+                  resources.
                 type: string
               dependencies:
                 description: >-
@@ -3581,6 +3585,9 @@ spec:
               plan:
                 description: The pending plan, and the last applied one.
                 properties:
+                  approvalProblem:
+                    description: Why the pending plan's `Approval` does not count, if it has one that does not.
+                    type: string
                   approvedBy:
                     description: Who or what has approved the pending plan, while its apply has not begun.
                     type: string
@@ -3616,7 +3623,7 @@ spec:
                     description: Whether the latest plan repairs drift.
                     type: boolean
                   issued:
-                    description: The latest ids without a random suffix, none of which is given out again.
+                    description: The latest plan ids without a random suffix. They are not used again.
                     items:
                       type: string
                     type: array
@@ -3689,7 +3696,7 @@ spec:
                         items:
                           properties:
                             effect:
-                              description: What follows. A rule that cannot be evaluated denies.
+                              description: The rule's effect. A rule that cannot be evaluated denies.
                               enum:
                               - warn
                               - hold
@@ -3735,7 +3742,9 @@ spec:
                         description: The revision that it was made at.
                         type: string
                       shape:
-                        description: A hash of its actions and addresses, by which a drift check knows it again.
+                        description: >-
+                          A hash of its actions and addresses, so that a drift check can recognise the
+                          same plan.
                         type: string
                       sourceDigest:
                         description: The SHA-256 of the stored source. Absent if the source was too large to store.
@@ -3752,7 +3761,7 @@ spec:
                               state.
                             type: string
                           place:
-                            description: A hash of where the backend really keeps it, however that is spelled.
+                            description: A hash of its location in the backend. Equivalent settings give the same hash.
                             type: string
                           resources:
                             description: How many managed resource instances it holds.
@@ -3803,7 +3812,7 @@ spec:
                 type: object
               secretTraces:
                 description: >-
-                  Keyed hashes of the state's values that came from Secrets, which therefore stay
+                  Keyed hashes of the state's values that came from Secrets, so that they stay
                   masked.
                 items:
                   type: string
@@ -3820,7 +3829,7 @@ spec:
                       state.
                     type: string
                   place:
-                    description: A hash of where the backend really keeps it, however that is spelled.
+                    description: A hash of its location in the backend. Equivalent settings give the same hash.
                     type: string
                   resources:
                     description: How many managed resource instances it holds.
@@ -3838,8 +3847,8 @@ spec:
                 type: object
               stateHeldSince:
                 description: >-
-                  Since when this object has applied to that state. Of several objects, the
-                  earliest may.
+                  Since when this object has applied to that state. If several share it, the
+                  earliest owns it.
                 format: date-time
                 type: string
               stateUnverified:
@@ -7062,6 +7071,8 @@ spec:
                 type: integer
               plan:
                 properties:
+                  approvalProblem:
+                    type: string
                   approvedBy:
                     type: string
                   creates:
@@ -7692,8 +7703,8 @@ spec:
                 properties:
                   holdActions:
                     description: >-
-                      A plan with one of these actions waits for approval. `delete` includes
-                      `replace` and `forget`.
+                      A plan with such an action waits for approval. `delete` includes `replace` and
+                      `forget`.
                     items:
                       enum:
                       - create
@@ -7728,13 +7739,15 @@ spec:
                           minLength: 1
                           type: string
                         plan:
-                          description: CEL that is asked once for the `plan`, and gives a bool or a list of addresses.
+                          description: >-
+                            CEL that is evaluated once for the `plan`, and gives a bool or a list of
+                            addresses.
                           maxLength: 4096
                           type: string
                         resource:
                           description: >-
-                            CEL that is asked for each changed `resource`, and gives a bool. Set this or
-                            `plan`.
+                            CEL that is evaluated for each changed `resource`, and gives a bool. Set this
+                            or `plan`.
                           maxLength: 4096
                           type: string
                       required:

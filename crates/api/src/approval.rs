@@ -116,9 +116,10 @@ pub fn approver_policy() -> (ValidatingAdmissionPolicy, ValidatingAdmissionPolic
 }
 
 /// The values of `approvedBy` for a plan that a setting in the spec approves, and no person.
-pub const STANDING_ORDERS: [&str; 3] = ["destroyResourcesOnDeletion", "force", "approvePlan: auto"];
+pub const AUTOMATIC_APPROVERS: [&str; 3] =
+    ["destroyResourcesOnDeletion", "force", "approvePlan: auto"];
 
-/// Whether the approval is a person's. One from [`STANDING_ORDERS`] cannot be withdrawn.
+/// Whether the approval is a person's. One from [`AUTOMATIC_APPROVERS`] cannot be withdrawn.
 pub fn is_withdrawable(approved_by: &str) -> bool {
-    !STANDING_ORDERS.contains(&approved_by)
+    !AUTOMATIC_APPROVERS.contains(&approved_by)
 }

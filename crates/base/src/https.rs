@@ -11,7 +11,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 /// Handshakes run concurrently, so that a stalled client does not block others.
 const HANDSHAKES_AT_ONCE: usize = 256;
 

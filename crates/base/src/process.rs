@@ -35,7 +35,7 @@ pub struct Process {
 pub enum Error {
     /// It has lost the leader Lease.
     #[error("stopped leading")]
-    Deposed(#[source] Lost),
+    LeaseLost(#[source] Lost),
     /// An HTTP endpoint failed.
     #[error("failed to serve probes or metrics")]
     Serve(#[source] io::Error),
@@ -70,7 +70,7 @@ impl Process {
                 // First, so that a process which wakes from a long pause learns this before it
                 // acts.
                 biased;
-                lost = when(candidate.as_mut(), Candidate::hold) => Error::Deposed(lost),
+                lost = when(candidate.as_mut(), Candidate::hold) => Error::LeaseLost(lost),
                 () = work => Error::Ended,
             }
         };

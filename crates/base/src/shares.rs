@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 /// One semaphore for each key that is in use.
-pub struct Shares {
+pub struct KeyedSemaphores {
     permits: usize,
     in_use: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-impl Shares {
+impl KeyedSemaphores {
     /// Each key gets this many permits.
     pub fn new(permits: usize) -> Self {
         Self { permits, in_use: Mutex::default() }

@@ -14,7 +14,7 @@ use nigari_base::errors::api_message;
 use nigari_kube_ext::{
     cluster::user_name, errors::is_status, key::Key, objects::reread, problem::Problem,
 };
-use nigari_store::approvals::{approvals, of_plan, require_checked_names};
+use nigari_store::approvals::{approvals, check_approver_policy, of_plan};
 use serde_json::{Value, json};
 
 const FIELD_MANAGER: &str = "nigari";
@@ -49,7 +49,7 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
     if let Some(rules) = describe(&plan.findings, Effect::Deny) {
         return Err(refuse(format!("{id} is denied, and cannot be approved: {rules}")));
     }
-    let obstacle = match require_checked_names(client, object, plan).await {
+    let obstacle = match check_approver_policy(client, object, plan).await? {
         Ok(()) => return create_approval(client, object, plan).await.map(Route::Approval),
         Err(why) => why,
     };

@@ -21,7 +21,7 @@ use nigari_api::{
 use nigari_kube_ext::{cluster::user_name, conditions::find};
 use serde_json::{Value, json};
 
-use crate::session::{CallFailed, Progress, Pulse};
+use crate::session::{CallFailed, HeartbeatResult, Progress};
 
 /// The runner pod's container.
 pub const CONTAINER: &str = "tf-runner";
@@ -106,9 +106,11 @@ impl Glass {
     }
 
     /// Keeps the session open.
-    pub async fn heartbeat(&self) -> Result<Pulse> {
+    pub async fn heartbeat(&self) -> Result<HeartbeatResult> {
         let object = self.annotate(json!({ BREAK_GLASS_HEARTBEAT: Timestamp::now() })).await?;
-        Ok(self.ended(&object).map_or(Pulse::Alive, |last| Pulse::Gone(last.message.clone())))
+        Ok(self
+            .ended(&object)
+            .map_or(HeartbeatResult::Alive, |last| HeartbeatResult::Gone(last.message.clone())))
     }
 
     /// Ends the session. If this fails, it ends anyway for lack of heartbeats.

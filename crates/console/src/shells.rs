@@ -19,7 +19,7 @@ use nigari_api::terminal::{CONTAINER, Side, Terminal};
 use nigari_client::{
     glass,
     glass::Glass,
-    session::{Progress, Pulse, is_refusal},
+    session::{HeartbeatResult, Progress, is_refusal},
     terminals::entry::{heartbeat, host, until_running},
 };
 use serde::Deserialize;
@@ -73,7 +73,7 @@ pub async fn terminal(user: User, at: At, upgrade: WebSocketUpgrade) -> Response
         };
         let has_ended = while_alive(visit, || heartbeat(garden, terminal)).await?;
         // Deleting the Terminal ends its shell too, often before the next heartbeat.
-        if let Ok(Pulse::Gone(why)) = heartbeat(garden, terminal).await {
+        if let Ok(HeartbeatResult::Gone(why)) = heartbeat(garden, terminal).await {
             return Err(Failure::new(410, why));
         }
         outbox.send(json!({ "ended": has_ended })).await;
@@ -114,14 +114,14 @@ pub async fn break_glass(
     })
 }
 
-async fn while_alive<F: Future<Output = anyhow::Result<Pulse>>>(
+async fn while_alive<F: Future<Output = anyhow::Result<HeartbeatResult>>>(
     visit: impl Future<Output = Result<bool>>,
     heartbeat: impl Fn() -> F,
 ) -> Result<bool> {
     let beat = async {
         loop {
             match heartbeat().await.map_err(Failure::from) {
-                Ok(Pulse::Gone(why)) => return Failure::new(410, why),
+                Ok(HeartbeatResult::Gone(why)) => return Failure::new(410, why),
                 // Report it now, or the shell would end later, unexplained, for lack of heartbeats.
                 Err(failure) if failure.status == 401 => {
                     return Failure::new(401, "Your login has expired");

@@ -30,7 +30,7 @@ impl Phase {
 }
 
 #[derive(Default)]
-pub(crate) struct Echoes {
+pub(crate) struct ChangeTracker {
     phase: Phase,
     is_edited: bool,
     during_run: Changes,
@@ -44,7 +44,7 @@ pub(crate) struct Echoes {
     suspect: Option<PathBuf>,
 }
 
-impl Echoes {
+impl ChangeTracker {
     pub fn phase(&self) -> Phase {
         self.phase
     }
@@ -86,7 +86,7 @@ impl Echoes {
 
     fn after_plan(&mut self, say: &mut dyn FnMut(&str)) -> bool {
         let (earlier, mut is_due) = (take(&mut self.plans), false);
-        if self.during_run.values().any(|change| *change == Change::CameOrWent) {
+        if self.during_run.values().any(|change| *change == Change::AddedOrRemoved) {
             self.plans_with_new_files += 1;
             is_due = self.plans_with_new_files < STREAK;
         } else {
@@ -127,7 +127,7 @@ mod tests {
     use super::*;
 
     /// Whether a plan is due after a run during which one file had this change.
-    fn run(echoes: &mut Echoes, phase: Phase, change: Change) -> bool {
+    fn run(echoes: &mut ChangeTracker, phase: Phase, change: Change) -> bool {
         echoes.enter(phase, &mut |_| ());
         echoes.note([("file".into(), change)].into());
         echoes.enter(Phase::Idle, &mut |_| ())
@@ -135,17 +135,17 @@ mod tests {
 
     #[test]
     fn files_that_plans_write_stop_triggering_plans_but_edits_do_not() {
-        let echoes = &mut Echoes::default();
+        let echoes = &mut ChangeTracker::default();
         let due = [Change::Rewritten; 4].map(|change| run(echoes, Phase::Planning, change));
         assert_eq!(due, [true, true, false, false]);
-        let due = [Change::CameOrWent; 4].map(|change| run(echoes, Phase::Planning, change));
+        let due = [Change::AddedOrRemoved; 4].map(|change| run(echoes, Phase::Planning, change));
         assert_eq!(due, [true, true, false, false]);
         assert!((0..9).all(|_| run(echoes, Phase::Planning, Change::Configuration)));
     }
 
     #[test]
     fn repeated_applies_that_rewrite_the_configuration_need_confirmation() {
-        let echoes = &mut Echoes::default();
+        let echoes = &mut ChangeTracker::default();
         let doubted = [Change::Configuration; 3]
             .map(|change| run(echoes, Phase::Applying, change) && echoes.doubt().is_some());
         assert_eq!(doubted, [false, false, true]);

@@ -24,7 +24,7 @@ use tokio::{
 use crate::{
     Console, Source,
     answers::Answers,
-    echoes::{Echoes, Phase},
+    echoes::{ChangeTracker, Phase},
     embedded_state, predecessors,
     project::{NAMESPACE, Project, SOURCE_ANNOTATION},
 };
@@ -48,7 +48,7 @@ pub(crate) struct Follower<'a> {
     shown_plan: Option<String>,
     question: Option<Question>,
     capture_error: Option<String>,
-    echoes: Echoes,
+    echoes: ChangeTracker,
     offers: usize,
 }
 
@@ -108,7 +108,7 @@ impl<'a> Follower<'a> {
             shown_plan: None,
             question: None,
             capture_error: None,
-            echoes: Echoes::default(),
+            echoes: ChangeTracker::default(),
             offers: 0,
             settings,
             project,

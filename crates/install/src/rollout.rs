@@ -90,10 +90,10 @@ fn obstacle<'a>(deployment: &Deployment, pods: impl Iterator<Item = &'a Pod>) ->
     current.into_iter().rev().find_map(pod_obstacle)
 }
 
-/// The manager's image and flags. Admission may have added containers beside it.
+/// The image and flags of the manager or the console. Admission may have added containers beside it.
 fn arguments(pod: Option<&PodSpec>) -> Option<(&Option<String>, &Option<Vec<String>>)> {
-    let manager = pod?.containers.iter().find(|container| container.name == "manager")?;
-    Some((&manager.image, &manager.args))
+    let ours = pod?.containers.iter().find(|it| ["manager", "console"].contains(&&*it.name))?;
+    Some((&ours.image, &ours.args))
 }
 
 fn pod_obstacle(pod: &Pod) -> Option<String> {

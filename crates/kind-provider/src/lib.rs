@@ -14,4 +14,4 @@ mod process;
 mod resources;
 
 pub use commands::{Args, run};
-pub use plugin::{serve as serve_provider, serve};
+pub use plugin::serve;

@@ -66,12 +66,13 @@ pub async fn user_name(client: &Client) -> kube::Result<String> {
 pub fn paced(inner: Client, gap: Duration, burst: u16) -> Client {
     let Some(quota) = Quota::with_period(gap) else { return inner };
     let burst = NonZeroU32::new(burst.into()).unwrap_or(NonZeroU32::MIN);
-    let limiter = Arc::new(RateLimiter::direct(quota.allow_burst(burst)));
+    let limiter = Arc::new(tokio::sync::Mutex::new(RateLimiter::direct(quota.allow_burst(burst))));
     let namespace = inner.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {
         let (inner, limiter) = (inner.clone(), limiter.clone());
         async move {
-            limiter.until_ready().await;
+            // The lock is fair, so requests leave in the order in which they came.
+            limiter.lock().await.until_ready().await;
             inner.send(request).await
         }
     });

@@ -55,11 +55,11 @@ impl std::fmt::Display for Key {
 
 /// The namespace and name of each object in `spec.dependsOn`.
 pub fn dependencies_of(object: &Terraform) -> Vec<(String, String)> {
-    keys_of(object).into_iter().map(|key| (key.namespace, key.name)).collect()
+    dependency_keys(object).into_iter().map(|key| (key.namespace, key.name)).collect()
 }
 
 /// The objects in `spec.dependsOn`.
-pub fn keys_of(object: &Terraform) -> BTreeSet<Key> {
+pub fn dependency_keys(object: &Terraform) -> BTreeSet<Key> {
     let (key, named) = (Key::of(object), object.spec.depends_on.iter().flatten());
     named.map(|other| key.resolve(other.namespace.as_ref(), &other.name)).collect()
 }

@@ -12,13 +12,13 @@ const MAX_CREATIONS: usize = 24;
 
 impl Trace {
     /// Parses the content of a trace file, or a termination message.
-    pub fn left_in(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text.lines().next()?.strip_prefix(PREFIX)?).ok()
     }
 
     /// Overwrites `file` with one small write. In a pod it is a mount, so a rename cannot replace
     /// it.
-    pub fn leave_in(&self, file: &File) -> io::Result<()> {
+    pub fn write_to(&self, file: &File) -> io::Result<()> {
         // The kubelet falls back to the end of the log only if the file is empty.
         if *self == Self::default() {
             return file.set_len(0);
@@ -45,12 +45,12 @@ mod tests {
     fn the_file_holds_the_latest_trace_or_nothing() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let left = |trace: &Trace| {
-            trace.leave_in(file.as_file()).unwrap();
+            trace.write_to(file.as_file()).unwrap();
             std::fs::read_to_string(file.path()).unwrap()
         };
         let long = Trace { in_flight: vec!["create a.b[\"\n\"]".into()], ..Trace::default() };
         for trace in [long, Trace { started: 1, ..Trace::default() }] {
-            assert_eq!(Trace::left_in(&left(&trace)), Some(trace));
+            assert_eq!(Trace::parse(&left(&trace)), Some(trace));
         }
         assert_eq!(left(&Trace::default()), "");
     }
@@ -63,10 +63,10 @@ mod tests {
             ..Default::default()
         };
         let trace = Trace { creations: (0..100).map(creation).collect(), ..Trace::default() };
-        trace.leave_in(file.as_file()).unwrap();
+        trace.write_to(file.as_file()).unwrap();
         let text = std::fs::read_to_string(file.path()).unwrap();
         assert!(text.len() <= MAX_BYTES);
-        assert_eq!(Trace::left_in(&text).unwrap().creations.last(), trace.creations.last());
+        assert_eq!(Trace::parse(&text).unwrap().creations.last(), trace.creations.last());
     }
 
     #[test]
@@ -75,8 +75,8 @@ mod tests {
         let written =
             |trace: &Trace| format!("{PREFIX}{}\n", serde_json::to_string(trace).unwrap());
         nigari_testing::text(&[&written(&trace)], |text| {
-            let read = Trace::left_in(text);
-            assert_eq!(read.as_ref().and_then(|trace| Trace::left_in(&written(trace))), read);
+            let read = Trace::parse(text);
+            assert_eq!(read.as_ref().and_then(|trace| Trace::parse(&written(trace))), read);
         });
     }
 }

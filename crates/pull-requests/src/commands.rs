@@ -4,7 +4,7 @@ use crate::{comment::is_report, forge::Comment};
 
 /// Whether the comment begins with `!plan` and the whole hash. A prefix of the hash could match
 /// another commit, and a later line could be a quotation.
-pub fn vouches_for(comment: &Comment, commit: &str) -> bool {
+pub fn allows_plan_of(comment: &Comment, commit: &str) -> bool {
     let mut words = comment.body.split_whitespace();
     words.next() == Some("!plan")
         && words.next().is_some_and(|hash| hash.eq_ignore_ascii_case(commit))
@@ -31,7 +31,7 @@ mod tests {
     #[test]
     fn only_a_command_with_the_whole_hash_vouches_and_no_quotation_counts() {
         let commit = "ab".repeat(20);
-        assert!(vouches_for(
+        assert!(allows_plan_of(
             &comment(&format!(" !plan {}\r\nthanks", commit.to_uppercase())),
             &commit
         ));
@@ -41,7 +41,7 @@ mod tests {
             format!("> !plan {commit}"),
             format!("Do not !plan {commit}"),
         ] {
-            assert!(!vouches_for(&comment(&body), &commit), "{body}");
+            assert!(!allows_plan_of(&comment(&body), &commit), "{body}");
         }
         assert!(asks_for_replan(&comment("The state has moved, !replan please")));
         assert!(!asks_for_replan(&comment("> Comment !replan to plan again\n\nI see")));

@@ -156,7 +156,7 @@ impl Journal {
             if entries.trace == *trace {
                 return false;
             }
-            if let Some(Err(error)) = self.trace_file.as_ref().map(|file| trace.leave_in(file)) {
+            if let Some(Err(error)) = self.trace_file.as_ref().map(|file| trace.write_to(file)) {
                 tracing::warn!("failed to note what the engine is doing: {error}");
             }
             entries.trace.clone_from(trace);

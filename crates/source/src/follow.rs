@@ -11,9 +11,9 @@ use tokio::{
 use crate::{
     Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, artifact,
     error::blocking,
-    git::{Access, Assembly, Remote, Repository, Stock, Tip},
+    git::{Access, Assembly, FetchCache, Remote, Repository, Tip},
     scratch::Scratch,
-    snapshot::Home,
+    snapshot::SnapshotDir,
 };
 
 const MAX_FETCHES: usize = 8;
@@ -47,7 +47,7 @@ pub(crate) struct Fetcher {
 #[derive(Default)]
 struct PollState {
     last_fetch: Option<LastFetch>,
-    stock: Stock,
+    stock: FetchCache,
 }
 
 /// The outcome for one commit.
@@ -137,7 +137,7 @@ impl Fetcher {
 
     async fn download(&self, url: &str, digest: &str, revision: &str) -> Result<Snapshot, Error> {
         let _permit = self.fetches.acquire().await;
-        let home = Home::new(&self.settings.dir)?;
+        let home = SnapshotDir::new(&self.settings.dir)?;
         artifact::download(url, digest, &home.archive()).await?;
         let (revision, limits) = (revision.to_owned(), self.settings.limits.clone());
         blocking(move || Snapshot::of_artifact(home, revision, &limits)).await
@@ -183,7 +183,7 @@ impl Fetcher {
         &self,
         access: Access,
         tip: &mut Tip,
-        stock: &mut Stock,
+        stock: &mut FetchCache,
     ) -> Result<Snapshot, Error> {
         let _permit = self.fetches.acquire().await;
         // A new repository per fetch, so that no object leaks to an origin with other credentials.

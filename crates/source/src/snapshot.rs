@@ -26,9 +26,9 @@ const FLUX_HAS_NO_LFS: &str = "the Flux artifact holds only its pointer; use spe
 
 /// Where a snapshot's files are. They are removed with the last clone.
 #[derive(Clone, Debug)]
-pub(crate) struct Home(Arc<Scratch>);
+pub(crate) struct SnapshotDir(Arc<Scratch>);
 
-impl Home {
+impl SnapshotDir {
     pub fn new(parent: &Path) -> Result<Self, Error> {
         Scratch::new(parent).map(|files| Self(Arc::new(files)))
     }
@@ -85,13 +85,13 @@ pub struct Snapshot {
     matches: Memo<String, Vec<PathBuf>>,
     /// Keyed by reach, so that modules with the same reach share one hash.
     contents: Memo<Vec<PathBuf>, Digest>,
-    home: Home,
+    home: SnapshotDir,
 }
 
 impl Snapshot {
     /// Unpacks the downloaded archive in `home` once, which checks it. Blocks.
     pub(crate) fn of_artifact(
-        home: Home,
+        home: SnapshotDir,
         revision: String,
         limits: &Limits,
     ) -> Result<Self, Error> {
@@ -113,7 +113,7 @@ impl Snapshot {
 
     /// For a `home` whose tree and archive are complete. Blocks.
     pub(crate) fn new(
-        home: Home,
+        home: SnapshotDir,
         revision: String,
         gaps: Gaps,
         converted: Vec<PathBuf>,

@@ -25,19 +25,23 @@ pub fn of_plan(plan: &SavedPlan) -> ListParams {
 }
 
 /// Sends a dry-run `Approval` in another user's name, and expects a refusal.
-pub async fn require_checked_names(
+pub async fn check_approver_policy(
     client: &Client,
     object: &Terraform,
     plan: &SavedPlan,
-) -> Result<(), String> {
+) -> Result<Result<(), String>, Problem> {
     let dry_run_params = PostParams { dry_run: true, field_manager: None };
     let forged = Approval::of(object, plan, "nigari:nobody");
     match approvals(client, object).create(&dry_run_params, &forged).await {
-        Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(()),
-        Err(error) => Err(api_message(&error)),
-        Ok(_) => Err(format!(
+        Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(Ok(())),
+        Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
+            Ok(Err(status.message))
+        }
+        // An outage says nothing about the policy or about the user's rights.
+        Err(error) => Err(Problem::api(Reason::ApprovalFailed, "check the approver policy")(error)),
+        Ok(_) => Ok(Err(format!(
             "the admission policy {APPROVER_POLICY} is not in force; run `nigari crds --apply`"
-        )),
+        ))),
     }
 }
 
@@ -54,7 +58,8 @@ pub async fn find(
     let Some(approval) = given.into_iter().max_by_key(ResourceExt::creation_timestamp) else {
         return Ok(None);
     };
-    if let Err(why) = require_checked_names(client, object, plan).await {
+    let checked = check_approver_policy(client, object, plan).await;
+    if let Err(why) = checked.unwrap_or_else(|outage| Err(outage.message)) {
         return Ok(Some(Err(why)));
     }
     let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());

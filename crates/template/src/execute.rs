@@ -109,8 +109,8 @@ impl<'a> Execution<'a> {
         for branch in branches {
             let subject = self.pipeline(&branch.subject, dot)?;
             match branch.keyword {
-                "if" if subject.is_filled() => return self.nodes(&branch.body, dot),
-                "with" if subject.is_filled() => return self.nodes(&branch.body, &subject),
+                "if" if subject.is_truthy() => return self.nodes(&branch.body, dot),
+                "with" if subject.is_truthy() => return self.nodes(&branch.body, &subject),
                 "range" if self.range(branch, &subject)? => return Ok(Flow::Next),
                 _ => {}
             }
@@ -185,7 +185,7 @@ impl<'a> Execution<'a> {
             let mut last = None;
             for term in terms {
                 let value = self.command(term, &[], None, dot)?;
-                if value.is_filled() == (*name == "or") {
+                if value.is_truthy() == (*name == "or") {
                     return Ok(value);
                 }
                 last = Some(value);

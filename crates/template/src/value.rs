@@ -161,7 +161,7 @@ impl Value {
     }
 
     /// Whether it is truthy, for `if` and `default`.
-    pub fn is_filled(&self) -> bool {
+    pub fn is_truthy(&self) -> bool {
         match self {
             Self::Missing | Self::Nil => false,
             Self::Bool(holds) => *holds,

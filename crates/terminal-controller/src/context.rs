@@ -5,7 +5,7 @@ use nigari_api::{
     Reason,
     terminal::{COMPONENT, Side, Terminal, TerminalSpec},
 };
-use nigari_base::shares::Shares;
+use nigari_base::shares::KeyedSemaphores;
 use nigari_kube_ext::{
     events::{EventKind, Notice, publish},
     garden::{credentials::Cluster, failure::Failure},
@@ -18,13 +18,13 @@ pub struct Context {
     pub config: Config,
     pub ledger: Ledger,
     /// A lock for each Terminal's UID, so that its task and the sweep never work on it at once.
-    pub claims: Shares,
+    pub claims: KeyedSemaphores,
     pub metrics: Metrics,
 }
 
 impl Context {
     /// The Terminals in this one's namespace.
-    pub fn beside(&self, terminal: &Terminal) -> Api<Terminal> {
+    pub fn terminals_api(&self, terminal: &Terminal) -> Api<Terminal> {
         Api::namespaced(self.garden.client.clone(), &terminal.namespace().unwrap_or_default())
     }
 

@@ -14,7 +14,7 @@ use nigari_base::{
     lease::Candidate,
     probes::{Readiness, metrics_route},
     process::{Process, when},
-    shares::Shares,
+    shares::KeyedSemaphores,
 };
 use nigari_kube_ext::garden::credentials::Cluster;
 use nigari_pki::Authority;
@@ -138,7 +138,7 @@ impl Manager {
         let ledger = Ledger::new(client, home);
         let context = Context {
             ledger,
-            claims: Shares::new(1),
+            claims: KeyedSemaphores::new(1),
             garden,
             config: settings.config,
             metrics: Metrics::default(),

@@ -225,7 +225,7 @@ impl Controller {
         let object_gone = Arc::new(Notify::new());
         let flux = FLUX_KINDS.map(|kind| follow_flux_kind(&watches, kind));
         let upkeep = async {
-            watches.schema.whole().await;
+            watches.schema.until_complete().await;
             let _ = tokio::join!(
                 sweeper.objects.wait_until_ready(),
                 sweeper.unfinished_runs.wait_until_ready(),

@@ -79,7 +79,7 @@ impl Reconciler {
         object: Terraform,
     ) -> Result<(Observed, Option<RunInputs>), Problem> {
         let (key, mut watched) = (Key::of(&object), inputs_of(&object));
-        self.waker.depend(&key, watched.clone());
+        self.waker.depend_also(&key, &watched);
         self.runs.note_heartbeat(&object);
         let policy = self.observer.policy(&object).await?;
         let gathered = self.inputs.read(&object, policy.as_ref().ok()).await?;

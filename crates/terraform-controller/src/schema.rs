@@ -76,7 +76,7 @@ impl Schema {
     }
 
     /// Resolves once runs may start.
-    pub async fn whole(&self) {
+    pub async fn until_complete(&self) {
         let _ = self.0.clone().wait_for(|states| gap(states).is_none()).await;
     }
 

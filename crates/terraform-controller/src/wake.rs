@@ -68,6 +68,16 @@ impl Waker {
         earlier
     }
 
+    /// Like [`Self::depend`], but keeps the earlier list too.
+    pub fn depend_also(&self, reader: &Key, inputs: &[Input]) {
+        let mut state = self.state.lock();
+        for input in inputs {
+            if state.readers.entry(input.clone()).or_default().insert(reader.clone()) {
+                state.inputs.entry(reader.clone()).or_default().push(input.clone());
+            }
+        }
+    }
+
     pub fn changed(&self, input: &Input) {
         let readers = self.state.lock().readers.get(input).cloned().unwrap_or_default();
         readers.iter().for_each(|reader| self.wake(reader));

@@ -35,7 +35,7 @@ pub(crate) struct Watches {
 }
 
 pub(crate) async fn follow_runs(watches: &Watches, mut store: Writer<PartialObjectMeta<Run>>) {
-    watches.schema.whole().await;
+    watches.schema.until_complete().await;
     let known = store.as_reader();
     let unfinished = watcher::Config::default().labels(&format!("!{RUN_RESULT}"));
     let mut events =
@@ -60,7 +60,7 @@ pub(crate) async fn follow_runs(watches: &Watches, mut store: Writer<PartialObje
 }
 
 pub(crate) async fn follow_policies(watches: &Watches, mut store: Writer<GuardPolicy>) {
-    watches.schema.whole().await;
+    watches.schema.until_complete().await;
     let policies = Api::<GuardPolicy>::all(watches.cluster.client.clone());
     let mut events = pin!(events("GuardPolicy", policies, watcher::Config::default()));
     while let Some(event) = events.next().await {
@@ -72,7 +72,7 @@ pub(crate) async fn follow_policies(watches: &Watches, mut store: Writer<GuardPo
 }
 
 pub(crate) async fn follow_approvals(watches: &Watches) {
-    watches.schema.whole().await;
+    watches.schema.until_complete().await;
     let mut events =
         pin!(events("Approval", watches.cluster.watched::<Approval>(), watcher::Config::default()));
     while let Some(event) = events.next().await {

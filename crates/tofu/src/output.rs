@@ -160,6 +160,7 @@ pub struct CommandOutput {
     /// Whether text lines now belong to the last error.
     in_error: bool,
     has_panicked: bool,
+    asks_for_init: bool,
     /// Whether something else has signalled the engine, or it has lost a provider.
     was_disturbed: bool,
     tail: Vec<String>,
@@ -168,6 +169,7 @@ pub struct CommandOutput {
 impl CommandOutput {
     /// Parses one line, and returns the text to log for it, if any.
     pub fn read(&mut self, line: &str, redactor: &Redactor) -> Option<String> {
+        self.asks_for_init |= ASKS_FOR_INIT.iter().any(|words| line.contains(words));
         let mut said = match serde_json::from_str(line) {
             Ok(line) => self.read_json(line, redactor),
             Err(_) => self.read_text(redactor.redact(line)),
@@ -346,10 +348,9 @@ impl CommandOutput {
 
     /// The failure that its errors describe, or its last lines if it reported none.
     pub fn failure(&self, stage: Stage) -> Failure {
-        let failure = self.failure_from_errors(stage);
         Failure {
-            needs_init: ASKS_FOR_INIT.iter().any(|it| failure.message.contains(it)),
-            ..failure
+            needs_init: self.asks_for_init && !self.interrupted,
+            ..self.failure_from_errors(stage)
         }
     }
 

@@ -17,7 +17,7 @@ use nigari_base::{output::say, shutdown::Shutdown};
 use nigari_client::{
     Connected, Connection,
     session::Ending,
-    terminals::{Request, USUAL_NAMESPACE, create_patiently},
+    terminals::{Request, USUAL_NAMESPACE, create_with_retry},
 };
 use nigari_kube_ext::{cluster::user_name, errors::is_status};
 use tokio::time::timeout;
@@ -120,7 +120,7 @@ async fn open(
     // From here on, a signal leaves time to clean up.
     let signals = Shutdown::on_signals()?;
     let api = Api::<Terminal>::namespaced(garden.client.clone(), &namespace);
-    let created = create_patiently(&api, &manifest, visit.timeout, &signals.requested).await?;
+    let created = create_with_retry(&api, &manifest, visit.timeout, &signals.requested).await?;
     let Some(terminal) = created else { return Ok(Ending::Stopped.into()) };
     let name = terminal.name_any();
     say(&format!("Created Terminal {namespace}/{name}"));

@@ -62,7 +62,7 @@ pub enum Program {
 }
 
 /// The result of a heartbeat.
-pub enum Pulse {
+pub enum HeartbeatResult {
     /// The session may go on.
     Alive,
     /// It ends, with this as its error.
@@ -287,15 +287,18 @@ pub fn is_refusal(error: &kube::Error, code: u16) -> bool {
 
 /// Calls `heartbeat` now and at each interval, until it says why the session is over. Of several
 /// failures in a row, only the first is reported.
-pub async fn beat(every: Duration, mut heartbeat: impl AsyncFnMut() -> Result<Pulse>) -> String {
+pub async fn beat(
+    every: Duration,
+    mut heartbeat: impl AsyncFnMut() -> Result<HeartbeatResult>,
+) -> String {
     let mut ticks = interval(every);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut failing = false;
     loop {
         ticks.tick().await;
         match heartbeat().await {
-            Ok(Pulse::Gone(reason)) => return reason,
-            Ok(Pulse::Alive) => failing = false,
+            Ok(HeartbeatResult::Gone(reason)) => return reason,
+            Ok(HeartbeatResult::Alive) => failing = false,
             Err(error) if !std::mem::replace(&mut failing, true) => {
                 notice(&format!("A heartbeat failed: {error}"));
             }

@@ -22,7 +22,7 @@ pub async fn create(api: &Api<Terminal>, manifest: &Value) -> Result<Terminal> {
 
 /// Like [`create`], but retries for up to `limit` while the admission webhooks do not answer, as
 /// after an installation or a restart. Returns `None` if `stop` fires first.
-pub async fn create_patiently(
+pub async fn create_with_retry(
     api: &Api<Terminal>,
     manifest: &Value,
     limit: Duration,

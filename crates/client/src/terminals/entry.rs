@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use crate::{
     connection::Connected,
     pod,
-    session::{CallFailed, Progress, Pulse},
+    session::{CallFailed, HeartbeatResult, Progress},
 };
 
 fn terminals_api(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
@@ -56,20 +56,20 @@ pub async fn until_running(
 }
 
 /// Keeps the Terminal alive for its time to live.
-pub async fn heartbeat(garden: &Connected, terminal: &Terminal) -> Result<Pulse> {
+pub async fn heartbeat(garden: &Connected, terminal: &Terminal) -> Result<HeartbeatResult> {
     let api = terminals_api(garden, terminal);
     let change = Patch::Merge(json!({ "metadata": { "annotations": { OPERATION: KEEPALIVE } } }));
     match api.patch(&terminal.name_any(), &PatchParams::default(), &change).await {
         Ok(now) if now.uid() == terminal.uid() && now.metadata.deletion_timestamp.is_none() => {
-            Ok(Pulse::Alive)
+            Ok(HeartbeatResult::Alive)
         }
         Err(error) if is_status(&error, 403) => {
-            Ok(Pulse::Gone(format!("the heartbeat was refused: {}", api_message(&error))))
+            Ok(HeartbeatResult::Gone(format!("the heartbeat was refused: {}", api_message(&error))))
         }
         Err(error) if !is_status(&error, 404) => {
             bail!(CallFailed::of("update the Terminal", &error))
         }
-        _ => Ok(Pulse::Gone(ended(terminal))),
+        _ => Ok(HeartbeatResult::Gone(ended(terminal))),
     }
 }
 

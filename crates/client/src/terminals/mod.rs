@@ -5,7 +5,7 @@ pub mod entry;
 mod request;
 
 use anyhow::anyhow;
-pub use creation::{create, create_patiently};
+pub use creation::{create, create_with_retry};
 use nigari_base::errors::api_message;
 use nigari_kube_ext::errors::is_status;
 pub use request::{Description, Request};

@@ -242,7 +242,7 @@ async fn the_earlier_binarys_dev_directory_keeps_its_state_and_its_pending_plan(
     dev(&earlier_binary(), "--approve", "").await.unwrap();
     scratch.write("module/terraform.tfvars", "text = \"two\"");
     let planned = dev(&earlier_binary(), "", "no\n").await;
-    assert_has(&planned.unwrap_or_else(|said| said), "must be replaced");
+    assert_has(&planned.unwrap_err(), "was not applied");
 
     assert_has(&dev(NIGARI.as_ref(), "", "yes\n").await.unwrap(), "must be replaced");
     assert_eq!(scratch.ledger(), ["apply one", "destroy one", "apply two"]);

@@ -24,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::pull::{Pull, Visit};
+use self::pull::{PassContext, Pull};
 use crate::{
     Context, Error, Result, comment,
     comment::Row,
@@ -136,7 +136,7 @@ impl RepositoryTask {
             self.bases = Some(scope::bases(&self.context, primaries).await?);
         }
         let Some(bases) = &self.bases else { return Ok(()) };
-        let visit = Visit {
+        let visit = PassContext {
             context: &self.context,
             forge,
             assignment,
@@ -176,7 +176,9 @@ impl RepositoryTask {
                 && labels.get(PULL_REQUEST).is_none_or(|it| !unknown.contains(it))
         };
         for copy in context.copies.state() {
+            // Labels alone must not delete an object that can apply, and so destroy.
             if is_ours(copy.labels())
+                && copy.spec.plan_only == Some(true)
                 && !wanted.objects.contains(&key(&*copy))
                 && copy.metadata.deletion_timestamp.is_none()
             {
@@ -225,7 +227,7 @@ impl RepositoryTask {
 /// A status belongs to its commit, so the pull requests that share one all get the worst of theirs.
 async fn sync_commit(
     pulls: &mut [&mut Pull],
-    visit: &Visit<'_>,
+    visit: &PassContext<'_>,
     wanted: &mut Wanted,
 ) -> Result<()> {
     let of = |number: u64| {
@@ -233,7 +235,7 @@ async fn sync_commit(
     };
     let mut reports = Vec::new();
     for pull in &mut *pulls {
-        reports.push(pull.tend(visit, wanted).await.map_err(of(pull.request.number))?);
+        reports.push(pull.sync(visit, wanted).await.map_err(of(pull.request.number))?);
     }
     let severity = |rows: &&Vec<Row>| match comment::status(rows).0 {
         State::Success => usize::from(!rows.is_empty()),

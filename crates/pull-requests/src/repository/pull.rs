@@ -12,7 +12,7 @@ use nigari_store::views::plan_view;
 use super::{Assignment, Wanted, key};
 use crate::{
     Context, Error, Result,
-    commands::{asks_for_replan, vouches_for},
+    commands::{allows_plan_of, asks_for_replan},
     comment,
     comment::{Outcome, Row},
     copies,
@@ -28,7 +28,7 @@ const PERMISSION_LIFE: Duration = Duration::from_mins(5);
 const FILES_SETTLE: Duration = Duration::from_mins(1);
 
 /// What one pass has to work with.
-pub struct Visit<'a> {
+pub struct PassContext<'a> {
     pub context: &'a Context,
     pub forge: &'a dyn Forge,
     pub assignment: &'a Assignment,
@@ -84,7 +84,7 @@ impl Pull {
     }
 
     /// Updates the pull request's copies and its comment, and returns the comment's rows.
-    pub async fn tend(&mut self, visit: &Visit<'_>, wanted: &mut Wanted) -> Result<Vec<Row>> {
+    pub async fn sync(&mut self, visit: &PassContext<'_>, wanted: &mut Wanted) -> Result<Vec<Row>> {
         let may_change = |files: &Files| files.last_read - files.first_read < FILES_SETTLE;
         if self.files.as_ref().is_none_or(|files| visit.is_poll && may_change(files)) {
             let (paths, now) = (visit.forge.changed_files(&self.request).await?, Instant::now());
@@ -140,7 +140,7 @@ impl Pull {
     }
 
     /// Anyone can copy a marker, so ours is signed together with its comment's id.
-    fn marker(&self, visit: &Visit<'_>, id: &str) -> String {
+    fn marker(&self, visit: &PassContext<'_>, id: &str) -> String {
         let number = self.request.number.to_string();
         comment::marker(&visit.context.controller.sign(&[
             b"comment",
@@ -150,7 +150,7 @@ impl Pull {
         ]))
     }
 
-    async fn read_comments(&mut self, visit: &Visit<'_>) -> Result<()> {
+    async fn read_comments(&mut self, visit: &PassContext<'_>) -> Result<()> {
         let mut comments = visit.forge.comments(&self.request).await?;
         let signed = comments
             .iter()
@@ -164,23 +164,23 @@ impl Pull {
         if found.as_ref().map(|it| &it.0) != self.report.as_ref().map(|it| &it.0) {
             self.report = found;
         }
-        comments.retain(|it| asks_for_replan(it) || vouches_for(it, &self.request.commit));
+        comments.retain(|it| asks_for_replan(it) || allows_plan_of(it, &self.request.commit));
         self.comments = Some((self.request.activity.clone(), comments));
         Ok(())
     }
 
     /// Whether the commit may be planned. The author's access does not count for a fork, since
     /// others can push to it.
-    async fn is_trusted(&mut self, visit: &Visit<'_>) -> Result<bool> {
+    async fn is_trusted(&mut self, visit: &PassContext<'_>) -> Result<bool> {
         let PullRequest { author, commit, head, .. } = self.request.clone();
         Ok((matches!(head, Head::Branch(_)) && self.may_write(visit, &author).await?)
-            || self.latest_by_writer(visit, |it| vouches_for(it, &commit)).await?.is_some())
+            || self.latest_by_writer(visit, |it| allows_plan_of(it, &commit)).await?.is_some())
     }
 
     /// The id of the latest comment that passes `test`, by someone with write access.
     async fn latest_by_writer(
         &mut self,
-        visit: &Visit<'_>,
+        visit: &PassContext<'_>,
         test: impl Fn(&Comment) -> bool,
     ) -> Result<Option<String>> {
         let all = self.comments.iter().flat_map(|(_, comments)| comments);
@@ -192,7 +192,7 @@ impl Pull {
         Ok(None)
     }
 
-    async fn may_write(&mut self, visit: &Visit<'_>, user: &User) -> Result<bool> {
+    async fn may_write(&mut self, visit: &PassContext<'_>, user: &User) -> Result<bool> {
         if visit.assignment.trusted_users.iter().any(|name| name.eq_ignore_ascii_case(&user.name)) {
             return Ok(true);
         }
@@ -270,7 +270,7 @@ impl Pull {
         Ok(Some(outcome))
     }
 
-    async fn write_comment(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
+    async fn write_comment(&mut self, visit: &PassContext<'_>, rows: &[Row]) -> Result<()> {
         let forge = visit.forge;
         let text = comment::body(
             visit.assignment.connection.server().kind,
@@ -296,7 +296,7 @@ impl Pull {
         Ok(())
     }
 
-    pub async fn set_status(&mut self, visit: &Visit<'_>, rows: &[Row]) -> Result<()> {
+    pub async fn set_status(&mut self, visit: &PassContext<'_>, rows: &[Row]) -> Result<()> {
         let (state, description) = comment::status(rows);
         let status = Status { name: visit.assignment.status_name.clone(), state, description };
         if self.status.as_ref() != Some(&status) {

@@ -194,7 +194,7 @@ pub(super) fn changes(before: &Listing, after: &Listing) -> Changes {
                 Change::Configuration
             }
             (Some(_), Some(_)) => Change::Rewritten,
-            _ => Change::CameOrWent,
+            _ => Change::AddedOrRemoved,
         };
         Some((root().join(path), change))
     };

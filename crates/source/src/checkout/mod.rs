@@ -83,7 +83,7 @@ pub enum Change {
     /// Any other file was changed.
     Rewritten,
     /// Any other file was added or removed.
-    CameOrWent,
+    AddedOrRemoved,
 }
 
 /// Changes, by the files' absolute paths.

@@ -12,7 +12,7 @@ use std::{
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Access, Remote, Repository, Stock, Tip,
+    Access, FetchCache, Remote, Repository, Tip,
     fetch::FETCH_LIMIT,
     metadata,
     work_tree::{Findings, Submodule, WorkTree},
@@ -24,7 +24,7 @@ use crate::{
     gaps::{Gap, Gaps},
     lfs::{self, Pointer},
     scratch::Scratch,
-    snapshot::Home,
+    snapshot::SnapshotDir,
 };
 
 /// Counts nested submodules too.
@@ -34,7 +34,7 @@ const USABLE_BYTES: u64 = MAX_ARCHIVE_BYTES / 16 * 15;
 
 pub(crate) struct Assembly {
     dir: PathBuf,
-    home: Home,
+    home: SnapshotDir,
     tally: Tally,
     /// How many more bytes may be added to the archive.
     bytes_left: u64,
@@ -54,7 +54,7 @@ impl Assembly {
     pub fn new(dir: &Path, limits: &Limits) -> Result<Self, Error> {
         Ok(Self {
             dir: dir.to_owned(),
-            home: Home::new(dir)?,
+            home: SnapshotDir::new(dir)?,
             tally: Tally::new(limits),
             bytes_left: USABLE_BYTES,
             deadline: Instant::now() + FETCH_LIMIT,
@@ -86,7 +86,7 @@ impl Assembly {
         access: Access,
         repository: &Repository,
         tip: &Tip,
-        stock: &mut Stock,
+        stock: &mut FetchCache,
     ) -> Result<Snapshot, Error> {
         let remote = access.remote.clone();
         let findings =
@@ -148,7 +148,7 @@ impl Assembly {
         root: &Access,
         parent: &Remote,
         submodule: &Submodule,
-        stock: &mut Stock,
+        stock: &mut FetchCache,
     ) -> Result<(Remote, Findings), Error> {
         let unlisted = Error::NotFetched(".gitmodules gives no URL for it; add one");
         let remote = parent.neighbour(submodule.url.as_ref().ok_or(unlisted)?)?;
@@ -181,7 +181,7 @@ impl Assembly {
         &mut self,
         server: &lfs::Server<'_>,
         mut pointers: Vec<(PathBuf, Pointer)>,
-        stock: &mut Stock,
+        stock: &mut FetchCache,
     ) -> Result<(), Error> {
         pointers.sort_by_key(|(_, pointer)| pointer.size);
         let (mut admitted, mut lacking) = (Vec::new(), HashMap::new());
@@ -270,7 +270,7 @@ async fn fetch_to(
         let fetch = async {
             let access = way?;
             // Fail fast on an unreachable host, which would delay modules that do not need it.
-            access.knock().await?;
+            access.probe().await?;
             let draft = Scratch::new(dir)?;
             let repository =
                 Repository::init(&draft.path().join("git"), tip.object_format()).await?;

@@ -74,7 +74,7 @@ impl Access {
     }
 
     /// Checks, with a short timeout, that the remote answers.
-    pub(super) async fn knock(&self) -> Result<(), Error> {
+    pub(super) async fn probe(&self) -> Result<(), Error> {
         let args = ["ls-remote", "--", &self.remote.url, "HEAD"];
         self.within(PROBE_LIMIT, self.run(None, &args)).await.map(drop)
     }

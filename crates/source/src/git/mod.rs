@@ -21,4 +21,4 @@ pub(crate) use import::{Content, Import};
 pub use metadata::GitPart;
 pub(crate) use remote::{Remote, is_loopback};
 pub(crate) use repository::{Repository, unignored_files};
-pub(crate) use stock::Stock;
+pub(crate) use stock::FetchCache;

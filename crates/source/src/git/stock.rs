@@ -10,12 +10,12 @@ use crate::{Error, error::blocking, scratch::Scratch};
 
 /// Cached files and directories. Each is renamed into place, so one that exists is complete.
 #[derive(Default)]
-pub(crate) struct Stock {
+pub(crate) struct FetchCache {
     files: Option<Scratch>,
     used: HashSet<PathBuf>,
 }
 
-impl Stock {
+impl FetchCache {
     /// The path below `dir` for the item `name`, which may not exist yet. Marks it as used.
     pub fn place_of(&mut self, name: &str, dir: &Path) -> Result<PathBuf, Error> {
         let files = match self.files.take() {

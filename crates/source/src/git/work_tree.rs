@@ -15,7 +15,7 @@ use super::{
     process::Piped,
     repository::{output, paths_in},
 };
-use crate::{Error, archive::Tally, lfs::Pointer, snapshot::Home, tree};
+use crate::{Error, archive::Tally, lfs::Pointer, snapshot::SnapshotDir, tree};
 
 /// For a line of a tree's listing.
 const MAX_RECORD_BYTES: u64 = 8 << 10;
@@ -37,7 +37,7 @@ pub(super) struct WorkTree {
     pub repository: Repository,
     pub tip: Tip,
     pub url: String,
-    pub home: Home,
+    pub home: SnapshotDir,
     pub path: PathBuf,
 }
 

@@ -6,7 +6,7 @@ use super::{ANY, Arguments, Entry, through};
 use crate::value::{Outcome, Value, Width};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
-    ("not", 1..=1, |it| Ok((!it.get(0).is_filled()).into())),
+    ("not", 1..=1, |it| Ok((!it.get(0).is_truthy()).into())),
     ("eq", 2..=ANY, |it| Ok(contains(&it.values[1..], it.get(0))?.into())),
     ("ne", 2..=2, |it| Ok((!it.get(0).equals(it.get(1))?).into())),
     ("lt", 2..=2, |it| Ok(order(it)?.is_lt().into())),

@@ -7,12 +7,12 @@ use crate::{
 };
 
 pub(super) const FUNCTIONS: &[Entry] = &[
-    ("default", 1..=ANY, |it| Ok(it.get(usize::from(it.get(1).is_filled())).into())),
-    ("empty", 1..=1, |it| Ok((!it.get(0).is_filled()).into())),
-    ("coalesce", 0..=ANY, |it| Ok(or_nil(it.values.iter().find(|it| it.is_filled())))),
-    ("all", 0..=ANY, |it| Ok(it.values.iter().all(Value::is_filled).into())),
-    ("any", 0..=ANY, |it| Ok(it.values.iter().any(Value::is_filled).into())),
-    ("ternary", 3..=3, |it| Ok(it.get(usize::from(!it.get(2).is_filled())).into())),
+    ("default", 1..=ANY, |it| Ok(it.get(usize::from(it.get(1).is_truthy())).into())),
+    ("empty", 1..=1, |it| Ok((!it.get(0).is_truthy()).into())),
+    ("coalesce", 0..=ANY, |it| Ok(or_nil(it.values.iter().find(|it| it.is_truthy())))),
+    ("all", 0..=ANY, |it| Ok(it.values.iter().all(Value::is_truthy).into())),
+    ("any", 0..=ANY, |it| Ok(it.values.iter().any(Value::is_truthy).into())),
+    ("ternary", 3..=3, |it| Ok(it.get(usize::from(!it.get(2).is_truthy())).into())),
     ("fail", 1..=1, |it| Err(it.text(0)?.to_string())),
     ("kindOf", 1..=1, |it| Ok(it.get(0).go_type().0.into())),
     ("kindIs", 2..=2, |it| Ok((*it.text(0)? == *it.get(1).go_type().0).into())),
@@ -38,7 +38,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("initial mustInitial", 1..=1, |it| Value::list(it.list(0)?.iter().rev().skip(1).rev())),
     ("reverse mustReverse", 1..=1, |it| Value::list(it.list(0)?.iter().rev())),
     ("compact mustCompact", 1..=1, |it| {
-        Value::list(it.list(0)?.iter().filter(|it| it.is_filled()))
+        Value::list(it.list(0)?.iter().filter(|it| it.is_truthy()))
     }),
     ("uniq mustUniq", 1..=1, |it| keep(it.list(0)?, contains)),
     ("without mustWithout", 1..=ANY, |it| {
@@ -193,11 +193,11 @@ fn merge(target: &Dict, source: &Dict, overwrites: bool, depth: usize) -> Outcom
         let present = look_up(target, &key).unwrap_or(Value::Nil);
         if let (Value::Dict(inner), Value::Dict(given)) = (&present, &value) {
             merge(inner, given, overwrites, budget::deeper(depth)?)?;
-            if present.is_filled() {
+            if present.is_truthy() {
                 continue;
             }
         }
-        if overwrites || !(present.is_filled() || value.is_nil()) {
+        if overwrites || !(present.is_truthy() || value.is_nil()) {
             insert(target, &key, value);
         }
     }

@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::ResourceExt;
 use nigari_api::terminal::{Terminal, text};
-pub use policy::is_rival;
+pub use policy::shares_quota;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -113,7 +113,7 @@ impl Admission {
         let config = &self.context.config;
         // A Terminal's removal is always allowed, even if the rules have changed since its
         // admission.
-        if old_object.as_ref().is_some_and(|old| update::only_lets_go(old, object)) {
+        if old_object.as_ref().is_some_and(|old| update::is_only_removal(old, object)) {
             return Ok(());
         }
         rules::size(object, old_object.is_some(), config)?;

@@ -68,7 +68,7 @@ fn api_server(spec: &TerminalSpec, config: &Config) -> Result<(), Denial> {
 }
 
 /// Whether `other` counts against the quota of `terminal`'s creator.
-pub fn is_rival(terminal: &Terminal, other: &impl ResourceExt) -> bool {
+pub fn shares_quota(terminal: &Terminal, other: &impl ResourceExt) -> bool {
     other.meta().deletion_timestamp.is_none()
         && other.annotations().get(CREATED_BY) == terminal.annotations().get(CREATED_BY)
 }
@@ -79,7 +79,7 @@ pub async fn quota(context: &Context, terminal: &Terminal) -> Result<(), Denial>
     let api = Api::<Terminal>::all(context.garden.client.clone());
     let all = call("count your Terminals", api.list_metadata(&ListParams::default())).await;
     let all = all.map_err(|failure| Denial::unchecked(&path, &failure))?;
-    if all.iter().filter(|other| is_rival(terminal, *other)).count() < limit {
+    if all.iter().filter(|other| shares_quota(terminal, *other)).count() < limit {
         return Ok(());
     }
     Err(Denial::forbidden(path, format!("policy.maxTerminalsPerUser is {limit}; close one first")))

@@ -10,7 +10,7 @@ const PLAIN_MAPS: [&str; 5] = ["labels", "nodeSelector", "resources", "limits", 
 
 /// Whether the update removes a finalizer or is to a Terminal that is being deleted, and changes
 /// nothing that admission protects.
-pub fn only_lets_go(old: &Value, new: &Value) -> bool {
+pub fn is_only_removal(old: &Value, new: &Value) -> bool {
     let finalizers =
         |object: &Value| object["metadata"]["finalizers"].as_array().map_or(0, Vec::len);
     let is_ending = !old["metadata"]["deletionTimestamp"].is_null();

@@ -46,7 +46,7 @@ pub fn decide(terminal: &Terminal, progress: Progress, now: Timestamp) -> Step {
 
 /// What is known of a Terminal that has not been accepted yet.
 #[derive(Clone, Copy, Debug)]
-pub struct Application {
+pub struct AcceptanceFacts {
     pub was_admitted: bool,
     /// How many Terminals of its user are ahead of it, and that user's limit.
     pub rivals: Option<(usize, usize)>,
@@ -74,12 +74,12 @@ pub enum AfterRemoval {
 }
 
 /// Why the Terminal is refused, if it is.
-pub fn objection(application: Application) -> Option<String> {
-    match application {
-        Application { was_admitted: false, .. } => {
+pub fn objection(acceptance_facts: AcceptanceFacts) -> Option<String> {
+    match acceptance_facts {
+        AcceptanceFacts { was_admitted: false, .. } => {
             Some("it was created while the admission webhooks were not in place".to_owned())
         }
-        Application { rivals: Some((ahead, limit)), .. } if ahead >= limit => {
+        AcceptanceFacts { rivals: Some((ahead, limit)), .. } if ahead >= limit => {
             Some(format!("policy.maxTerminalsPerUser is {limit}"))
         }
         _ => None,
@@ -145,7 +145,7 @@ mod tests {
             (true, Some((2, 2)), Some("maxTerminalsPerUser is 2")),
             (false, None, Some("admission webhooks")),
         ] {
-            let found = objection(Application { was_admitted, rivals });
+            let found = objection(AcceptanceFacts { was_admitted, rivals });
             assert_eq!(found.is_some(), objection_has.is_some(), "{found:?}");
             assert!(found.unwrap_or_default().contains(objection_has.unwrap_or_default()));
         }

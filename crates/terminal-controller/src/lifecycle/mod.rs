@@ -95,6 +95,6 @@ async fn run_one(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -
 async fn delete(context: &Context, terminal: &Terminal) -> Result<(), Failure> {
     let this = Preconditions { uid: terminal.uid(), resource_version: terminal.resource_version() };
     let params = DeleteParams { preconditions: Some(this), ..DeleteParams::default() };
-    let (api, name) = (context.beside(terminal), terminal.name_any());
+    let (api, name) = (context.terminals_api(terminal), terminal.name_any());
     unless_gone(call("delete the Terminal", api.delete(&name, &params)).await)
 }

@@ -26,7 +26,7 @@ use crate::{backoff::backoff, context::Context};
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Sight {
+pub enum PodState {
     Pod(Readiness),
     /// The pod has to be made again.
     Lost,
@@ -36,13 +36,13 @@ pub async fn follow(
     context: &Context,
     terminal: Arc<Terminal>,
     host: Cluster,
-    sight: &watch::Sender<Sight>,
+    pod_state: &watch::Sender<PodState>,
 ) {
     let (mut host, mut failures) = (Ok(host), 0);
     loop {
         let began = Instant::now();
         let round = match &host {
-            Ok(host) => round(host, &terminal, sight).await,
+            Ok(host) => round(host, &terminal, pod_state).await,
             Err(failure) => Err(Failure::clone(failure)),
         };
         failures = if round.is_ok() { 0 } else { failures + 1 };
@@ -51,7 +51,7 @@ pub async fn follow(
             // The first failure is usually a credential that has expired.
             if failures > 1 {
                 let why = format!("The pod's state is not known: {failure}");
-                show(sight, Sight::Pod(Readiness::new(reason::POD_UNKNOWN, why)));
+                show(pod_state, PodState::Pod(Readiness::new(reason::POD_UNKNOWN, why)));
             }
             host = context.reach(&terminal.spec, Side::Host).await;
         }
@@ -61,15 +61,15 @@ pub async fn follow(
 async fn round(
     host: &Cluster,
     terminal: &Terminal,
-    sight: &watch::Sender<Sight>,
+    pod_state: &watch::Sender<PodState>,
 ) -> Result<(), Failure> {
     let pods = Api::<Pod>::namespaced(host.client.clone(), terminal.spec.namespace(Side::Host));
     let name = terminal.spec.name("");
     let Some(pod) = call("read the pod", pods.get_opt(&name)).await? else {
-        show(sight, Sight::Lost);
+        show(pod_state, PodState::Lost);
         return Ok(());
     };
-    show(sight, of(&pod));
+    show(pod_state, of(&pod));
     let params = WatchParams::default().fields(&format!("metadata.name={name}"));
     let version = pod.metadata.resource_version.unwrap_or_default();
     // If the pod's resourceVersion has expired, watch from the present.
@@ -78,9 +78,9 @@ async fn round(
         loop {
             match events.try_next().await {
                 Ok(Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod))) => {
-                    show(sight, of(&pod))
+                    show(pod_state, of(&pod))
                 }
-                Ok(Some(WatchEvent::Deleted(_))) => show(sight, Sight::Lost),
+                Ok(Some(WatchEvent::Deleted(_))) => show(pod_state, PodState::Lost),
                 Ok(Some(WatchEvent::Bookmark(_))) => {}
                 Ok(Some(WatchEvent::Error(_))) => break,
                 Ok(None) | Err(_) => return Ok(()),
@@ -90,11 +90,11 @@ async fn round(
     Ok(())
 }
 
-fn of(pod: &Pod) -> Sight {
+fn of(pod: &Pod) -> PodState {
     let is_left_over = has_ended(pod) && pod.metadata.deletion_timestamp.is_none();
-    if is_left_over { Sight::Lost } else { Sight::Pod(Readiness::of(pod)) }
+    if is_left_over { PodState::Lost } else { PodState::Pod(Readiness::of(pod)) }
 }
 
-fn show(sight: &watch::Sender<Sight>, next: Sight) {
-    sight.send_if_modified(|last| std::mem::replace(last, next.clone()) != next);
+fn show(pod_state: &watch::Sender<PodState>, next: PodState) {
+    pod_state.send_if_modified(|last| std::mem::replace(last, next.clone()) != next);
 }

@@ -75,7 +75,7 @@ impl Status {
         let change =
             Patch::Merge(json!({ "metadata": { "uid": terminal.uid() }, "status": status }));
         let (api, name, params) =
-            (context.beside(terminal), terminal.name_any(), PatchParams::default());
+            (context.terminals_api(terminal), terminal.name_any(), PatchParams::default());
         match unless_gone(call("write the status", api.patch_status(&name, &params, &change)).await)
         {
             Ok(()) => self.written = self.next.clone(),

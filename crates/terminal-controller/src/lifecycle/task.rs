@@ -28,18 +28,18 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Latest,
     decide::{
-        AfterProvision, AfterRemoval, Application, Progress, Step, after_provision, after_removal,
-        decide, objection,
+        AcceptanceFacts, AfterProvision, AfterRemoval, Progress, Step, after_provision,
+        after_removal, decide, objection,
     },
     delete, pod_watch,
-    pod_watch::Sight,
+    pod_watch::PodState,
     provision::provision,
     removal,
     status::{State, Status},
     workers::Workers,
 };
 use crate::{
-    admission::is_rival,
+    admission::shares_quota,
     backoff::backoff,
     context::Context,
     ledger::Record,
@@ -55,7 +55,7 @@ const POD_REPLACEMENT_PAUSE: Duration = Duration::from_secs(2);
 
 struct Task<'a> {
     context: &'a Context,
-    sight: &'a watch::Sender<Sight>,
+    pod_state: &'a watch::Sender<PodState>,
     status: Status,
     progress: Progress,
     failures: u32,
@@ -74,11 +74,11 @@ pub async fn run(
 ) {
     let uid = latest.borrow().uid().unwrap_or_default();
     let _claim = context.claims.of(&uid).acquire_owned().await;
-    let (sight, mut seen) = watch::channel(Sight::Lost);
+    let (pod_state, mut seen) = watch::channel(PodState::Lost);
     let status = Status::of(&latest.borrow());
     let mut task = Task {
         context,
-        sight: &sight,
+        pod_state: &pod_state,
         status,
         progress: Progress::default(),
         failures: 0,
@@ -129,10 +129,10 @@ pub async fn run(
 }
 
 impl Task<'_> {
-    fn on_pod_change(&mut self, terminal: &Terminal, sight: &Sight) {
-        match sight {
-            Sight::Pod(readiness) => self.status.set_ready(terminal, readiness),
-            Sight::Lost => {
+    fn on_pod_change(&mut self, terminal: &Terminal, pod_state: &PodState) {
+        match pod_state {
+            PodState::Pod(readiness) => self.status.set_ready(terminal, readiness),
+            PodState::Lost => {
                 let lost = Readiness::new(reason::POD_ENDED, "The pod is gone, and is made again");
                 self.status.set_ready(terminal, &lost);
                 self.wake_up = sleep(POD_REPLACEMENT_PAUSE).boxed();
@@ -161,9 +161,9 @@ impl Task<'_> {
         let token_life = outcome.as_ref().map(|made| made.token_life).map_err(Failure::clone);
         if let Ok(made) = outcome {
             self.status.set_ready(terminal, &made.readiness);
-            self.sight.send_replace(Sight::Pod(made.readiness));
+            self.pod_state.send_replace(PodState::Pod(made.readiness));
             self.wake_up =
-                pod_watch::follow(context, terminal.clone(), made.host, self.sight).boxed();
+                pod_watch::follow(context, terminal.clone(), made.host, self.pod_state).boxed();
         }
         match after_provision(token_life, resync) {
             AfterProvision::Watch(rest) => {
@@ -187,7 +187,7 @@ impl Task<'_> {
         let context = self.context;
         let record = Record::of(terminal);
         if !self.is_accepted && !context.ledger.has(&record.uid).await? {
-            if let Some(objection) = objection(application(context, terminal).await?) {
+            if let Some(objection) = objection(acceptance_facts(context, terminal).await?) {
                 return Ok(Some(objection));
             }
             context.ledger.write(&record).await?;
@@ -277,26 +277,29 @@ impl Task<'_> {
     }
 }
 
-async fn application(context: &Context, terminal: &Terminal) -> Result<Application, Failure> {
+async fn acceptance_facts(
+    context: &Context,
+    terminal: &Terminal,
+) -> Result<AcceptanceFacts, Failure> {
     let garden = &context.garden.client;
     if !removal::is_identified(&terminal.spec) || !was_admitted(garden, terminal).await? {
-        return Ok(Application { was_admitted: false, rivals: None });
+        return Ok(AcceptanceFacts { was_admitted: false, rivals: None });
     }
     // Admission cannot see Terminals that are created at the same moment.
     let is_running = terminal.status.as_ref().is_some_and(|status| status.pod_name.is_some());
     let Some(limit) = context.config.policy.max_terminals_per_user.filter(|_| !is_running) else {
-        return Ok(Application { was_admitted: true, rivals: None });
+        return Ok(AcceptanceFacts { was_admitted: true, rivals: None });
     };
     let api = Api::<Terminal>::all(garden.clone());
     let all = call("count Terminals", api.list_metadata(&ListParams::default())).await?;
     let place = (terminal.creation_timestamp(), terminal.uid());
-    let rivals = all.iter().filter(|other| is_rival(terminal, *other));
+    let rivals = all.iter().filter(|other| shares_quota(terminal, *other));
     let mut ahead = 0;
     for rival in rivals.filter(|rival| rival.uid() != terminal.uid()) {
         let is_accepted = context.ledger.has(&rival.uid().unwrap_or_default()).await?;
         ahead += usize::from(is_accepted || (rival.creation_timestamp(), rival.uid()) < place);
     }
-    Ok(Application { was_admitted: true, rivals: Some((ahead, limit)) })
+    Ok(AcceptanceFacts { was_admitted: true, rivals: Some((ahead, limit)) })
 }
 
 async fn set_finalizer(
@@ -304,7 +307,7 @@ async fn set_finalizer(
     terminal: &Terminal,
     wanted: bool,
 ) -> Result<(), Failure> {
-    let (api, params) = (context.beside(terminal), PatchParams::default());
+    let (api, params) = (context.terminals_api(terminal), PatchParams::default());
     let action = if wanted { "add the finalizer" } else { "remove the finalizer" };
     let edit = finalizers::ensure(&api, &params, terminal.metadata.clone(), FINALIZER, wanted);
     match call(action, edit).await? {

@@ -1,13 +1,13 @@
 //! The limits on how much is done at once.
 
-use nigari_base::shares::Shares;
+use nigari_base::shares::KeyedSemaphores;
 use tokio::sync::Semaphore;
 
 use crate::config::Config;
 
 pub struct Workers {
     all: Semaphore,
-    namespaces: Shares,
+    namespaces: KeyedSemaphores,
     pub expiries: Semaphore,
 }
 
@@ -17,7 +17,9 @@ impl Workers {
             (&config.controllers.terminal, &config.controllers.terminal_heartbeat);
         Self {
             all: Semaphore::new(terminal.max_concurrent_reconciles.into()),
-            namespaces: Shares::new(terminal.max_concurrent_reconciles_per_namespace.into()),
+            namespaces: KeyedSemaphores::new(
+                terminal.max_concurrent_reconciles_per_namespace.into(),
+            ),
             expiries: Semaphore::new(heartbeat.max_concurrent_reconciles.into()),
         }
     }

@@ -123,7 +123,9 @@ impl Recorder<'_> {
             .announce(terminal, Reason::RecordingFull, "The recording has reached recording.maxMiB")
             .await;
         if context.config.recording.end_terminal_when_full {
-            let (api, params) = (context.beside(terminal), DeleteParams::default());
+            let same = kube::api::Preconditions { uid: terminal.uid(), resource_version: None };
+            let (api, params) =
+                (context.terminals_api(terminal), DeleteParams::default().preconditions(same));
             unless_gone(
                 call("delete the Terminal", api.delete(&terminal.name_any(), &params)).await,
             )?;

@@ -41,7 +41,7 @@ pub(crate) async fn close(
     let run = runs.get_opt(&key.name).await.map_err(failed())?;
     let Some(run) = run.filter(|run| !run.labels().contains_key(RUN_RESULT)) else {
         // Another manager has closed it.
-        actor.runs.dismiss(key, true).await;
+        actor.runs.stop_and_acknowledge(key, true).await;
         return Ok(());
     };
     // Read after the Run: another manager may have begun it since this pass saw the object.
@@ -56,7 +56,7 @@ pub(crate) async fn close(
     }
 
     let wants_runner = owner.is_some_and(|owner| keeps_runner(owner, &run.spec, &actor.settings));
-    let acknowledged = actor.runs.dismiss(key, wants_runner).await;
+    let acknowledged = actor.runs.stop_and_acknowledge(key, wants_runner).await;
     actor.runners.release(&run, acknowledged, wants_runner && acknowledged).await?;
 
     if let Some(owner) = owner {

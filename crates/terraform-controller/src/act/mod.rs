@@ -65,7 +65,7 @@ impl Actor {
             match on_failure {
                 OnFailure::Retry => return Err(problem),
                 OnFailure::Warn => drop(effects.warning.get_or_insert(problem)),
-                OnFailure::FailRun => return Ok(Effects { trouble: Some(problem), ..effects }),
+                OnFailure::FailRun => return Ok(Effects { run_failure: Some(problem), ..effects }),
             }
         }
         Ok(effects)

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::{
-    approval::STANDING_ORDERS,
+    approval::AUTOMATIC_APPROVERS,
     guard::{Effect, Finding},
     names::APPROVE_PLAN,
     terraform::{SavedPlan, TerraformStatus},
@@ -80,7 +80,7 @@ impl ApplyDecision {
 
 /// What approves a plan that nothing holds: deletion, `force`, `auto`, or its id in the object.
 fn standing_order(seen: &Observed, policy: &Policy, plan: &str) -> Option<String> {
-    let [deletion, force, auto] = STANDING_ORDERS;
+    let [deletion, force, auto] = AUTOMATIC_APPROVERS;
     let order = match policy.approval {
         _ if seen.is_deleted() => deletion,
         ApprovalMode::Auto if seen.object.spec.force == Some(true) => force,

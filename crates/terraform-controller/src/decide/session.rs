@@ -34,10 +34,10 @@ pub(super) fn due(
     let answered = status.last_session.as_ref().and_then(|last| last.spec.session.as_ref());
     match request(seen) {
         None => Ok(None),
-        Some(_) if policy.session_ttl.is_none() => Err(Waiting::Glass(BREAK_GLASS_REFUSED)),
+        Some(_) if policy.session_ttl.is_none() => Err(Waiting::BreakGlass(BREAK_GLASS_REFUSED)),
         Some(request) if Some(&request) != answered => Ok(Some(request)),
         Some(_) if seen.object.spec.break_the_glass == Some(true) => {
-            Err(Waiting::Glass("The session has ended. Remove spec.breakTheGlass to go on"))
+            Err(Waiting::BreakGlass("The session has ended. Remove spec.breakTheGlass to go on"))
         }
         Some(_) => Ok(None),
     }

@@ -9,7 +9,8 @@ use std::{
 };
 
 use nigari_base::{
-    digest::sha256, errors::error_chain, files::blocking, http::http_client, shares::Shares,
+    digest::sha256, errors::error_chain, files::blocking, http::http_client,
+    shares::KeyedSemaphores,
 };
 use nigari_protocol::MAX_DOWNLOAD_BYTES;
 use reqwest::{Client, StatusCode};
@@ -33,7 +34,7 @@ pub(super) struct Store {
     /// Whether an administrator has named a server without TLS.
     allows_http: bool,
     client: OnceLock<Client>,
-    locks: Shares,
+    locks: KeyedSemaphores,
 }
 
 pub(super) struct Document {
@@ -49,7 +50,7 @@ enum FetchError {
 
 impl Store {
     pub fn new(dir: PathBuf, budget: u64, allows_http: bool) -> Self {
-        Self { dir, budget, allows_http, client: OnceLock::new(), locks: Shares::new(1) }
+        Self { dir, budget, allows_http, client: OnceLock::new(), locks: KeyedSemaphores::new(1) }
     }
 
     /// The stored copy of the document with this URL or key, however old.

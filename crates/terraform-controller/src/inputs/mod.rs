@@ -22,7 +22,7 @@ use nigari_api::{
     },
 };
 use nigari_kube_ext::{
-    key::{Key, keys_of},
+    key::{Key, dependency_keys},
     problem::Problem,
     scope::ClusterScope,
 };
@@ -106,7 +106,7 @@ pub(crate) fn inputs_of(object: &Terraform) -> Vec<Input> {
     let variables = named
         .map(|it| (kind_name(it.kind), key.sibling(it.name)))
         .chain(files::cli_config_of(object).map(|secret| ("Secret", secret)))
-        .chain(keys_of(object).into_iter().map(|other| ("Terraform", other)));
+        .chain(dependency_keys(object).into_iter().map(|other| ("Terraform", other)));
     let flux = spec.source_ref.iter().map(|reference| source::flux_input(&key, reference));
     // The namespace's labels select the GuardPolicies.
     let namespace = ("Namespace", Key { namespace: String::new(), name: key.namespace.clone() });

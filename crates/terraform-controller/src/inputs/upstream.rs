@@ -9,7 +9,7 @@ use nigari_api::{
 };
 use nigari_kube_ext::{
     conditions::find,
-    key::{Key, keys_of},
+    key::{Key, dependency_keys},
     problem::Problem,
     scope::ClusterScope,
 };
@@ -31,7 +31,7 @@ pub(crate) async fn read_upstream(
     object: &Terraform,
 ) -> Result<Vec<Upstream>, Problem> {
     let mut all = Vec::new();
-    for key in keys_of(object) {
+    for key in dependency_keys(object) {
         let object = get_terraform(cluster, &key).await?;
         let target = object.as_ref().and_then(|it| it.spec.write_outputs_to_secret.as_ref());
         let outputs = match target.filter(|target| is_name(&target.name)) {

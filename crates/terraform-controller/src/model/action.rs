@@ -85,5 +85,5 @@ pub(crate) struct Effects {
     /// Something that could not be stored, and that the run does not depend on.
     pub warning: Option<Problem>,
     /// What went wrong while the run's result was being stored. It becomes the run's failure.
-    pub trouble: Option<Problem>,
+    pub run_failure: Option<Problem>,
 }

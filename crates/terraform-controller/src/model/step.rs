@@ -58,7 +58,7 @@ pub(crate) enum Waiting {
         until: Option<Timestamp>,
     },
     /// A request for a break-glass session keeps runs from starting.
-    Glass(&'static str),
+    BreakGlass(&'static str),
     /// All is well until the next periodic run, if there is one.
     Interval {
         until: Option<Timestamp>,

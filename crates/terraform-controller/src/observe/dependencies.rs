@@ -9,7 +9,7 @@ use nigari_api::{
     terraform::TerraformStatus,
 };
 use nigari_kube_ext::{
-    key::{Key, keys_of},
+    key::{Key, dependency_keys},
     paging,
     problem::Problem,
     scope::ClusterScope,
@@ -39,7 +39,7 @@ pub(super) async fn assess(
         ));
     }
     // An invalid spec says nothing reliable about what the object depends on.
-    if upstream.len() != keys_of(object).len() {
+    if upstream.len() != dependency_keys(object).len() {
         return Ok((Links::default(), None));
     }
     let key = Key::of(object);
@@ -99,8 +99,10 @@ fn is_empty(object: &Terraform) -> bool {
 /// The shortest dependency cycle through `object`, as text.
 async fn cycle(cluster: &ClusterScope, object: &Terraform) -> Result<Option<String>, Problem> {
     let start = Key::of(object);
-    let (mut seen, mut paths) =
-        (BTreeSet::new(), VecDeque::from([(start.to_string(), start.clone(), keys_of(object))]));
+    let (mut seen, mut paths) = (
+        BTreeSet::new(),
+        VecDeque::from([(start.to_string(), start.clone(), dependency_keys(object))]),
+    );
     while let Some((path, from, mut next)) = paths.pop_front() {
         next.retain(|key| is_name(&key.name) && is_name(&key.namespace));
         for key in next {
@@ -113,7 +115,7 @@ async fn cycle(cluster: &ClusterScope, object: &Terraform) -> Result<Option<Stri
                 && seen.insert(key.clone())
                 && let Some(other) = get_terraform(cluster, &key).await?
             {
-                paths.push_back((path, key, keys_of(&other)));
+                paths.push_back((path, key, dependency_keys(&other)));
             }
         }
     }
@@ -139,7 +141,7 @@ async fn dependants(
         guarded
             .0
             .ok()
-            .filter(|other| keys_of(other).contains(&key) && counts(other))
+            .filter(|other| dependency_keys(other).contains(&key) && counts(other))
             .map(|other| Key::of(&other))
     };
     let api = &api;

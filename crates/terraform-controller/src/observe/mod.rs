@@ -19,7 +19,7 @@ use nigari_api::{
 };
 use nigari_base::digest::random_hex;
 use nigari_kube_ext::{
-    key::{Key, keys_of},
+    key::{Key, dependency_keys},
     objects::post,
     problem::Problem,
     scope::ClusterScope,
@@ -54,7 +54,7 @@ impl Observer {
         let (key, began) = (Key::of(object), *self.began.get_or_init(Timestamp::now));
         let policy = Policy::of(object, &self.settings, began).and_then(|policy| {
             let permit = |other| self.cluster.permit(&key, "Terraform", &other);
-            keys_of(object).into_iter().try_for_each(permit).map(|()| policy)
+            dependency_keys(object).into_iter().try_for_each(permit).map(|()| policy)
         });
         let Ok(policy) = policy else { return Ok(policy) };
         match self.guards.binding(&self.cluster.client, object).await {

@@ -27,14 +27,14 @@ const SUPPLY_RETRY: Duration = Duration::from_secs(1);
 
 /// Why a connection to a runner ends early.
 #[expect(clippy::large_enum_variant, reason = "made once for each connection")]
-pub(super) enum Break {
+pub(super) enum Disconnect {
     /// The run is over.
     End(End),
     /// Dial again.
     Retry(String),
 }
 
-impl From<client::Error> for Break {
+impl From<client::Error> for Disconnect {
     fn from(error: client::Error) -> Self {
         match error {
             client::Error::Connect { .. } | client::Error::Broken(_) => {
@@ -47,7 +47,7 @@ impl From<client::Error> for Break {
 
 impl Task<'_> {
     /// Returns how the run ended, or why the connection did.
-    pub(super) async fn converse(
+    pub(super) async fn connect_and_watch(
         &mut self,
         address: SocketAddr,
         name: &str,
@@ -59,8 +59,8 @@ impl Task<'_> {
             self.watch(&client).await
         };
         match conversation.await {
-            Ok(end) | Err(Break::End(end)) => Ok(end),
-            Err(Break::Retry(why)) => Err(why),
+            Ok(end) | Err(Disconnect::End(end)) => Ok(end),
+            Err(Disconnect::Retry(why)) => Err(why),
         }
     }
 
@@ -68,35 +68,35 @@ impl Task<'_> {
         self.run.uid().unwrap_or_default()
     }
 
-    async fn send_job_if_needed(&mut self, client: &Client) -> Result<(), Break> {
+    async fn send_job_if_needed(&mut self, client: &Client) -> Result<(), Disconnect> {
         let runner = client.describe().await?;
         if runner.protocol > PROTOCOL_VERSION {
             let message = format!(
                 "The runner speaks protocol {}, which is newer than this manager's",
                 runner.protocol
             );
-            return Err(Break::End(failed(message)));
+            return Err(Disconnect::End(failed(message)));
         }
         if let Some(record) = &mut self.record.runner
             && *record.instance.get_or_insert_with(|| runner.instance.clone()) != runner.instance
         {
-            return Err(Break::End(lost("another process answers in its place".to_owned())));
+            return Err(Disconnect::End(lost("another process answers in its place".to_owned())));
         }
         *self.handle.connection() = Some((client.clone(), self.run_id()));
 
         if runner.run_id != self.run_id() {
             // Written first, so that no other manager hands this run to a second process.
             self.save().await.map_err(|problem| match problem.permanent {
-                true => Break::End(End::NotStarted),
-                false => Break::Retry(problem.message),
+                true => Disconnect::End(End::NotStarted),
+                false => Disconnect::Retry(problem.message),
             })?;
             if self.record.runner.as_ref().and_then(|it| it.instance.as_ref())
                 != Some(&runner.instance)
             {
-                return Err(Break::Retry("another runner has been given the run".to_owned()));
+                return Err(Disconnect::Retry("another runner has been given the run".to_owned()));
             }
             let inputs = self.inputs.as_ref().filter(|_| !self.handle.progress.borrow().cancelling);
-            let inputs = inputs.ok_or(Break::End(End::NotStarted))?;
+            let inputs = inputs.ok_or(Disconnect::End(End::NotStarted))?;
             job::start(self.services, client, &self.object, &self.run, inputs).await?;
         }
         self.inputs = None;
@@ -106,7 +106,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    async fn watch(&mut self, client: &Client) -> Result<End, Break> {
+    async fn watch(&mut self, client: &Client) -> Result<End, Disconnect> {
         let id = self.run_id();
         let mut events = client.watch(&id, self.position).await?;
         let mut orders = self.handle.progress.subscribe();
@@ -136,7 +136,8 @@ impl Task<'_> {
             };
             self.last_contact = Instant::now();
             let event = event.map_err(client::Error::from)?;
-            let event = event.ok_or_else(|| Break::Retry("its events ended early".to_owned()))?;
+            let event =
+                event.ok_or_else(|| Disconnect::Retry("its events ended early".to_owned()))?;
             let position = event.position;
             if let Some(end) = self.handle_event(client, event).await? {
                 return Ok(end);
@@ -165,7 +166,11 @@ impl Task<'_> {
         });
     }
 
-    async fn handle_event(&mut self, client: &Client, event: Event) -> Result<Option<End>, Break> {
+    async fn handle_event(
+        &mut self,
+        client: &Client,
+        event: Event,
+    ) -> Result<Option<End>, Disconnect> {
         let phase = match event.kind {
             Some(Kind::Entered(stage)) => match Stage::try_from(stage) {
                 Ok(Stage::Unpack) => Phase::Initializing,

@@ -19,7 +19,7 @@ use nigari_protocol::{
 use nigari_store::{bundle::Blobs, state_secret::StateSecret};
 use serde_json::json;
 
-use super::{RunServices, conversation::Break, masking::secret_environment, task::failed};
+use super::{RunServices, conversation::Disconnect, masking::secret_environment, task::failed};
 use crate::model::{End, Policy, RunInputs, SourceFiles};
 
 /// A drift check waits this long for the lock, so that someone's apply does not make it fail.
@@ -31,19 +31,19 @@ pub(super) async fn start(
     object: &Terraform,
     run: &Run,
     inputs: &RunInputs,
-) -> Result<(), Break> {
+) -> Result<(), Disconnect> {
     let saved = object
         .status
         .as_ref()
         .and_then(|status| status.plan.saved.as_ref())
         .filter(|_| run.spec.plan.is_some());
     let unreadable = |problem: Problem| match (problem.permanent, saved) {
-        (false, _) => Break::Retry(problem.message),
-        (true, Some(_)) => Break::End(End::PlanUnusable(problem.message)),
-        (true, None) => Break::End(End::Failed(problem)),
+        (false, _) => Disconnect::Retry(problem.message),
+        (true, Some(_)) => Disconnect::End(End::PlanUnusable(problem.message)),
+        (true, None) => Disconnect::End(End::Failed(problem)),
     };
     let unwritable = |error: std::io::Error| {
-        Break::End(failed(format!("Failed to write a temporary file: {error}")))
+        Disconnect::End(failed(format!("Failed to write a temporary file: {error}")))
     };
     let blobs = Blobs::of(&services.cluster.client, object);
     let plan = match saved {
@@ -72,7 +72,7 @@ pub(super) async fn start(
         }),
         secret_environment: secret_environment(&services.cluster, object)
             .await
-            .map_err(|problem| Break::Retry(problem.message))?
+            .map_err(|problem| Disconnect::Retry(problem.message))?
             .into_keys()
             .collect(),
         ..job(services, object, run, inputs)

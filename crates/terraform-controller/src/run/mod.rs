@@ -183,7 +183,7 @@ impl RunTasks {
 
     /// Stops the run's task, and tells the runner that its result is stored. Returns whether the
     /// runner confirmed that.
-    pub async fn dismiss(&self, run: &Key, keep_runner: bool) -> bool {
+    pub async fn stop_and_acknowledge(&self, run: &Key, keep_runner: bool) -> bool {
         let Some((handle, task)) = self.by_run.lock().remove(run) else { return false };
         task.abort();
         let _ = task.await;

@@ -204,7 +204,7 @@ impl Task<'_> {
                     }
                     RunnerState::Pending { why, serious } => (why, serious),
                     RunnerState::At { address, name } => {
-                        match self.converse(address, &name).await {
+                        match self.connect_and_watch(address, &name).await {
                             Ok(end) => return end,
                             Err(why) => (why, true),
                         }

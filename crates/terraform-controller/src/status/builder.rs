@@ -64,7 +64,10 @@ pub(super) fn record(
             builder.update.status.last_attempted_revision = revision;
         }
         // A reconcile request cannot start a run during these waits, so mark it as handled.
-        (Step::Wait(Waiting::Approval { .. } | Waiting::Blocked(_) | Waiting::Glass(_)), _) => {
+        (
+            Step::Wait(Waiting::Approval { .. } | Waiting::Blocked(_) | Waiting::BreakGlass(_)),
+            _,
+        ) => {
             builder.note_request(seen.object.annotations().get(RECONCILE_REQUEST));
         }
         _ => {}
@@ -142,16 +145,16 @@ impl StatusBuilder<'_> {
         }
         let health = self.seen.progress.as_ref().and_then(|it| it.health.clone()?.err());
         let has_succeeded = matches!(ending, Ending::InSync(_) | Ending::Applied(_));
-        let mut trouble = effects.trouble.or(health.filter(|_| has_succeeded));
+        let mut run_failure = effects.run_failure.or(health.filter(|_| has_succeeded));
         match ending {
             Ending::InSync(finished) => self.in_sync(&mut last, finished),
             Ending::Applied(finished) => {
                 self.applied(&mut last, finished);
-                trouble = finished
+                run_failure = finished
                     .failure
                     .as_ref()
                     .map(|failure| run_problem(failure, false))
-                    .or(trouble);
+                    .or(run_failure);
             }
             Ending::Planned(id, gate) => {
                 if let Some(saved) = effects.saved_plan {
@@ -192,12 +195,12 @@ impl StatusBuilder<'_> {
                     self.update.status.last_planned_revision = Some(run.spec.revision.clone());
                     self.condition("Plan", Some(false), problem.reason, &problem.message);
                 }
-                trouble = Some(problem);
+                run_failure = Some(problem);
             }
             Ending::Contested(holder, state) => {
                 self.drop_plan("its state is another object's");
                 self.conditions().remove("Apply");
-                trouble = Some(self.note_contest(holder, state));
+                run_failure = Some(self.note_contest(holder, state));
             }
             Ending::Stale(why) => {
                 self.drop_plan(why);
@@ -206,7 +209,7 @@ impl StatusBuilder<'_> {
             Ending::Cancelled(why) => last.message = format!("Cancelled because {why}"),
         }
 
-        if let Some(problem) = trouble {
+        if let Some(problem) = run_failure {
             self.failed(&mut last, problem);
         } else if last.result != RunResult::Cancelled {
             self.forget_lock();

@@ -124,7 +124,7 @@ fn idle(seen: &Observed, status: &TerraformStatus, now: Timestamp) -> Option<Rea
         Waiting::RetryLimit => last.map(|last| stalled(Reason::RetryLimit.as_ref(), last)),
         Waiting::Blocked(problem) => Some(ReadyState::of_problem(&problem)),
         Waiting::Approval { .. } => plan_or_result(seen, status, now),
-        Waiting::Glass(message) => {
+        Waiting::BreakGlass(message) => {
             Some(ReadyState::waiting(Reason::Progressing, message.to_owned()))
         }
         // A restart fetches every source again, which must not change a settled object's

@@ -20,7 +20,7 @@ const TERRAFORM_REGISTRY: &str = "registry.terraform.io";
 
 /// The providers whose locks were copied under the engine's own registry.
 #[derive(Default)]
-pub(super) struct Carried {
+pub(super) struct CopiedLocks {
     registry: &'static str,
     providers: Vec<String>,
     /// The path and original content of the lock file in a user's directory.
@@ -33,13 +33,13 @@ impl PreparedJob {
     }
 
     /// Copies the lock file's entries for the other engine's registry to this engine's.
-    pub(super) async fn carry_locks_over(&self, journal: &Journal) -> Result<Carried, Failure> {
+    pub(super) async fn carry_locks_over(&self, journal: &Journal) -> Result<CopiedLocks, Failure> {
         // A saved plan brings the lock file that it was made with.
         if self.job.saved_plan.is_some()
             || self.job.override_lock_file
             || !self.lock_file().exists()
         {
-            return Ok(Carried::default());
+            return Ok(CopiedLocks::default());
         }
         let registry = self.default_registry(journal).await?;
         let module = self.directory.module().to_owned();
@@ -48,7 +48,7 @@ impl PreparedJob {
                 .await
                 .map_err(|error| unwritable(error.into()))?
                 .map_err(|error| Failure::retryable(Stage::Init, error_chain(&error)))?;
-        let Some((text, providers)) = extended else { return Ok(Carried::default()) };
+        let Some((text, providers)) = extended else { return Ok(CopiedLocks::default()) };
         let (file, mut original) = (self.lock_file(), None);
         // In a user's directory, `init` is about to rewrite this file in any case.
         if self.directory.is_in_place() {
@@ -58,7 +58,7 @@ impl PreparedJob {
             replace(&file, text.as_bytes())
         }
         .map_err(unwritable)?;
-        Ok(Carried { registry, providers, original })
+        Ok(CopiedLocks { registry, providers, original })
     }
 
     async fn default_registry(&self, journal: &Journal) -> Result<&'static str, Failure> {
@@ -72,7 +72,7 @@ impl PreparedJob {
     }
 
     /// Reports the copies that `init` has used. `engine` is its name and version.
-    pub(super) fn report_carried(&self, journal: &Journal, carried: &Carried, engine: &str) {
+    pub(super) fn report_carried(&self, journal: &Journal, carried: &CopiedLocks, engine: &str) {
         if carried.providers.is_empty() {
             return;
         }
@@ -93,7 +93,7 @@ impl PreparedJob {
     }
 }
 
-impl Carried {
+impl CopiedLocks {
     /// After a failed `init`, restores the user's lock file, and explains an error about a copy.
     pub fn withdraw(&self, mut failure: Failure) -> Failure {
         if let Some(Err(error)) = self.original.as_ref().map(|(file, text)| fs::write(file, text)) {

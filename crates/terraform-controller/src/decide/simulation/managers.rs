@@ -138,7 +138,7 @@ impl Simulation {
         for (name, task) in tasks.filter(|(_, it)| it.progress.end.is_none()) {
             let (run, progress) = (self.runs.get_mut(name).unwrap(), &mut task.progress);
             match run.runner {
-                Some(runner) => self.cloud.converse(runner, progress),
+                Some(runner) => self.cloud.connect_and_watch(runner, progress),
                 None if run.is_closed || progress.cancelling || !task.with_inputs => {
                     progress.end = Some(End::NotStarted);
                 }

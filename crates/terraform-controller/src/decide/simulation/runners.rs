@@ -74,7 +74,7 @@ impl Cloud {
         id
     }
 
-    pub fn converse(&mut self, id: usize, progress: &mut Progress) {
+    pub fn connect_and_watch(&mut self, id: usize, progress: &mut Progress) {
         let runner = &mut self.runners[id];
         progress.instance = Some(id.to_string());
         runner.is_cancelled |= progress.cancelling;

@@ -6,7 +6,7 @@ mod webhooks;
 
 use nigari_protocol::{Artifact, client::Client};
 
-use super::{conversation::Break, masking::secret_environment, task::Task};
+use super::{conversation::Disconnect, masking::secret_environment, task::Task};
 use crate::{
     decide::PlanChecks,
     model::{End, Verdict},
@@ -18,14 +18,14 @@ impl Task<'_> {
         &self,
         client: &Client,
         checks: PlanChecks,
-    ) -> Result<Verdict, Break> {
+    ) -> Result<Verdict, Disconnect> {
         if checks == PlanChecks::default() {
             return Ok(Verdict::default());
         }
         let plan = client.fetch(&self.run_id(), Artifact::PlanJson).await?;
         let environment = secret_environment(&self.services.cluster, &self.object).await;
         let mut redactor = self.redactor.clone();
-        redactor.learn(environment.map_err(|it| Break::Retry(it.message))?.into_values());
+        redactor.learn(environment.map_err(|it| Disconnect::Retry(it.message))?.into_values());
         let checked = async {
             if checks.webhooks {
                 webhooks::consult(&self.services.settings, &self.object, &plan, &redactor).await?;
@@ -35,8 +35,8 @@ impl Task<'_> {
                 false => Ok(Verdict::default()),
             }
         };
-        let verdict = self.unless_cancelled(checked).await.map_err(Break::End)?;
-        verdict.map_err(|problem| Break::End(End::Failed(problem)))
+        let verdict = self.unless_cancelled(checked).await.map_err(Disconnect::End)?;
+        verdict.map_err(|problem| Disconnect::End(End::Failed(problem)))
     }
 
     pub(super) async fn check_health(&self) {

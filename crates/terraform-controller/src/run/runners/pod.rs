@@ -29,7 +29,7 @@ use tokio::{net::lookup_host, time::timeout};
 use super::{
     Launch, RunnerState, pod_spec,
     pod_spec::{KEEP_LABEL, RUN_LABEL, SERVICE},
-    pod_state::whereabouts,
+    pod_state::runner_state,
 };
 use crate::{settings::PodSettings, trust::Trust};
 
@@ -102,7 +102,7 @@ impl Pods {
                 return Ok(pod);
             }
             if alike(KEEP_LABEL)
-                && matches!(whereabouts(&pod, self.trust.names("")), RunnerState::At { .. })
+                && matches!(runner_state(&pod, self.trust.names("")), RunnerState::At { .. })
             {
                 let metadata =
                     json!({ "labels": wanted.labels(), "annotations": wanted.annotations() });
@@ -192,11 +192,11 @@ impl Pods {
             }
         };
         let names = self.trust.names(&object.namespace);
-        let mut state = whereabouts(&pod, names);
+        let mut state = runner_state(&pod, names);
         if matches!(state, RunnerState::Pending { .. })
             && let Ok(Some(changed)) = timeout(CHANGE_WAIT, next_change(&pods, &pod)).await
         {
-            state = whereabouts(&changed, names);
+            state = runner_state(&changed, names);
         }
         match state {
             // Only the pod's IP is dialled, since its DNS name can still point at an earlier pod.

@@ -17,7 +17,7 @@ const MAX_QUOTE_BYTES: usize = 600;
 
 /// The state of the pod's runner. Its DNS name comes from the pod's spec, so that the DNS mode can
 /// change during a run.
-pub(super) fn whereabouts(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
+pub(super) fn runner_state(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
     let (name, spec, status) = (
         pod.name_any(),
         pod.spec.clone().unwrap_or_default(),
@@ -51,7 +51,7 @@ pub(super) fn whereabouts(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
         let exit = runner.and_then(|state| state.terminated.as_ref());
         let is_proven =
             exit.is_some_and(|exit| exit.reason.as_deref() != Some("ContainerStatusUnknown"));
-        let trace = exit.and_then(|exit| Trace::left_in(exit.message.as_ref()?));
+        let trace = exit.and_then(|exit| Trace::parse(exit.message.as_ref()?));
         let why = match culprits.next().filter(|_| status.reason.is_none()) {
             Some((container, end)) => {
                 let why = explain(&end.reason, &end.message.clone().filter(|_| trace.is_none()));
@@ -121,7 +121,7 @@ mod tests {
             json!({ "metadata": { "name": "p" }, "spec": spec, "status": status }),
         )
         .unwrap();
-        whereabouts(&pod, RunnerNames { namespace: "a", domain: "cluster.local" })
+        runner_state(&pod, RunnerNames { namespace: "a", domain: "cluster.local" })
     }
 
     fn runner(state: Value) -> Value {

@@ -119,7 +119,7 @@ impl Processes {
             let left = fs::read_to_string(run_dir.join(ADDRESS_FILE).with_extension("trace"));
             return RunnerState::Ended(
                 format!("its process has ended. Its last words: {last_words:?}"),
-                Trace::left_in(&left.unwrap_or_default()),
+                Trace::parse(&left.unwrap_or_default()),
             );
         }
         let announced = fs::read_to_string(run_dir.join(ADDRESS_FILE)).unwrap_or_default();
