@@ -209,13 +209,6 @@ impl Connection {
     }
 }
 
-impl Connected {
-    /// The namespace that kubectl would use.
-    pub fn namespace_or_default(&self) -> &str {
-        self.namespace.as_deref().or(self.context_namespace.as_deref()).unwrap_or("default")
-    }
-}
-
 fn client(config: Config, limit: Duration) -> Result<Client> {
     let (namespace, server) = (config.default_namespace.clone(), config.cluster_url.to_string());
     let inner = Client::try_from(config).context("failed to use the credentials")?;

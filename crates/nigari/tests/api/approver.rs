@@ -102,6 +102,7 @@ async fn a_forget_is_held_as_a_delete_and_an_earlier_releases_verdict_does_not_c
     world.scratch.commit(&[("main.tf", "output \"url\" { value = 1 }")]).await;
     let (_, message) = held(&app, Some(&second)).await;
     assert_has(&message, "1 output to change) awaits approval, held by holdActions");
+    app.runs().await;
     let runs = world.exits(0, "runs app").await;
     assert_has(&runs, "+0 ~0 -0 forget:1");
     assert_has(&runs, "+0 ~0 -0 outputs:1");

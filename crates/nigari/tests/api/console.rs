@@ -84,7 +84,8 @@ async fn a_commits_plan_appears_is_approved_and_is_applied_with_live_logs() {
     assert_has(&browser.until(&format!("{MARKUP} is printed")).await, "Applying");
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main b').length").await, 0);
     world.scratch.remove("hold");
-    assert_has(&browser.until("Apply complete!").await, "Approved by");
+    browser.until("Apply complete!").await;
+    browser.until("Approved by").await;
 
     browser.click("Overview").await;
     let overview = browser.until("two").await;

@@ -247,3 +247,22 @@ async fn the_earlier_binarys_dev_directory_keeps_its_state_and_its_pending_plan(
     assert_has(&dev(NIGARI.as_ref(), "", "yes\n").await.unwrap(), "must be replaced");
     assert_eq!(scratch.ledger(), ["apply one", "destroy one", "apply two"]);
 }
+
+#[tokio::test]
+#[ignore = "needs an earlier binary: cargo xtask specimens PATH"]
+async fn the_earlier_binarys_cluster_module_is_replaced_whole() {
+    let scratch = Scratch::new().await;
+    let init = async |program: &Path| {
+        let mut init = command(program);
+        crate::support::at_home(&mut init, &scratch.path(""))
+            .args(["cluster", "init", "--dir", "module"]);
+        String::from_utf8(crate::support::output(&mut init, "").await.stderr).unwrap()
+    };
+    assert_has(&init(&earlier_binary()).await, "The module is in");
+    let said = init(NIGARI.as_ref()).await;
+    assert!(said.contains("The module is in") && !said.contains("Keeping your"), "{said}");
+    assert_eq!(
+        scratch.read("module/cluster.tf"),
+        include_str!("../../../../infra/tofu/cluster.tf")
+    );
+}

@@ -1,6 +1,6 @@
 //! A namespace of one test's own, and the `Terraform` objects in it.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin};
+use std::{collections::BTreeMap, fmt::Debug};
 
 use futures::StreamExt;
 use k8s_openapi::{
@@ -162,19 +162,20 @@ impl Stack {
 
     async fn watch<T>(&self, what: &str, test: impl Fn(Option<&Terraform>) -> Option<T>) -> T {
         let mut updates =
-            pin!(watch_object(self.space.api::<Terraform>(), &self.name).default_backoff());
+            Box::pin(watch_object(self.space.api::<Terraform>(), &self.name).default_backoff());
         let mut last = None;
         let wait = async {
             loop {
                 if let Ok(update) = updates.next().await.unwrap() {
-                    last = update;
-                    if let Some(value) = test(last.as_ref()) {
+                    last = update.map(Box::new);
+                    if let Some(value) = test(last.as_deref()) {
                         return value;
                     }
                 }
             }
         };
-        let found = timeout(LIMIT, wait).await;
+        // On the heap, or a test with many waits overflows its stack.
+        let found = timeout(LIMIT, Box::pin(wait)).await;
         found.unwrap_or_else(|_| {
             panic!("timed out waiting until {what}: {:#}", json!(last.map(|object| object.status)))
         })

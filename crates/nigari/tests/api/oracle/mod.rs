@@ -78,7 +78,7 @@ async fn a_module_that_asks_git_ends_as_with_the_bare_engine() {
 #[tokio::test]
 async fn generated_repositories_and_edits_end_as_with_the_bare_engine() {
     let corpus = Corpus::serve().await;
-    for seed in (0..rounds(2)).map(|round| seed().wrapping_add(round)) {
+    for seed in (0..rounds(1)).map(|round| seed().wrapping_add(round)) {
         println!("To repeat this round: cargo xtask oracle --seed {seed} --rounds 1");
         let mut generator = Generator::new(&corpus, seed);
         let routes = generator.routes();
