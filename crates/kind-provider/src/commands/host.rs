@@ -24,10 +24,10 @@ pub async fn check(module: &Module) -> Result<Vec<String>> {
     let answer =
         module.tofu(&args, SETTINGS_EXPRESSION).await.context("the variables are not valid")?;
     // The last line is an HCL string, which holds JSON.
-    let shell_word =
+    let quoted =
         answer.lines().last().unwrap_or_default().replace("$${", "${").replace("%%{", "%{");
-    let wanted = serde_json::from_str::<String>(&shell_word)
-        .and_then(|it| serde_json::from_str::<Value>(&it));
+    let wanted =
+        serde_json::from_str::<String>(&quoted).and_then(|it| serde_json::from_str::<Value>(&it));
     let wanted = wanted.context("failed to read the module's variables")?;
 
     let mut warnings = Vec::new();

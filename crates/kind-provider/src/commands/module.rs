@@ -46,7 +46,8 @@ impl Module {
         let all = [&*program].into_iter().chain(place.as_deref()).chain([words[0]]);
         all.chain(variables.as_deref())
             .chain(words[1..].iter().copied())
-            .map(shell_word)
+            // Quoted apart, so that `=` alone does not put a whole flag in quotes.
+            .map(|word| word.splitn(3, '=').map(shell_word).collect::<Vec<_>>().join("="))
             .collect::<Vec<_>>()
             .join(" ")
     }

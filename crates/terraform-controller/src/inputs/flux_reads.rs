@@ -31,13 +31,15 @@ impl FluxReads {
     /// Notes what `object` follows now.
     pub(super) fn note(&self, object: &Terraform, source: Option<Input>) {
         let observed = object.status.as_ref().and_then(|status| status.observed_generation);
+        let pending = object.status.as_ref().and_then(|status| status.plan.pending.as_deref());
+        let is_approved = pending.is_some() && pending == object.spec.approve_plan.as_deref();
         let mut all = self.0.lock();
         let has_switched = match all.get(&Key::of(object)) {
             Some(earlier) if earlier.source == source => return,
             Some(_) => true,
-            // An edit made while no manager watched may have switched the source. A new object's
-            // observedGeneration is -1.
-            None => observed > Some(0) && observed < object.metadata.generation,
+            // An edit made while no manager watched may have switched the source, unless it is an
+            // approval. A new object's observedGeneration is -1.
+            None => observed > Some(0) && observed < object.metadata.generation && !is_approved,
         };
         all.insert(
             Key::of(object),
