@@ -75,7 +75,13 @@ impl Glass {
     pub async fn until_open(&self, mut progress: Progress<'_>) -> Result<String> {
         let mut updates = pin!(watch_object(self.objects.clone(), &self.name).default_backoff());
         let run = loop {
-            let Some(Ok(update)) = updates.next().await else { continue };
+            let update = match updates.next().await.context("the watch has ended")? {
+                Ok(update) => update,
+                Err(error) => {
+                    progress.show(&format!("Cannot watch {}: {error}", self.name));
+                    continue;
+                }
+            };
             let object = update.with_context(|| format!("{} has been deleted", self.name))?;
             if let Some(last) = self.ended(&object) {
                 bail!("{}", last.message);
