@@ -3,12 +3,14 @@
 pub mod client;
 mod limits;
 mod messages;
+mod output;
 mod paths;
 mod trace;
 
 pub use generated::*;
 pub use limits::*;
 pub use messages::acceptance_token;
+pub use output::Output;
 pub use paths::*;
 
 #[allow(missing_docs, clippy::all, reason = "generated")]

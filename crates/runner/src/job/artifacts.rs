@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use nigari_protocol::{Artifact, Failure, MAX_OUTPUTS_BYTES, MAX_PLAN_TEXT_BYTES, Stage};
+use nigari_protocol::{Artifact, Failure, MAX_OUTPUTS_BYTES, MAX_PLAN_TEXT_BYTES, Output, Stage};
 use nigari_source::Sensitive;
 use nigari_tofu::{command::Command, state::State};
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::task::spawn_blocking;
 
@@ -22,19 +21,6 @@ use crate::{
         plan_text,
     },
 };
-
-/// Raw, so that numbers keep every digit.
-#[derive(Serialize, Deserialize)]
-struct Output<'a> {
-    #[serde(rename = "type", borrow)]
-    kind: &'a RawValue,
-    #[serde(borrow)]
-    value: &'a RawValue,
-    #[serde(default)]
-    sensitive: bool,
-    #[serde(default)]
-    plain: bool,
-}
 
 impl PreparedJob {
     /// The module's secrets, analysed on first use. Call it only after `init`.

@@ -5,24 +5,11 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use nigari_api::{Reason, Terraform, terraform::OutputsSecret};
 use nigari_kube_ext::problem::Problem;
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use nigari_protocol::Output;
 
 use super::validate::split_rename;
 
 const MAX_SECRET_BYTES: usize = 1 << 20;
-/// One entry of `output -json`, kept raw so that numbers keep every digit and JSON its layout.
-#[derive(Deserialize)]
-pub(crate) struct Output<'a> {
-    #[serde(rename = "type", borrow)]
-    kind: &'a RawValue,
-    #[serde(borrow)]
-    value: &'a RawValue,
-    #[serde(default)]
-    sensitive: bool,
-    #[serde(default)]
-    plain: bool,
-}
 
 pub(crate) struct Encoded {
     pub data: BTreeMap<String, ByteString>,
