@@ -41,16 +41,26 @@ allowBreakTheGlass: false
 adoptionHold: first-change
 # Where Events are posted. Unset means Flux's notification controller, if Flux has one; "" is nowhere.
 eventsAddress: null
-# If not empty, the only networks that webhooks and health checks may reach.
+# If not empty, the only networks that sources, downloads, webhooks and health checks may reach.
 checkNetworks: []
-# What the stored logs of all runs may take.
+# What each namespace may store. docs/tenancy.md says what happens past that.
 logBudgetMiB: 256
-# What the backups of all states may take. With 0, none is made.
+# With 0, no backup is made.
 backupBudgetMiB: 256
+planBudgetMiB: 512
+# In the manager's /tmp.
+sourceBudgetMiB: 4096
 # Runs at once.
 concurrency: 24
 # Runs at once in one namespace. Unset is no limit.
 concurrencyPerNamespace: null
+# More or less for some namespaces, such as prod: {weight: 3, ceiling: 8, storage: 2}.
+namespaceShares: {}
+# How long a run keeps its slot while its runner is silent, or its plan cannot be claimed.
+idleSlotTimeout: 2m
+networkPolicy:
+  # Admit only the manager to runners, and only the ports that they serve to Nigari's other pods.
+  enabled: true
 # A further manager for each of these values of the label sharding.fluxcd.io/key.
 shards: []
 # What cached providers and engines may take in the manager's /tmp. With 0, runners fetch their own providers.
@@ -75,6 +85,8 @@ branchPlanner:
   pollingInterval: 30s
   # The interval of the Flux sources that are made for pull requests.
   sourceInterval: 30s
+  # How many plan-only copies each namespace may have.
+  copiesPerNamespace: 500
 # A Service that takes the forges' webhooks. Exposing it is up to you.
 pushWebhook:
   enabled: false
@@ -178,6 +190,10 @@ securityContext:
 metrics:
   # A Service for the manager's /metrics.
   enabled: false
+  # Alert rules, for the Prometheus operator.
+  prometheusRule:
+    enabled: false
+    labels: {}
   # For the Prometheus operator. Needs metrics.enabled.
   serviceMonitor:
     enabled: false

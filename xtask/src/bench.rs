@@ -34,6 +34,8 @@ enum Group {
     Terminals,
     /// Up to 10,000 settled objects
     Fleet,
+    /// A quiet namespace beside a noisy one
+    Tenancy,
     /// Runner pods, on the cluster tier's kind cluster
     Pods,
 }

@@ -24,8 +24,8 @@ const PARTS: [(&str, &str); 3] = [
     ("runner", "journal engine masking job server"),
     (
         "terraform-controller",
-        "settings model decide wake metrics events trust schema downloads guards status inputs run \
-         observe act reconcile sweep watches handle controller",
+        "settings model decide wake heavy storage metrics events trust schema downloads guards \
+         status inputs run observe act reconcile sweep watches passes usage_metrics handle controller",
     ),
     (
         "terminal-controller",

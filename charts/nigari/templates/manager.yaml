@@ -62,6 +62,14 @@ spec:
             - --adoption-hold={{ $v.adoptionHold }}
             - --backup-budget={{ int $v.backupBudgetMiB }}
             - --log-budget={{ int $v.logBudgetMiB }}
+            - --plan-budget={{ int $v.planBudgetMiB }}
+            - --source-budget={{ int $v.sourceBudgetMiB }}
+            - --idle-slot-timeout={{ $v.idleSlotTimeout }}
+            {{- range $namespace, $share := $v.namespaceShares }}
+            {{- $settings := list }}
+            {{- range $key, $number := $share }}{{ $settings = append $settings (print $key "=" (int $number)) }}{{ end }}
+            - {{ print "--namespace-share=" $namespace ":" (join "," $settings) | quote }}
+            {{- end }}
             {{- if $v.eventsAddress }}
             - {{ print "--events-addr=" $v.eventsAddress | quote }}
             {{- else if and (kindIs "invalid" $v.eventsAddress) (.Capabilities.APIVersions.Has "notification.toolkit.fluxcd.io/v1") }}
@@ -85,6 +93,7 @@ spec:
             {{- end }}
             {{- if $v.branchPlanner.enabled }}
             - --branch-planner
+            - --pull-request-copies={{ int $v.branchPlanner.copiesPerNamespace }}
             - {{ print "--polling-interval=" $v.branchPlanner.pollingInterval | quote }}
             - {{ print "--branch-polling-interval=" $v.branchPlanner.sourceInterval | quote }}
             {{- range include "nigari.runnerNamespaces" . | fromJsonArray }}

@@ -1,6 +1,6 @@
 {{- /* Makes nothing. Helm renders templates in reverse order of name, so this one speaks first. */ -}}
 {{- $v := .Values -}}
-{{- range $key := list "trustNamespace" "pushWebhook" "console" -}}
+{{- range $key := list "trustNamespace" "pushWebhook" "console" "networkPolicy" -}}
   {{- if not (hasKey $v $key) -}}
     {{- fail (printf "%s has no value. If you passed --reuse-values, which keeps the previous chart's defaults, pass --reset-then-reuse-values in its place." $key) -}}
   {{- end -}}

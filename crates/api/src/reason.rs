@@ -72,6 +72,8 @@ pub enum Reason {
     #[strum(serialize = "OutputsWritingFailed")]
     OutputsUnwritable,
     StorageFailed,
+    StorageFull,
+    NoFreeSlot,
     DeletionBlocked,
     NamespaceTerminating,
     #[strum(serialize = "ResourcesOrphaned")]

@@ -1,10 +1,21 @@
 //! The manager's side of the protocol. Every call has a deadline, and a watch has keep-alives.
 
-use std::{io, net::SocketAddr, path::Path, pin::Pin, sync::Arc, task, time::Duration};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::Path,
+    pin::Pin,
+    sync::Arc,
+    task,
+    time::Duration,
+};
 
 use futures::{Stream, StreamExt, stream};
 use hyper_util::rt::TokioIo;
-use nigari_base::errors::error_chain;
+use nigari_base::{
+    errors::error_chain,
+    spool::{Spool, SpoolWriter},
+};
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{io::AsyncRead, net::TcpStream, sync::oneshot, time::timeout};
 use tokio_rustls::TlsConnector;
@@ -51,9 +62,9 @@ pub enum Error {
     /// An artifact is past its limit.
     #[error("{0}")]
     TooLarge(String),
-    /// The source archive cannot be read.
-    #[error("failed to read the source archive")]
-    ReadSource(#[source] io::Error),
+    /// A file on the manager's side cannot be read or written.
+    #[error("failed to use a temporary file")]
+    File(#[from] io::Error),
 }
 
 impl From<Status> for Error {
@@ -76,9 +87,9 @@ pub struct Files<'a> {
     /// The source's tar.gz.
     pub source: &'a Path,
     /// A JSON object of variables.
-    pub variables: &'a [u8],
+    pub variables: Spool,
     /// A plan archive, or nothing for a run that plans.
-    pub plan: &'a [u8],
+    pub plan: Spool,
 }
 
 /// A connection to one runner. Clones share it.
@@ -123,29 +134,29 @@ impl Client {
 
     /// Sends a job and its files. Does nothing if the runner already has that run.
     pub async fn start(&self, job: Job, files: Files<'_>) -> Result<(), Error> {
-        let source = tokio::fs::File::open(files.source).await.map_err(Error::ReadSource)?;
+        let source = tokio::fs::File::open(files.source).await?;
+        let source = ReaderStream::with_capacity(source, CHUNK_BYTES);
+        let spooled = std::iter::once(Ok(Part::Job(job)))
+            .chain(files.variables.pieces().map(|piece| piece.map(Part::Variables)))
+            .chain(files.plan.pieces().map(|piece| piece.map(Part::Plan)));
+        let parts = stream::iter(spooled)
+            .chain(source.map(|piece| piece.map(|bytes| Part::Source(bytes.into()))));
         let (report, unreadable) = oneshot::channel();
         let mut report = Some(report);
-        let source = ReaderStream::with_capacity(source, CHUNK_BYTES).then(move |read| {
+        let parts = parts.then(move |read| {
             let read = read.map_err(|error| report.take().map(|report| report.send(error)));
             async move {
                 match read {
-                    Ok(bytes) => Part::Source(bytes.into()),
+                    Ok(part) => StartPart { part: Some(part) },
                     // Ending the stream here would look like a whole upload.
                     Err(_) => std::future::pending().await,
                 }
             }
         });
-        let small: Vec<Part> = std::iter::once(Part::Job(job))
-            .chain(files.variables.chunks(CHUNK_BYTES).map(|piece| Part::Variables(piece.into())))
-            .chain(files.plan.chunks(CHUNK_BYTES).map(|piece| Part::Plan(piece.into())))
-            .collect();
-        let parts =
-            stream::iter(small).chain(source).map(|part| StartPart { part: Some(part) }).boxed();
         let mut client = self.0.clone();
         tokio::select! {
-            started = within(TRANSFER_LIMIT, client.start(Parts(parts))) => started.map(drop),
-            Ok(error) = unreadable => Err(Error::ReadSource(error)),
+            started = within(TRANSFER_LIMIT, client.start(Parts(parts.boxed()))) => started.map(drop),
+            Ok(error) = unreadable => Err(error.into()),
         }
     }
 
@@ -159,7 +170,7 @@ impl Client {
     }
 
     /// Downloads an artifact, up to its limit.
-    pub async fn fetch(&self, run_id: &str, artifact: Artifact) -> Result<Vec<u8>, Error> {
+    pub async fn fetch(&self, run_id: &str, artifact: Artifact) -> Result<Spool, Error> {
         let limit = match artifact {
             Artifact::Plan | Artifact::PlanFile => MAX_PLAN_BYTES,
             Artifact::PlanJson | Artifact::PlanText | Artifact::PlanDiff => MAX_PLAN_TEXT_BYTES,
@@ -169,17 +180,17 @@ impl Client {
         let download = async {
             let request = crate::FetchRequest { run_id: run_id.into(), artifact: artifact.into() };
             let mut chunks = self.0.clone().fetch(request).await?.into_inner();
-            let mut bytes = Vec::new();
+            let mut spool = SpoolWriter::default();
             while let Some(chunk) = chunks.message().await? {
-                bytes.extend(chunk.data);
-                if bytes.len() as u64 > limit {
+                spool.write_all(&chunk.data)?;
+                if spool.size() > limit {
                     return Err(Error::TooLarge(format!(
                         "it is larger than the limit of {} MiB",
                         limit >> 20
                     )));
                 }
             }
-            Ok(bytes)
+            Ok(spool.finish())
         };
         timeout(TRANSFER_LIMIT, download).await.map_err(|_| timed_out(TRANSFER_LIMIT))?
     }

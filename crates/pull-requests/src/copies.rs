@@ -1,11 +1,15 @@
 //! The plan-only copies of objects, and of Flux sources, that are made for a pull request.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Debug,
+};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, ObjectMeta, PostParams, Preconditions},
+    runtime::reflector::ObjectRef,
 };
 use nigari_api::{
     Terraform,
@@ -35,6 +39,10 @@ pub const SHARD: &str = "nigari.dev/planner";
 /// Annotation: a hash of what was written, which the API server's defaults do not change.
 const WRITTEN: &str = "nigari.dev/copy";
 const COMMENT_ID: &str = "infra.weave.works/comment-id";
+/// The field manager of tofu-controller's planner, whose copies this one takes over.
+const FORMER_PLANNER: &str = "branch-planner";
+/// Names this long are never shortened in a label.
+const UNSHORTENED: usize = 40;
 const TRIES: usize = 5;
 
 /// Makes the copies for one pull request.
@@ -51,6 +59,26 @@ pub struct Copier<'a> {
 
 pub fn shard(context: &Context) -> String {
     short_hash(context.settings.label_selector.as_deref().unwrap_or_default())
+}
+
+/// Whether a planner has made `object`. Labels alone do not say so: people copy manifests, and tools
+/// copy labels.
+pub fn is_copy(object: &impl Resource) -> bool {
+    let (name, label) =
+        (object.name_any(), |name: &str| object.labels().get(name).map_or("", String::as_str));
+    let original = label(PRIMARY).get(..UNSHORTENED).unwrap_or(label(PRIMARY));
+    let mut managers = object.managed_fields().iter().filter_map(|it| it.manager.as_deref());
+    label(PLANNER) == "true"
+        && name.starts_with(original)
+        && name.ends_with(&format!("-pr-{}", label(PULL_REQUEST)))
+        && (object.annotations().contains_key(WRITTEN) || managers.any(|it| it == FORMER_PLANNER))
+}
+
+/// Whether `object` is a copy that can be deleted. One that can apply could destroy something.
+pub fn is_removable(object: &Terraform) -> bool {
+    is_copy(object)
+        && object.spec.plan_only == Some(true)
+        && object.metadata.deletion_timestamp.is_none()
 }
 
 impl Copier<'_> {
@@ -195,10 +223,32 @@ impl Copier<'_> {
         Ok(Ok(copy))
     }
 
+    /// Refuses one copy more than its namespace's share. `coming` has the namespace and name of
+    /// those that this pass wants, which the cache may not show yet.
+    pub fn admit(
+        &self,
+        copy: &Terraform,
+        coming: &HashSet<(Option<String>, String)>,
+    ) -> Result<()> {
+        let (copies, namespace) = (&self.context.copies, &copy.metadata.namespace);
+        if copies.get(&ObjectRef::from_obj(copy)).is_some() {
+            return Ok(());
+        }
+        let stored = copies.state().into_iter().map(|it| (it.namespace(), it.name_any()));
+        let all = stored.chain(coming.iter().cloned()).filter(|(home, _)| home == namespace);
+        let limit = self.context.settings.copies.of(namespace.as_deref().unwrap_or_default());
+        if all.collect::<HashSet<_>>().len() as u64 <= limit {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "Its namespace has its {limit} copies for pull requests. Close other pull requests, or \
+             ask an administrator to raise --pull-request-copies"
+        )))
+    }
+
     /// Returns the copy as it is stored.
     pub async fn ensure_object(&self, wanted: Terraform) -> Result<Terraform> {
-        let cached =
-            self.context.copies.get(&kube::runtime::reflector::ObjectRef::from_obj(&wanted));
+        let cached = self.context.copies.get(&ObjectRef::from_obj(&wanted));
         if let Some(cached) =
             cached.filter(|it| it.annotations().get(WRITTEN) == Some(&hash(&wanted)))
         {
@@ -232,7 +282,7 @@ where
     for _ in 0..TRIES {
         let written = match api.get_opt(&name).await.map_err(Error::api(format!("read {name}")))? {
             None => api.create(&params, &wanted).await,
-            Some(stored) if !stored.labels().contains_key(PLANNER) => {
+            Some(stored) if !is_copy(&stored) => {
                 return Err(Error::new(format!(
                     "The copy needs the name {name}, which is taken; rename that object"
                 )));

@@ -48,6 +48,8 @@ pub struct Settings {
     pub allow_cross_namespace_refs: bool,
     /// Selects this manager's shard.
     pub label_selector: Option<String>,
+    /// How many copies each namespace may have.
+    pub copies: nigari_base::shares::Share,
 }
 
 /// The sources that the Terraform controller has fetched, which the planner shares.

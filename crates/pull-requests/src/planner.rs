@@ -59,12 +59,14 @@ pub async fn run(
         Some(namespace) => Api::<Terraform>::namespaced(client.clone(), namespace),
         None => Api::all(client.clone()),
     };
-    let selector =
-        Vec::from_iter([PLANNER].into_iter().chain(settings.label_selector.as_deref())).join(",");
+    let shard = settings.label_selector.iter().map(|selector| format!(",{selector}"));
+    let selector = format!("{PLANNER}=true{}", String::from_iter(shard));
     let (copies, writer) = reflector::store();
     let changes = watcher(objects, watcher::Config::default().labels(&selector)).default_backoff();
-    let mut changes =
-        pin!(changes.modify(|copy| copy.metadata.managed_fields = None).reflect(writer));
+    let slim = |copy: &mut Terraform| {
+        copy.managed_fields_mut().iter_mut().for_each(|it| it.fields_v1 = None)
+    };
+    let mut changes = pin!(changes.modify(slim).reflect(writer));
     let mut ticks = interval(settings.interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let context = Arc::new(Context { client, settings, controller, copies });
@@ -214,11 +216,7 @@ impl Planner {
         let is_stray =
             |labels: &BTreeMap<String, String>| !labels.get(REPOSITORY).is_some_and(&is_followed);
         for copy in context.copies.state() {
-            // A label alone must never get an object deleted that could destroy something.
-            if is_stray(copy.labels())
-                && copy.spec.plan_only == Some(true)
-                && copy.metadata.deletion_timestamp.is_none()
-            {
+            if is_stray(copy.labels()) && copies::is_removable(&copy) {
                 let api = Api::<Terraform>::namespaced(
                     context.client.clone(),
                     &copy.namespace().unwrap_or_default(),
@@ -235,6 +233,7 @@ impl Planner {
         };
         for source in listed {
             if is_stray(source.labels())
+                && copies::is_copy(&source)
                 && source.labels().get(SHARD).is_none_or(|it| *it == copies::shard(context))
             {
                 copies::delete(&sources(context, source.namespace().as_deref()), &source).await?;

@@ -108,7 +108,7 @@ async fn list(context: &Context, namespace: &str) -> Result<Vec<Terraform>> {
     let api = Api::<DeserializeGuard<Terraform>>::namespaced(context.client.clone(), namespace);
     let shard = context.settings.label_selector.iter().map(|selector| format!(",{selector}"));
     let selection =
-        ListParams::default().labels(&format!("!{PLANNER}{}", String::from_iter(shard)));
+        ListParams::default().labels(&format!("{PLANNER}!=true{}", String::from_iter(shard)));
     let keep = |guarded: DeserializeGuard<Terraform>| {
         let mut object = guarded.0.ok()?;
         object.metadata.managed_fields = None;

@@ -4,12 +4,18 @@ use std::{
     collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
+use futures::future::join_all;
 use kube::{ResourceExt, api::DynamicObject};
 use nigari_source::Snapshot;
+use tokio::time::timeout;
 
 use crate::{Context, Error, Result, forge::PullRequest, primaries::Primary};
+
+/// Namespaces that share a repository share its task, so none may keep it waiting for long.
+const SOURCE_LIMIT: Duration = Duration::from_mins(2);
 
 /// What an object runs now.
 pub struct Base {
@@ -36,12 +42,17 @@ pub fn counts_named_paths_only(primary: &Primary) -> bool {
 /// One for each primary. Fails if none can read the repository: a tenant's URL alone must not make
 /// the planner post there with its own credentials.
 pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>> {
-    let (mut snapshots, mut bases) = (Snapshots::new(), Vec::new());
+    let by_source: HashMap<_, _> = primaries.iter().map(|it| (it.source_key(), it)).collect();
+    let mut reads = Vec::new();
+    for (key, primary) in by_source {
+        let late = |_| Err(Error::new(format!("A source was not fetched within {SOURCE_LIMIT:?}")));
+        reads.push(async move {
+            (key, timeout(SOURCE_LIMIT, read(context, primary)).await.unwrap_or_else(late))
+        });
+    }
+    let (snapshots, mut bases) = (Snapshots::from_iter(join_all(reads).await), Vec::new());
     for primary in primaries {
         let (object, key) = (&primary.object, primary.source_key());
-        if !snapshots.contains_key(&key) {
-            snapshots.insert(key.clone(), read(context, primary).await);
-        }
         let snapshot = snapshots.get(&key).and_then(|found| found.as_ref().ok());
         let module = match snapshot {
             Some(snapshot) => context

@@ -3,7 +3,7 @@
 //! The job and the engine write to it, and the server reads from it.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, VecDeque},
     fs::File,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -17,8 +17,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-/// Log lines past this many bytes go only to the runner's own output.
-const LOG_BUDGET: usize = 4 << 20;
+/// How much of a log's start and end is held. The middle is only in the runner's own output.
+const LOG_START_BYTES: usize = 1 << 20;
+const LOG_END_BYTES: usize = 3 << 20;
 
 const SUPPLY_LIMIT: Duration = Duration::from_mins(15);
 
@@ -31,14 +32,44 @@ pub(crate) fn unix_micros() -> i64 {
 
 #[derive(Default)]
 struct Entries {
-    events: Vec<Event>,
-    log_bytes: usize,
+    events: BTreeMap<usize, Event>,
+    /// The position of the next event.
+    count: usize,
+    start_bytes: usize,
+    /// The position and size of each log line after the start, and their total size.
+    end_lines: VecDeque<(usize, usize)>,
+    end_bytes: usize,
     trace: Trace,
     departures: Vec<String>,
     /// The unanswered `Wanted` events, by position.
     wants: HashMap<usize, oneshot::Sender<Supplied>>,
     at_gate: bool,
     finished: bool,
+}
+
+impl Entries {
+    fn push(&mut self, kind: Kind) {
+        let (position, unix_micros) = (self.count as u64, unix_micros());
+        self.events.insert(self.count, Event { position, unix_micros, kind: Some(kind) });
+        self.count += 1;
+    }
+
+    /// Counts the next event as a log line, and drops lines from the middle to make room for it.
+    fn make_room(&mut self, line: &str) {
+        let size = line.len() + size_of::<Event>();
+        if self.start_bytes < LOG_START_BYTES {
+            self.start_bytes += size;
+            return;
+        }
+        self.end_bytes += size;
+        while self.end_bytes > LOG_END_BYTES
+            && let Some((position, size)) = self.end_lines.pop_front()
+        {
+            self.events.remove(&position);
+            self.end_bytes -= size;
+        }
+        self.end_lines.push_back((self.count, size));
+    }
 }
 
 pub(crate) struct Journal {
@@ -64,27 +95,19 @@ impl Journal {
         }
     }
 
-    /// Appends an event. Log lines beyond the budget are left out.
+    /// Appends an event.
     pub fn record(&self, kind: Kind) {
-        self.entries.send_if_modified(|entries| {
+        self.entries.send_modify(|entries| {
             if let Kind::Log(line) = &kind {
                 if !self.is_quiet {
                     tracing::info!(run = self.id, "{line}");
                 }
-                entries.log_bytes += line.len() + size_of::<Event>();
-                if entries.log_bytes > LOG_BUDGET {
-                    return false;
-                }
+                entries.make_room(line);
             } else {
                 entries.at_gate = matches!(kind, Kind::Gate(_));
                 entries.finished = matches!(kind, Kind::Finished(_));
             }
-            entries.events.push(Event {
-                position: entries.events.len() as u64,
-                unix_micros: unix_micros(),
-                kind: Some(kind),
-            });
-            true
+            entries.push(kind);
         });
     }
 
@@ -96,20 +119,12 @@ impl Journal {
             other => other,
         };
         let system = std::env::consts::OS.replace("macos", "darwin");
-        let kind = Some(Kind::Wanted(Wanted {
-            path: path.to_owned(),
-            platform: format!("{system}_{architecture}"),
-        }));
+        let wanted = Wanted { path: path.to_owned(), platform: format!("{system}_{architecture}") };
         let (answer, answered) = oneshot::channel();
         self.entries.send_modify(|entries| {
-            let position = entries.events.len();
             if !entries.finished {
-                entries.wants.insert(position, answer);
-                entries.events.push(Event {
-                    position: position as u64,
-                    unix_micros: unix_micros(),
-                    kind,
-                });
+                entries.wants.insert(entries.count, answer);
+                entries.push(Kind::Wanted(wanted));
             }
         });
         match self.cancelled.run_until_cancelled(timeout(SUPPLY_LIMIT, answered)).await {
@@ -123,7 +138,7 @@ impl Journal {
         self.entries.send_if_modified(|entries| {
             if let Some(answer) = entries.wants.remove(&position) {
                 // A manager that attaches later must not download it again.
-                entries.events[position].kind = None;
+                entries.events.entry(position).and_modify(|event| event.kind = None);
                 let _ = answer.send(supplied);
             }
             false
@@ -172,7 +187,8 @@ impl Journal {
     /// Whether the run finished without a failure, or was cancelled at the plan or its gate.
     pub fn has_succeeded(&self) -> bool {
         let entries = self.entries.borrow();
-        let Some(Kind::Finished(finished)) = entries.events.last().and_then(|it| it.kind.as_ref())
+        let Some(Kind::Finished(finished)) =
+            entries.events.last_key_value().and_then(|it| it.1.kind.as_ref())
         else {
             return false;
         };
@@ -197,18 +213,16 @@ impl Journal {
         let start = (self.entries.subscribe(), from, Trace::default());
         stream::unfold(start, |(mut updates, next, mut told)| async move {
             let has_news = |entries: &Entries| {
-                entries.finished
-                    || entries.events.len() > next
-                    || (next > 0 && entries.trace != told)
+                entries.finished || entries.count > next || (next > 0 && entries.trace != told)
             };
             let entries = updates.wait_for(has_news).await.ok()?;
-            let event = match entries.events.get(next) {
+            let event = match entries.events.range(next..).next() {
                 None if !entries.finished => {
                     told.clone_from(&entries.trace);
                     let kind = Some(Kind::Trace(told.clone()));
                     Event { position: next as u64 - 1, unix_micros: unix_micros(), kind }
                 }
-                recorded => recorded?.clone(),
+                recorded => recorded?.1.clone(),
             };
             drop(entries);
             let next = event.position as usize + 1;
@@ -236,14 +250,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_flood_of_log_lines_is_capped_and_the_result_still_arrives() {
+    async fn a_flood_of_log_lines_keeps_its_start_and_its_end() {
         let journal = Journal::new("r".into());
         for _ in 0..100 {
-            journal.record(Kind::Log("x".repeat(LOG_BUDGET / 10)));
+            journal.record(Kind::Log("x".repeat(900 << 10)));
         }
         journal.record(Kind::Finished(Finished::default()));
-        let events: Vec<_> = journal.events(0).collect().await;
-        assert_eq!(events.len(), 10);
-        assert!(matches!(events[9].kind, Some(Kind::Finished(_))));
+        let positions: Vec<_> = journal.events(0).map(|event| event.position).collect().await;
+        assert_eq!(positions, [0, 1, 97, 98, 99, 100]);
     }
 }

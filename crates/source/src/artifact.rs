@@ -1,7 +1,9 @@
 //! Downloads a Flux artifact and checks its digest.
 
-use std::{path::Path, sync::OnceLock, time::Duration};
+use std::{path::Path, time::Duration};
 
+use nigari_base::egress::{Egress, Route};
+use percent_encoding::percent_decode_str;
 use ring::digest;
 use tokio::io::AsyncWriteExt;
 use url::Url;
@@ -16,8 +18,41 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const READ_LIMIT: Duration = Duration::from_secs(60);
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(600);
 
-/// Streams `url` into the file `into`, and fails unless it matches `digest`.
-pub(crate) async fn download(url: &str, digest: &str, into: &Path) -> Result<(), Error> {
+/// The kinds of source whose artifacts source-controller serves, as its paths spell them.
+const FLUX_KINDS: [&str; 6] =
+    ["gitrepository", "ocirepository", "bucket", "helmchart", "helmrepository", "externalartifact"];
+
+/// The source whose artifact `url` names, as kind, namespace and name. source-controller serves it
+/// as `/KIND/NAMESPACE/NAME/FILE`, and decodes the path before it reads it.
+pub(crate) fn owner_of_artifact(url: &Url) -> Option<[String; 3]> {
+    let decoded = percent_decode_str(url.path()).decode_utf8_lossy().to_lowercase();
+    let mut segments = Vec::new();
+    for segment in decoded.split('/') {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    let [kind, namespace, name, file] = *segments.last_chunk()?;
+    (FLUX_KINDS.contains(&kind) && file.contains('.'))
+        .then(|| [kind, namespace, name].map(str::to_owned))
+}
+
+/// Whether `url` names an artifact of this Flux source, and not of another.
+pub fn is_artifact_of(url: &str, kind: &str, namespace: &str, name: &str) -> bool {
+    let owner = Url::parse(url).ok().and_then(|url| owner_of_artifact(&url));
+    owner.is_some_and(|owner| owner == [&*kind.to_lowercase(), namespace, name])
+}
+
+/// Streams `url` into the file `into`, and fails unless it matches `digest`. A redirect is not
+/// followed: Flux sends none, and one could lead to another namespace's artifact.
+pub(crate) async fn download(
+    egress: &Egress,
+    url: &str,
+    digest: &str,
+    into: &Path,
+) -> Result<(), Error> {
     let shown = redact_url(url);
     let address = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let address = address.ok_or_else(|| Error::BadUrl {
@@ -28,8 +63,19 @@ pub(crate) async fn download(url: &str, digest: &str, into: &Path) -> Result<(),
 
     let failed =
         |error: reqwest::Error| Error::Download { url: shown.clone(), source: error.without_url() };
-    let response = client().map_err(failed)?.get(address).send().await;
+    let route = egress.route(&address).await;
+    let route = route.map_err(|source| Error::Egress { url: shown.clone(), source })?;
+    // Building a client reads the system's certificates, which plain HTTP does not need.
+    let is_plain = address.scheme() == "http" && route != Route::Proxied;
+    let client = egress.client(route, |builder| match is_plain {
+        true => patient(builder).tls_certs_only([]),
+        false => patient(builder),
+    });
+    let response = client.map_err(failed)?.get(address).send().await;
     let mut response = response.and_then(reqwest::Response::error_for_status).map_err(failed)?;
+    if response.status().is_redirection() {
+        return Err(Error::BadUrl { url: shown, problem: "it redirects, which Flux never does" });
+    }
     if response.content_length().is_some_and(|length| length > MAX_ARCHIVE_BYTES) {
         return Err(ARCHIVE_TOO_LARGE);
     }
@@ -97,24 +143,31 @@ fn hash_for(digest: &str) -> Result<(&str, Hash), Error> {
     Ok((name, hash))
 }
 
-fn client() -> reqwest::Result<&'static reqwest::Client> {
-    static CLIENT: OnceLock<reqwest::Client> = OnceLock::new();
-    if let Some(client) = CLIENT.get() {
-        return Ok(client);
-    }
-    // An image without system certificates can still reach Flux, which serves plain HTTP.
-    let client =
-        patient_client().build().or_else(|_| patient_client().tls_certs_only([]).build())?;
-    Ok(CLIENT.get_or_init(|| client))
-}
-
-/// A client with the time limits of a download.
-pub(crate) fn patient_client() -> reqwest::ClientBuilder {
+/// Gives a client the time limits of a download.
+pub(crate) fn patient(builder: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
     // An error only means that a provider is installed already.
     #[expect(deprecated, reason = "ring is the one provider that is built in")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    reqwest::Client::builder()
-        .connect_timeout(CONNECT_LIMIT)
-        .read_timeout(READ_LIMIT)
-        .timeout(DOWNLOAD_LIMIT)
+    builder.connect_timeout(CONNECT_LIMIT).read_timeout(READ_LIMIT).timeout(DOWNLOAD_LIMIT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_belongs_only_to_the_source_that_its_decoded_path_names() {
+        for (path, is_ours) in [
+            ("gitrepository/team/infra/1a.tar.gz", true),
+            ("mounted/gitrepository/team/infra/sha256:1a.tar.gz", true),
+            ("gitrepository/other/infra/1a.tar.gz", false),
+            ("bucket/team/infra/1a.tar.gz", false),
+            ("gitrepository/team/infra/../../other/infra/1a.tar.gz", false),
+            ("gitrepository/team/infra/..%2F..%2Fother%2Finfra%2F1a.tar.gz", false),
+            ("gitrepository/other/infra/1a.tar.gz?/gitrepository/team/infra/1a.tar.gz", false),
+        ] {
+            let url = format!("http://source-controller.example/{path}");
+            assert_eq!(is_artifact_of(&url, "GitRepository", "team", "infra"), is_ours, "{path}");
+        }
+    }
 }

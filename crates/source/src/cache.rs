@@ -1,7 +1,7 @@
 //! Tracks each origin's subscribers, and runs one background task per origin.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::PathBuf,
     sync::{
         Arc, Weak,
@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use nigari_base::{egress::Egress, shares::Share};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     runtime::Handle,
@@ -54,6 +55,10 @@ pub struct Settings {
     pub allow_file_urls: bool,
     /// How much one revision may unpack to.
     pub limits: Limits,
+    /// The addresses that may be fetched from.
+    pub egress: Egress,
+    /// The bytes on disk at which a namespace can fetch no further source.
+    pub share: Share,
 }
 
 /// Fetches sources in the background. Clones share state, and dropping the last stops fetching.
@@ -82,6 +87,7 @@ struct Followed {
     /// The refresh count when the poll that produced `availability` began.
     answered: u64,
     schedule: watch::Sender<Schedule>,
+    namespaces: watch::Sender<Vec<String>>,
     task: AbortHandle,
 }
 
@@ -115,7 +121,8 @@ impl Sources {
         })))
     }
 
-    /// Binds `subscriber` to `origin`, in place of its earlier one, and returns at once.
+    /// Binds `subscriber` to `origin`, in place of its earlier one, and returns at once. The
+    /// subscriber's name starts with its namespace and a slash.
     ///
     /// A Git branch or tag is polled at the shortest `poll` of its subscribers, and at most once a
     /// second. Failures are retried with backoff where [`Error::retry_can_help`].
@@ -144,8 +151,14 @@ impl Sources {
         };
         state.origins.insert(subscriber.to_owned(), origin.clone());
         let (moves, is_first) = (origin.moves(), !state.followed.contains_key(&origin));
-        let followed =
-            state.followed.entry(origin.clone()).or_insert_with(|| self.follow(origin, poll));
+        let followed = state
+            .followed
+            .entry(origin.clone())
+            .or_insert_with(|| self.follow(origin, subscriber, poll));
+        followed.namespaces.send_if_modified(|all| {
+            let namespace = namespace_of(subscriber);
+            all.binary_search(&namespace).map_err(|at| all.insert(at, namespace)).is_err()
+        });
         let subscription = followed.subscribers.entry(subscriber.to_owned()).or_default();
         if !is_first && edits.iter().any(|edit| !subscription.edits.contains(edit)) {
             followed.schedule.send_modify(|schedule| schedule.refreshes += 1);
@@ -161,7 +174,11 @@ impl Sources {
     }
 
     /// The current snapshot of `origin`. Waits for the first fetch if there is none yet.
-    pub async fn fetch(&self, origin: Origin) -> Result<Arc<Snapshot>, Arc<Error>> {
+    pub async fn fetch(
+        &self,
+        namespace: &str,
+        origin: Origin,
+    ) -> Result<Arc<Snapshot>, Arc<Error>> {
         struct TemporarySubscriber<'a>(&'a Sources, String);
         impl Drop for TemporarySubscriber<'_> {
             fn drop(&mut self) {
@@ -170,7 +187,7 @@ impl Sources {
         }
         let visit = TemporarySubscriber(
             self,
-            format!("visit {}", self.0.next_subscriber.fetch_add(1, Ordering::Relaxed)),
+            format!("{namespace}/visit {}", self.0.next_subscriber.fetch_add(1, Ordering::Relaxed)),
         );
         loop {
             let published = self.0.published.notified();
@@ -196,21 +213,32 @@ impl Sources {
         self.0.state().unbind(subscriber);
     }
 
-    fn follow(&self, origin: Arc<Origin>, poll: Duration) -> Followed {
+    /// The bytes on disk, by the namespace that they count toward.
+    pub fn usage(&self) -> BTreeMap<String, u64> {
+        self.0.fetcher.tenants.usage()
+    }
+
+    fn follow(&self, origin: Arc<Origin>, subscriber: &str, poll: Duration) -> Followed {
+        let (namespaces, followers) = watch::channel(vec![namespace_of(subscriber)]);
         let (schedule, receiver) = watch::channel(Schedule { poll, refreshes: 0 });
         let (shared, fetcher) = (Arc::downgrade(&self.0), self.0.fetcher.clone());
         let task = self.0.runtime.spawn(async move {
             let publish = |news, answered| publish(&shared, &origin, news, answered);
-            fetcher.follow(&origin, receiver, publish).await;
+            fetcher.follow(&origin, receiver, &followers, publish).await;
         });
         Followed {
             subscribers: HashMap::new(),
             availability: Availability::Fetching,
             answered: 0,
             schedule,
+            namespaces,
             task: task.abort_handle(),
         }
     }
+}
+
+fn namespace_of(subscriber: &str) -> String {
+    subscriber.split('/').next().unwrap_or_default().to_owned()
 }
 
 fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability, answered: u64) {
@@ -248,8 +276,11 @@ impl State {
         let Some(followed) = self.followed.get_mut(&origin) else { return };
         followed.subscribers.remove(subscriber);
         followed.reschedule();
-        if followed.subscribers.is_empty() {
+        let left = BTreeSet::from_iter(followed.subscribers.keys().map(|it| namespace_of(it)));
+        if left.is_empty() {
             self.followed.remove(&origin);
+        } else if left.len() < followed.namespaces.borrow().len() {
+            followed.namespaces.send_replace(Vec::from_iter(left));
         }
     }
 }

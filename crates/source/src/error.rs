@@ -26,7 +26,14 @@ pub enum Error {
     UnsafeEntry { path: PathBuf, problem: &'static str },
     #[error("the source is too large: the limit is {limit} {unit}")]
     TooLarge { limit: u64, unit: &'static str },
+    #[error(
+        "the namespace's sources fill their share of {mebibytes} MiB; follow fewer repositories or \
+         refs, or ask an administrator to raise --source-budget"
+    )]
+    ShareFull { mebibytes: u64 },
 
+    #[error("cannot fetch from {url}")]
+    Egress { url: String, source: nigari_base::egress::Refusal },
     #[error("cannot use the URL {url:?}: {problem}")]
     BadUrl { url: String, problem: &'static str },
     #[error("cannot verify the artifact digest {digest:?}: {problem}")]
@@ -91,6 +98,8 @@ impl Error {
             Self::WholeSource(source) => source.retry_can_help(),
             Self::Io { .. }
             | Self::Lfs { .. }
+            | Self::ShareFull { .. }
+            | Self::Egress { .. }
             | Self::Interrupted(_)
             | Self::Download { .. }
             | Self::DigestMismatch { .. }

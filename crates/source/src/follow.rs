@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
@@ -14,11 +14,9 @@ use crate::{
     git::{Access, Assembly, FetchCache, Remote, Repository, Tip},
     scratch::Scratch,
     snapshot::SnapshotDir,
+    tenants::{Followers, Tenants},
 };
 
-const MAX_FETCHES: usize = 8;
-/// Polls have their own limit, so that servers which hang do not block fetches.
-const MAX_POLLS: usize = 32;
 const MIN_POLL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
@@ -39,8 +37,7 @@ pub(crate) struct Schedule {
 /// Turns origins into snapshots, a bounded number at a time.
 pub(crate) struct Fetcher {
     settings: Settings,
-    fetches: Semaphore,
-    polls: Semaphore,
+    pub tenants: Tenants,
 }
 
 /// State kept between the polls of one origin.
@@ -81,7 +78,7 @@ async fn until_due_again(last_fetch: &mut Option<LastFetch>) {
 
 impl Fetcher {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, fetches: Semaphore::new(MAX_FETCHES), polls: Semaphore::new(MAX_POLLS) }
+        Self { tenants: Tenants::new(settings.share.clone()), settings }
     }
 
     /// Publishes every outcome, with the refresh count at which its attempt began. Returns once the
@@ -90,6 +87,7 @@ impl Fetcher {
         &self,
         origin: &Origin,
         mut schedule: watch::Receiver<Schedule>,
+        followers: &Followers,
         publish: impl Fn(Availability, u64),
     ) {
         let moves = origin.moves();
@@ -99,10 +97,10 @@ impl Fetcher {
             let refreshes = schedule.borrow_and_update().refreshes;
             let outcome = match origin {
                 Origin::Artifact { url, digest, revision } => {
-                    self.download(url, digest, revision).await.map(ready)
+                    self.download(url, digest, revision, followers).await.map(ready)
                 }
                 Origin::Git { url, reference, credentials } => {
-                    self.poll(url, reference, credentials.as_ref(), &mut state).await
+                    self.poll(url, reference, credentials.as_ref(), &mut state, followers).await
                 }
             };
             let retry = match outcome {
@@ -135,12 +133,26 @@ impl Fetcher {
         }
     }
 
-    async fn download(&self, url: &str, digest: &str, revision: &str) -> Result<Snapshot, Error> {
-        let _permit = self.fetches.acquire().await;
+    async fn download(
+        &self,
+        url: &str,
+        digest: &str,
+        revision: &str,
+        followers: &Followers,
+    ) -> Result<Snapshot, Error> {
+        let (_permit, namespace) = self.tenants.turn_to_fetch(followers, None).await?;
         let home = SnapshotDir::new(&self.settings.dir)?;
-        artifact::download(url, digest, &home.archive()).await?;
+        artifact::download(&self.settings.egress, url, digest, &home.archive()).await?;
         let (revision, limits) = (revision.to_owned(), self.settings.limits.clone());
-        blocking(move || Snapshot::of_artifact(home, revision, &limits)).await
+        let snapshot = blocking(move || Snapshot::of_artifact(home, revision, &limits)).await?;
+        self.charged(snapshot, namespace).await
+    }
+
+    async fn charged(&self, snapshot: Snapshot, namespace: String) -> Result<Snapshot, Error> {
+        let (bytes, mut snapshot) =
+            blocking(move || Ok((snapshot.disk_bytes()?, snapshot))).await?;
+        snapshot.charge = Some(self.tenants.charge(namespace, bytes));
+        Ok(snapshot)
     }
 
     /// A commit that is unusable is `Ok(Failed)`: the next one may be fine.
@@ -150,10 +162,12 @@ impl Fetcher {
         reference: &GitRef,
         credentials: Option<&Credentials>,
         state: &mut PollState,
+        followers: &Followers,
     ) -> Result<Availability, Error> {
         let remote = Remote::parse(url, self.settings.allow_file_urls)?;
-        let permit = self.polls.acquire().await;
-        let access = Access::isolated(remote, credentials, &self.settings.dir)?;
+        let permit = self.tenants.turn_to_poll(followers).await?;
+        let access =
+            Access::isolated(remote, credentials, &self.settings.dir, &self.settings.egress)?;
         let mut tip = access.resolve(reference).await?;
         drop(permit);
         let retry_delay = match state.last_fetch.as_ref().filter(|last_fetch| last_fetch.tip == tip)
@@ -164,8 +178,13 @@ impl Fetcher {
             Some(last_fetch) => (last_fetch.retry_delay * 2).min(LONGEST_RETRY),
             None => FIRST_RETRY,
         };
+        let replaced = state.last_fetch.as_ref().and_then(|last| match &last.availability {
+            Availability::Ready(snapshot) => snapshot.charge.as_ref(),
+            _ => None,
+        });
+        let (_permit, namespace) = self.tenants.turn_to_fetch(followers, replaced).await?;
         let availability = match self.fetch(access, &mut tip, &mut state.stock).await {
-            Ok(snapshot) => ready(snapshot),
+            Ok(snapshot) => ready(self.charged(snapshot, namespace).await?),
             Err(error) if error.retry_can_help() => return Err(error),
             Err(error) => Availability::Failed(Arc::new(error)),
         };
@@ -185,7 +204,6 @@ impl Fetcher {
         tip: &mut Tip,
         stock: &mut FetchCache,
     ) -> Result<Snapshot, Error> {
-        let _permit = self.fetches.acquire().await;
         // A new repository per fetch, so that no object leaks to an origin with other credentials.
         let store = Scratch::new(&self.settings.dir)?;
         let repository = Repository::init(store.path(), tip.object_format()).await?;

@@ -20,8 +20,10 @@ mod module;
 mod origin;
 mod scratch;
 mod snapshot;
+mod tenants;
 mod tree;
 
+pub use artifact::is_artifact_of;
 pub use cache::{Availability, Settings, Sources};
 pub use credentials::Credentials;
 pub use error::Error;

@@ -19,6 +19,7 @@ use crate::{
     lfs,
     module::{self, Analysis, FingerprintKey, Module, Scope},
     scratch::Scratch,
+    tenants::Charge,
 };
 
 const FLUX_HAS_NO_LFS: &str = "the Flux artifact holds only its pointer; use spec.git, or, if the \
@@ -86,6 +87,7 @@ pub struct Snapshot {
     /// Keyed by reach, so that modules with the same reach share one hash.
     contents: Memo<Vec<PathBuf>, Digest>,
     home: SnapshotDir,
+    pub(crate) charge: Option<Charge>,
 }
 
 impl Snapshot {
@@ -131,7 +133,17 @@ impl Snapshot {
             matches: Memo::new(),
             contents: Memo::new(),
             home,
+            charge: None,
         })
+    }
+
+    /// What its archive and its files take on disk. Blocks.
+    pub(crate) fn disk_bytes(&self) -> Result<u64, Error> {
+        const BLOCK_BYTES: u64 = 4096;
+        let root = self.home.0.path();
+        let files = archive::list(root, &[PathBuf::new()])?.into_keys();
+        let sizes = files.filter_map(|file| Some(root.join(file).symlink_metadata().ok()?.len()));
+        Ok(sizes.map(|size| size.next_multiple_of(BLOCK_BYTES)).sum())
     }
 
     pub(crate) fn gaps(&self) -> &Gaps {

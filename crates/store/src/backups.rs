@@ -15,18 +15,13 @@ use nigari_api::{
     names::{label_value, object_name},
 };
 use nigari_base::digest::sha256;
-use nigari_kube_ext::{objects::list_secrets, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{objects::list_secrets, problem::Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    logs::{OVERHEAD_BYTES, SIZE_ANNOTATION},
-    slices,
-    slices::SLICE_BYTES,
-    state_secret::StateHeader,
-};
+use crate::{slices, state_secret::StateHeader, usage::stored_size};
 
 /// The Secrets' type, a label with their object's name, and an annotation with their [`Backup`].
-const BACKUP_KEY: &str = "nigari.dev/backup";
+pub(crate) const BACKUP_KEY: &str = "nigari.dev/backup";
 const KEPT_PER_OBJECT: usize = 5;
 /// Counted separately, so that retries never evict the backup from before the first failed apply.
 const RETRIES_KEPT_PER_OBJECT: usize = 2;
@@ -65,7 +60,6 @@ pub struct Backup {
 /// A backup, and those of its Secrets that exist.
 struct Listed {
     backup: Backup,
-    namespace: String,
     object: String,
     secrets: Vec<String>,
     bytes: u64,
@@ -107,24 +101,15 @@ impl Backups {
         let backup =
             Backup { id: id.clone(), kind, lineage, serial, made_at: Timestamp::now(), digest };
         let described = serde_json::to_string(&backup).map_err(kube::Error::SerdeError)?;
-        let metadata = |index: usize| {
-            let size = (packed.len() - index * SLICE_BYTES).min(SLICE_BYTES).to_string();
-            ObjectMeta {
-                name: Some(slice_name(&id, index)),
-                labels: Some([(BACKUP_KEY.to_owned(), label_value(&self.object))].into()),
-                annotations: Some(
-                    [
-                        (BACKUP_KEY.to_owned(), described.clone()),
-                        (SIZE_ANNOTATION.to_owned(), size),
-                    ]
-                    .into(),
-                ),
-                owner_references: owner
-                    .owner_ref(&())
-                    .filter(|_| kind != BackupKind::Rescued)
-                    .map(|it| vec![it]),
-                ..ObjectMeta::default()
-            }
+        let metadata = |index: usize| ObjectMeta {
+            name: Some(slice_name(&id, index)),
+            labels: Some([(BACKUP_KEY.to_owned(), label_value(&self.object))].into()),
+            annotations: Some([(BACKUP_KEY.to_owned(), described.clone())].into()),
+            owner_references: owner
+                .owner_ref(&())
+                .filter(|_| kind != BackupKind::Rescued)
+                .map(|it| vec![it]),
+            ..ObjectMeta::default()
         };
         slices::put(&self.secrets, BACKUP_KEY, packed, metadata).await.map(|()| id)
     }
@@ -142,14 +127,18 @@ impl Backups {
 
     /// Reads the gzipped state, and checks its digest.
     pub async fn read(&self, backup: &Backup) -> Result<Vec<u8>, Problem> {
-        let packed = slices::get(&self.secrets, |index| slice_name(&backup.id, index)).await?;
-        let altered = || {
-            Problem::permanent(
-                Reason::StorageFailed,
-                format!("Backup {} does not match its hash", backup.id),
-            )
+        slices::read(&self.secrets, &backup.digest, |index| slice_name(&backup.id, index)).await
+    }
+
+    /// The size of the backups that [`trim`] never deletes: this object's, and those of the rest of
+    /// its namespace.
+    pub async fn protected_bytes(&self) -> Result<(u64, u64), kube::Error> {
+        let (listed, name) = (list(&self.secrets, BACKUP_KEY).await?, label_value(&self.object));
+        let (protected, _) = by_protection(&listed);
+        let sum = |is_own: bool| {
+            protected.iter().filter(|it| (it.object == name) == is_own).map(|it| it.bytes).sum()
         };
-        Some(packed).filter(|packed| sha256(packed) == backup.digest).ok_or_else(altered)
+        Ok((sum(true), sum(false)))
     }
 
     /// Deletes the oldest backups beyond the limits. Keeps the id `latest`, which can be an old
@@ -182,18 +171,13 @@ async fn list(secrets: &Api<Secret>, labels: &str) -> Result<Vec<Listed>, kube::
     let mut by_id = BTreeMap::new();
     for secret in list_secrets(secrets, ours).await? {
         let note = |name: &str| secret.annotations().get(name).map_or("", String::as_str);
-        let Ok(mut backup) = serde_json::from_str::<Backup>(note(BACKUP_KEY)) else { continue };
-        // A tenant can forge these annotations, so they are capped to protect others' backups.
-        let size = note(SIZE_ANNOTATION).parse().unwrap_or(0).min(SLICE_BYTES as u64);
-        let created = secret.creation_timestamp().map_or(Timestamp::MIN, |time| time.0);
-        backup.made_at = backup.made_at.min(created + jiff::SignedDuration::from_secs(1));
-        let namespace = secret.namespace().unwrap_or_default();
-        let listed = by_id.entry((namespace.clone(), backup.id.clone())).or_insert_with(|| {
+        let Ok(backup) = serde_json::from_str::<Backup>(note(BACKUP_KEY)) else { continue };
+        let listed = by_id.entry(backup.id.clone()).or_insert_with(|| {
             let object = secret.labels().get(BACKUP_KEY).cloned().unwrap_or_default();
-            Listed { backup, namespace, object, secrets: Vec::new(), bytes: 0 }
+            Listed { backup, object, secrets: Vec::new(), bytes: 0 }
         });
         listed.secrets.push(secret.name_any());
-        listed.bytes += size + OVERHEAD_BYTES;
+        listed.bytes += stored_size(&secret);
     }
     let mut listed = Vec::from_iter(by_id.into_values());
     listed.sort_by_key(|it| it.backup.made_at);
@@ -207,22 +191,27 @@ async fn delete(secrets: &Api<Secret>, listed: &Listed) -> Result<(), kube::Erro
     Ok(())
 }
 
-/// Deletes the oldest backups until the rest fit the budget. Each object's latest goes last, and so
-/// does its latest from before a failed apply.
-pub async fn trim(cluster: &ClusterScope, budget: u64) -> Result<(), kube::Error> {
-    let listed = list(&cluster.watched(), BACKUP_KEY).await?;
-    let mut objects = HashSet::new();
-    let (mut latest, earlier): (Vec<_>, Vec<_>) =
-        listed.iter().rev().filter(|it| it.backup.kind != BackupKind::Rescued).partition(|it| {
-            let is_latest = objects.insert((&it.namespace, &it.object, true));
-            (!it.is_retry() && objects.insert((&it.namespace, &it.object, false))) || is_latest
-        });
-    latest.sort_by_key(|it| it.is_retry());
-    let mut total = 0;
-    for backup in latest.into_iter().chain(earlier) {
+/// Those that must stay, and the others, newest first. A rescued state stays, and so do each
+/// object's latest backup and its latest from before a failed apply.
+fn by_protection(listed: &[Listed]) -> (Vec<&Listed>, Vec<&Listed>) {
+    let mut seen = HashSet::new();
+    listed.iter().rev().partition(|it| {
+        it.backup.kind == BackupKind::Rescued || {
+            let is_latest = seen.insert((&it.object, true));
+            (!it.is_retry() && seen.insert((&it.object, false))) || is_latest
+        }
+    })
+}
+
+/// Deletes a namespace's oldest backups until the rest fit `budget`, or none that may go is left.
+pub async fn trim(secrets: &Api<Secret>, budget: u64) -> Result<(), kube::Error> {
+    let listed = list(secrets, BACKUP_KEY).await?;
+    let (protected, earlier) = by_protection(&listed);
+    let mut total: u64 = protected.iter().map(|it| it.bytes).sum();
+    for backup in earlier {
         total += backup.bytes;
         if total > budget {
-            delete(&cluster.api(&backup.namespace), backup).await?;
+            delete(secrets, backup).await?;
         }
     }
     Ok(())

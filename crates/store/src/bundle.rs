@@ -15,7 +15,7 @@ use nigari_api::{
     names::{OWNER_UID, label_value},
     terraform::TerraformStatus,
 };
-use nigari_base::{digest::sha256, files::blocking};
+use nigari_base::{digest::sha256, files::blocking, spool::Spool};
 use nigari_kube_ext::{
     objects::{child_metadata, reread},
     problem::Problem,
@@ -65,13 +65,12 @@ impl<'a> Blobs<'a> {
 
     /// Reads a blob and checks its digest. The problem is permanent if it is gone or was altered.
     pub async fn get(&self, digest: &str) -> Result<Vec<u8>, Problem> {
-        let bytes = slices::get(&self.secrets, |index| self.name(digest, index)).await?;
-        if sha256(&bytes) != digest {
-            let message =
-                format!("Secret {} does not match the hash in status", self.name(digest, 0));
-            return Err(Problem::permanent(Reason::StorageFailed, message));
-        }
-        Ok(bytes)
+        slices::read(&self.secrets, digest, |index| self.name(digest, index)).await
+    }
+
+    /// Like [`Self::get`], without holding it in memory.
+    pub async fn spool(&self, digest: &str) -> Result<Spool, Problem> {
+        slices::get(&self.secrets, digest, |index| self.name(digest, index)).await
     }
 
     /// Deletes the blobs that status does not name. They are listed before it is read, and a run in

@@ -8,4 +8,5 @@ pub mod recordings;
 mod slices;
 pub mod state_lock;
 pub mod state_secret;
+pub mod usage;
 pub mod views;

@@ -1,4 +1,4 @@
-//! Run logs: capped in memory, stored in a Secret for each `Run`, and limited in total size.
+//! Run logs: capped in memory, stored in a Secret for each `Run`, and limited for each namespace.
 
 use std::{collections::VecDeque, io::Read};
 
@@ -18,36 +18,50 @@ use nigari_kube_ext::{
     scope::ClusterScope,
 };
 
+use crate::usage::{SIZE_ANNOTATION, stored_size};
+
 const FORMAT: &str = "1";
 const MAX_LOG_BYTES: usize = 256 << 10;
+/// The part of that which is kept for the first lines.
+const START_BYTES: usize = 64 << 10;
 /// Large enough for the longest line that a runner sends.
 const MAX_TAIL_BYTES: usize = 20 << 10;
 /// Label: `apply` for the log of an apply, which is deleted last, and otherwise `other`.
-const KIND_LABEL: &str = "nigari.dev/log";
-/// Annotation: the size of a Secret's data, so that a list of metadata can be summed.
-pub const SIZE_ANNOTATION: &str = "nigari.dev/bytes";
-/// Roughly what a Secret takes beside its data.
-pub const OVERHEAD_BYTES: u64 = 1024;
+pub(crate) const KIND_LABEL: &str = "nigari.dev/log";
 
-/// The end of a run's log. The runner has redacted it.
+/// The start and the end of a run's log. The runner has redacted it.
 #[derive(Default)]
 pub struct Log {
     lines: VecDeque<String>,
     bytes: usize,
+    /// How many of `lines` are the start, and their size.
+    start: (usize, usize),
+    /// How many lines are missing after the start.
     dropped: usize,
 }
 
 impl Log {
-    /// Appends the lines of `text`, and drops the oldest lines beyond the size limit.
+    /// Appends the lines of `text`, and drops lines from the middle beyond the size limit.
     pub fn push(&mut self, text: &str) {
         text.split('\n').for_each(|line| self.push_line(line));
+    }
+
+    /// Notes that the runner no longer had the next `count` lines.
+    pub fn skip(&mut self, count: usize) {
+        if count > 0 {
+            self.dropped += count + self.lines.drain(self.start.0..).count();
+            self.bytes = self.start.1;
+        }
     }
 
     fn push_line(&mut self, line: &str) {
         self.bytes += line.len() + 1;
         self.lines.push_back(format!("{line}\n"));
+        if self.dropped == 0 && self.bytes <= START_BYTES {
+            self.start = (self.lines.len(), self.bytes);
+        }
         while self.bytes > MAX_LOG_BYTES
-            && let Some(oldest) = self.lines.pop_front()
+            && let Some(oldest) = self.lines.remove(self.start.0)
         {
             self.bytes -= oldest.len();
             self.dropped += 1;
@@ -56,8 +70,8 @@ impl Log {
 
     /// The last lines, for a `Run`'s status.
     pub fn tail(&self) -> LogTail {
-        let mut bytes = 0;
-        let fitting = self.lines.iter().rev().take_while(|line| {
+        let (mut bytes, unbroken) = (0, if self.dropped > 0 { self.start.0 } else { 0 });
+        let fitting = self.lines.range(unbroken..).rev().take_while(|line| {
             bytes += line.len();
             bytes <= MAX_TAIL_BYTES
         });
@@ -68,11 +82,11 @@ impl Log {
         }
     }
 
-    /// All lines that are kept, after a note of how many were dropped.
+    /// All lines that are kept, with a note where some are missing.
     pub fn text(&self) -> String {
-        let note =
-            (self.dropped > 0).then(|| format!("({} earlier lines are not kept)\n", self.dropped));
-        note.iter().chain(&self.lines).map(String::as_str).collect()
+        let note = (self.dropped > 0).then(|| format!("({} lines are not kept)\n", self.dropped));
+        let (start, end) = (self.lines.range(..self.start.0), self.lines.range(self.start.0..));
+        start.chain(&note).chain(end).map(String::as_str).collect()
     }
 }
 
@@ -129,30 +143,18 @@ pub async fn run_log(client: &Client, run: &Run) -> Result<Option<String>, Probl
         .map_err(Problem::of(Reason::StorageFailed, format!("unpack Secret {name}")))
 }
 
-/// Deletes the oldest logs until the rest fit the budget. Those of applies go last.
-pub async fn trim(cluster: &ClusterScope, budget: u64) -> Result<(), kube::Error> {
+/// Deletes a namespace's oldest logs until the rest fit `budget`. Those of applies go last.
+pub async fn trim(secrets: &Api<Secret>, budget: u64) -> Result<(), kube::Error> {
     let ours = ListParams::default().labels(KIND_LABEL).fields(&format!("type={KIND_LABEL}"));
-    let listed = list_secrets(&cluster.watched(), ours).await?;
-    let mut logs = Vec::from_iter(listed.iter().map(|log| {
-        let size = log.annotations().get(SIZE_ANNOTATION).and_then(|size| size.parse::<u64>().ok());
-        // A tenant can forge this annotation, so it is capped to protect others' logs.
-        let size = size.unwrap_or_default().min(MAX_LOG_BYTES as u64) + OVERHEAD_BYTES;
-        (
-            log.labels().get(KIND_LABEL).is_some_and(|kind| kind == "apply"),
-            log.creation_timestamp(),
-            Key::of(log),
-            size,
-        )
-    }));
-    logs.sort();
+    let mut logs = list_secrets(secrets, ours).await?;
+    logs.sort_by_key(|log| {
+        (log.labels().get(KIND_LABEL).is_some_and(|kind| kind == "apply"), log.creation_timestamp())
+    });
     let mut total = 0;
-    for (.., key, size) in logs.iter().rev() {
-        total += size;
+    for log in logs.iter().rev() {
+        total += stored_size(log);
         if total > budget {
-            cluster
-                .api::<Secret>(&key.namespace)
-                .delete_opt(&key.name, &DeleteParams::default())
-                .await?;
+            secrets.delete_opt(&log.name_any(), &DeleteParams::default()).await?;
         }
     }
     Ok(())
@@ -163,11 +165,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_log_keeps_its_end_and_says_what_it_lost() {
+    fn a_long_log_keeps_its_start_and_its_end_and_marks_the_cut() {
         let mut log = Log::default();
         (0..300).for_each(|number| log.push(&format!("{number:>1023}")));
-        let (text, tail) = (log.text(), log.tail());
+        let (text, tail) = (log.text().replace("  ", ""), log.tail());
         assert!(tail.skipped == 280 && tail.text.trim_start().starts_with("280\n"));
-        assert!(text.starts_with("(44 earlier lines are not kept)\n") && text.ends_with(" 299\n"));
+        assert!(text.starts_with("0\n") && text.ends_with("\n299\n"));
+        assert!(text.contains("63\n(44 lines are not kept)\n108\n"));
+
+        log.skip(700);
+        log.push("last");
+        assert!(log.text().ends_with("63\n(936 lines are not kept)\nlast\n"));
+        assert_eq!((log.tail().skipped, &*log.tail().text), (1000, "last\n"));
     }
 }

@@ -1,6 +1,6 @@
-//! Reading a recording.
+//! Reading a recording, and what the recordings of each namespace take.
 
-use std::io::Read;
+use std::{collections::BTreeMap, io::Read};
 
 use flate2::read::GzDecoder;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
@@ -10,6 +10,8 @@ use nigari_kube_ext::{
     paging,
 };
 use serde_json::json;
+
+use crate::usage::stored_size;
 
 /// The terminal's columns and rows. A container's log does not record the real ones.
 const SIZE: (u16, u16) = (120, 32);
@@ -37,6 +39,25 @@ pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Record
     let mut all = paging::collect(ListParams::default(), page, readable).await?;
     all.sort_by_key(|it| it.spec.started_at.clone());
     Ok(all)
+}
+
+/// The bytes that recordings take in `namespace`, or in each.
+pub async fn usage(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Result<BTreeMap<String, u64>, Failure> {
+    let api: &Api<RecordingPart> = &match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    };
+    let page = |page| async move { call("list RecordingParts", api.list_metadata(&page)).await };
+    let sizes = paging::collect(ListParams::default(), page, |it| {
+        Some((it.namespace()?, stored_size(&it)))
+    })
+    .await?;
+    let mut usage = BTreeMap::new();
+    sizes.into_iter().for_each(|(namespace, size)| *usage.entry(namespace).or_default() += size);
+    Ok(usage)
 }
 
 /// The parts of `recording`, by index.

@@ -2,14 +2,19 @@
 //!
 //! The first slice is the manifest and is written last, so whatever has a manifest is whole.
 
+use std::io::Write;
+
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{Api, api::ObjectMeta};
+use kube::{Api, ResourceExt, api::ObjectMeta};
 use nigari_api::Reason;
+use nigari_base::spool::{Spool, SpoolWriter};
 use nigari_kube_ext::{errors::is_status, objects::post, problem::Problem};
+
+use crate::usage::SIZE_ANNOTATION;
 
 const FORMAT: &str = "1";
 /// A Secret holds at most 1 MiB.
-pub const SLICE_BYTES: usize = 900 << 10;
+const SLICE_BYTES: usize = 900 << 10;
 /// A plan archive is the largest thing that is stored.
 const MAX_SLICES: usize = (nigari_protocol::MAX_PLAN_BYTES as usize).div_ceil(SLICE_BYTES);
 
@@ -26,13 +31,14 @@ pub async fn put(
     for (index, slice) in slices.enumerate().rev() {
         let manifest = manifest.iter().filter(|_| index == 0).cloned();
         let data = manifest.chain([("data", slice.to_vec())]);
-        let secret = Secret {
+        let mut secret = Secret {
             metadata: metadata(index),
             type_: Some(kind.to_owned()),
             immutable: Some(true),
             data: Some(data.map(|(key, value)| (key.to_owned(), ByteString(value))).collect()),
             ..Secret::default()
         };
+        secret.annotations_mut().insert(SIZE_ANNOTATION.to_owned(), slice.len().to_string());
         match secrets.create(&post(), &secret).await {
             Err(error) if !is_status(&error, 409) => return Err(error),
             _ => {}
@@ -41,12 +47,15 @@ pub async fn put(
     Ok(())
 }
 
-/// Reads the slices and joins them. The problem is permanent if one is missing.
+/// Reads the slices and joins them. The problem is permanent if one is missing, or if the whole
+/// does not have the SHA-256 `digest`.
 pub async fn get(
     secrets: &Api<Secret>,
+    digest: &str,
     name: impl Fn(usize) -> String,
-) -> Result<Vec<u8>, Problem> {
-    let (mut bytes, mut slices, mut index) = (Vec::new(), 1, 0);
+) -> Result<Spool, Problem> {
+    let unbuffered = || Problem::of(Reason::StorageFailed, "use a temporary file");
+    let (mut whole, mut slices, mut index) = (SpoolWriter::default(), 1, 0);
     while index < slices {
         let name = name(index);
         let unusable =
@@ -62,8 +71,23 @@ pub async fn get(
             }
             slices = String::from_utf8_lossy(&field("slices")).parse().unwrap_or(1).min(MAX_SLICES);
         }
-        bytes.extend(field("data"));
+        whole.write_all(&field("data")).map_err(unbuffered())?;
         index += 1;
     }
-    Ok(bytes)
+    let whole = whole.finish();
+    if whole.sha256().map_err(unbuffered())? != digest {
+        let message = format!("Secret {} does not match its hash", name(0));
+        return Err(Problem::permanent(Reason::StorageFailed, message));
+    }
+    Ok(whole)
+}
+
+/// Like [`get`], into memory.
+pub async fn read(
+    secrets: &Api<Secret>,
+    digest: &str,
+    name: impl Fn(usize) -> String,
+) -> Result<Vec<u8>, Problem> {
+    let whole = get(secrets, digest, name).await?;
+    whole.read().map_err(Problem::of(Reason::StorageFailed, "read a temporary file"))
 }

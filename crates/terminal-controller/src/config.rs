@@ -29,6 +29,7 @@ pub struct Config {
     pub(crate) leader_election: LeaderElection,
     pub(crate) policy: Policy,
     pub(crate) recording: RecordingPolicy,
+    pub(crate) check_networks: Vec<Network>,
     honour_service_account_ref_host_cluster: bool,
     honour_service_account_ref_target_cluster: bool,
     honour_kubeconfig_secret_ref_host_cluster: bool,
@@ -130,6 +131,8 @@ pub(crate) struct RecordingPolicy {
     pub enabled: bool,
     #[serde(rename = "maxMiB")]
     pub max_mib: u8,
+    #[serde(rename = "namespaceMaxMiB")]
+    pub namespace_max_mib: u32,
     pub end_terminal_when_full: bool,
     pub retention: Span,
 }
@@ -142,6 +145,19 @@ pub(crate) struct AllowedService {
     pub namespace: String,
     #[serde(default)]
     pub use_host_namespace: bool,
+}
+
+/// A network in CIDR notation.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Network(pub ipnet::IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("{text:?} is no network, such as 10.0.0.0/8"))
+    }
 }
 
 /// A duration in Go's syntax.
@@ -210,7 +226,8 @@ fn defaults() -> Value {
             "runAsNonRoot": false,
             "deniedNamespaces": ["nigari-trust"],
         },
-        "recording": { "enabled": false, "maxMiB": 8, "endTerminalWhenFull": false, "retention": "720h" },
+        "checkNetworks": [],
+        "recording": { "enabled": false, "maxMiB": 8, "namespaceMaxMiB": 256, "endTerminalWhenFull": false, "retention": "720h" },
     })
 }
 
@@ -285,6 +302,10 @@ impl Config {
         ensure!(
             (1..=64).contains(&self.recording.max_mib),
             "recording.maxMiB must be from 1 to 64"
+        );
+        ensure!(
+            self.recording.namespace_max_mib > 0,
+            "recording.namespaceMaxMiB must be at least 1"
         );
         let (election, timing) = (&self.leader_election, self.leader_election.timing());
         ensure!(election.resource_lock == "leases", "leaderElection.resourceLock must be leases");

@@ -5,7 +5,7 @@ use nigari_api::{
     Reason,
     terminal::{COMPONENT, Side, Terminal, TerminalSpec},
 };
-use nigari_base::shares::KeyedSemaphores;
+use nigari_base::{egress::Egress, shares::KeyedSemaphores};
 use nigari_kube_ext::{
     events::{EventKind, Notice, publish},
     garden::{credentials::Cluster, failure::Failure},
@@ -16,6 +16,7 @@ use crate::{config::Config, ledger::Ledger, metrics::Metrics};
 pub struct Context {
     pub garden: Cluster,
     pub config: Config,
+    pub egress: Egress,
     pub ledger: Ledger,
     /// A lock for each Terminal's UID, so that its task and the sweep never work on it at once.
     pub claims: KeyedSemaphores,
@@ -30,7 +31,7 @@ impl Context {
 
     pub async fn reach(&self, spec: &TerminalSpec, side: Side) -> Result<Cluster, Failure> {
         let seconds = self.config.controllers.terminal.token_request_expiration_seconds;
-        self.garden.reach(spec.credentials(side), seconds).await
+        self.garden.reach(spec.credentials(side), seconds, Some(&self.egress)).await
     }
 
     pub async fn announce(&self, terminal: &Terminal, reason: Reason, message: impl Into<String>) {

@@ -11,6 +11,7 @@ use futures::{StreamExt, channel::mpsc};
 use jiff::Timestamp;
 use kube::Api;
 use nigari_base::{
+    egress::Egress,
     lease::Candidate,
     probes::{Readiness, metrics_route},
     process::{Process, when},
@@ -136,7 +137,16 @@ impl Manager {
             nigari_kube_ext::crds::apply_these(client, crds.collect()).await?;
         }
         let ledger = Ledger::new(client, home);
+        // Where the garden is on this machine, as under `nigari dev`, other clusters may be too.
+        let host = garden.config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let egress = Egress {
+            networks: config.check_networks.iter().map(|it| it.0).collect(),
+            allows_loopback: host == "localhost"
+                || host.parse().is_ok_and(|it: IpAddr| it.is_loopback()),
+            trusted_hosts: Vec::new(),
+        };
         let context = Context {
+            egress,
             ledger,
             claims: KeyedSemaphores::new(1),
             garden,

@@ -1,7 +1,7 @@
 //! The controllers' metrics. Clones share their values.
 
 use prometheus_client::{
-    metrics::{counter::Counter, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -12,11 +12,27 @@ pub struct Metrics {
     pub reconciles: Counter,
     pub access_reviews: Counter,
     pub denials: Counter,
+    pub recordings: Family<[(&'static str, String); 1], Gauge>,
+    pub recordings_limit: Gauge,
 }
 
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
-        let Self { terminals, leftovers, reconciles, access_reviews, denials } = self.clone();
+        let Self {
+            terminals,
+            leftovers,
+            reconciles,
+            access_reviews,
+            denials,
+            recordings,
+            recordings_limit,
+        } = self.clone();
+        registry.register(
+            "nigari_recordings_bytes",
+            "What a namespace's recordings take",
+            recordings,
+        );
+        registry.register("nigari_recordings_limit_bytes", "What they may take", recordings_limit);
         registry.register("nigari_terminals", "Terminals that exist", terminals);
         registry.register(
             "nigari_terminal_leftovers",

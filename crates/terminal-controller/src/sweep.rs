@@ -2,17 +2,22 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use jiff::{SignedDuration, Timestamp};
 use kube::{Api, ResourceExt, api::ListParams};
 use nigari_api::terminal::Terminal;
 use nigari_kube_ext::garden::failure::{Failure, call};
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use crate::{backoff::backoff, context::Context, ledger::Record, lifecycle::removal};
 
 /// After this long, an unreachable cluster or a missing credential is given up on.
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(24 * 30);
+/// No cleanup is started later than this in a round.
+const ROUND_LIMIT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// The longest pause between two checks for stragglers.
 const MAX_CHECK_PAUSE: SignedDuration = SignedDuration::from_mins(3);
@@ -52,18 +57,45 @@ async fn sweep(
         records.retain(|record| !live.contains(&record.uid));
     }
     let (count, now, earlier) = (records.len(), Timestamp::now(), std::mem::take(last_checked));
-    records.retain(|record| {
-        let recent = earlier.get(&record.uid).filter(|last| !is_due(record, **last, now));
-        last_checked.insert(record.uid.clone(), recent.copied().unwrap_or(now));
-        recent.is_none()
-    });
-    let at_once = context.config.controllers.terminal.max_concurrent_reconciles.into();
-    let cleanups = stream::iter(records).map(|record| clean_up(context, record.uid));
-    let outcomes: Vec<_> = cleanups.buffer_unordered(at_once).collect().await;
+    let mut by_namespace = HashMap::<String, Vec<String>>::new();
+    records.sort_by_key(|record| earlier.get(&record.uid).copied());
+    for record in records {
+        let last = earlier.get(&record.uid).copied();
+        last_checked.extend(last.map(|last| (record.uid.clone(), last)));
+        if last.is_none_or(|last| is_due(&record, last, now)) {
+            by_namespace.entry(record.namespace).or_default().push(record.uid);
+        }
+    }
+    let groups =
+        join_all(by_namespace.into_values().map(|uids| clean_up_some(context, uids))).await;
+    let mut outcomes = Vec::new();
+    for (uid, outcome) in groups.into_iter().flatten() {
+        last_checked.extend(outcome.is_some().then_some((uid, now)));
+        outcomes.push(outcome.unwrap_or(Ok(Remaining::Objects)));
+    }
     let with = |kind: Remaining| outcomes.iter().filter(|it| it.as_ref() == Ok(&kind)).count();
     let done = with(Remaining::Nothing);
     context.metrics.leftovers.set((outcomes.len() - done - with(Remaining::Stragglers)) as i64);
     outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| count - done)
+}
+
+/// Cleans up one namespace's records, in order. Those that [`ROUND_LIMIT`] leaves out get `None`, so
+/// that a cluster which hangs delays no other namespace's next round.
+async fn clean_up_some(
+    context: &Context,
+    uids: Vec<String>,
+) -> Vec<(String, Option<Result<Remaining, Failure>>)> {
+    let deadline = Instant::now() + ROUND_LIMIT;
+    let clean_up_one = |uid: String| async move {
+        let outcome = if Instant::now() < deadline {
+            Some(clean_up(context, uid.clone()).await)
+        } else {
+            None
+        };
+        (uid, outcome)
+    };
+    let at_once = context.config.controllers.terminal.max_concurrent_reconciles_per_namespace;
+    stream::iter(uids).map(clean_up_one).buffer_unordered(at_once.into()).collect().await
 }
 
 /// Objects that are known to be left are always due. Stragglers grow less likely with time.

@@ -5,65 +5,50 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant},
 };
 
-use futures::{
-    StreamExt, TryStreamExt,
-    future::{join_all, ready},
-    stream::BoxStream,
-};
+use futures::{StreamExt, future::join_all, stream::BoxStream};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{ListParams, PartialObjectMeta},
-    runtime::{
-        WatchStreamExt,
-        controller::{Action, Config},
-        reflector::{self, store::Writer},
-        watcher::{self, Event},
-    },
+    runtime::reflector::{self, store::Writer},
 };
 use nigari_api::{GuardPolicy, Reason, Run, Terraform};
-use nigari_base::{files::private_dir, probes::Readiness};
+use nigari_base::{egress::Egress, files::private_dir, probes::Readiness};
 use nigari_kube_ext::{flux::FLUX_KINDS, key::Key, problem::Problem, scope::ClusterScope};
 use nigari_source::Sources;
 use prometheus_client::registry::Registry;
-use tokio::{
-    sync::{Notify, broadcast},
-    time::timeout,
-};
+use tokio::sync::{Notify, broadcast};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     act::Actor,
-    decide::ERROR_RETRY,
     downloads::Downloads,
     events::Announcer,
     guards::Guards,
     handle::Handle,
+    heavy::HeavyWork,
     inputs::InputReader,
     metrics::Metrics,
     observe::Observer,
+    passes,
     reconcile::Reconciler,
     run::{Queue, RunServices, RunTasks, Runners},
     schema::Schema,
     settings::Settings,
     status::StatusWriter,
+    storage::Storage,
     sweep,
     sweep::Sweeper,
     trust::Trust,
+    usage_metrics::UsageMetrics,
     wake::Waker,
     watches::{
         Watches, follow_approvals, follow_flux_kind, follow_inputs, follow_policies, follow_runs,
-        slim,
     },
 };
 
-/// Passes never wait for a run, so a few workers serve any number of objects.
-const WORKERS: u16 = 16;
-/// Long enough to store the largest plan.
-const PASS_LIMIT: Duration = Duration::from_mins(15);
 const APPLY_LOG_LINES: usize = 1024;
 const MANAGERS_PER_MACHINE: usize = 8;
 
@@ -96,12 +81,17 @@ impl Controller {
         let action = format!("use the data directory {} (--data-dir)", settings.data_dir.display());
         let (cache_dir, cache_lock) = lock_cache_dir(&settings.data_dir)
             .map_err(Problem::of(Reason::ArtifactFailed, action))?;
-        let downloads =
-            Downloads::new(cache_dir.join("downloads"), settings.behaviour.downloads.clone());
+        let downloads = Arc::new(Downloads::new(cache_dir.join("downloads"), &settings));
+        let source_share = settings.behaviour.share(settings.behaviour.source_budget);
+        let artifact_host = settings.behaviour.artifact_host.iter();
+        let trusted_hosts =
+            artifact_host.map(|it| it.rsplit_once(':').map_or(&**it, |it| it.0).into());
         let source_settings = nigari_source::Settings {
             dir: cache_dir,
             allow_file_urls: settings.process().is_some(),
             limits: nigari_source::archive::Limits::default(),
+            egress: Egress { trusted_hosts: trusted_hosts.collect(), ..settings.egress() },
+            share: source_share.clone(),
         };
         let sources = Sources::new(source_settings, move |subscriber| {
             let mut parts = subscriber.split('/').map(str::to_owned);
@@ -127,10 +117,19 @@ impl Controller {
         };
         let schema = Schema::follow(&client, readiness.clone());
         let guards = Arc::new(Guards::new(policy_store, program));
+        let (storage, heavy) = (Arc::new(Storage::new(&behaviour)), HeavyWork::new());
+        let queue = Queue::new(&settings);
         let runners = Arc::new(Runners::new(&client, &settings, trust.clone()));
         let announcer = Arc::new(Announcer::new(client, behaviour.events_address));
         let (metrics, apply_log) =
             (Metrics::register(registry), broadcast::Sender::new(APPLY_LOG_LINES));
+        registry.register_collector(Box::new(UsageMetrics {
+            queue: queue.clone(),
+            storage: storage.clone(),
+            sources: sources.clone(),
+            source_share,
+            downloads: downloads.clone(),
+        }));
 
         let tasks = Arc::new(RunTasks::new(RunServices {
             cluster: cluster.clone(),
@@ -139,7 +138,8 @@ impl Controller {
             runners: runners.clone(),
             guards: guards.clone(),
             downloads,
-            queue: Queue::new(settings.concurrent_runs, behaviour.runs_per_namespace),
+            queue,
+            heavy: heavy.clone(),
             waker: waker.clone(),
             metrics: metrics.clone(),
             announcer: announcer.clone(),
@@ -152,6 +152,7 @@ impl Controller {
             runners: runners.clone(),
             fingerprint_key: trust.fingerprint_key.clone(),
             metrics: metrics.clone(),
+            storage: storage.clone(),
         });
         let reconciler = Arc::new(Reconciler {
             inputs: InputReader {
@@ -177,10 +178,12 @@ impl Controller {
             schema: schema.clone(),
             waker: waker.clone(),
             runs: tasks,
+            heavy,
+            failures: Default::default(),
         });
         Ok(Self {
             handle: Handle { reconciler, objects: object_store.clone(), apply_log },
-            watches: Watches { cluster: cluster.clone(), schema, waker },
+            watches: Watches { cluster: cluster.clone(), schema, waker, storage },
             sweeper: Sweeper {
                 cluster,
                 settings,
@@ -222,7 +225,7 @@ impl Controller {
         readiness.report("Terraform objects", Some("not listed yet".to_owned()));
         watches.schema.served().await;
 
-        let object_gone = Arc::new(Notify::new());
+        let object_gone = Notify::new();
         let flux = FLUX_KINDS.map(|kind| follow_flux_kind(&watches, kind));
         let upkeep = async {
             watches.schema.until_complete().await;
@@ -242,7 +245,8 @@ impl Controller {
             }
         };
         tokio::select! {
-            () = run_passes(&reconciler, objects, woken, object_gone.clone()) => {}
+            () = passes::run(&reconciler, objects, woken, &object_gone) => {}
+            () = sweep::keep_trimming(&sweeper) => {}
             () = follow_runs(&watches, runs) => {}
             () = follow_policies(&watches, policies) => {}
             () = follow_approvals(&watches) => {}
@@ -293,78 +297,4 @@ impl Drop for AbandonRunsOnDrop {
     fn drop(&mut self) {
         self.0.abandon_all();
     }
-}
-
-async fn run_passes(
-    reconciler: &Arc<Reconciler>,
-    store: Writer<PartialObjectMeta<Terraform>>,
-    woken: BoxStream<'static, Key>,
-    object_gone: Arc<Notify>,
-) {
-    let (watching, known) = (reconciler.clone(), store.as_reader());
-    let label_selector = reconciler.observer.settings.behaviour.label_selector.clone();
-    let is_shard = label_selector.is_some();
-    let objects = watcher::watcher(
-        reconciler.cluster.watched(),
-        watcher::Config { label_selector, ..Default::default() },
-    )
-    .default_backoff()
-    .modify(slim)
-    .reflect(store)
-    .inspect_ok(move |event| {
-        if let Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) = event {
-            watching.waker.changed(&("Terraform", Key::of(object)));
-        }
-        if let Event::Delete(object) = event {
-            watching.forget(&Key::of(object));
-            // The object may have moved to another shard, which then follows its run.
-            if is_shard {
-                watching.runs.abandon(object.metadata.uid.as_ref());
-            }
-            object_gone.notify_one();
-        }
-    })
-    .applied_objects();
-    let pass = |object: Arc<PartialObjectMeta<Terraform>>, reconciler: Arc<Reconciler>| {
-        let known = known.clone();
-        async move {
-            let overdue = |_| {
-                Problem::transient(
-                    Reason::ReconciliationFailed,
-                    format!("A pass took over {PASS_LIMIT:?}"),
-                )
-            };
-            let pass = async {
-                // Without these lists, a pass could miss a guard, or a run that an earlier manager
-                // left open.
-                if reconciler.schema.problem().is_none() {
-                    let _ = reconciler.observer.unfinished_runs.wait_until_ready().await;
-                    let _ = reconciler.observer.guards.policies.wait_until_ready().await;
-                }
-                let (key, started) = (Key::of(&*object), Instant::now());
-                let outcome = reconciler.pass(&key).await;
-                if known.get(&key.reference()).is_some() {
-                    reconciler.status.metrics.passed(&key, started.elapsed());
-                }
-                outcome.map(|pause| pause.map_or_else(Action::await_change, Action::requeue))
-            };
-            timeout(PASS_LIMIT, pass).await.map_err(overdue)?
-        }
-    };
-    let retry = |object: Arc<PartialObjectMeta<Terraform>>, problem: &Problem, _| {
-        tracing::warn!(namespace = object.namespace(), name = object.name_any(), "{problem}");
-        Action::requeue(ERROR_RETRY)
-    };
-    kube::runtime::Controller::for_stream(objects, known.clone())
-        .with_config(Config::default().concurrency(WORKERS))
-        .reconcile_on(woken.map(|key| key.reference()))
-        .reconcile_all_on(reconciler.schema.changes())
-        .run(pass, retry, reconciler.clone())
-        .for_each(|outcome| {
-            if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
-                tracing::warn!("failed to watch Terraform objects: {error}");
-            }
-            ready(())
-        })
-        .await;
 }

@@ -1,21 +1,21 @@
 //! Announcing what has happened to an object: as an Event, and to Flux's notification controller.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
 use kube::Resource;
 use nigari_api::{Terraform, names::TF_CONTROLLER};
-use nigari_base::{http::http_client, text::shorten};
+use nigari_base::{http::http_client, shares::KeyedSemaphores, text::shorten};
 use nigari_kube_ext::{
     conditions::whole_seconds,
     events::{EventKind, Notice, publish},
 };
 use serde_json::json;
-use tokio::sync::Semaphore;
 use url::Url;
 
-const MAX_UNDER_WAY: usize = 256;
+/// For each namespace, so that one's flood of events drops no other's.
+const MAX_UNDER_WAY: usize = 128;
 const MAX_MESSAGE_BYTES: usize = 8000;
 const POST_LIMIT: Duration = Duration::from_secs(5);
 /// Pauses of 2 and 15 seconds.
@@ -27,7 +27,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 pub(crate) struct Announcer {
     client: kube::Client,
     receiver: Option<(reqwest::Client, Url)>,
-    under_way: Arc<Semaphore>,
+    under_way: KeyedSemaphores,
 }
 
 impl Announcer {
@@ -39,7 +39,7 @@ impl Announcer {
                 address,
             ))
         });
-        Self { client, receiver, under_way: Arc::new(Semaphore::new(MAX_UNDER_WAY)) }
+        Self { client, receiver, under_way: KeyedSemaphores::new(MAX_UNDER_WAY) }
     }
 
     pub async fn announce(&self, object: &Terraform, notice: &Notice) {
@@ -50,7 +50,8 @@ impl Announcer {
     /// In the background, so that a receiver that is slow or absent holds up no pass.
     fn post_to_flux(&self, object: &Terraform, notice: &Notice) {
         let Some((client, address)) = self.receiver.clone() else { return };
-        let Ok(permit) = self.under_way.clone().try_acquire_owned() else {
+        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
+        let Ok(permit) = self.under_way.of(namespace).try_acquire_owned() else {
             return tracing::warn!("dropped an event, because --events-addr does not keep up");
         };
         let mut event = json!({

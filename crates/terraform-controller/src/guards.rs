@@ -8,10 +8,13 @@ use kube::{Api, Client, ResourceExt, runtime::reflector::Store};
 use nigari_api::{GuardPolicy, Reason, Terraform};
 use nigari_guard::{Judge, Layer};
 use nigari_kube_ext::{key::Key, problem::Problem};
-use nigari_tofu::{address::is_address, marked::marked_values, redact::Redactor};
+use nigari_tofu::{address::is_address, redact::Redactor};
 use parking_lot::Mutex;
 
-use crate::model::{BoundGuards, Verdict};
+use crate::{
+    heavy::Turn,
+    model::{BoundGuards, Verdict},
+};
 
 const MAX_REMEMBERED: usize = 10_000;
 /// Findings are stored in status, so they are limited.
@@ -33,6 +36,7 @@ impl Guards {
         &self,
         client: &Client,
         object: &Terraform,
+        turn: &Turn,
     ) -> Result<BoundGuards, Problem> {
         let mut policies = self.policies.state();
         if !policies.is_empty() {
@@ -54,7 +58,10 @@ impl Guards {
         let objection = match remembered {
             Some(objection) => objection,
             None => {
-                let found = self.judge.objection(&guards.layers).await;
+                // Guards with only holds start no process.
+                let has_rules = guards.layers.iter().any(|layer| layer.guard.rules.is_some());
+                let compile = self.judge.objection(&guards.layers);
+                let found = if has_rules { turn.during(compile).await } else { compile.await };
                 let found = found.map_err(Problem::of(Reason::GuardFailed, "compile the rules"))?;
                 let mut compile_errors = self.compile_errors.lock();
                 if compile_errors.len() >= MAX_REMEMBERED {
@@ -66,19 +73,19 @@ impl Guards {
         objection.map_or(Ok(guards), |why| Err(Problem::permanent(Reason::InvalidGuard, why)))
     }
 
+    /// Call this with a turn. `redactor` is asked for only if there are findings.
     pub async fn judge(
         &self,
         guards: &BoundGuards,
         plan: &[u8],
-        redactor: &Redactor,
+        redactor: impl Future<Output = Result<Redactor, Problem>>,
     ) -> Result<Verdict, Problem> {
         let findings = self.judge.judge(&guards.layers, plan).await;
         let mut findings = findings.map_err(Problem::of(Reason::GuardFailed, "judge the plan"))?;
         // Findings are sorted most severe first, so truncating never changes the decision.
         findings.truncate(MAX_FINDINGS);
         if !findings.is_empty() {
-            let mut redactor = redactor.clone();
-            redactor.learn(marked_values(plan));
+            let redactor = redactor.await?;
             let mask = |text: &str| match is_address(text) {
                 true => redactor.address(text),
                 false => redactor.redact(text),

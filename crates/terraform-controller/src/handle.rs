@@ -31,7 +31,8 @@ impl Handle {
 
     /// The run that `object` is due for, if its source has arrived and nothing holds it back.
     pub async fn due_run(&self, object: Terraform) -> Result<Option<RunSpec>, Problem> {
-        let (seen, _) = self.reconciler.look_at(object).await?;
+        let turn = self.reconciler.heavy.turn(&Key::of(&object).namespace);
+        let (seen, _) = self.reconciler.look_at(object, &turn).await?;
         let Step::Begin(run) = schedule(&seen, &seen.status, jiff::Timestamp::now()) else {
             return Ok(None);
         };
@@ -41,7 +42,9 @@ impl Handle {
     /// The source of `object`, which need not be stored, fetched with that object's credentials.
     pub async fn snapshot(&self, object: &Terraform) -> Result<Arc<Snapshot>, Problem> {
         let origin = origin_of(&self.reconciler.inputs, object).await?;
-        self.reconciler.inputs.sources.fetch(origin).await.map_err(|error| source_problem(&error))
+        let fetched =
+            self.reconciler.inputs.sources.fetch(&Key::of(object).namespace, origin).await;
+        fetched.map_err(|error| source_problem(&error))
     }
 
     /// The module that `object` would run from `snapshot`. With `named_only`, only the paths that

@@ -17,17 +17,21 @@ mod downloads;
 mod events;
 mod guards;
 mod handle;
+mod heavy;
 mod inputs;
 mod metrics;
 mod model;
 mod observe;
+mod passes;
 mod reconcile;
 mod run;
 mod schema;
 mod settings;
 mod status;
+mod storage;
 mod sweep;
 mod trust;
+mod usage_metrics;
 mod wake;
 mod watches;
 
@@ -36,5 +40,6 @@ pub use downloads::check_mirror_keys;
 pub use handle::Handle;
 pub use run::TLS_ROOT;
 pub use settings::{
-    AdoptionHold, Behaviour, DownloadSettings, PodSettings, ProcessSettings, RunnerMode, Settings,
+    AdoptionHold, Behaviour, DownloadSettings, NamespaceShare, PodSettings, ProcessSettings,
+    RunnerMode, Settings,
 };

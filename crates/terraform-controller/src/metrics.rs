@@ -24,6 +24,7 @@ pub(crate) struct Metrics {
     runs: Family<Labels<2>, Counter>,
     phases: Family<Labels<1>, Histogram>,
     passes: Family<Labels<3>, Histogram>,
+    waits: Family<Labels<1>, Histogram>,
     drift_found: Counter,
     /// These two have a series for an object only while it has a pending plan, or has drifted.
     pending: Family<Labels<2>, Gauge>,
@@ -41,6 +42,9 @@ impl Metrics {
             }),
             passes: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.01, 4.0, 6))
+            }),
+            waits: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.25, 4.0, 8))
             }),
             drift_found: Counter::default(),
             pending: Family::default(),
@@ -64,6 +68,11 @@ impl Metrics {
             "runs_queued",
             "Runs that wait for a free slot or for quota",
             metrics.queued.clone(),
+        );
+        registry.register(
+            "namespace_queue_wait_seconds",
+            "Time that runs waited for a slot",
+            metrics.waits.clone(),
         );
         registry.register("runs_active", "Runs that have a runner", metrics.active.clone());
         registry.register(
@@ -102,6 +111,16 @@ impl Metrics {
 
     pub fn passed(&self, key: &Key, spent: Duration) {
         self.passes.get_or_create(&flux_labels(key)).observe(spent.as_secs_f64());
+    }
+
+    pub fn waited(&self, namespace: &str, spent: Duration) {
+        self.waits
+            .get_or_create(&[("namespace", namespace.to_owned())])
+            .observe(spent.as_secs_f64());
+    }
+
+    pub fn forget_namespace(&self, namespace: &str) {
+        self.waits.remove(&[("namespace", namespace.to_owned())]);
     }
 
     pub fn drift_found(&self) {

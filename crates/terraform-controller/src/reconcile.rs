@@ -1,15 +1,20 @@
 //! One pass over one object: observe, decide, act, and write status.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::core::DeserializeGuard;
+use kube::{
+    Resource,
+    core::{DeserializeGuard, Request},
+};
 use nigari_api::{Reason, Terraform};
-use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{errors::is_status, key::Key, problem::Problem, scope::ClusterScope};
+use parking_lot::Mutex;
 
 use crate::{
     act::Actor,
     decide::{ERROR_RETRY, LONGEST_SLEEP, actions, actions_after_write, decide, next_pass},
+    heavy::{HeavyWork, Turn},
     inputs::{InputReader, inputs_of},
     model::{Observed, RunInputs},
     observe::Observer,
@@ -18,6 +23,9 @@ use crate::{
     status::{StatusWriter, next_status},
     wake::Waker,
 };
+
+/// About how many times larger JSON is once it is parsed and copied for a pass.
+const PARSED_FACTOR: u64 = 8;
 
 /// Runs one pass over an object, by calling the other parts in turn.
 pub(crate) struct Reconciler {
@@ -29,6 +37,9 @@ pub(crate) struct Reconciler {
     pub observer: Observer,
     pub actor: Arc<Actor>,
     pub status: StatusWriter,
+    pub heavy: HeavyWork,
+    /// How many passes in a row have failed, for each object whose last one has.
+    pub failures: Mutex<HashMap<Key, u32>>,
 }
 
 impl Reconciler {
@@ -36,13 +47,13 @@ impl Reconciler {
     ///
     /// Reads the object afresh: a cached copy could still show an approval that has been used.
     pub async fn pass(&self, key: &Key) -> Result<Option<Duration>, Problem> {
-        let objects = self.cluster.api::<DeserializeGuard<Terraform>>(&key.namespace);
-        let found = objects.get_opt(&key.name).await;
+        let turn = self.heavy.turn(&key.namespace);
+        let found = self.read(key, &turn).await;
         let (metadata, problem) =
             match found.map_err(Problem::api(Reason::ReconciliationFailed, "read the object"))? {
                 None => return Ok(None),
                 Some(DeserializeGuard(Ok(object))) => match self.schema.problem() {
-                    None => return self.take_step(object).await.map(Some),
+                    None => return self.take_step_or_report(object, &turn).await.map(Some),
                     Some(problem) => (object.metadata, problem),
                 },
                 Some(DeserializeGuard(Err(invalid))) => {
@@ -54,10 +65,47 @@ impl Reconciler {
         self.status.refuse(&metadata, &problem).await.map(|()| Some(LONGEST_SLEEP))
     }
 
-    async fn take_step(&self, object: Terraform) -> Result<Duration, Problem> {
-        let (seen, inputs) = self.look_at(object).await?;
+    async fn read(
+        &self,
+        key: &Key,
+        turn: &Turn,
+    ) -> kube::Result<Option<DeserializeGuard<Terraform>>> {
+        let objects = Request::new(Terraform::url_path(&(), Some(&key.namespace)));
+        let request =
+            objects.get(&key.name, &Default::default()).map_err(kube::Error::BuildRequest)?;
+        let text = match self.cluster.client.request_text(request).await {
+            Err(error) if is_status(&error, 404) => return Ok(None),
+            text => text?,
+        };
+        turn.take_for(text.len() as u64 * PARSED_FACTOR).await;
+        serde_json::from_str(&text).map_err(kube::Error::SerdeError)
+    }
+
+    /// A pass that fails cannot build a status, so one that keeps failing sets only the conditions.
+    async fn take_step_or_report(
+        &self,
+        object: Terraform,
+        turn: &Turn,
+    ) -> Result<Duration, Problem> {
+        let (key, metadata) = (Key::of(&object), object.metadata.clone());
+        let is_suspended = object.spec.suspend == Some(true);
+        let outcome = self.take_step(object, turn).await;
+        let earlier = self.failures.lock().remove(&key).unwrap_or(0);
+        if let Err(problem) = &outcome {
+            self.failures.lock().insert(key, earlier + 1);
+            // Ever more rarely, since each write starts another pass.
+            if earlier.is_power_of_two() && !is_suspended {
+                // If this fails too, the first problem is the one to log.
+                let _ = self.status.refuse(&metadata, problem).await;
+            }
+        }
+        outcome
+    }
+
+    async fn take_step(&self, object: Terraform, turn: &Turn) -> Result<Duration, Problem> {
+        let (seen, inputs) = self.look_at(object, turn).await?;
         let step = decide(&seen, Timestamp::now());
-        let acted = self.actor.act(&seen, inputs.as_ref(), actions(&seen, &step)).await;
+        let acted = self.actor.act(&seen, inputs.as_ref(), turn, actions(&seen, &step)).await;
         let has_failed = acted.is_err();
         if !has_failed && step.edits_object() {
             return Ok(ERROR_RETRY);
@@ -67,7 +115,7 @@ impl Reconciler {
             return Ok(Duration::ZERO);
         }
         let afterwards = actions_after_write(&seen, &step, &update.status);
-        if let Some(problem) = self.actor.act(&seen, None, afterwards).await?.warning {
+        if let Some(problem) = self.actor.act(&seen, None, turn, afterwards).await?.warning {
             tracing::warn!(object = %Key::of(&seen.object), "{problem}");
         }
         Ok(if has_failed { ERROR_RETRY } else { next_pass(&seen, &step, Timestamp::now()) })
@@ -77,12 +125,13 @@ impl Reconciler {
     pub async fn look_at(
         &self,
         object: Terraform,
+        turn: &Turn,
     ) -> Result<(Observed, Option<RunInputs>), Problem> {
         let (key, mut watched) = (Key::of(&object), inputs_of(&object));
         self.waker.depend_also(&key, &watched);
         self.runs.note_heartbeat(&object);
-        let policy = self.observer.policy(&object).await?;
-        let gathered = self.inputs.read(&object, policy.as_ref().ok()).await?;
+        let policy = self.observer.policy(&object, turn).await?;
+        let gathered = self.inputs.read(&object, policy.as_ref().ok(), turn).await?;
         let seen = self.observer.observe(object, policy, &gathered).await?;
         // A change to these before they are registered here is caught by the next retry.
         let awaited = seen.links.dependants.iter().chain(&seen.holder);
@@ -94,6 +143,7 @@ impl Reconciler {
     /// Drops what is held in memory for an object that has gone.
     pub fn forget(&self, key: &Key) {
         self.inputs.forget(key);
+        self.failures.lock().remove(key);
         self.status.metrics.forget(key);
         // A dependency's deletion may have been waiting for this.
         let watched = self.waker.depend(key, Vec::new());

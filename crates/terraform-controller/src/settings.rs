@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use nigari_base::{egress::Egress, shares::Share};
+
 /// The controller's settings.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -38,7 +40,7 @@ pub struct Behaviour {
     pub adoption_hold: AdoptionHold,
     /// Flux's notification controller.
     pub events_address: Option<url::Url>,
-    /// If not empty, the only networks that webhooks and health checks may reach.
+    /// If not empty, the only networks that the manager calls on a tenant's word.
     pub check_networks: Vec<ipnet::IpNet>,
     /// Holds a directory of certificates for each webhook's host that needs any.
     pub webhook_certificates: Option<PathBuf>,
@@ -50,16 +52,49 @@ pub struct Behaviour {
     pub artifact_host: Option<String>,
     /// Whether objects that name no backend get the Kubernetes one.
     pub default_backend: bool,
-    /// How many bytes the stored logs of all objects may take.
+    /// How many bytes the stored logs of one namespace may take.
     pub log_budget: u64,
-    /// How many bytes the backups of all states may take. With 0, none is made.
+    /// The same for its backups. With 0, none is made.
     pub backup_budget: u64,
+    /// The same for its saved plans, their copies, and what its destroys need.
+    pub plan_budget: u64,
+    /// The same for its sources, on the manager's disk.
+    pub source_budget: u64,
     /// How many runs of one namespace may have a runner at once.
     pub runs_per_namespace: Option<usize>,
+    /// The namespaces that get more or less than the others.
+    pub namespaces: BTreeMap<String, NamespaceShare>,
+    /// How long a run keeps its slot while its runner is silent, or its plan cannot be claimed.
+    pub idle_slot_limit: Duration,
     /// Selects the objects that this manager serves, where others serve the rest.
     pub label_selector: Option<String>,
     /// Where providers and engines come from.
     pub downloads: DownloadSettings,
+}
+
+/// What an administrator grants one namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NamespaceShare {
+    /// Its share of the slots while they are contested, relative to other namespaces.
+    pub weight: usize,
+    /// Replaces [`Behaviour::runs_per_namespace`].
+    pub ceiling: Option<usize>,
+    /// Multiplies each of its storage budgets.
+    pub storage: u64,
+}
+
+impl Default for NamespaceShare {
+    fn default() -> Self {
+        Self { weight: 1, ceiling: None, storage: 1 }
+    }
+}
+
+impl Behaviour {
+    /// Each namespace's limit, for a budget that is `usual` where it is not multiplied.
+    pub fn share(&self, usual: u64) -> Share {
+        let factors = self.namespaces.iter().map(|(name, it)| (name.clone(), it.storage));
+        Share { usual, factors: factors.collect() }
+    }
 }
 
 /// Where providers and engines come from. Each URL ends with a slash.
@@ -113,7 +148,11 @@ impl Default for Behaviour {
             default_backend: true,
             log_budget: 256 << 20,
             backup_budget: 256 << 20,
+            plan_budget: 512 << 20,
+            source_budget: 4 << 30,
             runs_per_namespace: None,
+            namespaces: BTreeMap::new(),
+            idle_slot_limit: Duration::from_mins(2),
             label_selector: None,
             downloads: DownloadSettings::default(),
         }
@@ -194,6 +233,15 @@ impl Settings {
             runner_creation_timeout: Duration::from_mins(2),
             runner: RunnerMode::Process(runner),
             behaviour: Behaviour::default(),
+        }
+    }
+
+    pub(crate) fn egress(&self) -> Egress {
+        Egress {
+            networks: self.behaviour.check_networks.clone(),
+            // A runner process can reach this machine anyway.
+            allows_loopback: self.process().is_some(),
+            trusted_hosts: Vec::new(),
         }
     }
 

@@ -2,8 +2,9 @@
 //!
 //! Children are listed before their owners are looked up, so nothing new is taken for an orphan.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{
     Resource, ResourceExt,
@@ -15,7 +16,7 @@ use nigari_api::{
     names::{RUN_RESULT, is_name},
 };
 use nigari_kube_ext::{key::Key, objects::list_secrets, problem::Problem, scope::ClusterScope};
-use nigari_store::bundle::BLOB_LABEL;
+use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
 
 use crate::{
     act::{Actor, close},
@@ -23,6 +24,9 @@ use crate::{
     settings::Settings,
     trust::{RUNNER_SECRET, RUNNER_SECRET_LABEL},
 };
+
+const TRIM_PAUSE: Duration = Duration::from_secs(1);
+const CLOSED_AT_ONCE: usize = 64;
 
 /// Periodically renews certificates, removes orphans, and trims logs and backups.
 pub(crate) struct Sweeper {
@@ -40,12 +44,38 @@ pub(crate) async fn sweep(sweeper: &Sweeper) {
         runs(sweeper).await,
         pods(sweeper).await,
         blobs(sweeper).await,
-        nigari_store::logs::trim(&sweeper.cluster, sweeper.settings.behaviour.log_budget).await,
-        nigari_store::backups::trim(&sweeper.cluster, sweeper.settings.behaviour.backup_budget)
-            .await,
     ];
     for error in results.into_iter().filter_map(Result::err) {
         log(Err(Problem::api(Reason::ReconciliationFailed, "sweep")(error)));
+    }
+}
+
+/// Trims each namespace's logs and backups as soon as they are past its share.
+pub(crate) async fn keep_trimming(sweeper: &Sweeper) {
+    let storage = &sweeper.actor.storage;
+    loop {
+        for namespace in storage.overflowing().await {
+            // Going a tenth below the limit saves listing them all after each run.
+            let target = |stored| {
+                let limit = storage.limit(&namespace, stored);
+                (storage.used(&namespace, stored) > limit).then_some(limit - limit / 10)
+            };
+            let secrets = sweeper.cluster.api(&namespace);
+            let trim = async {
+                if let Some(target) = target(Stored::Logs) {
+                    logs::trim(&secrets, target).await?;
+                }
+                match target(Stored::Backups) {
+                    Some(target) => backups::trim(&secrets, target).await,
+                    None => Ok(()),
+                }
+            };
+            // After a failure, the next log or backup that is stored asks again.
+            log(trim
+                .await
+                .map_err(Problem::api(Reason::StorageFailed, format!("trim {namespace}"))));
+        }
+        tokio::time::sleep(TRIM_PAUSE).await;
     }
 }
 
@@ -84,11 +114,19 @@ async fn certificates(sweeper: &Sweeper) -> Result<(), kube::Error> {
 
 /// Closes the runs of objects whose finalizer someone removed by force.
 pub(crate) async fn runs(sweeper: &Sweeper) -> Result<(), kube::Error> {
+    let mut orphans = Vec::new();
     for run in sweeper.unfinished_runs.state() {
         if !has_owner(sweeper, &*run).await? {
-            log(close(&sweeper.actor, &Key::of(&*run), None).await);
+            orphans.push(Key::of(&*run));
         }
     }
+    let close_one = |run: Key| async move {
+        log(close(&sweeper.actor, &run, None).await);
+        if sweeper.actor.runs.until_dismissed(&run).await {
+            log(close(&sweeper.actor, &run, None).await);
+        }
+    };
+    stream::iter(orphans).for_each_concurrent(CLOSED_AT_ONCE, close_one).await;
     Ok(())
 }
 

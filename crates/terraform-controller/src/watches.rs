@@ -20,10 +20,12 @@ use nigari_api::{
     names::{OWNER_NAME, RUN_RESULT},
 };
 use nigari_kube_ext::{flux::flux_resource, key::Key, scope::ClusterScope};
+use nigari_store::usage::SIZE_ANNOTATION;
 use serde::de::DeserializeOwned;
 
 use crate::{
     schema::{Schema, established},
+    storage::Storage,
     wake::Waker,
 };
 
@@ -32,6 +34,7 @@ pub(crate) struct Watches {
     pub cluster: ClusterScope,
     pub schema: Schema,
     pub waker: Waker,
+    pub storage: Arc<Storage>,
 }
 
 pub(crate) async fn follow_runs(watches: &Watches, mut store: Writer<PartialObjectMeta<Run>>) {
@@ -88,6 +91,7 @@ where
 {
     let mut events = pin!(events(kind, api, watcher::Config::default()));
     while let Some(event) = events.next().await {
+        watches.storage.note(kind, &event);
         match event {
             Event::Apply(input) | Event::Delete(input) => {
                 watches.waker.changed(&(kind, Key::of(&input)))
@@ -127,7 +131,7 @@ pub(crate) async fn follow_flux_kind(watches: &Watches, kind: &'static str) {
     }
 }
 
-fn events<K>(
+pub(crate) fn events<K>(
     kind: &'static str,
     api: Api<K>,
     config: watcher::Config,
@@ -144,9 +148,9 @@ where
     })
 }
 
-/// Drops managedFields and all annotations but the owner's name. `kubectl apply` copies the whole
-/// object into an annotation, a Secret's data included.
-pub(crate) fn slim(object: &mut impl Resource) {
+/// Drops managedFields and all annotations but the owner's name and the size. `kubectl apply`
+/// copies the whole object into an annotation, a Secret's data included.
+fn slim(object: &mut impl Resource) {
     object.meta_mut().managed_fields = None;
-    object.annotations_mut().retain(|name, _| name == OWNER_NAME);
+    object.annotations_mut().retain(|name, _| name == OWNER_NAME || name == SIZE_ANNOTATION);
 }

@@ -10,4 +10,5 @@ pub mod marked;
 pub mod output;
 pub mod redact;
 pub mod state;
+mod text_set;
 pub mod var_files;

@@ -5,7 +5,6 @@ use std::{
     ops::Range,
 };
 
-use aho_corasick::AhoCorasick;
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use nigari_api::terraform::MASK;
 use nigari_protocol::Job;
@@ -13,10 +12,10 @@ use nigari_source::Sensitive;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::{address, backend::LOCATING_SETTINGS};
+use crate::{address, backend::LOCATING_SETTINGS, text_set::TextSet};
 
 /// Masking shorter values, such as `1`, would garble every message and give the value away.
-pub const SHORTEST: usize = 4;
+pub const SHORTEST: usize = crate::text_set::PREFIX_BYTES;
 /// A longer line is matched in pieces of this size. That keeps the search small, and also masks a
 /// quote of only its start.
 const PIECE_BYTES: usize = 256;
@@ -28,9 +27,7 @@ const RESERVED_IN_URLS: &AsciiSet =
 pub struct Redactor {
     /// As they were given, short ones too.
     values: BTreeSet<String>,
-    texts: BTreeSet<Vec<u8>>,
-    /// Absent while there is nothing to mask.
-    search: Option<Result<AhoCorasick, aho_corasick::BuildError>>,
+    texts: TextSet,
 }
 
 impl Redactor {
@@ -72,7 +69,6 @@ impl Redactor {
 
     /// Masks `values` too. Output is read by line, and a value may be quoted or encoded in it.
     pub fn learn(&mut self, values: impl IntoIterator<Item = String>) {
-        let known = self.texts.len();
         for value in values.into_iter().filter(|value| !is_boolean(value)) {
             if !self.values.insert(value.clone()) || value.trim().len() < SHORTEST {
                 continue;
@@ -87,15 +83,12 @@ impl Redactor {
                 self.add(&utf8_percent_encode(&value, RESERVED_IN_URLS).to_string());
             }
         }
-        if self.texts.len() > known {
-            self.search = Some(AhoCorasick::new(&self.texts));
-        }
     }
 
     fn add(&mut self, text: &str) {
         let text = text.as_bytes();
         let end = &text[text.len().saturating_sub(PIECE_BYTES)..];
-        self.texts.extend(text.chunks_exact(PIECE_BYTES).chain([end]).map(Vec::from));
+        text.chunks_exact(PIECE_BYTES).chain([end]).for_each(|piece| self.texts.insert(piece));
     }
 
     /// The secret values as they were given, including those too short to mask.
@@ -105,7 +98,7 @@ impl Redactor {
 
     /// Whether `text` holds any of the values.
     pub fn finds(&self, text: &str) -> bool {
-        self.search.as_ref().is_some_and(|it| it.as_ref().map_or(true, |it| it.is_match(text)))
+        self.texts.matches(text.as_bytes()).next().is_some()
     }
 
     /// An address with its keys masked. Its names are in the module's files, and so no secret.
@@ -121,19 +114,14 @@ impl Redactor {
 
     /// `text`, with each value masked. Values that touch or overlap get one mask.
     pub fn redact(&self, text: &str) -> String {
-        let search = match &self.search {
-            None => return text.to_owned(),
-            Some(Err(_)) => return MASK.to_owned(),
-            Some(Ok(search)) => search,
-        };
         let mut hidden: Vec<Range<usize>> = Vec::new();
-        // They come in the order of their ends.
-        for found in search.find_overlapping_iter(text) {
-            let mut start = text.floor_char_boundary(found.start());
-            while let Some(earlier) = hidden.pop_if(|earlier| earlier.end >= start) {
-                start = start.min(earlier.start);
+        for found in self.texts.matches(text.as_bytes()) {
+            let (start, end) =
+                (text.floor_char_boundary(found.start), text.ceil_char_boundary(found.end));
+            match hidden.last_mut().filter(|earlier| earlier.end >= start) {
+                Some(earlier) => earlier.end = earlier.end.max(end),
+                None => hidden.push(start..end),
             }
-            hidden.push(start..text.ceil_char_boundary(found.end()));
         }
         let (mut shown, mut position) = (String::new(), 0);
         for range in hidden {

@@ -29,8 +29,8 @@ fn terminals_api(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
 /// Connects to the host cluster with the Terminal's credential. The user may use that credential,
 /// but may have no rights of their own on the host.
 pub async fn host(garden: &Connected, terminal: &Terminal) -> Result<Cluster> {
-    let garden = Cluster { client: garden.client.clone(), config: garden.config.clone() };
-    Ok(garden.reach(&terminal.spec.host.credentials, None).await?)
+    let garden = Cluster::new(garden.config.clone())?;
+    Ok(garden.reach(&terminal.spec.host.credentials, None, None).await?)
 }
 
 /// Waits until the shell can be attached to.

@@ -28,6 +28,7 @@ async fn values_that_cannot_be_honoured_are_refused_with_the_reason() {
         ("metrics.serviceMonitor.enabled=true", "Set metrics.enabled too"),
         ("awsPackage.install=true", "Set both awsPackage.repository and awsPackage.tag"),
         ("eksSecurityGroupPolicy.create=true", "at least one group"),
+        ("namespaceShares.a.wieght=2", "wieght"),
         ("concurency=2", "concurency"),
         ("runner.serviceAccount.allowedNamespace={a}", "allowedNamespace"),
         ("runner.creationTimeout=5min", "creationTimeout"),
@@ -52,6 +53,7 @@ async fn values_reach_the_manager_as_they_were_written() {
         runner: {image: {repository: example.com/tf-runner, tag: v0.16.5}}
         concurrency: 3
         concurrencyPerNamespace: 2
+        namespaceShares: {prod: {weight: 3, ceiling: 8}}
         tofuMirror: https://mirror.example/tofu
         runnerDnsFallback: false
         extraEnv: {LIMIT: 10000000}
@@ -70,6 +72,7 @@ async fn values_reach_the_manager_as_they_were_written() {
     let manager = &template["spec"]["containers"][0];
     for flag in [
         "--concurrent=3",
+        "--namespace-share=prod:ceiling=8,weight=3",
         "--polling-interval=1m",
         "--push-addr=:9292",
         "--concurrent-per-namespace=2",
@@ -125,4 +128,54 @@ async fn the_service_monitor_selects_the_metrics_service() {
 #[tokio::test]
 async fn an_export_without_crds_has_none() {
     assert_eq!(rendered("", "CustomResourceDefinition").await, Vec::<Value>::new());
+}
+
+#[tokio::test]
+async fn network_policies_admit_each_served_port_and_only_the_manager_to_runners() {
+    let values = "
+        pushWebhook: {enabled: true}
+        console: {enabled: true}
+        terminals: {enabled: true}
+        shards: [a]
+        runner: {serviceAccount: {allowedNamespaces: [team]}}
+    ";
+    let (policies, deployments) =
+        (rendered(values, "NetworkPolicy").await, rendered(values, "Deployment").await);
+    let selects = |selector: &Value, deployment: &Value| {
+        let (wanted, labels) = (
+            selector["matchLabels"].as_object(),
+            &deployment["spec"]["template"]["metadata"]["labels"],
+        );
+        wanted.is_some_and(|wanted| wanted.iter().all(|(label, value)| labels[label] == *value))
+    };
+    let numbers = |ports: &Value, key: &str| {
+        Vec::from_iter(ports.as_array().unwrap().iter().map(|it| it[key].clone()))
+    };
+    assert_eq!(deployments.len(), 4);
+    for deployment in &deployments {
+        let policy =
+            policies.iter().find(|it| selects(&it["spec"]["podSelector"], deployment)).unwrap();
+        let served = &deployment["spec"]["template"]["spec"]["containers"][0]["ports"];
+        assert_eq!(policy["metadata"]["namespace"], deployment["metadata"]["namespace"]);
+        assert_eq!(
+            numbers(&policy["spec"]["ingress"][0]["ports"], "port"),
+            numbers(served, "containerPort")
+        );
+    }
+    let runners = policies.iter().find(|it| it["metadata"]["namespace"] == "team").unwrap();
+    let admitted = deployments
+        .iter()
+        .filter(|it| selects(&runners["spec"]["ingress"][0]["from"][0]["podSelector"], it));
+    assert_eq!(
+        Vec::from_iter(admitted.map(|it| &it["metadata"]["name"])),
+        ["nigari-manager", "nigari-manager-a"]
+    );
+    assert_eq!(rendered("networkPolicy: {enabled: false}", "NetworkPolicy").await.len(), 0);
+}
+
+#[tokio::test]
+async fn the_alert_rules_keep_their_own_templates() {
+    let rule = &rendered("metrics: {prometheusRule: {enabled: true}}", "PrometheusRule").await[0];
+    let summary = rule["spec"]["groups"][0]["rules"][0]["annotations"]["summary"].as_str().unwrap();
+    assert!(summary.contains("{{ or $labels."), "{summary}");
 }

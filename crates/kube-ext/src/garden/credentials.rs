@@ -1,8 +1,9 @@
 //! Turning a Terminal's credential into a connection to its cluster.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use http_body_util::Limited;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     authentication::v1::{TokenRequest, TokenRequestSpec},
@@ -14,14 +15,18 @@ use kube::{
     config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
 use nigari_api::terminal::{Credential, Credentials, KubeconfigSecretRef, ShootRef, text};
+use nigari_base::egress::{Egress, Refusal};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{
-    failure::{Failure, call},
+    failure::{CALL_LIMIT, Failure, call},
     gardener,
 };
 
 const SHOOT_ACCESS_SECONDS: u32 = 600;
+/// The most that is read of one answer from a tenant's server. A watch or a log then starts again.
+const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 /// A connection to a cluster, with one identity.
 #[derive(Clone)]
@@ -30,6 +35,8 @@ pub struct Cluster {
     pub config: Config,
     /// A client made from them.
     pub client: Client,
+    /// For a server that a tenant has named: the one address that the client connects to.
+    checked: Option<SocketAddr>,
 }
 
 /// A ServiceAccount's token.
@@ -43,23 +50,31 @@ pub struct Token {
 impl Cluster {
     /// Builds the client, without sending a request.
     pub fn new(config: Config) -> Result<Self, Failure> {
-        let client = crate::cluster::client(config.clone());
-        let unusable =
-            |_| Failure::Other("the credential's certificates or key are unusable".into());
-        Ok(Self { client: client.map_err(unusable)?, config })
+        Self::at(config, None)
+    }
+
+    fn at(config: Config, checked: Option<SocketAddr>) -> Result<Self, Failure> {
+        let client = match checked {
+            Some(address) => confined(config.clone(), address),
+            None => crate::cluster::client(config.clone()).ok(),
+        };
+        let unusable = Failure::Other("the credential's certificates or key are unusable".into());
+        Ok(Self { client: client.ok_or(unusable)?, config, checked })
     }
 
     /// Turns off the client's retries, which would hide that an earlier try may have taken effect.
     pub fn without_retries(mut self) -> Result<Self, Failure> {
         self.config.default_retry = false;
-        Self::new(self.config)
+        Self::at(self.config, self.checked)
     }
 
-    /// Connects to the cluster that `credentials` refer to. `self` must be the garden.
+    /// Connects to the cluster that `credentials` refer to. `self` must be the garden. A server
+    /// other than the garden is held to `egress`, if there is one.
     pub async fn reach(
         &self,
         credentials: &Credentials,
         token_seconds: Option<i64>,
+        egress: Option<&Egress>,
     ) -> Result<Self, Failure> {
         let credential = credentials.only();
         let credential = credential.ok_or(Failure::Other("set exactly one credential".into()))?;
@@ -76,7 +91,15 @@ impl Cluster {
             Credential::Secret(secret) => self.secret_config(secret).await,
         };
         match config {
-            Ok(config) => Self::new(config),
+            Ok(config) => match egress.filter(|_| config.cluster_url != self.config.cluster_url) {
+                Some(egress) => {
+                    let address = checked_address(egress, &config).await.map_err(|why| {
+                        Failure::Other(format!("cannot reach the server of {credential}: {why}"))
+                    })?;
+                    Self::at(config, Some(address))
+                }
+                None => Self::new(config),
+            },
             Err(Failure::Refused { status, .. }) if is_gone(&status) => {
                 Err(Failure::CredentialGone(credential.to_string()))
             }
@@ -131,6 +154,36 @@ impl Cluster {
         let missing = || Failure::Other(format!("{what} has no key {key}; add it, or set `key`"));
         parse_untrusted(&file.ok_or_else(missing)?.0, what).await
     }
+}
+
+async fn checked_address(egress: &Egress, config: &Config) -> Result<SocketAddr, String> {
+    let url = &config.cluster_url;
+    let authority = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+    match timeout(CALL_LIMIT, egress.resolve_one(&authority)).await {
+        Ok(Err(Refusal::Forbidden)) => {
+            Err("the manager may not call its address (checkNetworks)".into())
+        }
+        Ok(resolved) => resolved.map_err(|refusal| refusal.to_string()),
+        Err(_) => Err(format!("no answer within {CALL_LIMIT:?}")),
+    }
+}
+
+/// A client that connects only to `address`, under the server's own name, and limits each answer.
+fn confined(mut config: Config, address: SocketAddr) -> Option<Client> {
+    let named = config.cluster_url.clone();
+    config.cluster_url = format!("https://{address}{}", named.path()).parse().ok()?;
+    config.tls_server_name.get_or_insert(named.host()?.trim_matches(['[', ']']).to_owned());
+    config.headers.push(("host".parse().ok()?, named.authority()?.as_str().parse().ok()?));
+    let inner = crate::cluster::client(config).ok()?;
+    let namespace = inner.default_namespace().to_owned();
+    let service = tower::service_fn(move |request| {
+        let inner = inner.clone();
+        async move {
+            let answer = inner.send(request).await;
+            answer.map(|answer| answer.map(|body| Limited::new(body, MAX_ANSWER_BYTES)))
+        }
+    });
+    Some(Client::new(service, namespace))
 }
 
 fn is_gone(status: &kube::core::Status) -> bool {

@@ -7,7 +7,7 @@ use nigari_base::errors::api_message;
 use tokio::time::timeout;
 
 /// A cluster that is down must not block a worker, or the Terminal's other cluster, for long.
-const CALL_LIMIT: Duration = Duration::from_secs(15);
+pub(super) const CALL_LIMIT: Duration = Duration::from_secs(15);
 
 /// A failure, by what it means for the Terminal.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

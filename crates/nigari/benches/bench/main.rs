@@ -15,6 +15,7 @@ mod runs;
 mod site;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod tenancy;
 mod terminals;
 #[path = "../../tests/api/world.rs"]
 mod world;
@@ -49,6 +50,7 @@ async fn main() {
         match group.as_str() {
             "runs" => runs::measure(&args).await,
             "fleet" => fleet::measure(&args).await,
+            "tenancy" => tenancy::measure(&args).await,
             "terminals" => terminals::measure(&args).await,
             "pods" => pods::measure(&args).await,
             other => panic!("there is no group {other}"),

@@ -1,9 +1,9 @@
 //! The manager's less common flags, and tofu-controller's environment switches.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, num::NonZeroU16, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
-use nigari_terraform_controller::{AdoptionHold, Behaviour, DownloadSettings};
+use nigari_terraform_controller::{AdoptionHold, Behaviour, DownloadSettings, NamespaceShare};
 
 use crate::flags::{GoBool, duration};
 
@@ -22,19 +22,31 @@ pub struct Flags {
     /// Which plan of an object from tofu-controller waits for approval even under auto
     #[arg(long, default_value = "first-change")]
     adoption_hold: Hold,
-    /// The only networks that webhooks and health checks may reach [default: all but loopback,
-    /// link-local and cloud metadata addresses]
+    /// The only networks that sources, downloads, webhooks and health checks may reach [default:
+    /// all but loopback, link-local and cloud metadata addresses]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     check_networks: Vec<ipnet::IpNet>,
     /// Where HOST/ca.crt, HOST/tls.crt and HOST/tls.key are, for webhooks that need them
     #[arg(long, value_name = "DIR", default_value = "/etc/certs")]
     post_planning_cert_dir: PathBuf,
-    /// How many MiB the stored logs of all objects may take
+    /// How many MiB the stored logs of one namespace may take
     #[arg(long, default_value_t = 256)]
     log_budget: u32,
-    /// How many MiB the backups of all states may take; with 0, none is made
+    /// How many MiB the backups of one namespace may take; with 0, none is made
     #[arg(long, default_value_t = 256)]
     backup_budget: u32,
+    /// How many MiB the saved plans of one namespace may take
+    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    plan_budget: u32,
+    /// How many MiB the sources of one namespace may take on the manager's disk
+    #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
+    source_budget: u32,
+    /// Give one namespace more or less than the others, such as prod:weight=3,ceiling=8,storage=2
+    #[arg(long, value_name = "NAME:KEY=NUMBER,...", value_parser = namespace_share)]
+    namespace_share: Vec<(String, NamespaceShare)>,
+    /// How long a run keeps its slot while its runner is silent, or its plan cannot be claimed
+    #[arg(long, default_value = "2m", value_parser = duration)]
+    idle_slot_timeout: Duration,
     /// How many runs of one namespace may have a runner at once [default: no limit]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     concurrent_per_namespace: Option<u16>,
@@ -130,9 +142,23 @@ impl Flags {
             default_backend: !is_switched_on("DISABLE_TF_K8S_BACKEND"),
             log_budget: u64::from(self.log_budget) << 20,
             backup_budget: u64::from(self.backup_budget) << 20,
+            plan_budget: u64::from(self.plan_budget) << 20,
+            source_budget: u64::from(self.source_budget) << 20,
+            namespaces: self.namespace_share.iter().cloned().collect(),
+            idle_slot_limit: self.idle_slot_timeout,
             runs_per_namespace: self.concurrent_per_namespace.map(usize::from),
             label_selector: self.label_selector().map(str::to_owned),
             downloads: self.downloads(),
+        }
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        let mut seen = std::collections::HashSet::new();
+        match self.namespace_share.iter().find(|(name, _)| !seen.insert(name)) {
+            Some((name, _)) => {
+                anyhow::bail!("--namespace-share names {name} twice; join the two with a comma")
+            }
+            None => Ok(()),
         }
     }
 
@@ -152,6 +178,24 @@ impl Flags {
             mirror_keys: self.mirror_keys.clone().unwrap_or_default(),
         }
     }
+}
+
+fn namespace_share(text: &str) -> Result<(String, NamespaceShare), &'static str> {
+    const USAGE: &str = "write a namespace, a colon, and any of weight=N, ceiling=N and storage=N with \
+                         commas between them, each N from 1 to 65535";
+    let named = text.split_once(':').filter(|(name, _)| nigari_api::names::is_name(name));
+    let ((name, settings), mut share) = (named.ok_or(USAGE)?, NamespaceShare::default());
+    for setting in settings.split(',') {
+        let (key, number) = setting.split_once('=').ok_or(USAGE)?;
+        let number = number.trim().parse::<NonZeroU16>().map_err(|_| USAGE)?.get();
+        match key.trim() {
+            "weight" => share.weight = number.into(),
+            "ceiling" => share.ceiling = Some(number.into()),
+            "storage" => share.storage = number.into(),
+            _ => return Err(USAGE),
+        }
+    }
+    Ok((name.to_owned(), share))
 }
 
 fn registry(text: &str) -> Result<(String, url::Url), &'static str> {

@@ -33,6 +33,9 @@ pub struct Flags {
     /// The only namespaces whose pull requests may be planned [default: any]
     #[arg(long, value_delimiter = ',', value_parser = namespace, requires = "branch_planner")]
     allowed_namespaces: Vec<String>,
+    /// How many copies for pull requests one namespace may have
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..), requires = "branch_planner")]
+    pull_request_copies: u32,
     /// Where to take the forges' webhooks; 0 for nowhere
     #[arg(long, default_value = "0", value_parser = endpoint)]
     pub push_addr: Endpoint,
@@ -57,6 +60,7 @@ impl Flags {
             allowed_namespaces: self.allowed_namespaces.clone(),
             allow_cross_namespace_refs: terraform.allow_cross_namespace_refs,
             label_selector: terraform.behaviour.label_selector.clone(),
+            copies: terraform.behaviour.share(self.pull_request_copies.into()),
         }
     }
 

@@ -108,7 +108,7 @@ impl Flags {
             !self.pods.use_pod_subdomain_resolution || self.runner_mode == Mode::Pod,
             "--use-pod-subdomain-resolution needs --runner-mode pod"
         );
-        Ok(())
+        self.behaviour.check()
     }
 
     pub fn label_selector(&self) -> Option<&str> {

@@ -3,6 +3,7 @@
 use std::{fs, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
+use nigari_base::spool::Spool;
 use nigari_pki::{Authority, RunnerNames};
 use nigari_protocol::{
     Job, SavedPlan, StateIdentity,
@@ -154,7 +155,11 @@ async fn a_plan_of_the_first_layout_applies_as_approved_and_the_next_names_what_
         }),
     };
     let (source, plan) = (scratch.path("source"), fs::read(scratch.path("plan")).unwrap());
-    let files = |plan| Files { source: &source, variables: variables.as_bytes(), plan };
+    let files = |plan: &[u8]| Files {
+        source: &source,
+        variables: Spool::of(variables.as_bytes()).unwrap(),
+        plan: Spool::of(plan).unwrap(),
+    };
     carry_out(&client, Job { saved_plan: Some(saved), ..job("old") }, files(&plan)).await;
     assert_eq!(scratch.ledger(), ["file spec plain spec"]);
 

@@ -53,6 +53,7 @@ mod state;
 #[path = "../support/mod.rs"]
 mod support;
 mod switching;
+mod tenancy;
 mod terminals;
 mod warmth;
 mod world;

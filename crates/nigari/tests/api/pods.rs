@@ -40,7 +40,9 @@ async fn until_pod(world: &World) -> Pod {
 #[tokio::test]
 async fn the_pod_has_tofu_controllers_shape_and_all_of_the_template() {
     let mut world = world().await;
-    world.start_manager("--runner-mode pod --runner-image mine:1").await;
+    world
+        .start_manager("--runner-mode pod --check-networks=127.0.0.0/8 --runner-image mine:1")
+        .await;
     world.put::<ServiceAccount>("cloud", json!({})).await;
     let hardened = json!({ "runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } });
     let copied = json!({
@@ -128,7 +130,11 @@ async fn the_pod_has_tofu_controllers_shape_and_all_of_the_template() {
 #[tokio::test]
 async fn subdomain_mode_makes_its_service_and_takes_any_name() {
     let mut world = world().await;
-    world.start_manager("--runner-mode pod --use-pod-subdomain-resolution").await;
+    world
+        .start_manager(
+            "--runner-mode pod --check-networks=127.0.0.0/8 --use-pod-subdomain-resolution",
+        )
+        .await;
     stack(&world, &format!("{}.{}", "a".repeat(200), "b".repeat(52)), json!({})).await;
     let spec = until_pod(&world).await.spec.unwrap();
     assert_eq!((spec.hostname.unwrap().len(), spec.subdomain.as_deref()), (63, Some("tf-runner")));
@@ -142,7 +148,11 @@ async fn subdomain_mode_makes_its_service_and_takes_any_name() {
 #[tokio::test]
 async fn a_pod_that_is_refused_or_never_starts_is_explained_and_removed() {
     let mut world = world().await;
-    world.start_manager("--runner-mode pod --runner-creation-timeout 1s").await;
+    world
+        .start_manager(
+            "--runner-mode pod --check-networks=127.0.0.0/8 --runner-creation-timeout 1s",
+        )
+        .await;
     let app =
         stack(&world, "app", json!({ "serviceAccountName": "absent", "retryInterval": "1h" }))
             .await;
@@ -158,13 +168,13 @@ async fn a_pod_that_is_refused_or_never_starts_is_explained_and_removed() {
 #[tokio::test]
 async fn a_runner_pod_whose_run_is_gone_is_swept() {
     let mut world = world().await;
-    world.start_manager("--runner-mode pod").await;
+    world.start_manager("--runner-mode pod --check-networks=127.0.0.0/8").await;
     stack(&world, "app", json!({})).await;
     let live = until_pod(&world).await;
     world.kill_manager().await;
     let metadata = json!({ "labels": { "nigari.dev/run-uid": "gone" }, "annotations": { "nigari.dev/run": "gone" } });
     world.put::<Pod>("orphan", json!({ "metadata": metadata, "spec": live.spec })).await;
-    world.start_manager("--runner-mode pod").await;
+    world.start_manager("--runner-mode pod --check-networks=127.0.0.0/8").await;
     world.until_none::<Pod>("nigari.dev/run-uid=gone").await;
     assert_eq!(until_pod(&world).await.uid(), live.uid());
 }
@@ -177,7 +187,12 @@ async fn a_pod_with_an_ipv6_address_works_without_a_flag() {
         .iter()
         .for_each(|name| world.scratch.write(&format!("tls/{name}"), ""));
     let (_runner, address) = spawn_runner(&world.scratch, "::1", "").await;
-    world.start_manager(&format!("--runner-mode pod --runner-grpc-port {}", address.port())).await;
+    world
+        .start_manager(&format!(
+            "--runner-mode pod --check-networks=127.0.0.0/8 --runner-grpc-port {}",
+            address.port()
+        ))
+        .await;
     let backend = json!({ "customConfiguration": format!("backend \"local\" {{ path = {:?} }}", world.scratch.path("state")) });
     let app =
         stack(&world, "app", json!({ "approvePlan": "auto", "backendConfig": backend })).await;
@@ -203,7 +218,9 @@ async fn a_pod_with_an_ipv6_address_works_without_a_flag() {
 #[tokio::test]
 async fn a_run_over_quota_waits_unless_the_administrator_wants_it_to_fail() {
     let mut world = world().await;
-    world.start_manager("--runner-mode=pod --quota-retry-delay=100ms").await;
+    world
+        .start_manager("--runner-mode=pod --check-networks=127.0.0.0/8 --quota-retry-delay=100ms")
+        .await;
     let none = json!({ "pods": "0" });
     world.put::<ResourceQuota>("full", json!({ "spec": { "hard": none } })).await;
     let status = Patch::Merge(json!({ "status": { "hard": none, "used": none } }));
@@ -217,6 +234,8 @@ async fn a_run_over_quota_waits_unless_the_administrator_wants_it_to_fail() {
     assert_eq!(app.until_reason("Progressing").await.reconciliation_failures, None);
 
     world.kill_manager().await;
-    world.start_manager("--runner-mode=pod --quota-retry-enabled=false").await;
+    world
+        .start_manager("--runner-mode=pod --check-networks=127.0.0.0/8 --quota-retry-enabled=false")
+        .await;
     app.until_reason("RunnerQuotaExhausted").await;
 }

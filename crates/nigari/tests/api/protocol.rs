@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
+use nigari_base::spool::Spool;
 use nigari_pki::{Authority, Identity, RunnerNames};
 use nigari_protocol::{
     Job,
@@ -90,7 +91,14 @@ impl Rig {
             ..Job::default()
         };
         client
-            .start(job, Files { source: &self.scratch.path("source"), variables: b"{}", plan: &[] })
+            .start(
+                job,
+                Files {
+                    source: &self.scratch.path("source"),
+                    variables: Spool::of(b"{}").unwrap(),
+                    plan: Spool::default(),
+                },
+            )
             .await
     }
 

@@ -182,21 +182,32 @@ impl World {
         }
     }
 
+    /// Another namespace, with a repository of its own, for this world's manager to serve too.
+    pub async fn neighbour(&self) -> Self {
+        Self::without_manager(&self.kubeconfig).await
+    }
+
+    /// A spec under `auto`, whose applies use this world's ledger whichever manager runs them.
+    pub fn with_own_ledger(&self, mut spec: Value) -> Value {
+        spec["approvePlan"] = "auto".into();
+        spec["runnerPodTemplate"] =
+            json!({ "spec": { "env": [{ "name": "SCRATCH", "value": self.scratch.path("") }] } });
+        spec
+    }
+
     /// Starts one more manager, in process mode unless `flags` say otherwise.
     pub async fn start_manager(&mut self, flags: &str) {
         let mut manager = self.scratch.command(&self.program);
         manager.env("KUBECONFIG", &self.kubeconfig).env("RUNTIME_NAMESPACE", &self.name);
-        manager.args([
-            "manager",
-            "--watch-all-namespaces=false",
-            "--health-addr=127.0.0.1:0",
-            "--metrics-addr=127.0.0.1:0",
-        ]);
+        manager.args(["manager", "--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"]);
         manager
             .arg("--data-dir")
             .arg(self.scratch.path("data"))
             .args(flags.split_whitespace().filter(|word| switch(word).is_none()))
             .envs(flags.split_whitespace().filter_map(switch));
+        if !flags.contains("--watch-all-namespaces") {
+            manager.arg("--watch-all-namespaces=false");
+        }
         if !flags.contains("--log-level") {
             manager.arg("--log-level=debug");
         }

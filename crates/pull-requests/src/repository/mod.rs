@@ -176,11 +176,9 @@ impl RepositoryTask {
                 && labels.get(PULL_REQUEST).is_none_or(|it| !unknown.contains(it))
         };
         for copy in context.copies.state() {
-            // Labels alone must not delete an object that can apply, and so destroy.
             if is_ours(copy.labels())
-                && copy.spec.plan_only == Some(true)
+                && copies::is_removable(&copy)
                 && !wanted.objects.contains(&key(&*copy))
-                && copy.metadata.deletion_timestamp.is_none()
             {
                 let api = Api::<Terraform>::namespaced(
                     context.client.clone(),
@@ -192,7 +190,10 @@ impl RepositoryTask {
         if is_poll && assignment.primaries.iter().any(|primary| primary.flux.is_some()) {
             let listed = self.sources().list(&ListParams::default().labels(&self.selector())).await;
             for source in listed.map_err(Error::api("list GitRepositories"))? {
-                if is_ours(source.labels()) && !wanted.sources.contains(&key(&source)) {
+                if is_ours(source.labels())
+                    && copies::is_copy(&source)
+                    && !wanted.sources.contains(&key(&source))
+                {
                     copies::delete(&sources(context, source.namespace().as_deref()), &source)
                         .await?;
                 }

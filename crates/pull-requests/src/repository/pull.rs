@@ -249,7 +249,12 @@ impl Pull {
         }
 
         let copy = match copier.with_state(primary, copy).await? {
-            Ok(copy) => copier.ensure_object(copy).await?,
+            Ok(copy) => {
+                copier
+                    .admit(&copy, &wanted.objects)
+                    .inspect_err(|_| drop(wanted.objects.take(&copy_key)))?;
+                copier.ensure_object(copy).await?
+            }
             Err(why) => {
                 wanted.objects.remove(&copy_key);
                 return Ok(Some(Outcome::Skipped(why)));

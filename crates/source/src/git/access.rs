@@ -12,6 +12,8 @@ use std::{
     time::Duration,
 };
 
+use nigari_base::egress::Egress;
+
 use super::{
     Remote, diagnosis, process,
     remote::{Http, Transport},
@@ -54,6 +56,8 @@ pub(crate) enum Login {
 pub(crate) struct Access {
     pub(super) remote: Remote,
     pub(super) credentials: Option<Credentials>,
+    /// The addresses that may be reached. It does not bind the user's own set-up.
+    pub egress: Egress,
     login: Option<Login>,
     /// Holds key files; absent when the user's own set-up applies.
     home: Option<Scratch>,
@@ -69,6 +73,7 @@ impl Access {
         remote: Remote,
         credentials: Option<&Credentials>,
         dir: &Path,
+        egress: &Egress,
     ) -> Result<Self, Error> {
         let none = Keys::default();
         let keys = credentials.map_or(&none, |credentials| &credentials.0);
@@ -84,7 +89,8 @@ impl Access {
             Transport::Ssh(ssh) => setup.ssh(!ssh.user.is_empty(), keys, home.path())?,
             Transport::File(_) => setup.set("GIT_ALLOW_PROTOCOL", "file"),
         }
-        Ok(Self { credentials: credentials.cloned(), ..setup.finish(remote, Some(home)) })
+        let (credentials, egress) = (credentials.cloned(), egress.clone());
+        Ok(Self { credentials, egress, ..setup.finish(remote, Some(home)) })
     }
 
     /// Uses the user's own configuration, agent and credential helpers.
@@ -135,7 +141,8 @@ impl Access {
         };
         let mut shell = process::isolated_program("/bin/sh", home.path());
         shell.envs(self.variables.iter().cloned());
-        shell.args(["-c", r#"exec $GIT_SSH_COMMAND "$@""#, "ssh"]);
+        self.confine(&mut shell).await?;
+        shell.args(["-c", r#"eval "exec $GIT_SSH_COMMAND \"\$@\"""#, "ssh"]);
         shell.args(ssh.port.map(|port| format!("-p{port}")));
         shell.args((!ssh.user.is_empty()).then(|| format!("-l{}", ssh.user)));
         // Quote only if needed: forges parse the command, while other servers use a shell.
@@ -155,7 +162,7 @@ impl Access {
         }
     }
 
-    fn explain(&self, complaint: String) -> Error {
+    pub(super) fn explain(&self, complaint: String) -> Error {
         diagnosis::explain(&self.remote.url, &self.redact(complaint), self.home.is_some())
     }
 
@@ -168,7 +175,13 @@ impl Access {
         let mut git = self.command();
         // Without this, git would adopt the configuration of a repository around our directory.
         git.env("GIT_DIR", repository.unwrap_or(Path::new("/dev/null"))).args(args);
-        process::run(git).await?.map_err(|complaint| self.explain(complaint))
+        let relay = if self.home.is_some() { self.confine(&mut git).await? } else { None };
+        process::run(git).await?.map_err(|complaint| {
+            match relay.and_then(|relay| relay.take_failure()) {
+                Some(failure) => self.unconnected(failure),
+                None => self.explain(complaint),
+            }
+        })
     }
 
     fn command(&self) -> Command {
@@ -202,6 +215,7 @@ impl Setup {
         Access {
             remote,
             credentials: None,
+            egress: Egress::default(),
             login: self.login,
             home,
             config: self.config,
@@ -261,6 +275,7 @@ impl Setup {
             if !http.loopback {
                 return Err(bad("they are not sent over plain http; use an https:// URL"));
             }
+            // For the user's own set-up. Otherwise the relay takes the place of any proxy.
             self.set("no_proxy", "*");
         }
         Ok(())

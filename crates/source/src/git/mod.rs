@@ -2,6 +2,7 @@
 
 mod access;
 mod assembly;
+mod confinement;
 mod diagnosis;
 mod fetch;
 mod import;

@@ -77,7 +77,7 @@ impl Access {
                 theirs.username.clone_from(&ours.username);
                 theirs.password.clone_from(&ours.password);
             }
-            Self::isolated(remote, self.credentials.as_ref(), dir)
+            Self::isolated(remote, self.credentials.as_ref(), dir, &self.egress)
         };
         let is_same_host = self.remote.host() == remote.host();
         match (&self.remote.transport, &remote.transport) {
@@ -111,7 +111,9 @@ impl Access {
                 let authority = self.credentials.as_ref().and_then(|it| it.authority_alone());
                 let choices = [None].into_iter().chain(authority.as_ref().map(Some));
                 choices
-                    .map(|credentials| Self::isolated(remote.clone(), credentials, dir))
+                    .map(|credentials| {
+                        Self::isolated(remote.clone(), credentials, dir, &self.egress)
+                    })
                     .collect()
             }
         }
@@ -153,7 +155,12 @@ mod tests {
             ("https://forge.example/a", "http://forge.example:3000/b", true),
             ("http://forge.example/a", "http://inner.example/b", true),
         ] {
-            let root = Access::isolated(Remote::parse(root, false).unwrap(), None, dir.path());
+            let root = Access::isolated(
+                Remote::parse(root, false).unwrap(),
+                None,
+                dir.path(),
+                &Default::default(),
+            );
             let ways = root.unwrap().ways_to(&Remote::parse(named, false).unwrap(), dir.path());
             assert_eq!(ways.iter().any(Result::is_ok), is_reached, "{named}");
         }

@@ -4,18 +4,18 @@
 
 use std::collections::HashMap;
 
+use nigari_base::egress::Route;
 use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Identity, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, LOCATION},
-    redirect,
 };
 use url::Url;
 
 use super::batch::Action;
 use crate::{
     Error,
-    artifact::patient_client,
+    artifact::{owner_of_artifact, patient},
     git::{Access, Login, Remote, is_loopback, one_line},
 };
 
@@ -26,8 +26,8 @@ pub(super) struct Web<'a> {
     access: &'a Access,
     /// The source's own remote.
     root: &'a Remote,
-    /// Keyed by whether they send the client certificate, and whether they bypass proxies.
-    clients: Mutex<HashMap<(bool, bool), Client>>,
+    /// Keyed by whether they send the client certificate, and by their route.
+    clients: Mutex<HashMap<(bool, Route), Client>>,
 }
 
 impl<'a> Web<'a> {
@@ -51,7 +51,14 @@ impl<'a> Web<'a> {
                 "http" => is_loopback(&url) || is_own,
                 _ => return Err(unusable()),
             };
-            let client = self.client(is_own, is_loopback(&url))?;
+            if owner_of_artifact(&url).is_some() && !is_own {
+                return Err(self.blame("named an artifact of Flux"));
+            }
+            let route = self.access.egress.route(&url).await.map_err(|source| Error::Egress {
+                url: format!("the LFS server of {}", self.access.remote().url()),
+                source,
+            })?;
+            let client = self.client(is_own, route)?;
             let mut request = match &body {
                 Some(body) => {
                     let post = client.post(url.clone()).body(body.clone());
@@ -108,18 +115,16 @@ impl<'a> Web<'a> {
         self.blame(&format!("answered {status}; {remedy}"))
     }
 
-    fn client(&self, is_own: bool, is_direct: bool) -> Result<Client, Error> {
+    fn client(&self, is_own: bool, route: Route) -> Result<Client, Error> {
         let mut clients = self.clients.lock();
-        if let Some(client) = clients.get(&(is_own, is_direct)) {
+        if let Some(client) = clients.get(&(is_own, route)) {
             return Ok(client.clone());
         }
         let keys = self.access.keys();
         let build = |has_system_roots: bool| {
             let agent = concat!("git-lfs/3 (nigari ", env!("CARGO_PKG_VERSION"), ")");
-            let mut builder = patient_client().redirect(redirect::Policy::none()).user_agent(agent);
-            if is_direct {
-                builder = builder.no_proxy();
-            }
+            let builder = patient(Client::builder()).user_agent(agent);
+            let mut builder = self.access.egress.confine(builder, route);
             if let Some(keys) = keys.filter(|_| is_own)
                 && let (Some(certificate), Some(key)) = (&keys.client_certificate, &keys.client_key)
             {
@@ -138,7 +143,7 @@ impl<'a> Web<'a> {
             .build()
         };
         let client = build(true).or_else(|_| build(false)).map_err(|error| self.broken(error))?;
-        clients.insert((is_own, is_direct), client.clone());
+        clients.insert((is_own, route), client.clone());
         Ok(client)
     }
 }

@@ -248,8 +248,7 @@ async fn refs_that_are_not_names_are_refused() {
 #[tokio::test]
 async fn a_missing_tool_is_named() {
     if let Some(tool) = rerun_argument() {
-        let origin =
-            with_secret("git@host.invalid:repo", &[("identity", "a"), ("known_hosts", "b")]);
+        let origin = with_secret("git@127.0.0.1:repo", &[("identity", "a"), ("known_hosts", "b")]);
         Cache::new().refuses(&origin, &format!("{tool} is not installed")).await;
         return;
     }

@@ -11,3 +11,4 @@ mod ssh;
 mod state;
 mod submodules;
 mod support;
+mod tenants;

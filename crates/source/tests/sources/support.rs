@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use nigari_base::{egress::Egress, shares::Share};
 use nigari_source::{
     Availability, Credentials, Error, FingerprintKey, GitRef, Module, Origin, Settings, Snapshot,
     Sources, archive, archive::Limits,
@@ -127,8 +128,13 @@ impl Cache {
 
     pub fn with(adjust: impl FnOnce(&mut Settings)) -> Self {
         let dir = Files::new(&[]);
-        let mut settings =
-            Settings { dir: dir.root.clone(), allow_file_urls: true, limits: Limits::default() };
+        let mut settings = Settings {
+            dir: dir.root.clone(),
+            allow_file_urls: true,
+            limits: Limits::default(),
+            egress: Egress { allows_loopback: true, ..Egress::default() },
+            share: Share { usual: u64::MAX, ..Share::default() },
+        };
         adjust(&mut settings);
         let (sender, woken) = watch::channel(Vec::new());
         let wake = move |name: &str| sender.send_modify(|all| all.push(name.to_owned()));

@@ -22,12 +22,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    begin, recordings,
+    begin, check_room, recordings,
     tape::{MAX_PIECE_BYTES, Tape},
 };
 use crate::{backoff::backoff, context::Context};
 
 const STORE_INTERVAL: Duration = Duration::from_secs(2);
+/// How much is recorded between two looks at the namespace's share.
+const ROOM_CHECK_BYTES: usize = 512 << 10;
 const PAUSE: Duration = Duration::from_secs(1);
 /// For each of the two reads at the end.
 const LAST_READ_LIMIT: Duration = Duration::from_secs(15);
@@ -36,6 +38,8 @@ struct Recorder<'a> {
     context: &'a Context,
     terminal: Arc<Terminal>,
     open: Option<(Recording, Tape)>,
+    /// The tape's length at the last look at the namespace's share.
+    checked_at: usize,
 }
 
 /// Fires `caught_up` once the Terminal is ending and its pod may go.
@@ -53,7 +57,7 @@ pub async fn run(
     }
     let seen = latest.wait_for(|it| has_pod(it) || is_ending(it)).await.map(|it| it.clone());
     let Some(terminal) = seen.ok().filter(|it| has_pod(it)) else { return };
-    let mut recorder = Recorder { context, terminal, open: None };
+    let mut recorder = Recorder { context, terminal, open: None, checked_at: 0 };
     tokio::select! {
         biased;
         _ = async { latest.wait_for(is_ending).await.is_ok() } => {}
@@ -120,7 +124,7 @@ impl Recorder<'_> {
         )
         .await?;
         context
-            .announce(terminal, Reason::RecordingFull, "The recording has reached recording.maxMiB")
+            .announce(terminal, Reason::RecordingFull, "The recording has reached recording.maxMiB, or its namespace recording.namespaceMaxMiB")
             .await;
         if context.config.recording.end_terminal_when_full {
             let same = kube::api::Preconditions { uid: terminal.uid(), resource_version: None };
@@ -192,6 +196,12 @@ impl Recorder<'_> {
                 };
                 if is_due {
                     tape.store(garden, recording).await?;
+                }
+                if tape.length() >= self.checked_at + ROOM_CHECK_BYTES {
+                    self.checked_at = tape.length();
+                    if check_room(context, &self.terminal).await?.is_err() {
+                        tape.leave_no_room();
+                    }
                 }
             }
         }

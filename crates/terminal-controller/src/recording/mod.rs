@@ -23,7 +23,7 @@ use nigari_api::{
     terminal::{CREATED_BY, Side, Terminal},
 };
 use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
-use nigari_store::recordings::list;
+use nigari_store::recordings::{list, usage};
 use serde_json::json;
 
 use crate::context::Context;
@@ -74,6 +74,7 @@ async fn begin(context: &Context, terminal: &Terminal) -> Result<Recording, Fail
     if let Some(recording) = call("read the Recording", api.get_opt(&name)).await? {
         return Ok(recording);
     }
+    check_room(context, terminal).await?.map_err(Failure::Other)?;
     let started_at = terminal.creation_timestamp().unwrap_or(Time(Timestamp::now()));
     let spec = RecordingSpec {
         format: RECORDING_FORMAT,
@@ -89,12 +90,34 @@ async fn begin(context: &Context, terminal: &Terminal) -> Result<Recording, Fail
         .await
 }
 
+/// The inner error says that the namespace's share is full. Nothing is evicted, or a user could
+/// erase a recording by making others.
+async fn check_room(context: &Context, terminal: &Terminal) -> Result<Result<(), String>, Failure> {
+    let (namespace, limit) =
+        (terminal.namespace().unwrap_or_default(), context.config.recording.namespace_max_mib);
+    let used: u64 = usage(&context.garden.client, Some(&namespace)).await?.values().sum();
+    Ok((used < u64::from(limit) << 20).then_some(()).ok_or(format!(
+        "the recordings of namespace {namespace} fill their {limit} MiB; an administrator must export \
+         and delete some, or raise recording.namespaceMaxMiB"
+    )))
+}
+
+async fn measure(context: &Context) -> Result<(), Failure> {
+    let (used, metrics) = (usage(&context.garden.client, None).await?, &context.metrics);
+    metrics.recordings.clear();
+    for (namespace, bytes) in used {
+        metrics.recordings.get_or_create(&[("namespace", namespace)]).set(bytes as i64);
+    }
+    metrics.recordings_limit.set(i64::from(context.config.recording.namespace_max_mib) << 20);
+    Ok(())
+}
+
 /// Deletes expired recordings, even if recording has since been turned off.
 pub(crate) async fn expire(context: &Context) {
     let mut ticks = tokio::time::interval(context.config.controllers.terminal.resync_period.0);
     loop {
         ticks.tick().await;
-        match delete_expired(context).await {
+        match delete_expired(context).await.and(measure(context).await) {
             Err(failure) if context.config.recording.enabled || !failure.is(&[403, 404]) => {
                 tracing::warn!("{failure}")
             }

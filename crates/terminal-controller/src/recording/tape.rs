@@ -11,7 +11,7 @@ use kube::{
 };
 use nigari_api::recording::{Recording, RecordingPart, RecordingPartSpec};
 use nigari_kube_ext::garden::failure::{Failure, call};
-use nigari_store::recordings;
+use nigari_store::{recordings, usage::SIZE_ANNOTATION};
 use serde_json::json;
 
 /// A part is rewritten while it grows, so it is kept small.
@@ -118,6 +118,16 @@ impl Tape {
         self.is_dirty = true;
     }
 
+    /// How many bytes of events it has.
+    pub fn length(&self) -> usize {
+        self.offset + self.events.len()
+    }
+
+    /// Makes the next line the one that finds the recording full.
+    pub fn leave_no_room(&mut self) {
+        self.limit = 0;
+    }
+
     pub fn needs_storing(&self) -> bool {
         self.events.len() >= PART_BYTES
     }
@@ -130,7 +140,7 @@ impl Tape {
             pack.map_err(|error| {
                 Failure::Other(format!("failed to compress the recording: {error}"))
             })?;
-            let name = format!("{}-{}", recording.name_any(), self.index);
+            let (name, size) = (format!("{}-{}", recording.name_any(), self.index), packed.len());
             let mut part = RecordingPart::new(
                 &name,
                 RecordingPartSpec {
@@ -142,6 +152,7 @@ impl Tape {
                     events: ByteString(packed),
                 },
             );
+            part.annotations_mut().insert(SIZE_ANNOTATION.to_owned(), size.to_string());
             part.metadata.owner_references = Some(recording.owner_ref(&()).into_iter().collect());
             let (api, params) =
                 (recordings::api(client, recording), PatchParams::apply("nigari").force());

@@ -13,7 +13,6 @@ use kube::{
 use nigari_api::{
     Reason, Terraform,
     names::{label_value, object_name},
-    terraform::ReadablePlan,
 };
 use nigari_base::{
     digest::sha256,
@@ -21,9 +20,11 @@ use nigari_base::{
 };
 use nigari_kube_ext::{key::Key, objects::post, problem::Problem, scope::ClusterScope};
 use nigari_protocol::Artifact;
+use nigari_store::usage::SIZE_ANNOTATION;
 use serde_json::{Value, json};
 
-use crate::run::RunTasks;
+use super::{Actor, store::load};
+use crate::{heavy::Turn, model::readable_form};
 
 const PREFIX: &str = "infra.contrib.fluxcd.io/plan";
 const SLICE_BYTES: usize = 1 << 20;
@@ -39,35 +40,37 @@ struct PlanCopies<'a> {
 
 /// Writes the plan's copies. For a plan that is no longer pending, the binary copy has only its id.
 pub(super) async fn publish(
-    cluster: &ClusterScope,
-    runs: &RunTasks,
+    actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     run: &Key,
     id: &str,
     is_pending: bool,
 ) -> Result<(), Problem> {
+    let (cluster, is_pull_request) = (&actor.cluster, object.spec.pull_request_commit().is_some());
     for form in [Artifact::PlanFile].into_iter().chain(readable_form(object)) {
         let plan = match form {
             Artifact::PlanFile if !is_pending => Vec::new(),
-            _ => runs
-                .fetch(run, form)
-                .await
-                .map_err(Problem::of(Reason::StorageFailed, "copy the plan"))?,
+            _ => load(turn, actor.runs.collected(run, form)).await?,
         };
         let slices = blocking(move || slices(form, &plan))
             .await
             .map_err(Problem::of(Reason::StorageFailed, "copy the plan"))?;
-        PlanCopies::new(cluster, object, form).replace_all(id, slices).await?;
+        let (copies, bytes) =
+            (PlanCopies::new(cluster, object, form), slices.iter().map(|it| size(&it.0)).sum());
+        if bytes > 0
+            && let Err(full) = actor.storage.admit_plan(&run.namespace, bytes, is_pull_request)
+        {
+            // The copy of an earlier plan must not be taken for this one's.
+            return copies.replace_all("", Vec::new()).await.and(Err(full));
+        }
+        copies.replace_all(id, slices).await?;
     }
     remove_unwanted(cluster, object).await
 }
 
-fn readable_form(object: &Terraform) -> Option<Artifact> {
-    match object.spec.store_readable_plan? {
-        ReadablePlan::Json => Some(Artifact::PlanJson),
-        ReadablePlan::Human => Some(Artifact::PlanText),
-        ReadablePlan::None => None,
-    }
+fn size(data: &Value) -> u64 {
+    data["tfplan"].as_str().map_or(0, |text| text.len() as u64)
 }
 
 /// Removes the readable forms that the spec does not ask for.
@@ -155,6 +158,7 @@ impl<'a> PlanCopies<'a> {
         for (index, (data, hash)) in slices.into_iter().enumerate() {
             let mut copy = DynamicObject::new("", &self.resource).data(json!({ "data": data }));
             copy.metadata = self.metadata(id, hash, is_sliced.then_some(index));
+            copy.annotations_mut().insert(SIZE_ANNOTATION.to_owned(), size(&data).to_string());
             match earlier.extract_if(.., |old| old.metadata.name == copy.metadata.name).next() {
                 Some(old) => {
                     copy.metadata.resource_version = old.metadata.resource_version;

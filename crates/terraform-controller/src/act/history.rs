@@ -30,7 +30,8 @@ const KEPT_PER_RESULT: usize = 5;
 /// Label: whether the run began an apply. One that failed is counted apart from failed plans.
 const CLAIMED_LABEL: &str = "nigari.dev/apply";
 
-/// `owner` is `None` if the object no longer exists. Idempotent.
+/// `owner` is `None` if the object no longer exists. Idempotent. While the runner has yet to answer
+/// its dismissal, this does nothing more, and the answer wakes the object.
 pub(crate) async fn close(
     actor: &Actor,
     key: &Key,
@@ -41,7 +42,7 @@ pub(crate) async fn close(
     let run = runs.get_opt(&key.name).await.map_err(failed())?;
     let Some(run) = run.filter(|run| !run.labels().contains_key(RUN_RESULT)) else {
         // Another manager has closed it.
-        actor.runs.stop_and_acknowledge(key, true).await;
+        actor.runs.dismiss(key, true);
         return Ok(());
     };
     // Read after the Run: another manager may have begun it since this pass saw the object.
@@ -56,7 +57,7 @@ pub(crate) async fn close(
     }
 
     let wants_runner = owner.is_some_and(|owner| keeps_runner(owner, &run.spec, &actor.settings));
-    let acknowledged = actor.runs.stop_and_acknowledge(key, wants_runner).await;
+    let Some(acknowledged) = actor.runs.dismiss(key, wants_runner) else { return Ok(()) };
     actor.runners.release(&run, acknowledged, wants_runner && acknowledged).await?;
 
     if let Some(owner) = owner {

@@ -28,16 +28,19 @@ use nigari_kube_ext::{
     problem::Problem,
     scope::ClusterScope,
 };
+use nigari_protocol::Artifact;
 use nigari_source::FingerprintKey;
 use nigari_store::{approvals, bundle::Blobs, logs, views};
 use serde_json::{Value, json};
 
 use crate::{
     decide::Actions,
+    heavy::Turn,
     metrics::Metrics,
     model::{Action, Effects, Observed, OnFailure, RunInputs},
-    run::{Assignment, RunTasks, Runners},
+    run::{RunTasks, Runners},
     settings::Settings,
+    storage::Storage,
 };
 
 /// Performs a step's `Action`s on the cluster and on runs.
@@ -48,6 +51,7 @@ pub(crate) struct Actor {
     pub runners: Arc<Runners>,
     pub fingerprint_key: FingerprintKey,
     pub metrics: Metrics,
+    pub storage: Arc<Storage>,
 }
 
 impl Actor {
@@ -55,11 +59,12 @@ impl Actor {
         &self,
         seen: &Observed,
         inputs: Option<&RunInputs>,
+        turn: &Turn,
         actions: Actions,
     ) -> Result<Effects, Problem> {
         let mut effects = Effects::default();
         for (action, on_failure) in actions {
-            let Err(problem) = self.perform(seen, inputs, action, &mut effects).await else {
+            let Err(problem) = self.perform(seen, inputs, turn, action, &mut effects).await else {
                 continue;
             };
             match on_failure {
@@ -75,6 +80,7 @@ impl Actor {
         &self,
         seen: &Observed,
         inputs: Option<&RunInputs>,
+        turn: &Turn,
         action: Action,
         effects: &mut Effects,
     ) -> Result<(), Problem> {
@@ -107,13 +113,14 @@ impl Actor {
             }
             Action::FollowRun { with_inputs } => {
                 if let Some(run) = seen.run.clone() {
-                    let inputs = inputs.filter(|_| with_inputs).cloned();
+                    let inputs = inputs.filter(|_| with_inputs);
                     let guards =
                         seen.policy.as_ref().map(|it| it.guards.clone()).unwrap_or_default();
-                    self.runs.follow(Assignment { object: object.clone(), run, inputs, guards });
+                    self.runs.follow(object, run, inputs, guards)?;
                 }
             }
             Action::OpenGate { runner } => self.runs.open_gate(&run, &runner),
+            Action::Collect(artifacts) => self.runs.collect(&run, artifacts),
             Action::CancelRun => self.runs.cancel(&run),
             Action::CloseRun(name) => close(self, &key.sibling(&name), Some(object)).await?,
             Action::StoreLog { is_apply } => {
@@ -126,7 +133,7 @@ impl Actor {
 
             Action::StorePlan { plan, with_source } => {
                 let source = inputs.filter(|_| with_source).map(|inputs| &inputs.source);
-                let (saved, warning) = store::plan(self, object, &run, *plan, source).await?;
+                let (saved, warning) = store::plan(self, turn, object, &run, *plan, source).await?;
                 (effects.saved_plan, effects.warning) =
                     (Some(saved), effects.warning.take().or(warning));
             }
@@ -146,13 +153,14 @@ impl Actor {
                     .map_err(delete_failed("used Approvals"))?;
             }
             Action::WriteCopies { plan, is_pending } => {
-                copies::publish(cluster, &self.runs, object, &run, &plan, is_pending).await?;
+                copies::publish(self, turn, object, &run, &plan, is_pending).await?;
             }
             Action::DeleteCopies => copies::remove(cluster, object).await?,
 
             Action::WriteOutputs => {
                 // A run that began before the spec asked for outputs has not read them.
-                if let Some(printed) = self.runs.outputs(&run) {
+                if let Some(printed) = self.runs.artifact(&run, Artifact::Outputs) {
+                    let printed = store::load(turn, printed).await?;
                     let changed = outputs::write(cluster, object, &printed).await?;
                     (effects.wrote_outputs, effects.changed_outputs) =
                         (changed.is_some(), changed == Some(true));
@@ -167,7 +175,9 @@ impl Actor {
             Action::BackUpState { planned, kind } => {
                 state::back_up(self, object, &planned, kind).await?
             }
-            Action::RescueState => effects.rescue = Some(state::rescue(self, object, &run).await?),
+            Action::RescueState => {
+                effects.rescue = Some(state::rescue(self, turn, object, &run).await?)
+            }
             Action::DeleteEmptyState(known) => state::remove_empty(self, object, &known).await?,
         }
         Ok(())

@@ -8,13 +8,15 @@ use kube::{
 use nigari_api::{Reason, Terraform, terraform::StateIdentity};
 use nigari_base::files::blocking;
 use nigari_kube_ext::{errors::is_namespace_terminating, key::Key, problem::Problem};
-use nigari_protocol::MAX_RESCUE_BYTES;
+use nigari_protocol::{Artifact, MAX_RESCUE_BYTES};
 use nigari_store::{
     backups::{BackupKind, Backups},
     state_secret::{StateHeader, StateSecret, StoredState},
+    usage::Stored,
 };
 
-use super::Actor;
+use super::{Actor, store::load};
+use crate::heavy::Turn;
 
 /// Copies the state that is about to be applied to, if it is in this cluster.
 pub(super) async fn back_up(
@@ -29,24 +31,54 @@ pub(super) async fn back_up(
     let Some((stored, header)) = read(actor, object, planned).await? else { return Ok(()) };
     let key = Key::of(object);
     let backups = Backups::of(&actor.cluster.client, &key.namespace, &key.name);
+    if object.metadata.deletion_timestamp.is_none() {
+        admit_backup(actor, &backups, &key.namespace, stored.packed.len() as u64).await?;
+    }
     let keep =
         async { backups.prune(&backups.put(object, kind, header, &stored.packed).await?).await };
     keep.await.map_err(Problem::api(Reason::StorageFailed, "back up the state before the apply"))
 }
 
+/// Refuses a backup that would not fit even if every older one of the namespace were deleted.
+async fn admit_backup(
+    actor: &Actor,
+    backups: &Backups,
+    namespace: &str,
+    bytes: u64,
+) -> Result<(), Problem> {
+    let limit = actor.storage.limit(namespace, Stored::Backups);
+    if actor.storage.used(namespace, Stored::Backups) + bytes <= limit {
+        return Ok(());
+    }
+    let protected = backups.protected_bytes().await;
+    let (own, others) =
+        protected.map_err(Problem::api(Reason::StorageFailed, "list the backups"))?;
+    if others + bytes <= limit.max(others + own) {
+        return Ok(());
+    }
+    let message = format!(
+        "The state cannot be backed up, since the latest backups of the namespace's objects fill \
+         its share of {} MiB. Delete objects or rescued states that are no longer needed, or ask \
+         an administrator to raise --backup-budget",
+        limit >> 20
+    );
+    Err(Problem::transient(Reason::StorageFull, message))
+}
+
 /// Backs up the state that a run could not write, and returns instructions for restoring it.
 pub(super) async fn rescue(
     actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     run: &Key,
 ) -> Result<String, Problem> {
-    let Some(packed) = actor.runs.unwritten_state(run) else {
+    let Some(packed) = actor.runs.artifact(run, Artifact::UnwrittenState) else {
         return Ok(format!(
             "It could not be rescued, being empty or past {} MiB compressed. Import what the apply created",
             MAX_RESCUE_BYTES >> 20
         ));
     };
-    let name = object.name_any();
+    let (name, packed) = (object.name_any(), load(turn, packed).await?);
     let store = async |namespace: &str| {
         let header = StateHeader::of(&packed).unwrap_or_default();
         Backups::of(&actor.cluster.client, namespace, &name)

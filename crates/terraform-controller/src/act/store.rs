@@ -4,9 +4,9 @@ use nigari_api::{
     Reason, Terraform,
     terraform::{DestroyBundle, SavedPlan},
 };
-use nigari_base::files::blocking;
+use nigari_base::{files::blocking, spool::Spool};
 use nigari_kube_ext::{key::Key, problem::Problem};
-use nigari_protocol::{Artifact, client};
+use nigari_protocol::Artifact;
 use nigari_store::{
     bundle::{Blobs, MAX_SOURCE_BYTES, text_of_plan},
     views,
@@ -14,27 +14,38 @@ use nigari_store::{
 use serde_json::json;
 
 use super::Actor;
-use crate::model::{RunInputs, SourceFiles};
+use crate::{
+    heavy::Turn,
+    model::{RunInputs, SourceFiles},
+};
 
-/// Fetches the plan from the runner at the gate, and stores it with its source and its view. If the
-/// view cannot be stored, the plan still is, and that problem is returned with it.
+/// About how many times larger a plan is once it is unpacked.
+const UNPACKED_FACTOR: u64 = 32;
+
+/// Reads into memory what a run's task has fetched.
+pub(super) async fn load(turn: &Turn, fetched: Result<Spool, Problem>) -> Result<Vec<u8>, Problem> {
+    turn.read(&fetched?).await.map_err(Problem::of(Reason::StorageFailed, "read a temporary file"))
+}
+
+/// Stores the plan with its source and its view. If the view cannot be stored,
+/// the plan still is, and that problem is returned with it.
 pub(super) async fn plan(
     actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     run: &Key,
     draft: SavedPlan,
     files: Option<&SourceFiles>,
 ) -> Result<(SavedPlan, Option<Problem>), Problem> {
     let blobs = Blobs::of(&actor.cluster.client, object);
-    // Fetch the diff first: from it, the runner learns what to mask in the archive's text.
-    let diff = actor.runs.fetch(run, Artifact::PlanDiff).await;
-    let archive = actor.runs.fetch(run, Artifact::Plan).await.map_err(|error| {
-        let permanent = matches!(error, client::Error::TooLarge(_));
-        Problem { permanent, ..Problem::of(Reason::StorageFailed, "store the plan")(error) }
-    })?;
+    let archive = actor.runs.collected(run, Artifact::Plan)?;
+    turn.take_for(archive.size() * UNPACKED_FACTOR).await;
+    let is_pull_request = object.spec.pull_request_commit().is_some();
+    actor.storage.admit_plan(&run.namespace, archive.size(), is_pull_request)?;
+    let archive = load(turn, Ok(archive)).await?;
     let digest = blobs.put(&archive).await?;
     let view = async {
-        let diff = diff.map_err(Problem::of(Reason::StorageFailed, "fetch the plan's view"))?;
+        let diff = load(turn, actor.runs.collected(run, Artifact::PlanDiff)).await?;
         views::store(&actor.cluster.client, object, &draft.id, diff, text_of_plan(archive).await?)
             .await
     };
@@ -59,11 +70,17 @@ pub(super) async fn for_destroy(
     // derived, so that a repeated step stores the same blob.
     recipe["salt"] =
         actor.fingerprint_key.sign(&[b"salt", inputs.summary.fingerprint.as_bytes()]).into();
+    let recipe = recipe.to_string();
+    // Applying a pending plan is how room is made, and a bundle that is replaced frees its own.
+    let status = object.status.as_ref();
+    if status.is_none_or(|it| it.plan.saved.is_none() && it.destroy_bundle.is_none()) {
+        actor.storage.admit_plan(&Key::of(object).namespace, recipe.len() as u64, false)?;
+    }
     Ok(DestroyBundle {
         revision: inputs.summary.revision.clone(),
         fingerprint: inputs.summary.fingerprint.clone(),
         source_digest: source(&blobs, &inputs.source).await?,
-        inputs_digest: blobs.put(recipe.to_string().as_bytes()).await?,
+        inputs_digest: blobs.put(recipe.as_bytes()).await?,
     })
 }
 

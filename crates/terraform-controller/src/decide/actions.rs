@@ -95,6 +95,7 @@ fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
             [(copies, Warn)].into_iter().chain(needed.map(|action| (action, Retry))).collect()
         }
         Step::OpenGate { runner } => vec![(Action::OpenGate { runner: runner.clone() }, Retry)],
+        Step::Collect(artifacts) => vec![(Action::Collect(artifacts.clone()), Retry)],
         Step::Cancel => vec![(Action::CancelRun, Retry)],
         Step::Finish(ending) => {
             let optional = copies(seen, run, ending).into_iter().chain(log(seen, run, ending));

@@ -6,8 +6,8 @@ use nigari_api::{
     run::{RunSpec, Trigger},
     terraform::{ActiveRun, Claim},
 };
-use nigari_kube_ext::problem::Problem;
-use nigari_protocol::{Cause, Finished};
+use nigari_kube_ext::{conditions::find, problem::Problem};
+use nigari_protocol::{Artifact, Cause, Finished};
 
 use super::{
     apply::ApplyDecision,
@@ -16,7 +16,9 @@ use super::{
     schedule::{must_destroy, preconditions},
     session,
 };
-use crate::model::{End, Ending, Observed, Policy, Progress, Step, Waiting, run_problem};
+use crate::model::{
+    End, Ending, Observed, Policy, Progress, Step, Waiting, readable_form, run_problem,
+};
 
 enum Wanted<'a> {
     Yes(&'a Policy),
@@ -101,10 +103,47 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
         }),
         (None, _) if progress.cancelling => Step::Wait(Waiting::Run),
         (None, Wanted::No(_)) => Step::Cancel,
-        (None, Wanted::Yes(policy)) => {
-            at_gate(seen, spec, progress, policy, now).unwrap_or(Step::Wait(Waiting::Run))
+        (None, Wanted::Yes(_) | Wanted::Session) if progress.awaits_inputs => {
+            Step::FollowRun { with_inputs: true }
         }
+        (None, Wanted::Yes(policy)) => match at_gate(seen, spec, progress, policy, now) {
+            Some(Step::Claim { .. }) if let Some(problem) = unclaimable(seen, progress) => {
+                Step::Finish(Ending::Failed(problem, None))
+            }
+            Some(step) => collect_for(step, seen, progress),
+            None if progress.is_overdue => cancelled("a dependency is still applying"),
+            None => Step::Wait(Waiting::Run),
+        },
         (None, Wanted::Unknown | Wanted::Session) => Step::Wait(Waiting::Run),
+    }
+}
+
+/// Why earlier tries at the claim have failed, if it is time to give up and free the runner.
+fn unclaimable(seen: &Observed, progress: &Progress) -> Option<Problem> {
+    let ready = find(&seen.status.conditions, "Ready").filter(|ready| ready.status == "False")?;
+    let is_full = ready.reason == Reason::StorageFull;
+    let reason = if is_full { Reason::StorageFull } else { Reason::StorageFailed };
+    let message = format!("Nothing was applied. {}", ready.message);
+    (is_full || progress.is_overdue).then(|| Problem::transient(reason, message))
+}
+
+/// Puts `step` off until the run's task has fetched what it stores, so that no pass waits for a
+/// runner.
+fn collect_for(step: Step, seen: &Observed, progress: &Progress) -> Step {
+    let mut needed = match step {
+        // The diff is first: from it, the runner learns what to mask in the archive's text.
+        Step::Finish(Ending::Planned(..)) => {
+            vec![Artifact::PlanDiff, Artifact::Plan, Artifact::PlanFile]
+        }
+        Step::Claim { .. } => Vec::new(),
+        _ => return step,
+    };
+    needed.extend(readable_form(&seen.object));
+    needed.retain(|artifact| progress.uncollected.contains(artifact));
+    match needed.is_empty() {
+        true => step,
+        false if needed.iter().all(|it| progress.collect.contains(it)) => Step::Wait(Waiting::Run),
+        false => Step::Collect(needed),
     }
 }
 

@@ -8,7 +8,7 @@ use nigari_api::{
     terraform::SavedPlan,
 };
 use nigari_kube_ext::problem::Problem;
-use nigari_protocol::{Finished, Gate, StateIdentity};
+use nigari_protocol::{Artifact, Finished, Gate, StateIdentity};
 use serde_json::{Value, json};
 
 use super::*;
@@ -296,4 +296,29 @@ fn a_state_with_resources_is_backed_up_before_its_claim_is_written() {
     assert!(!backs_up(&world));
     world.progress().gate.as_mut().unwrap().state.as_mut().unwrap().resources = 1;
     assert!(backs_up(&world));
+}
+
+#[test]
+fn a_plan_is_stored_only_once_its_runs_task_has_fetched_it() {
+    let mut world = World::new(json!({ "storeReadablePlan": "human" }));
+    world.settle();
+    world.reach_gate("planner");
+    let forms = vec![Artifact::PlanDiff, Artifact::Plan, Artifact::PlanFile, Artifact::PlanText];
+    world.progress().uncollected = [&forms[..], &[Artifact::PlanJson]].concat();
+    assert_eq!(world.step(), Step::Collect(forms.clone()));
+    world.progress().collect = forms;
+    assert_eq!(world.step(), Step::Wait(Waiting::Run));
+    world.progress().uncollected = vec![Artifact::PlanJson];
+    assert!(matches!(world.step(), Step::Finish(Ending::Planned(..))));
+}
+
+#[test]
+fn a_run_does_not_wait_at_the_gate_for_a_dependency_without_end() {
+    let mut world = World::new(json!({ "approvePlan": "auto" }));
+    world.settle();
+    world.reach_gate("planner");
+    world.seen.links.is_upstream_applying = true;
+    assert_eq!(world.step(), Step::Wait(Waiting::Run));
+    world.progress().is_overdue = true;
+    assert!(matches!(world.step(), Step::Finish(Ending::Cancelled(_))));
 }

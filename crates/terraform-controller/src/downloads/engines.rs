@@ -23,7 +23,7 @@ const HASHICORP: Publisher =
 
 /// The release's zip file. Its checksum is verified at each use, even if it is cached.
 pub(super) async fn archive(
-    store: &Store,
+    store: &Store<'_>,
     settings: &DownloadSettings,
     engine: &Engine,
     platform: &str,
@@ -64,7 +64,7 @@ pub(super) async fn archive(
 }
 
 async fn verify(
-    store: &Store,
+    store: &Store<'_>,
     publisher: &Publisher,
     keys: &Keys,
     sums_url: &Url,

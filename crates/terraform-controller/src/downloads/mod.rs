@@ -1,19 +1,25 @@
 //! What the manager downloads once for all runners: public providers, and engines.
 
 mod engines;
+mod eviction;
 mod openpgp;
 mod providers;
 mod store;
 
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fs::File, path::PathBuf, time::Duration};
 
 use nigari_api::terraform::Engine;
+use nigari_base::egress::Egress;
 use nigari_protocol::{ENGINE_PATH, Wanted};
 use tokio::io::AsyncRead;
 use url::Url;
 
-use self::{openpgp::Keys, providers::Registry, store::Store};
-use crate::settings::DownloadSettings;
+use self::{
+    openpgp::Keys,
+    providers::Registry,
+    store::{Cache, Store},
+};
+use crate::settings::{DownloadSettings, Settings};
 
 const SETTLED_FRESH_FOR: Duration = Duration::from_hours(24);
 const MAX_SEGMENT_BYTES: usize = 128;
@@ -23,33 +29,47 @@ pub(crate) type Content = Box<dyn AsyncRead + Send + Unpin>;
 
 pub(crate) struct Downloads {
     settings: DownloadSettings,
-    store: Store,
+    cache: Cache,
 }
 
 impl Downloads {
-    pub fn new(dir: PathBuf, settings: DownloadSettings) -> Self {
+    pub fn new(dir: PathBuf, manager: &Settings) -> Self {
+        let settings = manager.behaviour.downloads.clone();
         let mirrors = [&settings.tofu_mirror, &settings.terraform_mirror];
-        let allows_http =
-            settings.registries.values().chain(mirrors).any(|url| url.scheme() == "http");
-        Self { store: Store::new(dir, settings.budget, allows_http), settings }
+        let named = Vec::from_iter(settings.registries.values().chain(mirrors));
+        let allows_http = named.iter().any(|url| url.scheme() == "http");
+        // Whoever publishes a provider chooses where it is downloaded from.
+        let trusted_hosts =
+            named.iter().filter_map(|url| Some(url.host_str()?.to_owned())).collect();
+        let egress = Egress { trusted_hosts, ..manager.egress() };
+        Self { cache: Cache::new(dir, settings.budget, allows_http, egress), settings }
+    }
+
+    /// The bytes that each namespace uses, and how many of them are safe from eviction.
+    pub fn usage(&self) -> (BTreeMap<String, u64>, u64) {
+        let usage = self.cache.usage();
+        let share = self.settings.budget / usage.len().max(1) as u64;
+        (usage, share)
     }
 
     pub async fn answer(
         &self,
+        namespace: &str,
         wanted: &Wanted,
         engine: Option<&Engine>,
     ) -> Result<Content, String> {
+        let store = Store { cache: &self.cache, namespace };
         let parts = Vec::from_iter(wanted.path.split('/'));
         match (&parts[..], engine) {
             ([ENGINE_PATH], Some(engine)) if is_segment(&wanted.platform) => {
-                engines::archive(&self.store, &self.settings, engine, &wanted.platform)
+                engines::archive(&store, &self.settings, engine, &wanted.platform)
                     .await
                     .map(streamed)
             }
             ([host, path @ ..], _) if parts.iter().all(|it| is_segment(it)) => {
                 let url =
                     self.settings.registries.get(*host).ok_or("its registry is not cached")?;
-                Registry { store: &self.store, host, url }.answer(path, &wanted.platform).await
+                Registry { store: &store, host, url }.answer(path, &wanted.platform).await
             }
             _ => Err(NO_SUCH_FILE.to_owned()),
         }

@@ -23,7 +23,7 @@ const SUMS: &str = "SHA256SUMS";
 const SIGNATURE: &str = "SHA256SUMS.sig";
 
 pub(super) struct Registry<'a> {
-    pub store: &'a Store,
+    pub store: &'a Store<'a>,
     pub host: &'a str,
     /// Where the manager reaches it.
     pub url: &'a Url,

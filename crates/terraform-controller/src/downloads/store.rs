@@ -1,23 +1,31 @@
-//! An on-disk cache of downloads, with a size limit. The least recently used files are evicted.
+//! An on-disk cache of downloads, with a size limit. `eviction` chooses what goes.
 
 use std::{
+    collections::{BTreeMap, HashMap},
     fs::{self, File, FileTimes},
     io::{self, Read, Seek},
-    path::PathBuf,
-    sync::OnceLock,
+    path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use nigari_base::{
-    digest::sha256, errors::error_chain, files::blocking, http::http_client,
-    shares::KeyedSemaphores,
+    digest::sha256,
+    egress::{Egress, Route},
+    errors::error_chain,
+    files::blocking,
+    shares::{FairSemaphore, KeyedSemaphores},
 };
 use nigari_protocol::MAX_DOWNLOAD_BYTES;
-use reqwest::{Client, StatusCode};
+use parking_lot::Mutex;
+use reqwest::{Client, Response, StatusCode, header::LOCATION};
 use ring::digest::{Context, SHA256};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
+use super::eviction::Users;
+
+const MAX_REDIRECTS: usize = 10;
 const DOCUMENT_ENDING: &str = ".v2";
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 const DOCUMENT_LIMIT: Duration = Duration::from_secs(30);
@@ -28,13 +36,23 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Added to each file's size, so that many small files count against the budget too.
 const BLOCK_BYTES: u64 = 4096;
 
-pub(super) struct Store {
+pub(super) struct Cache {
     dir: PathBuf,
     budget: u64,
     /// Whether an administrator has named a server without TLS.
     allows_http: bool,
-    client: OnceLock<Client>,
+    egress: Egress,
+    clients: Mutex<HashMap<Route, Client>>,
     locks: KeyedSemaphores,
+    /// Turns to download an archive, each of which may take a GiB of disk.
+    turns: FairSemaphore,
+    users: Arc<Mutex<Users>>,
+}
+
+/// The cache, as one namespace uses it.
+pub(super) struct Store<'a> {
+    pub cache: &'a Cache,
+    pub namespace: &'a str,
 }
 
 pub(super) struct Document {
@@ -48,22 +66,56 @@ enum FetchError {
     Other(String),
 }
 
-impl Store {
-    pub fn new(dir: PathBuf, budget: u64, allows_http: bool) -> Self {
-        Self { dir, budget, allows_http, client: OnceLock::new(), locks: KeyedSemaphores::new(1) }
+impl Cache {
+    pub fn new(dir: PathBuf, budget: u64, allows_http: bool, egress: Egress) -> Self {
+        let (locks, turns) = (KeyedSemaphores::new(1), FairSemaphore::new(4, 8));
+        let (clients, users) = Default::default();
+        Self { dir, budget, allows_http, egress, clients, locks, turns, users }
     }
 
+    pub fn usage(&self) -> BTreeMap<String, u64> {
+        self.users.lock().usage()
+    }
+
+    /// Follows redirects, and holds each to the egress rule.
+    async fn get(&self, mut url: Url, limit: Duration) -> Result<Response, FetchError> {
+        for _ in 0..=MAX_REDIRECTS {
+            let route = self.egress.route(&url).await;
+            let route = route.map_err(|refusal| FetchError::Other(refusal.to_string()))?;
+            let response = self.client(route)?.get(url.clone()).timeout(limit).send().await?;
+            let next =
+                response.headers().get(LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok());
+            match next.filter(|_| response.status().is_redirection()) {
+                Some(next) => url = next,
+                None => return Ok(response.error_for_status()?),
+            }
+        }
+        Err(FetchError::Other("it redirects without end".to_owned()))
+    }
+
+    fn client(&self, route: Route) -> reqwest::Result<Client> {
+        if let Some(client) = self.clients.lock().get(&route) {
+            return Ok(client.clone());
+        }
+        let client = self
+            .egress
+            .client(route, |it| it.https_only(!self.allows_http).read_timeout(READ_TIMEOUT))?;
+        Ok(self.clients.lock().entry(route).or_insert(client).clone())
+    }
+}
+
+impl Store<'_> {
     /// The stored copy of the document with this URL or key, however old.
     pub fn known(&self, key: &str) -> Option<Vec<u8>> {
         read(self.open(&name_of(key))?).ok()
     }
 
     pub fn forget(&self, url: &Url) {
-        let _ = fs::remove_file(self.dir.join(name_of(url.as_str())));
+        let _ = fs::remove_file(self.cache.dir.join(name_of(url.as_str())));
     }
 
     pub fn has_archive(&self, sum: &str) -> bool {
-        is_sum(sum) && self.dir.join(sum.to_ascii_lowercase()).exists()
+        is_sum(sum) && self.cache.dir.join(sum.to_ascii_lowercase()).exists()
     }
 
     pub async fn document(&self, url: &Url, fresh_for: Duration) -> Result<Document, String> {
@@ -84,7 +136,7 @@ impl Store {
             age.is_some_and(|age| age < fresh_for)
         };
         let stored = self.open(&name);
-        let lock = self.locks.of(&name);
+        let lock = self.cache.locks.of(&name);
         // With a stale copy to fall back on, do not queue behind a server that may be down.
         let _guard = if stored.is_none() { Some(lock.acquire().await) } else { None };
         let (file, is_stale) = match stored.or_else(|| self.open(&name)) {
@@ -107,7 +159,12 @@ impl Store {
             return Err("its checksum is no SHA-256".to_owned());
         }
         let name = sum.to_ascii_lowercase();
-        let lock = self.locks.of(&name);
+        if let Some(file) = self.open(&name) {
+            return Ok(file);
+        }
+        // Before the lock, which another namespace may be waiting for.
+        let _turn = self.cache.turns.acquire(self.namespace).await;
+        let lock = self.cache.locks.of(&name);
         let _guard = lock.acquire().await;
         match self.open(&name) {
             Some(file) => Ok(file),
@@ -119,8 +176,10 @@ impl Store {
     }
 
     fn open(&self, name: &str) -> Option<File> {
-        let file = File::open(self.dir.join(name)).ok()?;
+        let file = File::open(self.cache.dir.join(name)).ok()?;
         let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+        let bytes = file.metadata().ok()?.len() + BLOCK_BYTES;
+        self.cache.users.lock().note(name, bytes, self.namespace);
         Some(file)
     }
 
@@ -132,18 +191,9 @@ impl Store {
         sum: Option<&str>,
         limit: Duration,
     ) -> Result<File, FetchError> {
-        let client = match self.client.get() {
-            Some(client) => client,
-            None => {
-                let client =
-                    http_client(|it| it.https_only(!self.allows_http).read_timeout(READ_TIMEOUT))?;
-                self.client.get_or_init(|| client)
-            }
-        };
-        let mut response =
-            client.get(url.clone()).timeout(limit).send().await?.error_for_status()?;
-        fs::create_dir_all(&self.dir)?;
-        let draft = tempfile::NamedTempFile::new_in(&self.dir)?;
+        let mut response = self.cache.get(url.clone(), limit).await?;
+        fs::create_dir_all(&self.cache.dir)?;
+        let draft = tempfile::NamedTempFile::new_in(&self.cache.dir)?;
         let (mut file, mut hash) =
             (tokio::fs::File::from_std(draft.reopen()?), Context::new(&SHA256));
         let (most, mut size) = (sum.map_or(MAX_DOCUMENT_BYTES, |_| MAX_DOWNLOAD_BYTES), 0);
@@ -162,36 +212,30 @@ impl Store {
                 "its SHA-256 is {found}, but {sum} was published"
             )));
         }
-        let mut file = draft.persist(self.dir.join(name)).map_err(|it| it.error)?;
+        let mut file = draft.persist(self.cache.dir.join(name)).map_err(|it| it.error)?;
         file.rewind()?;
-        let (dir, budget) = (self.dir.clone(), self.budget);
-        blocking(move || trim(dir, budget)).await?;
+        let (dir, users, budget) =
+            (self.cache.dir.clone(), self.cache.users.clone(), self.cache.budget);
+        users.lock().note(name, size + BLOCK_BYTES, self.namespace);
+        blocking(move || trim(&dir, &mut users.lock(), budget)).await?;
         Ok(file)
     }
 }
 
 /// Evicts files until the rest fit `budget`. A reader that has one open is not affected.
-fn trim(dir: PathBuf, budget: u64) -> io::Result<()> {
+fn trim(dir: &Path, users: &mut Users, budget: u64) -> io::Result<()> {
     let described = |entry: fs::DirEntry| {
         let found = entry.metadata().ok()?;
         let is_in_progress = !is_sum(entry.file_name().to_str()?.trim_end_matches(DOCUMENT_ENDING))
             && found.modified().ok()?.elapsed().ok()? < ARCHIVE_LIMIT;
-        (!is_in_progress).then_some((
-            found.accessed().ok()?,
-            found.len() + BLOCK_BYTES,
-            entry.path(),
-        ))
+        let name = entry.file_name().into_string().ok()?;
+        (!is_in_progress).then_some((found.accessed().ok()?, (name, found.len() + BLOCK_BYTES)))
     };
     let mut files = Vec::from_iter(fs::read_dir(dir)?.flatten().filter_map(described));
     files.sort();
-    let mut total = 0;
-    for (_, size, path) in files.into_iter().rev() {
-        if total + size <= budget {
-            total += size;
-        } else {
-            // Another download may be trimming too.
-            let _ = fs::remove_file(path);
-        }
+    for name in users.evict(&Vec::from_iter(files.into_iter().map(|it| it.1)), budget) {
+        // `Store::forget` may have removed it just now.
+        let _ = fs::remove_file(dir.join(name));
     }
     Ok(())
 }
@@ -233,28 +277,5 @@ impl From<reqwest::Error> for FetchError {
 impl From<io::Error> for FetchError {
     fn from(error: io::Error) -> Self {
         Self::Other(error.to_string())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_files_that_were_used_last_stay_within_the_budget() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::new(dir.path().to_owned(), 0, false);
-        let names = ["a", "b", "c"].map(|digit| digit.repeat(64));
-        for (age, name) in names.iter().enumerate() {
-            let file = File::create(dir.path().join(name)).unwrap();
-            file.set_times(
-                FileTimes::new()
-                    .set_accessed(SystemTime::UNIX_EPOCH + Duration::from_secs(age as u64)),
-            )
-            .unwrap();
-        }
-        store.open(&names[0]).unwrap();
-        trim(dir.path().to_owned(), 2 * BLOCK_BYTES).unwrap();
-        assert_eq!(names.map(|name| store.has_archive(&name)), [true, false, true]);
     }
 }

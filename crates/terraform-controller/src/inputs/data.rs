@@ -1,6 +1,12 @@
 //! The Secrets and ConfigMaps that an object names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
@@ -10,14 +16,78 @@ use nigari_api::{
     terraform::{DataKind, Reference, kind_name},
 };
 use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_source::FingerprintKey;
+use parking_lot::Mutex;
 use serde_json::Value;
+
+use crate::{heavy::Turn, wake::Input};
+
+/// The most that one object's inputs may take in memory: what is read, and each use of it.
+const MAX_HELD_BYTES: u64 = 64 << 20;
+
+/// Reads for one pass, and counts what that holds.
+pub(super) struct DataReader<'a> {
+    pub cluster: &'a ClusterScope,
+    pub turn: &'a Turn,
+    known: Mutex<HashMap<Input, Option<Arc<Data>>>>,
+    held: AtomicU64,
+}
+
+impl<'a> DataReader<'a> {
+    pub fn new(cluster: &'a ClusterScope, turn: &'a Turn) -> Self {
+        Self { cluster, turn, known: Mutex::default(), held: AtomicU64::new(0) }
+    }
+
+    /// Call this for each copy that is kept of what was read.
+    pub async fn hold(&self, bytes: usize) -> Result<(), Problem> {
+        let held = self.held.fetch_add(bytes as u64, Ordering::Relaxed) + bytes as u64;
+        if held > MAX_HELD_BYTES {
+            let message = format!(
+                "The Secrets and ConfigMaps that it reads, with each use of their keys, are past {} \
+                 MiB; name fewer",
+                MAX_HELD_BYTES >> 20
+            );
+            return Err(Problem::permanent(Reason::VarsFailed, message));
+        }
+        self.turn.take_for(held).await;
+        Ok(())
+    }
+
+    async fn get(
+        &self,
+        kind: DataKind,
+        key: Key,
+        reason: Reason,
+    ) -> Result<Option<Arc<Data>>, Problem> {
+        let name = (kind_name(kind), key);
+        if let Some(known) = self.known.lock().get(&name) {
+            return Ok(known.clone());
+        }
+        let data = read(self.cluster, kind, &name.1, reason).await?.map(Arc::new);
+        self.hold(data.as_ref().map_or(0, |data| data.size())).await?;
+        self.known.lock().insert(name, data.clone());
+        Ok(data)
+    }
+}
 
 /// The content of a Secret or ConfigMap.
 #[derive(Default)]
-pub(crate) struct Data {
+pub(super) struct Data {
     pub entries: BTreeMap<String, Vec<u8>>,
     /// The keys of an outputs Secret that hold no secret.
     pub plain: BTreeSet<String>,
+}
+
+impl Data {
+    pub fn size(&self) -> usize {
+        self.iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+
+    /// A keyed hash of the entries of `data`.
+    pub fn hash(data: Option<&Self>, key: &FingerprintKey) -> String {
+        let entries = data.into_iter().flat_map(|it| it.iter());
+        key.sign(&Vec::from_iter(entries.flat_map(|(name, value)| [name.as_bytes(), value])))
+    }
 }
 
 impl std::ops::Deref for Data {
@@ -36,10 +106,10 @@ pub(super) trait ReadData {
     /// An optional object that does not exist has no keys.
     async fn read(
         &self,
-        cluster: &ClusterScope,
-        reader: &Key,
+        reader: &DataReader<'_>,
+        owner: &Key,
         reason: Reason,
-    ) -> Result<Data, Problem>;
+    ) -> Result<Arc<Data>, Problem>;
 
     /// `None` only for a key that is missing and optional.
     fn text<'d>(
@@ -55,12 +125,12 @@ pub(super) trait ReadData {
 impl ReadData for Reference<'_> {
     async fn read(
         &self,
-        cluster: &ClusterScope,
-        reader: &Key,
+        reader: &DataReader<'_>,
+        owner: &Key,
         reason: Reason,
-    ) -> Result<Data, Problem> {
-        let data = read(cluster, self.kind, &reader.sibling(self.name), reason).await?;
-        data.or(self.optional.then(Data::default))
+    ) -> Result<Arc<Data>, Problem> {
+        let data = reader.get(self.kind, owner.sibling(self.name), reason).await?;
+        data.or(self.optional.then(Arc::default))
             .ok_or_else(|| self.unusable(reason, "does not exist; create it"))
     }
 

@@ -8,12 +8,12 @@ use nigari_api::{
     Reason, Terraform,
     terraform::{DataKind, FileLocation, Reference},
 };
-use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_tofu::redact::Secrecy;
 
 use super::data;
 use crate::{
-    inputs::data::ReadData,
+    inputs::data::{DataReader, ReadData},
     model::{Exemptions, Files, Mapped},
 };
 
@@ -43,15 +43,15 @@ const MAX_BRACKETS: usize = 16;
 
 /// Adds to `secrets` the backend settings that came from Secrets.
 pub(super) async fn collect(
-    cluster: &ClusterScope,
+    reader: &DataReader<'_>,
     object: &Terraform,
     secrets: &mut Vec<String>,
     exemptions: &mut Exemptions,
 ) -> Result<Files, Problem> {
     let files = Files {
-        mapped: mapped(cluster, object).await?,
-        cli_config: ByteString(cli_config(cluster, object).await?),
-        backend_settings: backend_settings(cluster, object, secrets, exemptions).await?,
+        mapped: mapped(reader, object).await?,
+        cli_config: ByteString(cli_config(reader, object).await?),
+        backend_settings: backend_settings(reader, object, secrets, exemptions).await?,
     };
     let contents =
         files.mapped.iter().map(|file| file.content.0.len()).chain(secrets.iter().map(String::len));
@@ -67,17 +67,18 @@ pub(super) async fn collect(
     Ok(files)
 }
 
-async fn mapped(cluster: &ClusterScope, object: &Terraform) -> Result<Vec<Mapped>, Problem> {
+async fn mapped(reader: &DataReader<'_>, object: &Terraform) -> Result<Vec<Mapped>, Problem> {
     let mut files = Vec::new();
     for mapping in object.spec.file_mappings.iter().flatten() {
         let source =
             Reference::new("fileMappings", DataKind::Secret, &mapping.secret_ref.name, None);
         let key = mapping.secret_ref.key.as_deref().unwrap_or_default();
         let content =
-            source.read(cluster, &Key::of(object), Reason::InitFailed).await?.entries.remove(key);
+            source.read(reader, &Key::of(object), Reason::InitFailed).await?.get(key).cloned();
         let content = content.ok_or_else(|| {
             source.unusable(Reason::InitFailed, &format!("has no key {key:?}; add it"))
         })?;
+        reader.hold(content.len()).await?;
         let in_home = mapping.location == FileLocation::Home;
         files.push(Mapped { path: mapping.path.clone(), in_home, content: ByteString(content) });
     }
@@ -92,13 +93,13 @@ pub(super) fn cli_config_of(object: &Terraform) -> Option<Key> {
     )
 }
 
-async fn cli_config(cluster: &ClusterScope, object: &Terraform) -> Result<Vec<u8>, Problem> {
+async fn cli_config(reader: &DataReader<'_>, object: &Terraform) -> Result<Vec<u8>, Problem> {
     let Some(secret) = cli_config_of(object) else { return Ok(Vec::new()) };
-    cluster.permit(&Key::of(object), "Secret", &secret)?;
+    reader.cluster.permit(&Key::of(object), "Secret", &secret)?;
     let source = Reference::new("cliConfigSecretRef", DataKind::Secret, &secret.name, None);
-    let mut data = source.read(cluster, &secret, Reason::NoEngine).await?.entries;
-    match data.pop_first() {
-        Some((key, content)) if key.ends_with(".tfrc") && data.is_empty() => Ok(content),
+    let data = source.read(reader, &secret, Reason::NoEngine).await?;
+    match data.first_key_value() {
+        Some((key, content)) if key.ends_with(".tfrc") && data.len() == 1 => Ok(content.clone()),
         _ => {
             Err(source.unusable(Reason::NoEngine, "must have exactly one key, which ends in .tfrc"))
         }
@@ -106,7 +107,7 @@ async fn cli_config(cluster: &ClusterScope, object: &Terraform) -> Result<Vec<u8
 }
 
 async fn backend_settings(
-    cluster: &ClusterScope,
+    reader: &DataReader<'_>,
     object: &Terraform,
     secrets: &mut Vec<String>,
     exemptions: &mut Exemptions,
@@ -114,10 +115,11 @@ async fn backend_settings(
     let mut settings = BTreeMap::new();
     for from in object.spec.backend_configs_from.iter().flatten() {
         let source = Reference::new("backendConfigsFrom", from.kind, &from.name, from.optional);
-        let data = source.read(cluster, &Key::of(object), Reason::InitFailed).await?;
+        let data = source.read(reader, &Key::of(object), Reason::InitFailed).await?;
         let chosen = from.keys.clone().filter(|keys| !keys.is_empty());
         for key in chosen.unwrap_or_else(|| data::value_keys(&data).cloned().collect()) {
             let Some(text) = source.text(&data, &key, Reason::InitFailed)? else { continue };
+            reader.hold(text.len()).await?;
             if from.kind == DataKind::Secret {
                 secrets.push(text.to_owned());
                 match Secrecy::of(&key, text) {

@@ -14,7 +14,6 @@ mod variables;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub(crate) use data::Data;
 use nigari_api::{
     Reason, Terraform,
     terraform::{
@@ -33,8 +32,14 @@ use serde_json::json;
 pub(crate) use source::origin_of;
 pub(crate) use upstream::{Upstream, get_terraform};
 
-use self::{flux_reads::FluxReads, revisions::Revisions, upstream::read_upstream};
+use self::{
+    data::{Data, DataReader},
+    flux_reads::FluxReads,
+    revisions::Revisions,
+    upstream::read_upstream,
+};
 use crate::{
+    heavy::Turn,
     model::{
         Exemptions, InputSummary, Policy, Recipe, RunInputs, SourceFiles, Unavailable,
         needs_inputs, source_problem,
@@ -67,13 +72,14 @@ impl InputReader {
         &self,
         object: &Terraform,
         policy: Option<&Policy>,
+        turn: &Turn,
     ) -> Result<Gathered, Problem> {
         let upstream = match policy {
-            Some(_) => read_upstream(&self.cluster, object).await?,
+            Some(_) => read_upstream(&self.cluster, &self.fingerprint_key, object).await?,
             None => Vec::new(),
         };
         let inputs = match policy.filter(|_| needs_inputs(object)) {
-            Some(policy) => gather(self, object, policy, &upstream).await,
+            Some(policy) => gather(self, object, policy, &upstream, turn).await,
             None => {
                 self.unsubscribe(&Key::of(object));
                 Err(Unavailable::NotNeeded)
@@ -119,12 +125,15 @@ async fn gather(
     object: &Terraform,
     policy: &Policy,
     upstream: &[Upstream],
+    turn: &Turn,
 ) -> Result<RunInputs, Unavailable> {
     let kept = object.status.as_ref().and_then(|status| status.destroy_bundle.as_ref());
-    let live = live(reader, object, policy, upstream).await;
+    let live = live(reader, object, policy, upstream, turn).await;
     let Some(kept) = kept.filter(|_| object.metadata.deletion_timestamp.is_some()) else {
         return live;
     };
+    // The stored inputs may be as large as any.
+    turn.take().await;
     match live {
         Err(Unavailable::Unusable(_)) => last_applied(reader, object, policy, kept).await,
         // An optional Secret may be gone, and a variable's default may name other resources.
@@ -150,6 +159,7 @@ async fn live(
     object: &Terraform,
     policy: &Policy,
     upstream: &[Upstream],
+    turn: &Turn,
 ) -> Result<RunInputs, Unavailable> {
     let (spec, key) = (&object.spec, &reader.fingerprint_key);
     let kubeconfig = reader.settings.process().and_then(|process| process.kubeconfig.as_deref());
@@ -167,17 +177,18 @@ async fn live(
     let module = module_of(reader, spec, &snapshot, false).await?;
     let mut secrets = Vec::from_iter(spec.cloud.iter().filter_map(|cloud| cloud.token.clone()));
     let mut exemptions = Exemptions::default();
+    let data = DataReader::new(&reader.cluster, turn);
     let recipe = Recipe {
         module: module.path.display().to_string(),
         backend,
         workspace,
-        variables: variables::collect(&reader.cluster, object, &mut secrets, &mut exemptions)
-            .await?,
+        variables: variables::collect(&data, object, &mut secrets, &mut exemptions).await?,
         variable_files: spec.tf_vars_files.clone().unwrap_or_default(),
         targets: spec.targets.clone().unwrap_or_default(),
-        files: files::collect(&reader.cluster, object, &mut secrets, &mut exemptions).await?,
+        files: files::collect(&data, object, &mut secrets, &mut exemptions).await?,
         secrets,
     };
+    drop(data);
     let flags = [spec.destroy, spec.force, spec.override_lock_file].map(|flag| flag == Some(true));
     let settings = json!([
         recipe,
@@ -252,17 +263,11 @@ async fn indirect_inputs(
     object: &Terraform,
     upstream: &[Upstream],
 ) -> Result<Vec<String>, Problem> {
-    let hash = |data: &Option<Data>| {
-        let parts =
-            data.iter().flat_map(|it| it.iter()).flat_map(|(key, value)| [key.as_bytes(), value]);
-        reader.fingerprint_key.sign(&Vec::from_iter(parts))
-    };
-    let mut hashes = Vec::from_iter(upstream.iter().map(|other| hash(&other.outputs)));
+    let mut hashes = Vec::from_iter(upstream.iter().map(|other| other.outputs_hash.clone()));
     for source in pod_references(&object.spec) {
         let key = Key::of(object).sibling(source.name);
-        hashes.push(hash(
-            &data::read(&reader.cluster, source.kind, &key, Reason::RunnerFailed).await?,
-        ));
+        let data = data::read(&reader.cluster, source.kind, &key, Reason::RunnerFailed).await?;
+        hashes.push(Data::hash(data.as_ref(), &reader.fingerprint_key));
     }
     Ok(hashes)
 }

@@ -14,7 +14,7 @@ use nigari_kube_ext::{
     key::Key,
     problem::Problem,
 };
-use nigari_source::{Availability, Credentials, GitRef, Origin, Snapshot};
+use nigari_source::{Availability, Credentials, GitRef, Origin, Snapshot, is_artifact_of};
 use serde_json::json;
 use url::{Position, Url};
 
@@ -191,6 +191,13 @@ async fn flux_origin(
     let field = |name: &str| found.data["status"]["artifact"][name].as_str().map(str::to_owned);
     match (field("url"), field("digest"), field("revision")) {
         (Some(url), Some(digest), Some(revision)) => {
+            if !is_artifact_of(&url, kind, &source.namespace, &source.name) {
+                let message = format!(
+                    "The artifact's URL in the status of {kind} {source} is not one that Flux gives \
+                     that source; let only Flux write its status"
+                );
+                return Err(Problem::permanent(Reason::AccessDenied, message));
+            }
             let moved = reader.settings.behaviour.artifact_host.as_ref().zip(Url::parse(&url).ok());
             let url = moved.map_or(url, |(host, url)| {
                 format!("{}://{host}{}", url.scheme(), &url[Position::BeforePath..])

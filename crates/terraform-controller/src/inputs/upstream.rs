@@ -13,21 +13,24 @@ use nigari_kube_ext::{
     problem::Problem,
     scope::ClusterScope,
 };
+use nigari_source::FingerprintKey;
 
 use super::{
     data::{self, Data},
     source::flux_input,
 };
 
-/// A dependency as it is now. Has no `Debug`, because of its outputs.
+/// A dependency as it is now.
 pub(crate) struct Upstream {
     pub key: Key,
     pub object: Option<Terraform>,
-    pub(super) outputs: Option<Data>,
+    has_outputs: bool,
+    pub(super) outputs_hash: String,
 }
 
 pub(crate) async fn read_upstream(
     cluster: &ClusterScope,
+    fingerprint_key: &FingerprintKey,
     object: &Terraform,
 ) -> Result<Vec<Upstream>, Problem> {
     let mut all = Vec::new();
@@ -46,7 +49,8 @@ pub(crate) async fn read_upstream(
             }
             None => None,
         };
-        all.push(Upstream { key, object, outputs });
+        let outputs_hash = Data::hash(outputs.as_ref(), fingerprint_key);
+        all.push(Upstream { key, object, has_outputs: outputs.is_some(), outputs_hash });
     }
     Ok(all)
 }
@@ -59,7 +63,18 @@ pub(crate) async fn get_terraform(
     let found = cluster.api::<DeserializeGuard<Terraform>>(&key.namespace).get_opt(&key.name).await;
     let found = found
         .map_err(Problem::api(Reason::ReconciliationFailed, format!("read Terraform {key}")))?;
-    Ok(found.and_then(|guarded| guarded.0.ok()))
+    Ok(found.and_then(|guarded| guarded.0.ok()).map(without_bulk))
+}
+
+/// Drops what can be large and says nothing to a dependant, since one may have many dependencies.
+fn without_bulk(mut object: Terraform) -> Terraform {
+    let (metadata, spec) = (&mut object.metadata, &mut object.spec);
+    (metadata.managed_fields, metadata.annotations) = (None, None);
+    (spec.vars, spec.values, spec.runner_pod_template, spec.guard) = (None, None, None, None);
+    if let Some(status) = &mut object.status {
+        (status.inventory, status.secret_traces) = (None, Vec::new());
+    }
+    object
 }
 
 impl Upstream {
@@ -112,7 +127,7 @@ impl Upstream {
         let lacks_outputs = object.spec.write_outputs_to_secret.is_some()
             && !status.available_outputs.is_empty()
             && object.spec.destroy != Some(true)
-            && self.outputs.is_none();
+            && !self.has_outputs;
         match revision.filter(|_| has_same_source(object, dependant)) {
             _ if !is_ready => Some("is not ready".to_owned()),
             Some(ours) if status.last_attempted_revision.as_deref() != Some(ours) => {

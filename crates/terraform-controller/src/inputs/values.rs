@@ -7,21 +7,22 @@ use nigari_api::{
     terraform::{DataKind, Reference},
 };
 use nigari_base::files::blocking;
-use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_template::{INLINE_START, inline};
 use nigari_tofu::redact::Redactor;
 use serde_json::{Map, Value};
 
 use super::data;
 use crate::{
-    inputs::data::ReadData,
+    inputs::data::{DataReader, ReadData},
     model::{Exemptions, SecretParts},
 };
 
+const MAX_BYTES: usize = nigari_protocol::MAX_VARIABLES_BYTES as usize;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn render(
-    cluster: &ClusterScope,
+    reader: &DataReader<'_>,
     object: &Terraform,
     secrets: &mut Vec<String>,
     exemptions: &mut Exemptions,
@@ -29,7 +30,8 @@ pub(super) async fn render(
     let (mut inputs, mut plain) = (Map::new(), Map::new());
     for input in object.spec.read_inputs_from_secrets.iter().flatten() {
         let source = Reference::new("readInputsFromSecrets", DataKind::Secret, &input.name, None);
-        let data = source.read(cluster, &Key::of(object), Reason::VarsFailed).await?;
+        let data = source.read(reader, &Key::of(object), Reason::VarsFailed).await?;
+        reader.hold(data.size()).await?;
         let fields = data::value_keys(&data).map(|key| {
             (key.clone(), data::typed(&data, key, &String::from_utf8_lossy(&data[key])))
         });
@@ -45,15 +47,26 @@ pub(super) async fn render(
     let (inputs, plain_inputs) = (Value::Object(inputs), Value::Object(plain));
     secrets.extend(nigari_tofu::redact::leaves(&inputs));
     exemptions.plain_texts.extend(nigari_tofu::redact::leaves(&plain_inputs));
+    let is_template = template.to_string().contains(INLINE_START);
     let work = move || {
         let mut renderer = Renderer::new(inputs, plain_inputs);
-        Ok(renderer.value(template, "spec.values").map(|value| (value, renderer.secret)))
+        let value = renderer.value(template, "spec.values");
+        Ok(value.map(|value| (value, renderer.secret, MAX_BYTES - renderer.bytes_left)))
     };
-    let rendered =
-        blocking(work).await.map_err(Problem::of(Reason::VarsFailed, "render spec.values"))?;
-    rendered.map(Some).map_err(|why| {
+    // A large result is held under the turn that rendered it.
+    let had_turn = reader.turn.is_held();
+    if is_template {
+        reader.turn.take().await;
+    }
+    let rendered = blocking(work).await;
+    let rendered = rendered.map_err(Problem::of(Reason::VarsFailed, "render spec.values"))?;
+    let (value, secret, bytes) = rendered.map_err(|why| {
         Problem::permanent(Reason::VarsFailed, Redactor::new(secrets.clone()).redact(&why))
-    })
+    })?;
+    if !had_turn {
+        reader.turn.give_back_unless_for(bytes as u64);
+    }
+    reader.hold(bytes).await.map(|()| Some((value, secret)))
 }
 
 struct Renderer {
@@ -67,7 +80,7 @@ struct Renderer {
 
 impl Renderer {
     fn new(inputs: Value, plain_inputs: Value) -> Self {
-        let bytes_left = nigari_protocol::MAX_VARIABLES_BYTES as usize;
+        let bytes_left = MAX_BYTES;
         let deadline = Instant::now() + TIME_LIMIT;
         Self { inputs, plain_inputs, secret: SecretParts::default(), bytes_left, deadline }
     }

@@ -6,25 +6,25 @@ use nigari_api::{
     Reason, Terraform,
     terraform::{DataKind, Reference, VarsFrom},
 };
-use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{key::Key, problem::Problem};
 use serde_json::Value;
 
 use super::{data, data::Data, values};
 use crate::{
-    inputs::data::ReadData,
+    inputs::data::{DataReader, ReadData},
     model::{Exemptions, Variables, split_rename},
 };
 
 /// Adds to `secrets` what the `values` template could read.
 pub(super) async fn collect(
-    cluster: &ClusterScope,
+    reader: &DataReader<'_>,
     object: &Terraform,
     secrets: &mut Vec<String>,
     exemptions: &mut Exemptions,
 ) -> Result<Variables, Problem> {
     let (mut variables, key) = (Variables::default(), Key::of(object));
     if let Some((rendered, secret_parts)) =
-        values::render(cluster, object, secrets, exemptions).await?
+        values::render(reader, object, secrets, exemptions).await?
     {
         variables.set("values", rendered, false);
         variables.secret_parts = secret_parts;
@@ -36,18 +36,20 @@ pub(super) async fn collect(
             continue;
         };
         match Reference::of_key("vars[].valueFrom", from) {
-            Some((source, item)) => variables.take(
-                source,
-                &source.read(cluster, &key, Reason::VarsFailed).await?,
-                item,
-                name,
-            )?,
-            None => variables.set(name, own_field(object, name, from)?.into(), false),
+            Some((source, item)) => {
+                let data = source.read(reader, &key, Reason::VarsFailed).await?;
+                reader.hold(variables.take(source, &data, item, name)?).await?;
+            }
+            None => {
+                let value = own_field(object, name, from)?;
+                reader.hold(value.len()).await?;
+                variables.set(name, value.into(), false);
+            }
         }
     }
     for VarsFrom { kind, name, vars_keys, optional } in object.spec.vars_from.iter().flatten() {
         let source = Reference::new("varsFrom", *kind, name, *optional);
-        let data = source.read(cluster, &key, Reason::VarsFailed).await?;
+        let data = source.read(reader, &key, Reason::VarsFailed).await?;
         let chosen = vars_keys.as_ref().filter(|keys| !keys.is_empty());
         for item in chosen
             .map_or_else(|| Vec::from_iter(data::value_keys(&data)), |keys| keys.iter().collect())
@@ -58,25 +60,25 @@ pub(super) async fn collect(
                     &format!("has {item:?} in varsKeys; write `key` or `key:variable`"),
                 )
             })?;
-            variables.take(source, &data, key, name)?;
+            reader.hold(variables.take(source, &data, key, name)?).await?;
         }
     }
     Ok(variables)
 }
 
 impl Variables {
+    /// Returns the size of the value.
     fn take(
         &mut self,
         source: Reference<'_>,
         data: &Data,
         key: &str,
         name: &str,
-    ) -> Result<(), Problem> {
-        if let Some(text) = source.text(data, key, Reason::VarsFailed)? {
-            self.set(name, data::typed(data, key, text), source.kind == DataKind::Secret);
-            self.plain.extend(data.plain.contains(key).then(|| name.to_owned()));
-        }
-        Ok(())
+    ) -> Result<usize, Problem> {
+        let Some(text) = source.text(data, key, Reason::VarsFailed)? else { return Ok(0) };
+        self.set(name, data::typed(data, key, text), source.kind == DataKind::Secret);
+        self.plain.extend(data.plain.contains(key).then(|| name.to_owned()));
+        Ok(text.len())
     }
 
     fn set(&mut self, name: &str, value: Value, is_secret: bool) {

@@ -2,6 +2,7 @@
 
 use nigari_api::terraform::{DestroyBundle, SavedPlan, StateIdentity};
 use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
+use nigari_protocol::Artifact;
 use nigari_store::backups::BackupKind;
 
 /// One thing to do, with every choice made. Actions on a run apply to the active run.
@@ -21,6 +22,7 @@ pub(crate) enum Action {
     OpenGate {
         runner: String,
     },
+    Collect(Vec<Artifact>),
     CancelRun,
     CloseRun(String),
     StoreLog {

@@ -22,7 +22,7 @@ pub(crate) use run_inputs::{
     Exemptions, Files, Mapped, Recipe, RunInputs, SecretParts, SourceFiles, Variables,
 };
 pub(crate) use state::{
-    finalizer_of, held_since, is_same_state, may_apply, needs_inputs, was_upgraded,
+    finalizer_of, held_since, is_same_state, may_apply, needs_inputs, readable_form, was_upgraded,
 };
 pub(crate) use step::{Ending, PlanId, Step, Waiting};
 pub(crate) use validate::split_rename;

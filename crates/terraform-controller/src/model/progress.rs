@@ -2,18 +2,24 @@
 
 use nigari_api::run::{Creation, RunnerRecord};
 use nigari_kube_ext::problem::Problem;
-use nigari_protocol::{Finished, Gate, Trace};
+use nigari_protocol::{Artifact, Finished, Gate, Trace};
 
 use super::guards::Verdict;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Progress {
     pub obstacle: Option<Obstacle>,
+    /// Whether it has its slot, and needs the inputs that it let go of while it waited.
+    pub awaits_inputs: bool,
     /// The runner process that holds the run.
     pub instance: Option<String>,
     pub gate: Option<Gate>,
     /// The guards' findings on this run's plan. It is set with `gate`.
     pub verdict: Verdict,
+    /// The forms of the plan that have not been fetched from the runner. It is set with `gate`.
+    pub uncollected: Vec<Artifact>,
+    /// Whether the gate has stayed shut for so long that the run has given its slot back.
+    pub is_overdue: bool,
     pub end: Option<End>,
     /// Whether the run was claimed before this task started, so that its gate may be open already.
     pub may_have_applied: bool,
@@ -28,6 +34,8 @@ pub(crate) struct Progress {
     pub runner: Option<RunnerRecord>,
     /// The result of the health checks, if any ran.
     pub health: Option<Result<(), Problem>>,
+    /// Order: fetch these from the runner.
+    pub collect: Vec<Artifact>,
     /// Order: interrupt the run.
     pub cancelling: bool,
     /// Order: open the gate, if the runner is this process.
@@ -36,7 +44,9 @@ pub(crate) struct Progress {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Obstacle {
-    /// Waiting in the queue, or for a slow start. Neither is a failure.
+    /// Waiting for a slot.
+    Queue(String),
+    /// Waiting for quota, or for a slow start. Neither is a failure.
     Delay(String),
     Trouble(String),
 }

@@ -5,9 +5,10 @@ use kube::ResourceExt;
 use nigari_api::{
     Terraform,
     names::{DEPENDENCY_FINALIZER, label_value},
-    terraform::{StateIdentity, TerraformSpec, TerraformStatus},
+    terraform::{ReadablePlan, StateIdentity, TerraformSpec, TerraformStatus},
 };
 use nigari_kube_ext::key::Key;
+use nigari_protocol::Artifact;
 
 /// Whether the spec lets the object write to its state.
 pub(crate) fn may_apply(spec: &TerraformSpec) -> bool {
@@ -68,4 +69,13 @@ pub(crate) fn needs_inputs(object: &Terraform) -> bool {
     let is_deleted = object.metadata.deletion_timestamp.is_some();
     object.spec.suspend != Some(true)
         && (!is_deleted || object.spec.destroy_resources_on_deletion == Some(true))
+}
+
+/// The form in which `storeReadablePlan` asks for a copy of each plan.
+pub(crate) fn readable_form(object: &Terraform) -> Option<Artifact> {
+    match object.spec.store_readable_plan? {
+        ReadablePlan::Json => Some(Artifact::PlanJson),
+        ReadablePlan::Human => Some(Artifact::PlanText),
+        ReadablePlan::None => None,
+    }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use nigari_api::terraform::{ActiveRun, Claim, StateIdentity};
 use nigari_kube_ext::{key::Key, problem::Problem};
-use nigari_protocol::{Finished, Gate};
+use nigari_protocol::{Artifact, Finished, Gate};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
@@ -17,6 +17,8 @@ pub(crate) enum Step {
     FollowRun {
         with_inputs: bool,
     },
+    /// Have the run's task fetch these from the runner, for the step that needs them.
+    Collect(Vec<Artifact>),
     /// Consume the plan, on behalf of one runner process. `fresh` is set if this run made it.
     Claim {
         claim: Claim,

@@ -29,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     guards::Guards,
+    heavy::Turn,
     inputs::Gathered,
     model::{End, Observed, Policy, Progress, needs_inputs},
     run::{RUN_LABEL, RunTasks},
@@ -50,14 +51,18 @@ pub(crate) struct Observer {
 
 impl Observer {
     /// The inner error is an invalid spec. The outer one is a failed read, which cancels no run.
-    pub async fn policy(&self, object: &Terraform) -> Result<Result<Policy, Problem>, Problem> {
+    pub async fn policy(
+        &self,
+        object: &Terraform,
+        turn: &Turn,
+    ) -> Result<Result<Policy, Problem>, Problem> {
         let (key, began) = (Key::of(object), *self.began.get_or_init(Timestamp::now));
         let policy = Policy::of(object, &self.settings, began).and_then(|policy| {
             let permit = |other| self.cluster.permit(&key, "Terraform", &other);
             dependency_keys(object).into_iter().try_for_each(permit).map(|()| policy)
         });
         let Ok(policy) = policy else { return Ok(policy) };
-        match self.guards.binding(&self.cluster.client, object).await {
+        match self.guards.binding(&self.cluster.client, object, turn).await {
             Err(problem) if !problem.permanent => Err(problem),
             guards => Ok(guards.map(|guards| policy.guarded_by(guards))),
         }

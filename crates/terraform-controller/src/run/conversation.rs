@@ -4,9 +4,9 @@ use std::{net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nigari_api::run::Phase;
+use nigari_api::{Reason, run::Phase};
 use nigari_base::{errors::error_chain, process::when};
-use nigari_kube_ext::key::Key;
+use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::{
     Artifact, Cause, Event, PROTOCOL_VERSION, Stage, Wanted, client, client::Client, event::Kind,
 };
@@ -21,6 +21,14 @@ use crate::{
     model::End,
 };
 
+const PLAN_FORMS: [Artifact; 5] = [
+    Artifact::Plan,
+    Artifact::PlanFile,
+    Artifact::PlanJson,
+    Artifact::PlanText,
+    Artifact::PlanDiff,
+];
+const FETCH_RETRIES: usize = 2;
 const MAX_SUPPLIES: usize = 64;
 const SUPPLY_TRIES: usize = 5;
 const SUPPLY_RETRY: Duration = Duration::from_secs(1);
@@ -95,11 +103,12 @@ impl Task<'_> {
             {
                 return Err(Disconnect::Retry("another runner has been given the run".to_owned()));
             }
-            let inputs = self.inputs.as_ref().filter(|_| !self.handle.progress.borrow().cancelling);
-            let inputs = inputs.ok_or(Disconnect::End(End::NotStarted))?;
-            job::start(self.services, client, &self.object, &self.run, inputs).await?;
+            let is_wanted = !self.is_delivered && !self.handle.progress.borrow().cancelling;
+            let payload = self.payload.as_ref().filter(|_| is_wanted);
+            let payload = payload.ok_or(Disconnect::End(End::NotStarted))?;
+            job::start(self.services, client, &self.object, &self.run, payload).await?;
         }
-        self.inputs = None;
+        self.is_delivered = true;
         self.publish(|progress| {
             (progress.instance, progress.obstacle) = (Some(runner.instance), None)
         });
@@ -110,6 +119,7 @@ impl Task<'_> {
         let id = self.run_id();
         let mut events = client.watch(&id, self.position).await?;
         let mut orders = self.handle.progress.subscribe();
+        let idle_limit = self.services.settings.behaviour.idle_slot_limit;
         let (mut cancel_sent, mut gate_opened) = (false, false);
         loop {
             self.last_contact = Instant::now();
@@ -123,11 +133,24 @@ impl Task<'_> {
                 if let Some(runner) = &self.record.runner {
                     self.services.runners.protect(&self.run, runner).await;
                 }
+                self.at_gate_since = None;
                 client.proceed(&id, &instance).await?;
+            }
+            let deadline = self.at_gate_since.map(|since| since + idle_limit);
+            let is_overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());
+            self.set_idle(is_overdue);
+            self.publish(|progress| progress.is_overdue = is_overdue);
+            if let Some(artifact) =
+                progress.collect.iter().find(|it| progress.uncollected.contains(it))
+                && !progress.cancelling
+            {
+                self.collect(client, *artifact).await?;
+                continue;
             }
 
             let event = tokio::select! {
                 _ = orders.changed() => continue,
+                () = when(deadline.filter(|_| !is_overdue), sleep_until) => continue,
                 () = when(self.tail_due, sleep_until) => {
                     self.save_tail().await;
                     continue;
@@ -139,11 +162,39 @@ impl Task<'_> {
             let event =
                 event.ok_or_else(|| Disconnect::Retry("its events ended early".to_owned()))?;
             let position = event.position;
+            self.handle.log.lock().skip(position.saturating_sub(self.position) as usize);
             if let Some(end) = self.handle_event(client, event).await? {
                 return Ok(end);
             }
             self.position = position + 1;
         }
+    }
+
+    /// Fetches one form of the plan for a pass. A broken connection is tried again a few times.
+    async fn collect(&mut self, client: &Client, artifact: Artifact) -> Result<(), Disconnect> {
+        let id = self.run_id();
+        let Ok(fetched) = self.unless_cancelled(client.fetch(&id, artifact)).await else {
+            return Ok(());
+        };
+        let fetched = match fetched {
+            Err(error @ client::Error::Broken(_)) if self.broken_fetches < FETCH_RETRIES => {
+                self.broken_fetches += 1;
+                return Err(error.into());
+            }
+            fetched => fetched.map_err(|error| Problem {
+                permanent: matches!(error, client::Error::TooLarge(_)),
+                ..Problem::of(Reason::StorageFailed, "store the plan")(error)
+            }),
+        };
+        self.handle.artifacts.lock().insert(artifact, fetched);
+        self.handle
+            .progress
+            .send_modify(|progress| progress.uncollected.retain(|it| *it != artifact));
+        let progress = self.handle.progress.borrow();
+        if progress.collect.iter().all(|it| !progress.uncollected.contains(it)) {
+            self.services.waker.wake(&Key::of(&self.object));
+        }
+        Ok(())
     }
 
     /// Sends the runner a download in the background, so that events and cancelling are not
@@ -154,10 +205,10 @@ impl Task<'_> {
             return;
         }
         let (services, client, id) = (self.services.clone(), client.clone(), self.run_id());
-        let engine = self.object.spec.engine.clone();
+        let (engine, namespace) = (self.object.spec.engine.clone(), Key::of(&self.run).namespace);
         self.supplies.spawn(async move {
             for _ in 0..SUPPLY_TRIES {
-                let file = services.downloads.answer(&wanted, engine.as_ref()).await;
+                let file = services.downloads.answer(&namespace, &wanted, engine.as_ref()).await;
                 match client.supply(&id, position, file).await {
                     Err(client::Error::Broken(_)) => sleep(SUPPLY_RETRY).await,
                     _ => return,
@@ -194,7 +245,12 @@ impl Task<'_> {
             Some(Kind::Gate(gate)) => {
                 let checks = checks_at_gate(&self.object, &self.run.spec, &self.guards);
                 let verdict = self.check_plan(client, checks).await?;
-                self.publish(|progress| (progress.gate, progress.verdict) = (Some(gate), verdict));
+                let is_shut = self.handle.progress.borrow().approved_for.is_none();
+                self.at_gate_since = (is_shut && !self.is_claimed()).then(Instant::now);
+                self.publish(|progress| {
+                    (progress.gate, progress.verdict) = (Some(gate), verdict);
+                    progress.uncollected = PLAN_FORMS.into();
+                });
                 Phase::AtGate
             }
             Some(Kind::Log(line)) => {
@@ -212,13 +268,20 @@ impl Task<'_> {
                 self.trace.clone_from(&finished.trace);
                 if finished.failure.as_ref().is_some_and(|it| it.cause() == Cause::StateUnwritten) {
                     match client.fetch(&self.run_id(), Artifact::UnwrittenState).await {
-                        Ok(packed) => drop(self.handle.unwritten_state.set(packed)),
+                        Ok(packed) => drop(
+                            self.handle
+                                .artifacts
+                                .lock()
+                                .insert(Artifact::UnwrittenState, Ok(packed)),
+                        ),
                         Err(client::Error::Refused(_) | client::Error::TooLarge(_)) => {}
                         Err(error) => return Err(error.into()),
                     }
                 }
                 match client.fetch(&self.run_id(), Artifact::Outputs).await {
-                    Ok(printed) => drop(self.handle.outputs.set(printed)),
+                    Ok(printed) => {
+                        drop(self.handle.artifacts.lock().insert(Artifact::Outputs, Ok(printed)))
+                    }
                     // The run has failed, or was not asked to read any.
                     Err(client::Error::Refused(_)) => {}
                     Err(error) => return Err(error.into()),

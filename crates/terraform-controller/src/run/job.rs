@@ -1,6 +1,6 @@
 //! Builds a run's `Job`, and sends it to the runner.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use hcl::Expression;
 use kube::ResourceExt;
@@ -10,7 +10,10 @@ use nigari_api::{
     run::{Creation, OneOff, Trigger},
     terraform::{BackendId, LockStatus, is_in_cluster},
 };
-use nigari_base::digest::sha256;
+use nigari_base::{
+    digest::sha256,
+    spool::{Spool, SpoolWriter},
+};
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::{
     EngineRelease, ExpectedState, Job, SavedPlan, StateLease,
@@ -25,12 +28,35 @@ use crate::model::{End, Policy, RunInputs, SourceFiles};
 /// A drift check waits this long for the lock, so that someone's apply does not make it fail.
 const DRIFT_LOCK_WAIT: Duration = Duration::from_mins(5);
 
+/// What a run sends to its runner. The variables, which can be large, are not held in memory.
+#[derive(Clone)]
+pub(super) struct Payload {
+    pub job: Job,
+    /// As JSON.
+    pub variables: Spool,
+    source: SourceFiles,
+}
+
+impl Payload {
+    pub fn new(
+        services: &RunServices,
+        object: &Terraform,
+        run: &Run,
+        inputs: &RunInputs,
+    ) -> io::Result<Self> {
+        let mut variables = SpoolWriter::default();
+        serde_json::to_writer(&mut variables, &inputs.recipe.variables.values)?;
+        let (job, source) = (job(services, object, run, inputs), inputs.source.clone());
+        Ok(Self { job, variables: variables.finish(), source })
+    }
+}
+
 pub(super) async fn start(
     services: &RunServices,
     client: &Client,
     object: &Terraform,
     run: &Run,
-    inputs: &RunInputs,
+    payload: &Payload,
 ) -> Result<(), Disconnect> {
     let saved = object
         .status
@@ -47,13 +73,13 @@ pub(super) async fn start(
     };
     let blobs = Blobs::of(&services.cluster.client, object);
     let plan = match saved {
-        Some(saved) => blobs.get(&saved.digest).await.map_err(unreadable)?,
-        None => Vec::new(),
+        Some(saved) => blobs.spool(&saved.digest).await.map_err(unreadable)?,
+        None => Spool::default(),
     };
 
     // A plan whose source was too large to store gets the live one, whose fingerprint is the same.
     let scratch = nigari_base::files::private_temp_dir().map_err(unwritable)?;
-    let source = match (saved.and_then(|saved| saved.source_digest.as_ref()), &inputs.source) {
+    let source = match (saved.and_then(|saved| saved.source_digest.as_ref()), &payload.source) {
         (Some(digest), _) | (None, SourceFiles::Stored(digest)) => {
             let file = scratch.path().join("source.tar.gz");
             tokio::fs::write(&file, blobs.get(digest).await.map_err(unreadable)?)
@@ -72,14 +98,16 @@ pub(super) async fn start(
         }),
         secret_environment: secret_environment(&services.cluster, object)
             .await
-            .map_err(|problem| Disconnect::Retry(problem.message))?
+            .map_err(|problem| match problem.permanent {
+                true => Disconnect::End(End::Failed(problem)),
+                false => Disconnect::Retry(problem.message),
+            })?
             .into_keys()
             .collect(),
-        ..job(services, object, run, inputs)
+        ..payload.job.clone()
     };
-    let variables = json!(inputs.recipe.variables.values).to_string();
     Ok(client
-        .start(job, Files { source: &source, variables: variables.as_bytes(), plan: &plan })
+        .start(job, Files { source: &source, variables: payload.variables.clone(), plan })
         .await?)
 }
 

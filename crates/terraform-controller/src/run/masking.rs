@@ -4,25 +4,30 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
 use nigari_api::{Reason, Terraform, names::is_name};
+use nigari_base::{files::blocking, spool::Spool};
 use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
-use nigari_tofu::redact::{Redactor, leaves};
+use nigari_tofu::{marked::marked_values, redact::Redactor};
 
-use crate::model::RunInputs;
+use super::task::Task;
 
-/// Masks every secret input except the pod's environment, for which see [`secret_environment`].
-pub(super) fn redactor(inputs: &RunInputs) -> Redactor {
-    let recipe = &inputs.recipe;
-    let variables = &recipe.variables;
-    let values = inputs.secret_variables().filter_map(|name| variables.values.get(name));
-    let files = recipe.files.mapped.iter().map(|it| &it.content).chain([&recipe.files.cli_config]);
-    let files = files.filter_map(|content| String::from_utf8(content.0.clone()).ok());
-    Redactor::new(
-        values
-            .flat_map(leaves)
-            .chain(files)
-            .chain(inputs.secret_texts())
-            .chain(inputs.secret_settings()),
-    )
+/// The most of a pod's environment that is read. A pod with more could not start a program.
+const MAX_ENVIRONMENT_BYTES: usize = 8 << 20;
+
+impl Task<'_> {
+    /// Masks the run's secret inputs, and what `plan` marks as sensitive. Call this with a turn.
+    pub(super) async fn redactor(&self, plan: &Spool) -> Result<Redactor, Problem> {
+        let environment = secret_environment(&self.services.cluster, &self.object).await?;
+        let (payload, plan) = (self.payload.clone(), plan.clone());
+        let build = move || {
+            let mut redactor = match payload {
+                Some(payload) => Redactor::for_job(&payload.job, &payload.variables.read()?),
+                None => Redactor::default(),
+            };
+            redactor.learn(environment.into_values().chain(marked_values(&plan.read()?)));
+            Ok(redactor)
+        };
+        blocking(build).await.map_err(Problem::of(Reason::RunnerFailed, "read a temporary file"))
+    }
 }
 
 /// The pod's environment variables that come from Secrets, with the values that those have now.
@@ -32,17 +37,27 @@ pub(super) async fn secret_environment(
 ) -> Result<BTreeMap<String, String>, Problem> {
     let template = object.spec.runner_pod_template.clone();
     let pod = template.and_then(|template| template.spec).unwrap_or_default();
-    let mut environment = BTreeMap::new();
+    let (mut environment, mut bytes) = (BTreeMap::new(), 0);
+    let mut add = |name: String, value: String| {
+        bytes += name.len() + value.len();
+        environment.insert(name, value);
+        let message =
+            format!("The runner's environment is past {} MiB", MAX_ENVIRONMENT_BYTES >> 20);
+        (bytes <= MAX_ENVIRONMENT_BYTES)
+            .then_some(())
+            .ok_or(Problem::permanent(Reason::RunnerFailed, message))
+    };
     for from in pod.env_from.into_iter().flatten() {
         let Some(secret) = from.secret_ref else { continue };
         let prefix = from.prefix.unwrap_or_default();
-        let entries = read(cluster, object, &secret.name).await?.into_iter();
-        environment.extend(entries.map(|(key, value)| (format!("{prefix}{key}"), value)));
+        for (key, value) in read(cluster, object, &secret.name).await? {
+            add(format!("{prefix}{key}"), value)?;
+        }
     }
     for variable in pod.env.into_iter().flatten() {
         let Some(from) = variable.value_from.and_then(|it| it.secret_key_ref) else { continue };
         let value = read(cluster, object, &from.name).await?.remove(&from.key);
-        environment.insert(variable.name, value.unwrap_or_default());
+        add(variable.name, value.unwrap_or_default())?;
     }
     Ok(environment)
 }

@@ -11,17 +11,16 @@ mod queue;
 mod record;
 mod runners;
 mod task;
+mod waiting;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nigari_api::{Run, Terraform, names::BREAK_GLASS_HEARTBEAT, run::Trigger};
-use nigari_kube_ext::{key::Key, scope::ClusterScope};
-use nigari_protocol::{Artifact, client, client::Client};
+use nigari_api::{Reason, Run, Terraform, names::BREAK_GLASS_HEARTBEAT, run::Trigger};
+use nigari_base::spool::Spool;
+use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_protocol::{Artifact, client::Client};
 use nigari_store::logs::Log;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use queue::Queue;
@@ -30,10 +29,12 @@ pub(crate) use runners::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL, Runners, remove_
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::job::Payload;
 use crate::{
     downloads::Downloads,
     events::Announcer,
     guards::Guards,
+    heavy::HeavyWork,
     metrics::Metrics,
     model::{BoundGuards, Progress, RunInputs},
     settings::Settings,
@@ -48,8 +49,9 @@ pub(crate) struct RunServices {
     pub trust: Arc<Trust>,
     pub runners: Arc<Runners>,
     pub guards: Arc<Guards>,
-    pub downloads: Downloads,
+    pub downloads: Arc<Downloads>,
     pub queue: Queue,
+    pub heavy: HeavyWork,
     pub waker: Waker,
     pub metrics: Metrics,
     pub announcer: Arc<Announcer>,
@@ -57,13 +59,12 @@ pub(crate) struct RunServices {
     pub apply_log: tokio::sync::broadcast::Sender<(String, String)>,
 }
 
-/// A run to follow.
-pub(crate) struct Assignment {
-    pub object: Terraform,
-    pub run: Run,
+/// What a pass gives a run's task to work from.
+struct Assignment {
+    object: Terraform,
     /// `None` if the inputs that the run began with are no longer available.
-    pub inputs: Option<RunInputs>,
-    pub guards: BoundGuards,
+    payload: Option<Payload>,
+    guards: BoundGuards,
 }
 
 /// What a run's task shares with passes.
@@ -73,8 +74,12 @@ struct RunHandle {
     owner: Option<String>,
     progress: watch::Sender<Progress>,
     client: Mutex<Option<(Client, String)>>,
-    outputs: OnceLock<Vec<u8>>,
-    unwritten_state: OnceLock<Vec<u8>>,
+    /// Where a pass leaves what `Progress::awaits_inputs` asks for.
+    assignment: Mutex<Option<Assignment>>,
+    /// What has been fetched from the runner, or why that failed.
+    artifacts: Mutex<HashMap<Artifact, Result<Spool, Problem>>>,
+    /// Whether the runner has confirmed its dismissal, once that is known.
+    is_acknowledged: watch::Sender<Option<bool>>,
     log: Mutex<Log>,
     /// A session's latest heartbeat, and when it was first seen.
     heartbeat: Mutex<Option<(Option<String>, Timestamp)>>,
@@ -87,7 +92,13 @@ impl RunHandle {
     }
 }
 
-type RunTask = (Arc<RunHandle>, AbortOnDropHandle<()>);
+struct RunTask {
+    handle: Arc<RunHandle>,
+    object: Key,
+    /// Follows the run, or after `is_dismissed` tells its runner to go.
+    work: AbortOnDropHandle<()>,
+    is_dismissed: bool,
+}
 
 /// The task of every run that this manager follows, by the key of its `Run`.
 pub(crate) struct RunTasks {
@@ -105,23 +116,32 @@ impl RunTasks {
         }
     }
 
-    pub fn follow(&self, assignment: Assignment) {
-        let mut by_run = self.by_run.lock();
-        by_run.entry(Key::of(&assignment.run)).or_insert_with(|| {
-            let handle = Arc::new(RunHandle {
-                owner: assignment.object.metadata.uid.clone(),
-                ..RunHandle::default()
+    /// Starts the run's task, or gives it its inputs again after it has waited.
+    pub fn follow(
+        &self,
+        object: &Terraform,
+        run: Run,
+        inputs: Option<&RunInputs>,
+        guards: BoundGuards,
+    ) -> Result<(), Problem> {
+        let payload = inputs.map(|inputs| Payload::new(&self.services, object, &run, inputs));
+        let unwritable = Problem::of(Reason::RunnerFailed, "write a temporary file");
+        let payload = payload.transpose().map_err(unwritable)?;
+        let assignment = Assignment { object: object.clone(), payload, guards };
+        let (mut by_run, key) = (self.by_run.lock(), Key::of(&run));
+        if let Some(RunTask { handle, .. }) = by_run.get(&key) {
+            handle.progress.send_if_modified(|progress| {
+                *handle.assignment.lock() = progress.awaits_inputs.then_some(assignment);
+                std::mem::take(&mut progress.awaits_inputs)
             });
-            (
-                handle.clone(),
-                AbortOnDropHandle::new(tokio::spawn(task::follow(
-                    self.services.clone(),
-                    assignment,
-                    handle,
-                ))),
-            )
-        });
+            return Ok(());
+        }
+        let handle = Arc::new(RunHandle { owner: object.uid(), ..RunHandle::default() });
+        let work = task::follow(self.services.clone(), run, assignment, handle.clone());
+        let work = AbortOnDropHandle::new(tokio::spawn(work));
+        by_run.insert(key, RunTask { handle, object: Key::of(object), work, is_dismissed: false });
         self.count.send_replace(by_run.len());
+        Ok(())
     }
 
     pub fn progress(&self, run: &Key) -> Option<Progress> {
@@ -136,19 +156,25 @@ impl RunTasks {
         self.order(run, |progress| progress.approved_for = Some(instance.to_owned()));
     }
 
-    /// What `output -json` printed, once the run has succeeded.
-    pub fn outputs(&self, run: &Key) -> Option<Vec<u8>> {
-        self.handle(run)?.outputs.get().cloned()
+    pub fn collect(&self, run: &Key, artifacts: Vec<Artifact>) {
+        self.order(run, |progress| progress.collect = artifacts);
     }
 
-    pub fn unwritten_state(&self, run: &Key) -> Option<Vec<u8>> {
-        self.handle(run)?.unwritten_state.get().cloned()
+    /// `None` if the run's task has not fetched it.
+    pub fn artifact(&self, run: &Key, artifact: Artifact) -> Option<Result<Spool, Problem>> {
+        self.handle(run)?.artifacts.lock().get(&artifact).cloned()
+    }
+
+    /// A form of the plan that an earlier step has had fetched.
+    pub fn collected(&self, run: &Key, artifact: Artifact) -> Result<Spool, Problem> {
+        let missing = || Problem::transient(Reason::StorageFailed, "The plan has not been fetched");
+        self.artifact(run, artifact).ok_or_else(missing)?
     }
 
     /// The name of a run of this object that has a task, and is not the active one.
     pub fn left_over(&self, object: &Terraform, active: Option<&str>) -> Option<String> {
         let by_run = self.by_run.lock();
-        let mut own = by_run.iter().filter(|(_, (handle, _))| handle.owner == object.metadata.uid);
+        let mut own = by_run.iter().filter(|(_, task)| task.handle.owner == object.metadata.uid);
         own.find(|(run, _)| Some(run.name.as_str()) != active).map(|(run, _)| run.name.clone())
     }
 
@@ -174,32 +200,50 @@ impl RunTasks {
         Some(self.handle(run)?.heartbeat.lock().as_ref()?.1)
     }
 
-    pub async fn fetch(&self, run: &Key, artifact: Artifact) -> Result<Vec<u8>, client::Error> {
-        let connection = self.handle(run).and_then(|handle| handle.connection().clone());
-        let (client, id) =
-            connection.ok_or_else(|| client::Error::Broken("there is none".to_owned()))?;
-        client.fetch(&id, artifact).await
+    /// Stops the run's task, and tells its runner in the background that the result is stored.
+    ///
+    /// `None` until that has ended, which wakes the object. The next call forgets the run, and
+    /// returns whether the runner has confirmed.
+    pub fn dismiss(&self, run: &Key, keep_runner: bool) -> Option<bool> {
+        let mut by_run = self.by_run.lock();
+        let Some(task) = by_run.get_mut(run) else { return Some(false) };
+        if !std::mem::replace(&mut task.is_dismissed, true) {
+            task.work.abort();
+            let (handle, object) = (task.handle.clone(), task.object.clone());
+            let Some((client, id)) = handle.connection().take() else {
+                by_run.remove(run);
+                self.count.send_replace(by_run.len());
+                return Some(false);
+            };
+            let waker = self.services.waker.clone();
+            task.work = AbortOnDropHandle::new(tokio::spawn(async move {
+                let answer = client.acknowledge(&id, keep_runner).await;
+                handle.is_acknowledged.send_replace(Some(answer.is_ok()));
+                waker.wake(&object);
+            }));
+        }
+        let is_acknowledged = (*task.handle.is_acknowledged.borrow())?;
+        by_run.remove(run);
+        self.count.send_replace(by_run.len());
+        Some(is_acknowledged)
     }
 
-    /// Stops the run's task, and tells the runner that its result is stored. Returns whether the
-    /// runner confirmed that.
-    pub async fn stop_and_acknowledge(&self, run: &Key, keep_runner: bool) -> bool {
-        let Some((handle, task)) = self.by_run.lock().remove(run) else { return false };
-        task.abort();
-        let _ = task.await;
-        let connection = handle.connection().take();
-        let heard = match connection {
-            Some((client, id)) => client.acknowledge(&id, keep_runner).await.is_ok(),
-            None => false,
-        };
-        self.count.send_replace(self.by_run.lock().len());
-        heard
+    /// Waits for the end of a dismissal. Returns false if none is under way.
+    pub async fn until_dismissed(&self, run: &Key) -> bool {
+        let answer = self
+            .by_run
+            .lock()
+            .get(run)
+            .filter(|task| task.is_dismissed)
+            .map(|task| task.handle.is_acknowledged.subscribe());
+        let Some(mut answer) = answer else { return false };
+        answer.wait_for(Option::is_some).await.is_ok()
     }
 
     /// Stops the tasks of one object's runs, and leaves their runners running.
     pub fn abandon(&self, owner: Option<&String>) {
         let mut by_run = self.by_run.lock();
-        by_run.retain(|_, (handle, _)| handle.owner.as_ref() != owner);
+        by_run.retain(|_, task| task.handle.owner.as_ref() != owner);
         self.count.send_replace(by_run.len());
     }
 
@@ -220,6 +264,6 @@ impl RunTasks {
     }
 
     fn handle(&self, run: &Key) -> Option<Arc<RunHandle>> {
-        self.by_run.lock().get(run).map(|(handle, _)| handle.clone())
+        self.by_run.lock().get(run).map(|task| task.handle.clone())
     }
 }

@@ -1,23 +1,13 @@
-//! A run's task: waits for a slot, gets a runner, and follows it until the run ends.
+//! A run's task: gets a runner, and follows it until the run ends.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use nigari_api::{
     Reason, Run, Terraform,
-    run::{Phase, RunStatus, RunnerRecord},
+    run::{RunStatus, RunnerRecord},
 };
-use nigari_kube_ext::{
-    events::{EventKind, Notice},
-    key::Key,
-    problem::Problem,
-};
+use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::Trace;
-use nigari_tofu::redact::Redactor;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{
     task::JoinSet,
@@ -25,11 +15,9 @@ use tokio::{
 };
 
 use super::{
-    Assignment, RunHandle, RunServices, masking,
-    queue::Ticket,
-    runners::{Launch, RunnerState},
+    Assignment, RunHandle, RunServices, job::Payload, queue::Ticket, runners::RunnerState,
 };
-use crate::model::{BoundGuards, End, Obstacle, Progress, RunInputs};
+use crate::model::{BoundGuards, End, Obstacle, Progress};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -42,8 +30,13 @@ pub(super) struct Task<'a> {
     pub services: &'a Arc<RunServices>,
     pub object: Terraform,
     pub run: Run,
-    pub inputs: Option<RunInputs>,
-    pub redactor: Redactor,
+    pub payload: Option<Payload>,
+    /// Whether the runner has had the job, which is never sent twice.
+    pub is_delivered: bool,
+    pub slot: Option<Ticket>,
+    pub broken_fetches: usize,
+    /// When the run came to the gate, while that is shut.
+    pub at_gate_since: Option<Instant>,
     pub guards: BoundGuards,
     pub handle: &'a RunHandle,
     /// This task's copy of the `Run`'s status.
@@ -60,10 +53,10 @@ pub(super) struct Task<'a> {
 }
 
 /// Adds one to a gauge until it is dropped.
-struct Counted<'a>(&'a Gauge);
+pub(super) struct Counted<'a>(&'a Gauge);
 
 impl<'a> Counted<'a> {
-    fn new(gauge: &'a Gauge) -> Self {
+    pub fn new(gauge: &'a Gauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
@@ -77,17 +70,21 @@ impl Drop for Counted<'_> {
 
 pub(super) async fn follow(
     services: Arc<RunServices>,
+    run: Run,
     assignment: Assignment,
     handle: Arc<RunHandle>,
 ) {
-    let Assignment { object, run, inputs, guards } = assignment;
+    let Assignment { object, payload, guards } = assignment;
     let record = run.status.clone().unwrap_or_default();
     let mut task = Task {
         services: &services,
-        redactor: inputs.as_ref().map(masking::redactor).unwrap_or_default(),
         object,
         run,
-        inputs,
+        payload,
+        is_delivered: false,
+        slot: None,
+        broken_fetches: 0,
+        at_gate_since: None,
         guards,
         tail_due: None,
         handle: &handle,
@@ -100,9 +97,11 @@ pub(super) async fn follow(
     let is_claimed = task.is_claimed();
     task.handle.progress.send_modify(|progress| progress.may_have_applied = is_claimed);
     let end = match task.get_runner().await {
-        Ok((_slot, runner)) => {
+        Ok((slot, runner)) => {
+            task.slot = Some(slot);
             let _active = Counted::new(&services.metrics.active);
-            task.follow_runner(runner).await
+            // On the heap, so that a task which only waits is small.
+            Box::pin(task.follow_runner(runner)).await
         }
         Err(end) => end,
     };
@@ -116,72 +115,6 @@ pub(super) async fn follow(
 }
 
 impl Task<'_> {
-    /// A runner that an earlier manager started is followed at once, with or without a free slot.
-    async fn get_runner(&mut self) -> Result<(Ticket, RunnerRecord), End> {
-        if let Some(runner) = self.record.runner.clone() {
-            return Ok((self.services.queue.admit(&Key::of(&self.run).namespace), runner));
-        }
-        if self.inputs.is_none() {
-            return Err(End::NotStarted);
-        }
-        let _queued = Counted::new(&self.services.metrics.queued);
-        self.enter(Phase::Queued, Timestamp::now());
-        let mut has_announced_quota = false;
-        loop {
-            let slot = self.wait_for_slot().await?;
-            let launching = Timestamp::now();
-            self.catch_up().await.map_err(End::Failed)?;
-            if let Some(runner) = self.record.runner.clone() {
-                return Ok((slot, runner));
-            }
-            match self
-                .services
-                .runners
-                .launch(&self.object, &self.run)
-                .await
-                .map_err(End::Failed)?
-            {
-                Launch::Started(runner) => {
-                    self.record.runner = Some(runner.clone());
-                    self.enter(Phase::Starting, launching);
-                    self.set_obstacle(None);
-                    self.save_or_log().await;
-                    return Ok((slot, runner));
-                }
-                // The slot is given back, so that one namespace's quota holds up no other.
-                Launch::OverQuota(why) => {
-                    drop(slot);
-                    let Some((delay, jitter)) = self.services.settings.behaviour.quota_retry else {
-                        return Err(End::Failed(Problem::transient(Reason::OverQuota, why)));
-                    };
-                    let message = format!("Queued: {why}");
-                    if !std::mem::replace(&mut has_announced_quota, true) {
-                        let notice = Notice {
-                            kind: EventKind::Warning,
-                            reason: Reason::OverQuota,
-                            message: message.clone(),
-                        };
-                        self.services.announcer.announce(&self.object, &notice).await;
-                    }
-                    self.set_obstacle(Some(Obstacle::Delay(message)));
-                    let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-                    self.unless_cancelled(sleep(delay.mul_f64(1.0 + jitter * chance))).await?;
-                }
-            }
-        }
-    }
-
-    async fn wait_for_slot(&mut self) -> Result<Ticket, End> {
-        let namespace = Key::of(&self.run).namespace;
-        let ticket = self.services.queue.join(&namespace, self.run.spec.trigger);
-        if let Some(obstacle) = ticket.obstacle() {
-            self.set_obstacle(Some(Obstacle::Delay(format!("Queued: {obstacle}"))));
-            self.save_or_log().await;
-            self.unless_cancelled(ticket.called()).await?;
-        }
-        Ok(ticket)
-    }
-
     async fn follow_runner(&mut self, runner: RunnerRecord) -> End {
         self.last_contact = Instant::now();
         let mut pause = FIRST_RETRY;
@@ -227,6 +160,10 @@ impl Task<'_> {
                     limit.as_secs()
                 ));
             }
+            // It cannot be given up on, since it may be applying. But others need not wait for it.
+            if may_be_applying && silence > self.services.settings.behaviour.idle_slot_limit {
+                self.set_idle(true);
+            }
             if silence > QUIET_PERIOD {
                 let kind = if serious { Obstacle::Trouble } else { Obstacle::Delay };
                 self.set_obstacle(Some(kind(format!("Waiting for the runner: {why}"))));
@@ -234,6 +171,10 @@ impl Task<'_> {
             pause = (pause * 3 / 2).min(SLOWEST_RETRY).min(FIRST_RETRY + silence / 4);
             sleep(pause).await;
         }
+    }
+
+    pub fn set_idle(&mut self, is_idle: bool) {
+        self.slot.iter_mut().for_each(|slot| slot.set_idle(is_idle));
     }
 
     fn has_reached_runner(&self) -> bool {

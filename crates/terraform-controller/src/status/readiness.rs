@@ -45,6 +45,14 @@ pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timesta
     let refusal = seen.approver.clone().and_then(Result::err);
     status.plan.approval_problem = refusal.filter(|_| pending.is_some());
     status.plan.approved_by = pending.and_then(|it| it.approved_by);
+    // Unlike `Ready`, this shows a periodic check's wait too.
+    let generation = seen.object.metadata.generation;
+    let progress = seen.progress.as_ref().filter(|_| status.active_run.is_some());
+    let mut conditions = Conditions { list: &mut status.conditions, generation, now };
+    match progress.and_then(|progress| progress.obstacle.as_ref()) {
+        Some(Obstacle::Queue(why)) => conditions.set("Queued", Some(true), Reason::NoFreeSlot, why),
+        _ => conditions.remove("Queued"),
+    }
     if let Some(state) = state {
         state.write(status, seen.object.metadata.generation, now);
     }
@@ -88,7 +96,7 @@ fn running(
         return plan_or_result(seen, status, now);
     }
     Some(ReadyState::progressing(match (obstacle, &run.spec.plan) {
-        (Some(Obstacle::Delay(why)), _) => why.clone(),
+        (Some(Obstacle::Queue(why) | Obstacle::Delay(why)), _) => why.clone(),
         (_, Some(plan)) => format!("Preparing to apply {plan}"),
         _ if run.spec.destroy => format!("Planning to destroy at {}", run.spec.revision),
         _ => format!("Planning {}", run.spec.revision),

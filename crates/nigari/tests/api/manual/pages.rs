@@ -95,3 +95,18 @@ fn a_test_turns_to_every_page_that_has_commands() {
     let names = pages.iter().map(|(path, _)| path.file_name().unwrap().to_str().unwrap());
     assert_eq!(names.collect::<BTreeSet<_>>(), followed);
 }
+
+#[tokio::test]
+async fn every_test_that_the_page_on_tenancy_names_exists() {
+    let page = fs::read_to_string(checkout().join("docs/tenancy.md")).unwrap();
+    let rows = page.split("\n\n").find(|it| it.starts_with("| A tenant can |")).unwrap().lines();
+    let names = Vec::from_iter(
+        rows.flat_map(|row| row.split('|').nth(3).unwrap().split('`').skip(1).step_by(2)),
+    );
+    assert!(names.len() >= 19);
+    for name in names {
+        let mut grep = command("grep");
+        grep.args(["-rq", "--include=*.rs", &format!("fn {name}(")]).arg(checkout().join("crates"));
+        attempt(&mut grep, "").await.unwrap_or_else(|_| panic!("there is no test {name}"));
+    }
+}

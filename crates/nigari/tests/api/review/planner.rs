@@ -166,6 +166,20 @@ async fn only_affected_objects_are_planned_against_their_state_in_one_comment() 
 }
 
 #[tokio::test]
+async fn a_pull_request_past_its_namespaces_share_of_copies_fails_and_says_why() {
+    let (world, gitea) = start(&[], "--polling-interval=1s --pull-request-copies=1").await;
+    for name in ["a", "b"] {
+        follow(&world, &gitea, name, json!({})).await.until_pending(None).await;
+    }
+    world.scratch.commit(&[("main.tf", &changed("two"))]).await;
+    let commit = gitea.push(&world.scratch, "acme", "topic").await;
+    gitea.open("writer", "topic").await;
+    gitea.until_status(&commit, "failure").await;
+    assert_has(&report(&gitea, 1).await.1, "raise --pull-request-copies");
+    assert_eq!(copies(&world).await, ["a-pr-1"]);
+}
+
+#[tokio::test]
 async fn a_fork_is_planned_only_at_a_commit_that_a_maintainer_has_named() {
     let (world, gitea) = start(&[], "--polling-interval=1h --push-addr=127.0.0.1:0").await;
     let app = follow(&world, &gitea, "app", json!({ "approvePlan": "auto" })).await;

@@ -70,6 +70,10 @@ async fn the_configuration_decides() {
     restart(&mut manager, &garden, recorded).await;
     no_shell_goes_unrecorded_and_a_recording_expires(&project).await;
 
+    let confined = "recording: {enabled: true, namespaceMaxMiB: 1}\ncheckNetworks: [127.0.0.1/32]\nhonourKubeconfigSecretRefTargetCluster: true";
+    restart(&mut manager, &garden, confined).await;
+    a_full_share_of_recordings_and_a_forbidden_server_each_stop_a_shell(&garden).await;
+
     let last = project.open(json!({})).await;
     manager.stop();
     garden.delete(&last.path).await;
@@ -78,6 +82,38 @@ async fn the_configuration_decides() {
     // The next manager finds what it left.
     let _manager = the_command_line_waits_for_a_manager(&project).await;
     garden.until_nothing_made_for(&last.id).await;
+}
+
+async fn a_full_share_of_recordings_and_a_forbidden_server_each_stop_a_shell(garden: &Plane) {
+    let project = Project::create(garden).await;
+    let refusal_of = async |change: Value| {
+        let failed =
+            project.submit(&project, project.manifest(change)).await.until_state("Error").await;
+        failed["status"]["lastError"]["description"].as_str().unwrap().to_owned()
+    };
+    let forbidden = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+    let mut file = garden.kubeconfig_for("token").await;
+    file["clusters"][0]["cluster"]["server"] =
+        format!("https://{}", forbidden.local_addr().unwrap()).into();
+    let credentials = super::remote::add_secret(&project, &file.to_string()).await;
+    assert_has(
+        &refusal_of(json!({ "target": { "credentials": credentials } })).await,
+        "may not call its address",
+    );
+
+    let part = json!({
+        "apiVersion": "nigari.dev/v1alpha1",
+        "kind": "RecordingPart",
+        "metadata": { "name": "old-0", "annotations": { "nigari.dev/bytes": "1048576" } },
+        "spec": { "recording": "old", "index": 0, "offset": 0, "until": "", "linesAtUntil": 0, "events": "AA==" },
+    });
+    garden
+        .post(
+            &format!("/apis/nigari.dev/v1alpha1/namespaces/{}/recordingparts", project.name),
+            part,
+        )
+        .await;
+    assert_has(&refusal_of(json!({})).await, "raise recording.namespaceMaxMiB");
 }
 
 async fn the_command_line_waits_for_a_manager(project: &Project) -> Manager {

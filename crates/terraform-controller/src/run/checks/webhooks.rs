@@ -7,14 +7,11 @@ use nigari_api::{
     Reason, Terraform,
     terraform::{MASK, TerraformSpec, Webhook},
 };
-use nigari_base::files::blocking;
+use nigari_base::{files::blocking, spool::Spool, text::shorten};
 use nigari_kube_ext::problem::Problem;
 use nigari_template::inline;
-use nigari_tofu::{
-    marked::{marked_values, marked_variables},
-    redact::Redactor,
-};
-use reqwest::{Certificate, Identity};
+use nigari_tofu::marked::marked_variables;
+use reqwest::{Body, Certificate, Identity};
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -22,56 +19,51 @@ use serde_json::{
 use tokio::time::timeout;
 use url::Url;
 
-use super::{egress, egress::complaint};
-use crate::settings::Settings;
+use super::{client_for, complaint};
+use crate::{run::task::Task, settings::Settings};
 
 const CALL_LIMIT: Duration = Duration::from_mins(1);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_MESSAGE_BYTES: usize = 4000;
 
-pub(super) fn enabled(object: &Terraform) -> impl Iterator<Item = (usize, &Webhook)> {
-    object
-        .spec
-        .webhooks
-        .iter()
-        .flatten()
-        .enumerate()
-        .filter(|(_, hook)| hook.enabled != Some(false))
-}
-
-/// Calls each webhook in order. A rejection, an error or a timeout stops the plan.
-pub(super) async fn consult(
-    settings: &Settings,
-    object: &Terraform,
-    plan: &[u8],
-    redactor: &Redactor,
-) -> Result<(), Problem> {
-    for (index, hook) in Vec::from_iter(enabled(object)) {
-        let asked = async {
-            let body =
-                payload(object, hook, plan).map_err(|_| "the plan is not valid JSON".to_owned())?;
-            let (answer, hook) = (call(settings, hook, body).await?, hook.clone());
-            blocking(move || Ok(verdict(&hook, &answer)))
-                .await
-                .map_err(|error| error.to_string())?
-        };
-        let message = match timeout(CALL_LIMIT, asked)
-            .await
-            .unwrap_or(Err(format!("no answer within {CALL_LIMIT:?}")))
-        {
-            Ok(None) => continue,
-            Ok(Some(objection)) => objection,
-            Err(why) => format!("Failed to consult spec.webhooks[{index}]: {why}"),
-        };
-        // An answer may quote the plan, which holds every value.
-        let mut redactor = redactor.clone();
-        redactor.learn(marked_values(plan));
-        return Err(Problem::transient(
-            Reason::WebhookFailed,
-            nigari_base::text::shorten(&redactor.redact(&message), MAX_MESSAGE_BYTES),
-        ));
+impl Task<'_> {
+    /// Calls each webhook in order. A rejection, an error or a timeout stops the plan.
+    pub(super) async fn consult_webhooks(&self, plan: &Spool) -> Result<(), Problem> {
+        for (index, hook) in self.object.spec.webhooks.iter().flatten().enumerate() {
+            if hook.enabled == Some(false) {
+                continue;
+            }
+            let message = match self.ask(hook, plan).await {
+                Ok(None) => continue,
+                Ok(Some(objection)) => objection,
+                Err(why) => format!("Failed to consult spec.webhooks[{index}]: {why}"),
+            };
+            // An answer may quote the plan, which holds every value.
+            let turn = self.turn();
+            turn.take().await;
+            let redactor = self.redactor(plan).await?;
+            let masked =
+                blocking(move || Ok(shorten(&redactor.redact(&message), MAX_MESSAGE_BYTES))).await;
+            let masked = masked.map_err(Problem::of(Reason::WebhookFailed, "mask its answer"))?;
+            return Err(Problem::transient(Reason::WebhookFailed, masked));
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// The webhook's objection, if it has one. No turn is held during the call.
+    async fn ask(&self, hook: &Webhook, plan: &Spool) -> Result<Option<String>, String> {
+        let build = async {
+            let turn = self.turn();
+            let body = payload(&self.object, hook, &turn.read(plan).await?);
+            Spool::of(&body.map_err(|_| std::io::Error::other("the plan is not valid JSON"))?)
+        };
+        let body = build.await.map_err(|error| error.to_string())?;
+        let answer = timeout(CALL_LIMIT, call(&self.services.settings, hook, body)).await;
+        let answer = answer.unwrap_or(Err(format!("no answer within {CALL_LIMIT:?}")))?;
+        let hook = hook.clone();
+        let judged = self.turn().during(blocking(move || Ok(verdict(&hook, &answer)))).await;
+        judged.map_err(|error| error.to_string())?
+    }
 }
 
 fn payload(object: &Terraform, hook: &Webhook, plan: &[u8]) -> serde_json::Result<Vec<u8>> {
@@ -112,7 +104,7 @@ fn mask(spec: &mut TerraformSpec, plan: &[u8]) -> serde_json::Result<()> {
     Ok(())
 }
 
-async fn call(settings: &Settings, hook: &Webhook, body: Vec<u8>) -> Result<Value, String> {
+async fn call(settings: &Settings, hook: &Webhook, body: Spool) -> Result<Value, String> {
     let url = Url::parse(&hook.url).map_err(|error| format!("its URL is not valid: {error}"))?;
     let host = url.host_str().filter(|host| !host.starts_with('.'));
     let dir = settings
@@ -122,13 +114,14 @@ async fn call(settings: &Settings, hook: &Webhook, body: Vec<u8>) -> Result<Valu
         .zip(host)
         .map(|(root, host)| root.join(host));
     let (roots, identity) = dir.map_or(Ok((None, None)), |dir| certificates(&dir))?;
-    let client = egress::client_for(settings, &url, CALL_LIMIT, |builder| {
+    let client = client_for(settings, &url, CALL_LIMIT, |builder| {
         let builder =
             roots.iter().fold(builder, |builder, roots| builder.tls_certs_only(roots.clone()));
         identity.iter().fold(builder, |builder, identity| builder.identity(identity.clone()))
     });
-    let request =
-        client.await?.post(url.clone()).header("content-type", "application/json").body(body);
+    let request = client.await?.post(url.clone()).header("content-type", "application/json");
+    let request = request.header("content-length", body.size());
+    let request = request.body(Body::wrap_stream(futures::stream::iter(body.pieces())));
     let mut response = request.send().await.map_err(complaint)?;
     if response.status() != 200 {
         return Err(format!("the answer was {}", response.status()));

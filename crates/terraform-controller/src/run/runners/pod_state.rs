@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
 use nigari_base::text::shorten;
@@ -14,6 +15,8 @@ use super::{
 };
 
 const MAX_QUOTE_BYTES: usize = 600;
+/// How long after its grace period a pod may go on looking alive.
+const TERMINATION_MARGIN: SignedDuration = SignedDuration::from_mins(1);
 
 /// The state of the pod's runner. Its DNS name comes from the pod's spec, so that the DNS mode can
 /// change during a run.
@@ -60,6 +63,12 @@ pub(super) fn runner_state(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
             None => format!("pod {name} has ended ({})", explain(&status.reason, &status.message)),
         };
         return if is_proven { RunnerState::Ended(why, trace) } else { RunnerState::Gone(why) };
+    }
+
+    // A dead node never confirms a deletion, so its pods stay as they were last reported.
+    let deadline = pod.metadata.deletion_timestamp.as_ref().map(|time| time.0 + TERMINATION_MARGIN);
+    if deadline.is_some_and(|deadline| deadline < Timestamp::now()) {
+        return RunnerState::Gone(format!("pod {name} was deleted, and its node does not answer"));
     }
 
     let port = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
@@ -156,6 +165,19 @@ mod tests {
         for status in [json!({ "containerStatuses": runner(lost) }), json!({ "phase": "Failed" })] {
             assert!(matches!(of(status), RunnerState::Gone(_)));
         }
+    }
+
+    #[test]
+    fn a_pod_that_outlasts_its_grace_period_is_gone_and_not_proven_dead() {
+        let pod = json!({
+            "metadata": { "name": "p", "deletionTimestamp": "2026-01-01T00:00:00Z" },
+            "status": { "podIP": "192.0.2.1", "containerStatuses": runner(json!({ "running": {} })) },
+        });
+        let names = RunnerNames { namespace: "a", domain: "cluster.local" };
+        assert!(matches!(
+            runner_state(&serde_json::from_value(pod).unwrap(), names),
+            RunnerState::Gone(_)
+        ));
     }
 
     #[test]
