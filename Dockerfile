@@ -7,7 +7,7 @@ ARG BASE_IMAGE=debian:trixie-slim
 FROM ${BASE_IMAGE} AS base
 USER 0
 RUN set -eu; \
-    if command -v git && command -v ssh && test -s /etc/ssl/certs/ca-certificates.crt; then \
+    if command -v git && command -v ssh-keygen && test -s /etc/ssl/certs/ca-certificates.crt; then \
         :; \
     elif command -v apk; then \
         apk add --no-cache ca-certificates git openssh-client; \

@@ -9,10 +9,10 @@ groups:
         annotations:
           summary: "Runs of {{ or $labels.exported_namespace $labels.namespace }} wait, and it has no runner"
           description: Raise concurrency, or give the namespaces that hold the slots a ceiling.
-      # Logs and downloads are left out: their oldest go, and nothing is refused.
+      # Logs, earlier backups and downloads are left out: their oldest go, and nothing is refused.
       - alert: NigariShareNearlyFull
         expr: >-
-          nigari_namespace_storage_bytes{kind=~"plans|backups|sources"}
+          nigari_namespace_storage_bytes{kind=~"plans|latest-backups|sources"}
           / (nigari_namespace_storage_limit_bytes > 0) > 0.8
         for: 15m
         labels: {severity: warning}

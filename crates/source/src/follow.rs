@@ -183,7 +183,12 @@ impl Fetcher {
             _ => None,
         });
         let (_permit, namespace) = self.tenants.turn_to_fetch(followers, replaced).await?;
-        let availability = match self.fetch(access, &mut tip, &mut state.stock).await {
+        let fetched = self.fetch(access, &mut tip, &mut state.stock).await;
+        // Without a snapshot, nothing is charged for what it holds.
+        if fetched.is_err() {
+            state.stock = FetchCache::default();
+        }
+        let availability = match fetched {
             Ok(snapshot) => ready(self.charged(snapshot, namespace).await?),
             Err(error) if error.retry_can_help() => return Err(error),
             Err(error) => Availability::Failed(Arc::new(error)),

@@ -203,6 +203,17 @@ fn by_protection(listed: &[Listed]) -> (Vec<&Listed>, Vec<&Listed>) {
     })
 }
 
+/// For a backup's Secret: a name that it shares with the backups which replace it, and when it was
+/// made. The latest of each name is never evicted.
+pub fn series_of(secret: &impl Resource) -> Option<(String, Timestamp)> {
+    let backup: Backup = serde_json::from_str(secret.annotations().get(BACKUP_KEY)?).ok()?;
+    let name = match backup.kind {
+        BackupKind::Rescued => format!("rescued/{}", backup.id),
+        _ => secret.labels().get(BACKUP_KEY)?.clone(),
+    };
+    Some((name, backup.made_at))
+}
+
 /// Deletes a namespace's oldest backups until the rest fit `budget`, or none that may go is left.
 pub async fn trim(secrets: &Api<Secret>, budget: u64) -> Result<(), kube::Error> {
     let listed = list(secrets, BACKUP_KEY).await?;

@@ -6,11 +6,15 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
+use jiff::Timestamp;
 use kube::{Resource, ResourceExt, runtime::watcher::Event};
 use nigari_api::Reason;
 use nigari_base::shares::Share;
 use nigari_kube_ext::problem::Problem;
-use nigari_store::usage::{Stored, stored_size};
+use nigari_store::{
+    backups::series_of,
+    usage::{Stored, stored_size},
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -37,6 +41,8 @@ struct Counted {
     bytes: u32,
     stored: Stored,
     is_secret: bool,
+    /// For a backup: the hash of its series, and when it was made.
+    series: Option<(u64, Timestamp)>,
     /// Set while its watch lists again, until the object is seen.
     is_unconfirmed: bool,
 }
@@ -59,6 +65,20 @@ impl Storage {
 
     pub fn used(&self, namespace: &str, stored: Stored) -> u64 {
         self.namespaces.lock().get(namespace).map_or(0, |usage| usage.totals[stored as usize])
+    }
+
+    /// The size of the rescued states and of each object's latest backup, which are never evicted.
+    pub fn latest_backups(&self, namespace: &str) -> u64 {
+        let (namespaces, mut latest) = (self.namespaces.lock(), HashMap::new());
+        for counted in namespaces.get(namespace).iter().flat_map(|it| it.objects.values()) {
+            let Some((series, made_at)) = counted.series else { continue };
+            let (at, bytes) = latest.entry(series).or_insert((made_at, 0));
+            if made_at > *at {
+                (*at, *bytes) = (made_at, 0);
+            }
+            *bytes += if made_at == *at { u64::from(counted.bytes) } else { 0 };
+        }
+        latest.values().map(|(_, bytes)| bytes).sum()
     }
 
     pub fn namespaces(&self) -> Vec<String> {
@@ -118,9 +138,10 @@ impl Storage {
                     Stored::of(object).filter(|_| !matches!(event, Event::Delete(_)))
                 {
                     let bytes = stored_size(object) as u32;
-                    usage
-                        .objects
-                        .insert(name, Counted { bytes, stored, is_secret, is_unconfirmed: false });
+                    let series = series_of(object).map(|(it, at)| (self.names.hash_one(it), at));
+                    let counted =
+                        Counted { bytes, stored, is_secret, series, is_unconfirmed: false };
+                    usage.objects.insert(name, counted);
                     usage.totals[stored as usize] += u64::from(bytes);
                     if stored != Stored::Plans
                         && usage.totals[stored as usize] > self.limit(&namespace, stored)
@@ -159,6 +180,27 @@ mod tests {
         let metadata =
             json!({ "name": name, "namespace": "a", "labels": labels, "annotations": annotations });
         serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+    }
+
+    #[test]
+    fn only_an_objects_latest_backup_and_rescued_states_count_as_kept() {
+        let storage = Storage::new(&Behaviour::default());
+        for (name, kind, year) in [
+            ("old", "BeforeApply", 2001),
+            ("new", "BeforeApply", 2003),
+            ("new-1", "BeforeApply", 2003),
+            ("saved", "Rescued", 2002),
+        ] {
+            let backup = json!({
+                "id": name, "kind": kind, "lineage": "", "serial": 1, "digest": "",
+                "madeAt": format!("{year}-01-01T00:00:00Z"),
+            });
+            let mut secret = blob(name);
+            *secret.labels_mut() = [("nigari.dev/backup".into(), "app".into())].into();
+            secret.annotations_mut().insert("nigari.dev/backup".into(), backup.to_string());
+            storage.note("Secret", &Event::Apply(secret));
+        }
+        assert_eq!([storage.used("a", Stored::Backups), storage.latest_backups("a")], [8192, 6144]);
     }
 
     #[test]

@@ -28,6 +28,11 @@ impl UsageMetrics {
                     (namespace.clone(), kind, used, self.storage.limit(&namespace, stored))
                 },
             ));
+            let (kept, limit) = (
+                self.storage.latest_backups(&namespace),
+                self.storage.limit(&namespace, Stored::Backups),
+            );
+            rows.push((namespace, "latest-backups", kept, limit));
         }
         for (namespace, used) in self.sources.usage() {
             let limit = self.source_share.of(&namespace);

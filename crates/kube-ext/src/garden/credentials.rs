@@ -15,7 +15,7 @@ use kube::{
     config::{AuthInfo, KubeConfigOptions, Kubeconfig},
 };
 use nigari_api::terminal::{Credential, Credentials, KubeconfigSecretRef, ShootRef, text};
-use nigari_base::egress::{Egress, Refusal};
+use nigari_base::egress::{Egress, Refusal, Route};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -35,8 +35,15 @@ pub struct Cluster {
     pub config: Config,
     /// A client made from them.
     pub client: Client,
-    /// For a server that a tenant has named: the one address that the client connects to.
-    checked: Option<SocketAddr>,
+    /// Set for a server that a tenant has named.
+    checked: Option<Checked>,
+}
+
+/// How the client reaches a server that the egress rule allows.
+#[derive(Clone, Copy)]
+enum Checked {
+    At(SocketAddr),
+    ThroughProxy,
 }
 
 /// A ServiceAccount's token.
@@ -53,9 +60,9 @@ impl Cluster {
         Self::at(config, None)
     }
 
-    fn at(config: Config, checked: Option<SocketAddr>) -> Result<Self, Failure> {
+    fn at(config: Config, checked: Option<Checked>) -> Result<Self, Failure> {
         let client = match checked {
-            Some(address) => confined(config.clone(), address),
+            Some(checked) => confined(config.clone(), checked),
             None => crate::cluster::client(config.clone()).ok(),
         };
         let unusable = Failure::Other("the credential's certificates or key are unusable".into());
@@ -93,10 +100,10 @@ impl Cluster {
         match config {
             Ok(config) => match egress.filter(|_| config.cluster_url != self.config.cluster_url) {
                 Some(egress) => {
-                    let address = checked_address(egress, &config).await.map_err(|why| {
+                    let checked = check(egress, &config).await.map_err(|why| {
                         Failure::Other(format!("cannot reach the server of {credential}: {why}"))
                     })?;
-                    Self::at(config, Some(address))
+                    Self::at(config, Some(checked))
                 }
                 None => Self::new(config),
             },
@@ -156,10 +163,17 @@ impl Cluster {
     }
 }
 
-async fn checked_address(egress: &Egress, config: &Config) -> Result<SocketAddr, String> {
+async fn check(egress: &Egress, config: &Config) -> Result<Checked, String> {
     let url = &config.cluster_url;
     let authority = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-    match timeout(CALL_LIMIT, egress.resolve_one(&authority)).await {
+    let checking = async {
+        let server = format!("https://{authority}").parse().map_err(|_| Refusal::NotHttp)?;
+        if config.proxy_url.is_some() && egress.route(&server).await? == Route::Proxied {
+            return Ok(Checked::ThroughProxy);
+        }
+        egress.resolve_one(&authority).await.map(Checked::At)
+    };
+    match timeout(CALL_LIMIT, checking).await {
         Ok(Err(Refusal::Forbidden)) => {
             Err("the manager may not call its address (checkNetworks)".into())
         }
@@ -168,12 +182,14 @@ async fn checked_address(egress: &Egress, config: &Config) -> Result<SocketAddr,
     }
 }
 
-/// A client that connects only to `address`, under the server's own name, and limits each answer.
-fn confined(mut config: Config, address: SocketAddr) -> Option<Client> {
-    let named = config.cluster_url.clone();
-    config.cluster_url = format!("https://{address}{}", named.path()).parse().ok()?;
-    config.tls_server_name.get_or_insert(named.host()?.trim_matches(['[', ']']).to_owned());
-    config.headers.push(("host".parse().ok()?, named.authority()?.as_str().parse().ok()?));
+/// A client that connects only as was checked, under the server's own name, and limits each answer.
+fn confined(mut config: Config, checked: Checked) -> Option<Client> {
+    if let Checked::At(address) = checked {
+        let named = config.cluster_url.clone();
+        config.cluster_url = format!("https://{address}{}", named.path()).parse().ok()?;
+        config.tls_server_name.get_or_insert(named.host()?.trim_matches(['[', ']']).to_owned());
+        config.headers.push(("host".parse().ok()?, named.authority()?.as_str().parse().ok()?));
+    }
     let inner = crate::cluster::client(config).ok()?;
     let namespace = inner.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {

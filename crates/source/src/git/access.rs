@@ -60,7 +60,7 @@ pub(crate) struct Access {
     pub egress: Egress,
     login: Option<Login>,
     /// Holds key files; absent when the user's own set-up applies.
-    home: Option<Scratch>,
+    pub(super) home: Option<Scratch>,
     config: Vec<(String, String)>,
     variables: Vec<(&'static str, OsString)>,
     /// Values to redact from a server's messages.

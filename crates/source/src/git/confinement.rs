@@ -9,7 +9,7 @@ use nigari_base::{
 use url::Url;
 
 use super::{
-    Access,
+    Access, process,
     remote::{Ssh, Transport},
 };
 use crate::Error;
@@ -48,19 +48,23 @@ impl Access {
         let address = self.egress.resolve_one(&format!("{}:{port}", ssh.host)).await?.ip();
         let host = ssh.host.trim_matches(['[', ']']).to_ascii_lowercase();
         // By itself `ssh` tries the name with the port, and then without. An alias is only one.
-        let known = self.keys().and_then(|keys| keys.known_hosts.as_deref()).unwrap_or_default();
-        let alias = match port != SSH_PORT
-            && (known.contains(&format!("]:{port}")) || known.contains("|1|"))
-        {
-            true => format!("[{host}]:{port}"),
-            false => host,
-        };
+        let with_port = format!("[{host}]:{port}");
+        let alias =
+            if port != SSH_PORT && self.has_key_of(&with_port).await { with_port } else { host };
         let given = command.get_envs().find(|(name, _)| *name == "GIT_SSH_COMMAND");
         let mut line = given.and_then(|(_, line)| line).map(OsString::from).unwrap_or_default();
         // The host's name was checked to hold no quote.
         line.push(format!(" -o HostName={address} -o 'HostKeyAlias={alias}' -o CheckHostIP=no"));
         command.env("GIT_SSH_COMMAND", line);
         Ok(())
+    }
+
+    /// Asks `ssh-keygen`, since `known_hosts` may have hashed names and patterns.
+    async fn has_key_of(&self, host: &str) -> bool {
+        let Some(home) = &self.home else { return false };
+        let mut search = process::isolated_program("ssh-keygen", home.path());
+        search.args(["-f", "known_hosts", "-F", host]);
+        tokio::process::Command::from(search).output().await.is_ok_and(|it| it.status.success())
     }
 
     pub(super) fn unconnected(&self, failure: Failure) -> Error {

@@ -97,6 +97,16 @@ async fn a_key_opens_the_repository_however_it_was_saved() {
 }
 
 #[tokio::test]
+async fn a_host_on_another_port_is_known_by_its_plain_name_too_whatever_else_is_listed() {
+    let (Some(sshd), cache) = (Sshd::start(), Cache::new()) else { return };
+    let key = sshd.keys.read("host.pub");
+    let known_hosts = format!("[elsewhere.example]:{} {key}\n127.0.0.1 {key}", sshd.port);
+    let keys = [("identity", &*sshd.keys.read("plain")), ("known_hosts", &known_hosts)];
+    let snapshot = cache.ready(&with_secret(&sshd.url(), &keys)).await;
+    assert_eq!(snapshot.revision(), format!("trunk@sha1:{}", sshd.repository.head()));
+}
+
+#[tokio::test]
 async fn a_wrong_key_on_either_side_is_named() {
     let (Some(sshd), cache) = (Sshd::start(), Cache::new()) else { return };
     for (identity, passphrase, host_key, why) in [

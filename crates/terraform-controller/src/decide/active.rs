@@ -121,7 +121,9 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
 /// Why earlier tries at the claim have failed, if it is time to give up and free the runner.
 fn unclaimable(seen: &Observed, progress: &Progress) -> Option<Problem> {
     let ready = find(&seen.status.conditions, "Ready").filter(|ready| ready.status == "False")?;
-    let is_full = ready.reason == Reason::StorageFull;
+    // During a periodic run, the condition still shows how the last one ended.
+    let is_earlier = seen.status.last_run.as_ref().is_some_and(|it| it.message == ready.message);
+    let is_full = ready.reason == Reason::StorageFull && !is_earlier;
     let reason = if is_full { Reason::StorageFull } else { Reason::StorageFailed };
     let message = format!("Nothing was applied. {}", ready.message);
     (is_full || progress.is_overdue).then(|| Problem::transient(reason, message))
@@ -172,7 +174,7 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
         Err(Waiting::Suspended) => Wanted::No("the object was suspended"),
         // One failed poll must not cancel a long plan. At the gate it does, to free the slot.
         Err(Waiting::Blocked(problem))
-            if !problem.permanent && seen.progress.as_ref().is_some_and(is_before_gate) =>
+            if !problem.permanent && seen.progress.as_ref().is_some_and(can_go_on) =>
         {
             Wanted::Unknown
         }
@@ -207,8 +209,9 @@ fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a>
     }
 }
 
-fn is_before_gate(progress: &Progress) -> bool {
-    progress.gate.is_none() && progress.end.is_none()
+/// Whether the run gets on without a pass that can read its inputs.
+fn can_go_on(progress: &Progress) -> bool {
+    progress.gate.is_none() && progress.end.is_none() && !progress.awaits_inputs
 }
 
 fn ending(finished: &Finished, drift_check: bool) -> Ending {

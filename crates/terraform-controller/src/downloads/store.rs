@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, Response, StatusCode, header::LOCATION};
 use ring::digest::{Context, SHA256};
 use tokio::io::AsyncWriteExt;
-use url::Url;
+use url::{Position, Url};
 
 use super::eviction::Users;
 
@@ -164,7 +164,8 @@ impl Store<'_> {
         }
         // Before the lock, which another namespace may be waiting for.
         let _turn = self.cache.turns.acquire(self.namespace).await;
-        let lock = self.cache.locks.of(&name);
+        // With the place, so that a slow server that offers the same file holds up no other.
+        let lock = self.cache.locks.of(&format!("{name} {}", &url[..Position::AfterPath]));
         let _guard = lock.acquire().await;
         match self.open(&name) {
             Some(file) => Ok(file),

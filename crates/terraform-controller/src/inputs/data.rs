@@ -24,6 +24,8 @@ use crate::{heavy::Turn, wake::Input};
 
 /// The most that one object's inputs may take in memory: what is read, and each use of it.
 const MAX_HELD_BYTES: u64 = 64 << 20;
+/// How many objects one may name as inputs, and again as dependencies. A pass reads each in turn.
+pub(super) const MAX_REFERENCES: usize = 500;
 
 /// Reads for one pass, and counts what that holds.
 pub(super) struct DataReader<'a> {
@@ -53,7 +55,7 @@ impl<'a> DataReader<'a> {
         Ok(())
     }
 
-    async fn get(
+    pub async fn get(
         &self,
         kind: DataKind,
         key: Key,
@@ -62,6 +64,11 @@ impl<'a> DataReader<'a> {
         let name = (kind_name(kind), key);
         if let Some(known) = self.known.lock().get(&name) {
             return Ok(known.clone());
+        }
+        if self.known.lock().len() == MAX_REFERENCES {
+            let message =
+                format!("It names more than {MAX_REFERENCES} Secrets and ConfigMaps; name fewer");
+            return Err(Problem::permanent(Reason::VarsFailed, message));
         }
         let data = read(self.cluster, kind, &name.1, reason).await?.map(Arc::new);
         self.hold(data.as_ref().map_or(0, |data| data.size())).await?;

@@ -188,6 +188,7 @@ async fn live(
         files: files::collect(&data, object, &mut secrets, &mut exemptions).await?,
         secrets,
     };
+    let indirect = indirect_inputs(reader, &data, object, upstream).await?;
     drop(data);
     let flags = [spec.destroy, spec.force, spec.override_lock_file].map(|flag| flag == Some(true));
     let settings = json!([
@@ -202,7 +203,7 @@ async fn live(
         // The runner's identity and environment decide which account a plan acts on.
         spec.service_account_name,
         spec.runner_pod_template,
-        indirect_inputs(reader, object, upstream).await?,
+        indirect,
     ])
     .to_string();
     if settings.len() as u64 > MAX_VARIABLES_BYTES {
@@ -260,14 +261,17 @@ pub(crate) async fn module_of(
 /// Hashes of the dependencies' outputs, and of the Secrets and ConfigMaps that the pod refers to.
 async fn indirect_inputs(
     reader: &InputReader,
+    data: &DataReader<'_>,
     object: &Terraform,
     upstream: &[Upstream],
 ) -> Result<Vec<String>, Problem> {
     let mut hashes = Vec::from_iter(upstream.iter().map(|other| other.outputs_hash.clone()));
     for source in pod_references(&object.spec) {
         let key = Key::of(object).sibling(source.name);
-        let data = data::read(&reader.cluster, source.kind, &key, Reason::RunnerFailed).await?;
-        hashes.push(Data::hash(data.as_ref(), &reader.fingerprint_key));
+        let found = data.get(source.kind, key, Reason::RunnerFailed).await?;
+        // Each use is hashed, and so counts.
+        data.hold(found.as_ref().map_or(0, |it| it.size())).await?;
+        hashes.push(Data::hash(found.as_deref(), &reader.fingerprint_key));
     }
     Ok(hashes)
 }

@@ -67,7 +67,7 @@ pub(super) async fn latest(
     let found = find(reader, object).await;
     // Credentials that were withdrawn must not go on being used.
     let (origin, lag) = found.inspect_err(|_| reader.sources.forget(&key.to_string()))?;
-    let snapshot = want(reader, &key.to_string(), origin, policy, edits(object, policy));
+    let snapshot = want(reader, &key, &key.to_string(), origin, policy, edits(object, policy));
     if let Some(lag) = lag {
         return Err(lag);
     }
@@ -115,7 +115,7 @@ pub(super) async fn at_revision(
     let key = Key::of(object);
     if let (Some(git), Some((_, commit))) = (&object.spec.git, revision.rsplit_once(':')) {
         let origin = git_origin(reader, &key, git, Some(commit)).await?;
-        return want(reader, &pinned_subscriber(&key), origin, policy, Vec::new());
+        return want(reader, &key, &pinned_subscriber(&key), origin, policy, Vec::new());
     }
     match latest(reader, object, policy).await? {
         snapshot if snapshot.revision() == revision => Ok(snapshot),
@@ -139,6 +139,7 @@ fn pinned_subscriber(key: &Key) -> String {
 
 fn want(
     reader: &InputReader,
+    object: &Key,
     subscriber: &str,
     origin: Origin,
     policy: &Policy,
@@ -151,7 +152,13 @@ fn want(
     match reader.sources.want_after(subscriber, origin, policy.git_poll, edits) {
         Availability::Ready(snapshot) => Ok(snapshot),
         Availability::Fetching => Err(Unavailable::Fetching { revision }),
-        Availability::Failed(error) => Err(source_problem(&error).into()),
+        Availability::Failed(error) => {
+            // Its earlier revisions may be what fills the share.
+            if matches!(*error, nigari_source::Error::ShareFull { .. }) {
+                reader.revisions.forget(object);
+            }
+            Err(source_problem(&error).into())
+        }
     }
 }
 

@@ -33,8 +33,13 @@ pub(crate) async fn read_upstream(
     fingerprint_key: &FingerprintKey,
     object: &Terraform,
 ) -> Result<Vec<Upstream>, Problem> {
-    let mut all = Vec::new();
-    for key in dependency_keys(object) {
+    let (keys, mut all) = (dependency_keys(object), Vec::new());
+    if keys.len() > data::MAX_REFERENCES {
+        let message =
+            format!("It depends on more than {} objects; name fewer", data::MAX_REFERENCES);
+        return Err(Problem::permanent(Reason::InvalidSpec, message));
+    }
+    for key in keys {
         let object = get_terraform(cluster, &key).await?;
         let target = object.as_ref().and_then(|it| it.spec.write_outputs_to_secret.as_ref());
         let outputs = match target.filter(|target| is_name(&target.name)) {

@@ -50,7 +50,7 @@ pub(crate) struct Queue(Arc<Mutex<State>>);
 struct State {
     limit: usize,
     reserved: usize,
-    usual_ceiling: Option<usize>,
+    usual_ceiling: usize,
     shares: BTreeMap<String, NamespaceShare>,
     running: usize,
     counter: u64,
@@ -85,7 +85,8 @@ impl Queue {
         Self(Arc::new(Mutex::new(State {
             limit,
             reserved: if is_shared { (limit / SLOTS_PER_RESERVED).max(1) } else { 0 },
-            usual_ceiling: settings.behaviour.runs_per_namespace,
+            // Only idle runs can take a namespace past `limit`.
+            usual_ceiling: settings.behaviour.runs_per_namespace.unwrap_or(2 * limit),
             shares: settings.behaviour.namespaces.clone(),
             running: 0,
             counter: 0,
@@ -169,7 +170,7 @@ impl State {
         let share = self.shares.get(name).copied().unwrap_or_default();
         self.namespaces.entry(name.to_owned()).or_insert_with(|| Namespace {
             weight: share.weight,
-            ceiling: share.ceiling.or(self.usual_ceiling).unwrap_or(usize::MAX),
+            ceiling: share.ceiling.unwrap_or(self.usual_ceiling),
             running: 0,
             idle: 0,
             // Behind those that wait already, or two that come and go could starve a third.
@@ -178,10 +179,15 @@ impl State {
         })
     }
 
+    /// Slots that were taken past the limit do not use up those that are kept.
+    fn has_reserve_left(&self) -> bool {
+        self.namespaces.values().filter(|it| it.running == 1).count() < self.reserved
+    }
+
     /// Hands out the free slots, after a change in the namespace `changed`.
     fn settle(&mut self, changed: &str) {
-        while self.running < self.limit {
-            let is_reserved = self.limit - self.running <= self.reserved;
+        while self.running < self.limit || self.has_reserve_left() {
+            let is_reserved = self.running + self.reserved >= self.limit;
             let candidates = self.namespaces.values_mut().filter(|it| {
                 !it.waiting.is_empty() && !it.is_at_ceiling() && (it.running == 0 || !is_reserved)
             });

@@ -90,3 +90,13 @@ fn an_idle_run_frees_its_slot_but_not_its_room_under_a_ceiling() {
         assert_eq!(queue.loads(), []);
     }
 }
+
+#[test]
+fn runners_that_go_silent_and_return_are_bounded_and_leave_the_kept_slots() {
+    let queue = queue(8, &[]);
+    let mut busy = join(&queue, "busy", 30);
+    (0..16).for_each(|index| busy[index].set_idle(true));
+    assert_eq!(slots(&mut busy), 16);
+    (0..16).for_each(|index| busy[index].set_idle(false));
+    assert_eq!(slots(&mut ["quiet", "late"].map(|name| queue.join(name, Trigger::Created))), 1);
+}
