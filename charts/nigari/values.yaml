@@ -45,11 +45,22 @@ eventsAddress: null
 checkNetworks: []
 # What each namespace may store. docs/tenancy.md says what happens past that.
 logBudgetMiB: 256
-# With 0, no backup is made.
+# For backups, and again for the copies of states in the trust namespace. With 0, neither is made.
 backupBudgetMiB: 256
 planBudgetMiB: 512
 # In the manager's /tmp.
 sourceBudgetMiB: 4096
+# How long the copy of a state outlives its deleted object.
+stateRetention: 720h
+# A bucket for states, objects, Runs, logs and events. See docs/state.md.
+archive:
+  # Such as s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.
+  url: ""
+  # A Secret whose key `keys` has the keys that states are encrypted with.
+  keySecret: ""
+  # A Secret with the bucket's environment variables, such as AWS_ACCESS_KEY_ID.
+  envSecret: ""
+  retention: 2160h
 # Runs at once.
 concurrency: 24
 # Runs at once in one namespace. Unset is no limit.
@@ -113,6 +124,8 @@ console:
     # A Secret with the key clientSecret. Empty for a public client.
     secretName: ""
     scopes: [email, profile]
+  # A Secret like archive.envSecret, with which the console lists archived Runs and reads their logs.
+  archiveEnvSecret: ""
 
 # With false, only terminals are installed.
 terraform:

@@ -21,6 +21,9 @@ pub struct Args {
     /// terminal-controller-manager's binary
     #[arg(long, value_name = "FILE")]
     terminal_controller_manager: Option<PathBuf>,
+    /// An earlier release build of nigari, for the group state
+    #[arg(long, value_name = "FILE")]
+    earlier: Option<PathBuf>,
     /// How many objects are created at once in the group pods
     #[arg(long, default_value_t = 100)]
     burst: usize,
@@ -34,6 +37,8 @@ enum Group {
     Terminals,
     /// Up to 10,000 settled objects
     Fleet,
+    /// A small state and a large one
+    State,
     /// A quiet namespace beside a noisy one
     Tenancy,
     /// Runner pods, on the cluster tier's kind cluster
@@ -59,6 +64,7 @@ pub async fn run(args: &Args) -> Result<()> {
         bench.arg(format!("--burst={}", args.burst)).arg("--nigari").arg(&nigari);
         let peers = [
             ("--tofu-controller", &args.tofu_controller),
+            ("--earlier", &args.earlier),
             ("--terminal-controller-manager", &args.terminal_controller_manager),
         ];
         for (flag, path) in peers {

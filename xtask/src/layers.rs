@@ -10,7 +10,7 @@ use crate::workspace::root;
 const LAYERS: [&[&str]; 6] = [
     &["testing", "api", "base"],
     &["pki", "template", "guard", "source", "tools", "testbed", "kube-ext", "protocol", "tofu"],
-    &["store", "runner", "client"],
+    &["store", "archive", "runner", "client"],
     CONTROLLERS,
     &["cli", "console", "install", "kind-provider", "dev"],
     &["nigari"],
@@ -24,7 +24,7 @@ const PARTS: [(&str, &str); 3] = [
     ("runner", "journal engine masking job server"),
     (
         "terraform-controller",
-        "settings model decide wake heavy storage metrics events trust schema downloads guards \
+        "settings model decide wake heavy storage metrics archiver keeper events trust schema downloads guards \
          status inputs run observe act reconcile sweep watches passes usage_metrics handle controller",
     ),
     (

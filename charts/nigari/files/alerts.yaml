@@ -12,7 +12,7 @@ groups:
       # Logs, earlier backups and downloads are left out: their oldest go, and nothing is refused.
       - alert: NigariShareNearlyFull
         expr: >-
-          nigari_namespace_storage_bytes{kind=~"plans|latest-backups|sources"}
+          nigari_namespace_storage_bytes{kind=~"plans|latest-backups|kept-states|sources"}
           / (nigari_namespace_storage_limit_bytes > 0) > 0.8
         for: 15m
         labels: {severity: warning}
@@ -26,3 +26,10 @@ groups:
         annotations:
           summary: "The recordings of {{ or $labels.exported_namespace $labels.namespace }} nearly fill their share"
           description: Export and delete recordings, or raise recording.namespaceMaxMiB.
+      - alert: NigariArchiveBehind
+        expr: nigari_archive_failing == 1 or increase(nigari_archive_dropped_total[1h]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The archive cannot be reached, or records were dropped
+          description: The manager's log says why. Until it is mended, new records are only on its disk.

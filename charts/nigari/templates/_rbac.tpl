@@ -94,6 +94,10 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [create, delete]
+{{- /* To release the state lock of a runner that is gone. */}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
 {{- end }}
 
 {{/* The manager, on what is in no namespace. */}}
@@ -159,14 +163,11 @@ annotations: {{- . | nindent 2 }}
 {{- end }}
 {{- end }}
 
+{{/* The installation's keys, and the copies of states. */}}
 {{- define "nigari.rules.trust" -}}
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [create]
-- apiGroups: [""]
-  resources: [secrets]
-  resourceNames: [nigari-authority, nigari-fingerprint-key]
-  verbs: [get]
+  verbs: [get, list, create, update, patch, delete]
 {{- end }}
 
 {{/* The calls that OpenTofu's kubernetes backend makes: state in Secrets, locks in Leases. */}}

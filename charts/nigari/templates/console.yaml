@@ -51,6 +51,11 @@ spec:
             - {{ print "--oidc-client-id=" (include "nigari.text" $c.oidc.clientID) | quote }}
             - {{ print "--oidc-scopes=" (join "," $c.oidc.scopes) | quote }}
             {{- end }}
+          {{- with $c.archiveEnvSecret }}
+            - {{ print "--archive-url=" $.Values.archive.url | quote }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           {{- with $c.oidc.secretName }}
           env:
             - name: NIGARI_OIDC_CLIENT_SECRET

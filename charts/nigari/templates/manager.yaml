@@ -19,6 +19,13 @@ metadata:
   {{- $mounts = append $mounts (dict "name" "source-cache" "mountPath" "/tmp") }}
   {{- $volumes = append $volumes (dict "name" "source-cache" "emptyDir" dict) }}
 {{- end }}
+{{- if $v.archive.url }}
+  {{- $keys := required "archive.url needs archive.keySecret, a Secret with the key `keys`" $v.archive.keySecret }}
+  {{- $mounts = append $mounts (dict "name" "archive-keys" "mountPath" "/etc/nigari/archive" "readOnly" true) }}
+  {{- $volumes = append $volumes (dict "name" "archive-keys" "secret" (dict "secretName" $keys)) }}
+{{- else if or $v.archive.keySecret $v.archive.envSecret $v.console.archiveEnvSecret }}
+  {{- fail "the archive's Secrets need archive.url" }}
+{{- end }}
 {{- range $shard := prepend ($v.shards | default list) "" }}
 {{- with $ }}
 {{- $selector := include "nigari.selector" . }}
@@ -61,6 +68,12 @@ spec:
             - --allow-break-the-glass={{ $v.allowBreakTheGlass }}
             - --adoption-hold={{ $v.adoptionHold }}
             - --backup-budget={{ int $v.backupBudgetMiB }}
+            - --state-retention={{ $v.stateRetention }}
+            {{- with $v.archive.url }}
+            - {{ print "--archive-url=" . | quote }}
+            - --archive-key-file=/etc/nigari/archive/keys
+            - --archive-retention={{ $v.archive.retention }}
+            {{- end }}
             - --log-budget={{ int $v.logBudgetMiB }}
             - --plan-budget={{ int $v.planBudgetMiB }}
             - --source-budget={{ int $v.sourceBudgetMiB }}
@@ -117,6 +130,10 @@ spec:
             - --runner-grpc-max-message-size={{ int $v.runner.grpc.maxMessageSize }}
             - --ca-cert-validity-duration={{ $v.caCertValidityDuration }}
             - --cert-rotation-check-frequency={{ $v.certRotationCheckFrequency }}
+          {{- with $v.archive.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:

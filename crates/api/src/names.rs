@@ -23,6 +23,8 @@ pub const RECONCILE_REQUEST: &str = "reconcile.fluxcd.io/requestedAt";
 pub const ACCEPT_STATE: &str = "nigari.dev/accept-state";
 /// Annotation: the objects, each `NAME` or `NAMESPACE/NAME`, whose state this one may apply to.
 pub const SHARE_STATE: &str = "nigari.dev/share-state-with";
+/// Annotation: the UIDs that the object had in earlier clusters, joined by commas.
+pub const RESTORED_FROM: &str = "nigari.dev/restored-from";
 /// Annotation: names a `Run` whose apply was cut off, and confirms that none of the resources that
 /// it may have created exists.
 pub const CHECKED_RUN: &str = "nigari.dev/checked-run";

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::{ResourceExt, api::ListParams};
 use nigari_api::{
     Run,
     run::{Changes, RunResult},
 };
+use nigari_archive::{Archive, flags::Location, layout::Kind};
 use nigari_base::output::{age, say, table};
 use serde_json::json;
 
@@ -27,6 +28,17 @@ pub struct Args {
     /// The output's format
     #[arg(short, long, default_value = "table")]
     output: Format,
+    /// List the archive's latest 1000 runs in the cluster's place
+    #[arg(long)]
+    archived: bool,
+    #[command(flatten)]
+    archive: Location,
+}
+
+const MAX_ARCHIVED: usize = 1000;
+
+pub fn open(archive: &Location) -> Result<Archive> {
+    archive.open()?.context("name the archive with --archive-url")
 }
 
 /// Oldest first.
@@ -47,7 +59,15 @@ pub async fn runs(place: &Place, object: Option<&String>, everywhere: bool) -> R
 }
 
 pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let runs = runs(place, args.name.as_ref(), args.all_namespaces).await?;
+    let runs = if args.archived {
+        let namespace = Some(&*place.namespace).filter(|_| !args.all_namespaces);
+        let directory = Kind::Runs.directory(namespace, args.name.as_deref());
+        let mut runs = open(&args.archive)?.runs(&directory, MAX_ARCHIVED, |_| true).await?;
+        runs.retain(|run| args.name.as_ref().is_none_or(|name| *name == run.spec.terraform));
+        runs
+    } else {
+        runs(place, args.name.as_ref(), args.all_namespaces).await?
+    };
     if args.output != Format::Table {
         print_data(&list_of(json!(runs)), args.output)?;
     } else if runs.is_empty() {

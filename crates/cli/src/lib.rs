@@ -13,6 +13,7 @@ mod plans;
 mod policy;
 mod recover;
 mod requests;
+mod restore;
 mod state;
 pub mod terminal;
 
@@ -68,8 +69,10 @@ pub enum Command {
     Cancel(At<Named>),
     /// Break the state lock that stops an object
     ForceUnlock(At<edit::ForceUnlock>),
-    /// Read a state, list its backups, or restore one
+    /// Read a state, list and compare its versions, or replace it
     State(At<state::Args>),
+    /// Bring objects and their states back from the archive, in every namespace unless -n names one
+    Restore(At<restore::Args>),
     /// Open a shell in an initialised runner
     #[command(aliases = ["break-the-glass", "bg", "btg"])]
     BreakGlass(At<glass::Args>),
@@ -143,6 +146,7 @@ pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
         Command::Cancel(at) => at.run(program, edit::cancel).await,
         Command::ForceUnlock(at) => at.run(program, edit::force_unlock).await,
         Command::State(at) => at.run(program, state::run).await,
+        Command::Restore(at) => at.run(program, restore::run).await,
         Command::BreakGlass(at) => at.run(program, glass::run).await,
         Command::Runs(at) => at.run(program, history::run).await,
         Command::Logs(at) => at.run(program, logs::run).await,

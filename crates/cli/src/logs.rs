@@ -10,7 +10,11 @@ use kube::{
     ResourceExt,
     api::{ListParams, LogParams},
 };
-use nigari_api::{Run, names::OWNER_NAME};
+use nigari_api::{
+    Run,
+    names::{OWNER_NAME, label_value},
+};
+use nigari_archive::{flags::Location, layout::Kind};
 use nigari_base::output::{print, printable, say};
 use nigari_client::duration;
 use serde_json::Value;
@@ -30,6 +34,11 @@ pub struct Args {
     /// Print the log of this run
     #[arg(long, value_parser = name, group = "stored")]
     run: Option<String>,
+    /// Read that log from the archive, which has it whole, and for longer
+    #[arg(long, requires = "stored", conflicts_with = "follow")]
+    archived: bool,
+    #[command(flatten)]
+    archive: Location,
     /// Print the runner pods' logs, and not the manager's
     #[arg(long, conflicts_with = "stored")]
     runner: bool,
@@ -67,6 +76,9 @@ pub struct Version {
 }
 
 pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    if args.archived {
+        return print_stored(&archived(place, &args).await?, &args).map(|()| ExitCode::SUCCESS);
+    }
     let run = match (&args.run, &args.object) {
         (Some(name), _) => {
             Some(place.api().get(name).await.map_err(failed(format!("read Run {name}")))?)
@@ -103,13 +115,25 @@ pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+async fn archived(place: &Place, args: &Args) -> Result<String> {
+    let (archive, wanted) = (history::open(&args.archive)?, args.run.as_deref().map(label_value));
+    let directory = Kind::Runs.directory(Some(&place.namespace), args.object.as_deref());
+    let found =
+        archive.runs(&directory, 1, |name| wanted.as_ref().is_none_or(|it| it == name)).await?;
+    let run = found.last().context("the archive has no such run; see `nigari runs --archived`")?;
+    archive.log(run).await?.with_context(|| format!("the archive has no log of {}", run.name_any()))
+}
+
+fn print_stored(text: &str, args: &Args) -> Result<()> {
+    let skipped =
+        usize::try_from(args.tail).map_or(0, |tail| text.lines().count().saturating_sub(tail));
+    print(&printable(&String::from_iter(text.split_inclusive('\n').skip(skipped))))
+}
+
 /// Prints a stored log, or else returns the pod that is still writing it.
 async fn stored_or_pod(place: &Place, run: &Run, args: &Args) -> Result<Option<Pod>> {
     if let Some(text) = nigari_store::logs::run_log(&place.cluster.client, run).await? {
-        let skipped =
-            usize::try_from(args.tail).map_or(0, |tail| text.lines().count().saturating_sub(tail));
-        return print(&printable(&String::from_iter(text.split_inclusive('\n').skip(skipped))))
-            .map(|()| None);
+        return print_stored(&text, args).map(|()| None);
     }
     let (name, status) = (run.name_any(), run.status.clone().unwrap_or_default());
     match (status.message, status.runner.filter(|runner| runner.pod_uid.is_some())) {

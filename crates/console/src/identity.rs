@@ -12,6 +12,7 @@ use axum::{
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Resource, config::AuthInfo};
 use nigari_api::names::is_name;
+use nigari_archive::Archive;
 use nigari_base::digest::sha256;
 use nigari_client::Connected;
 use parking_lot::Mutex;
@@ -33,6 +34,7 @@ const MAX_CLIENTS: usize = 256;
 
 pub struct Gate {
     pub audience: Audience,
+    pub archive: Option<Archive>,
     /// For [`Audience::One`].
     token: String,
     /// Clients by token hash, cached to reuse their connections.
@@ -72,9 +74,10 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
 }
 
 impl Gate {
-    pub fn new(audience: Audience) -> anyhow::Result<Self> {
+    pub fn new(audience: Audience, archive: Option<Archive>) -> anyhow::Result<Self> {
         Ok(Self {
             audience,
+            archive,
             token: nigari_base::digest::random_hex(32)?,
             clients: Mutex::default(),
         })

@@ -1,9 +1,10 @@
 //! The web console.
 //!
-//! It stores nothing and has no permissions of its own: each request reaches the API server as the
+//! It stores nothing and has no rights in the cluster: each request reaches the API server as the
 //! user who made it, whom `identity` determines. The front end is in `../web`.
 
 mod actions;
+mod archived;
 mod failure;
 mod fleet;
 mod identity;
@@ -25,6 +26,7 @@ use axum::{
     routing::{delete, get, post},
 };
 pub use login::Oidc;
+use nigari_archive::Archive;
 use nigari_client::Connected;
 pub use page::OBSTACLE;
 use tokio::net::TcpListener;
@@ -60,7 +62,11 @@ pub struct Console {
 
 impl Console {
     /// Listens at `address`.
-    pub async fn bind(address: SocketAddr, audience: Audience) -> Result<Self> {
+    pub async fn bind(
+        address: SocketAddr,
+        audience: Audience,
+        archive: Option<Archive>,
+    ) -> Result<Self> {
         ensure!(
             OBSTACLE.is_empty(),
             "this nigari was built without its console, because {OBSTACLE}, and build it again"
@@ -72,7 +78,7 @@ impl Console {
         let listener = nigari_base::probes::listen(address)
             .await
             .with_context(|| format!("failed to listen on {address}"))?;
-        let gate = Gate::new(audience)?;
+        let gate = Gate::new(audience, archive)?;
         Ok(Self { url: gate.entrance(listener.local_addr()?), listener, gate: Arc::new(gate) })
     }
 
@@ -82,6 +88,8 @@ impl Console {
             .route("/watch", get(object::watch))
             .route("/plan", get(object::plan))
             .route("/outputs", get(object::outputs))
+            .route("/archived-runs", get(archived::runs))
+            .route("/archived-runs/{run}/log", get(archived::log))
             .route("/approve", post(actions::approve))
             .route("/withdraw", post(actions::withdraw))
             .route("/reconcile", post(actions::reconcile))

@@ -49,8 +49,8 @@ pub async fn watch(user: User, at: At, upgrade: WebSocketUpgrade) -> Response {
     })
 }
 
-/// Only for showing the right buttons. The API server decides again when one is pressed.
-async fn may(
+/// Whether the API server would allow the user this.
+pub async fn may(
     user: &User,
     namespace: &str,
     [verb, group, resource, subresource, name]: [&str; 5],
@@ -101,6 +101,11 @@ fn details(object: &Terraform) -> Value {
     })
 }
 
+pub fn run_row(run: Run) -> Value {
+    let (name, created) = (run.name_any(), run.creation_timestamp());
+    json!({ "name": name, "createdAt": created, "spec": run.spec, "status": run.status.unwrap_or_default() })
+}
+
 async fn follow_runs(user: &User, at: &At, outbox: &Outbox) -> Result<()> {
     let own = watcher::Config::default().fields(&format!("spec.terraform={}", at.name));
     let mut events =
@@ -111,8 +116,7 @@ async fn follow_runs(user: &User, at: &At, outbox: &Outbox) -> Result<()> {
         match event.map_err(Failure::from) {
             Ok(Event::Init) => runs.clear(),
             Ok(Event::InitApply(run) | Event::Apply(run)) => {
-                let (name, created) = (run.name_any(), run.creation_timestamp());
-                runs.insert(name.clone(), json!({ "name": name, "createdAt": created, "spec": run.spec, "status": run.status.unwrap_or_default() }));
+                runs.insert(run.name_any(), run_row(run));
             }
             Ok(Event::Delete(run)) => drop(runs.remove(&run.name_any())),
             Err(failure) if failure.is_final() => {

@@ -31,7 +31,8 @@ pub async fn start(
         cluster_name: "nigari dev".to_owned(),
         config,
     };
-    let console = Console::bind((Ipv4Addr::LOCALHOST, 0).into(), Audience::One(cluster)).await?;
+    let console =
+        Console::bind((Ipv4Addr::LOCALHOST, 0).into(), Audience::One(cluster), None).await?;
     let file = directory.publish(CONSOLE_URL, format!("{}\n", console.url).as_bytes())?;
     if !options.source.as_ref().is_some_and(|source| source.once) {
         // The token must not end up in a log.

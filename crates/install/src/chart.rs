@@ -13,7 +13,7 @@ macro_rules! embed {
     };
 }
 
-/// All but `files/`, which no template reads.
+/// All but the CRDs, which no template reads.
 const FILES: &[(&str, &str)] = embed![
     "Chart.yaml",
     "files/alerts.yaml",
@@ -64,8 +64,9 @@ pub fn with_suggestion(line: &str) -> String {
 
 /// Writes the chart to `dir`.
 pub fn unpack(dir: &Path) -> Result<(), Error> {
-    let templates = dir.join("templates");
-    fs::create_dir_all(&templates).map_err(Error::io("create", templates))?;
+    for inner in ["files", "templates"].map(|name| dir.join(name)) {
+        fs::create_dir_all(&inner).map_err(Error::io("create", inner))?;
+    }
     FILES.iter().try_for_each(|(name, text)| {
         let path = dir.join(name);
         fs::write(&path, text).map_err(Error::io("write", path))
@@ -81,11 +82,11 @@ mod tests {
     #[test]
     fn every_file_of_the_chart_is_embedded() {
         let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/nigari");
-        let on_disk: BTreeSet<_> = [chart.clone(), chart.join("templates")]
+        let on_disk: BTreeSet<_> = [chart.clone(), chart.join("files"), chart.join("templates")]
             .iter()
             .flat_map(|dir| fs::read_dir(dir).unwrap())
             .map(|entry| entry.unwrap().path())
-            .filter(|path| path.is_file())
+            .filter(|path| path.is_file() && !path.ends_with("crds.yaml"))
             .collect();
         assert_eq!(on_disk, FILES.iter().map(|(name, _)| chart.join(name)).collect());
     }

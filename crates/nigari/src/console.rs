@@ -39,6 +39,8 @@ pub struct Args {
     )]
     oidc_scopes: Vec<String>,
     #[command(flatten)]
+    archive: nigari_archive::flags::Location,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -61,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
     } else {
         Audience::One(cluster)
     };
-    let console = Console::bind(address, audience).await?;
+    let console = Console::bind(address, audience, args.archive.open()?).await?;
     crate::say("The console is ready. Ctrl-C stops it.");
     crate::print(&format!("{}\n", console.url))?;
     stop.run_until_cancelled(console.serve()).await.transpose().map(drop).context("failed to serve")

@@ -28,7 +28,7 @@ use tonic::{
 use crate::{
     Artifact, Description, Event, Job, StartPart, SupplyPart,
     limits::{
-        CHUNK_BYTES, MAX_OUTPUTS_BYTES, MAX_PLAN_BYTES, MAX_PLAN_TEXT_BYTES, MAX_RESCUE_BYTES,
+        CHUNK_BYTES, MAX_OUTPUTS_BYTES, MAX_PLAN_BYTES, MAX_PLAN_TEXT_BYTES, MAX_STATE_BYTES,
     },
     runner_client::RunnerClient,
     start_part::Part,
@@ -174,7 +174,7 @@ impl Client {
         let limit = match artifact {
             Artifact::Plan | Artifact::PlanFile => MAX_PLAN_BYTES,
             Artifact::PlanJson | Artifact::PlanText | Artifact::PlanDiff => MAX_PLAN_TEXT_BYTES,
-            Artifact::UnwrittenState => MAX_RESCUE_BYTES,
+            Artifact::UnwrittenState => MAX_STATE_BYTES,
             Artifact::Outputs | Artifact::Unspecified => MAX_OUTPUTS_BYTES,
         };
         let download = async {

@@ -11,8 +11,8 @@ pub const PLAN_LIMITS: nigari_source::archive::Limits =
 pub const MAX_PLAN_TEXT_BYTES: u64 = 64 << 20;
 /// The largest state.
 pub const MAX_STATE_BYTES: u64 = 256 << 20;
-/// The largest state that can be rescued from a runner, compressed.
-pub const MAX_RESCUE_BYTES: u64 = 48 << 20;
+/// The largest state that a plan may add resources to. The rest is their room.
+pub const MAX_GROWING_STATE_BYTES: u64 = 192 << 20;
 /// The largest provider or engine, packed or unpacked.
 pub const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
 /// The largest JSON document of variables.

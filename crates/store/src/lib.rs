@@ -3,9 +3,11 @@
 pub mod approvals;
 pub mod backups;
 pub mod bundle;
+pub mod kept;
 pub mod logs;
 pub mod recordings;
 mod slices;
+pub mod state_file;
 pub mod state_lock;
 pub mod state_secret;
 pub mod usage;

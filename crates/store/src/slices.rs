@@ -15,8 +15,8 @@ use crate::usage::SIZE_ANNOTATION;
 const FORMAT: &str = "1";
 /// A Secret holds at most 1 MiB.
 const SLICE_BYTES: usize = 900 << 10;
-/// A plan archive is the largest thing that is stored.
-const MAX_SLICES: usize = (nigari_protocol::MAX_PLAN_BYTES as usize).div_ceil(SLICE_BYTES);
+/// A state is the largest thing that is stored.
+const MAX_SLICES: usize = (nigari_protocol::MAX_STATE_BYTES as usize).div_ceil(SLICE_BYTES);
 
 /// Stores `bytes` in Secrets of type `kind`. The names in `metadata` must derive from the content,
 /// since an existing Secret is assumed to hold its slice.

@@ -1,10 +1,13 @@
 //! The Secret in which OpenTofu's `kubernetes` backend keeps an object's state.
 
-use std::io::{self, BufReader, Read};
+use std::{
+    collections::BTreeMap,
+    io::{self, BufReader, Read},
+};
 
 use flate2::read::GzDecoder;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use nigari_api::{
     Reason, Terraform,
     names::{is_name, label_value},
@@ -12,12 +15,14 @@ use nigari_api::{
 };
 use nigari_kube_ext::problem::Problem;
 use nigari_protocol::MAX_STATE_BYTES;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-const MAX_PARTS: usize = 48;
+use crate::state_file::{StateFile, is_sliced, value};
+
+const MAX_PARTS: usize = (MAX_STATE_BYTES >> 20) as usize;
 
 /// The location of a state Secret in its object's namespace.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateSecret {
     /// The namespace.
     pub namespace: String,
@@ -29,7 +34,7 @@ pub struct StateSecret {
 
 /// A state as the backend stored it.
 pub struct StoredState {
-    /// Its Secret, without the state.
+    /// Its Secret.
     pub secret: Secret,
     /// The state, gzipped. Empty while the backend creates it.
     pub packed: Vec<u8>,
@@ -113,27 +118,51 @@ impl StateSecret {
         format!("tfstate-{}-{}", self.workspace, self.suffix)
     }
 
-    /// Reads the state, and joins its parts. `None` if the Secret does not exist.
+    /// The labels by which the backend finds the Secret and its Lease.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let labels = [
+            ("tfstate", "true"),
+            ("tfstateSecretSuffix", &self.suffix),
+            ("tfstateWorkspace", &self.workspace),
+            ("app.kubernetes.io/managed-by", "terraform"),
+        ];
+        labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    }
+
+    /// The state, for reading and writing.
+    pub fn file(&self, client: &Client) -> StateFile {
+        StateFile::of(client, &self.namespace, &self.name())
+    }
+
+    /// `None` if the Secret does not exist.
+    pub async fn head(&self, client: &Client) -> Result<Option<Secret>, Problem> {
+        self.get(client, self.name()).await
+    }
+
+    async fn get(&self, client: &Client, name: String) -> Result<Option<Secret>, Problem> {
+        let found = StateFile::of(client, &self.namespace, &name).head().await;
+        found.map_err(Problem::api(Reason::StorageFailed, format!("read Secret {name}")))
+    }
+
+    /// The whole state. `None` if the Secret does not exist.
     pub async fn read(&self, client: &Client) -> Result<Option<StoredState>, Problem> {
-        let secrets = Api::<Secret>::namespaced(client.clone(), &self.namespace);
-        let get = async |name: String| {
-            let found = secrets.get_opt(&name).await;
-            found.map_err(Problem::api(Reason::StorageFailed, format!("read Secret {name}")))
-        };
-        let take = |secret: &mut Secret| {
-            secret.data.as_mut().and_then(|data| data.remove("tfstate")).unwrap_or_default().0
-        };
-        let Some(mut secret) = get(self.name()).await? else { return Ok(None) };
-        let (mut packed, mut parts) = (take(&mut secret), 1);
+        let Some(secret) = self.head(client).await? else { return Ok(None) };
+        self.join(client, secret).await.map(Some)
+    }
+
+    /// Reads the slices or parts that belong to `secret`.
+    pub async fn join(&self, client: &Client, secret: Secret) -> Result<StoredState, Problem> {
+        let (mut packed, mut parts) = (self.file(client).content(&secret).await?, 1);
         // Terraform begins a new part only when the one before is nearly full.
-        while packed.len() >= parts * 1_000_000
+        while !is_sliced(&secret)
+            && packed.len() >= parts * 1_000_000
             && parts < MAX_PARTS
-            && let Some(mut part) = get(format!("{}-part-{parts}", self.name())).await?
+            && let Some(part) = self.get(client, format!("{}-part-{parts}", self.name())).await?
         {
-            packed.append(&mut take(&mut part));
+            packed.extend(value(&part));
             parts += 1;
         }
-        Ok(Some(StoredState { secret, packed, is_split: parts > 1 }))
+        Ok(StoredState { secret, packed, is_split: parts > 1 })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kube::{Resource, ResourceExt};
 
-use crate::{backups::BACKUP_KEY, bundle::BLOB_LABEL, logs::KIND_LABEL};
+use crate::{backups::BACKUP_KEY, bundle::BLOB_LABEL, kept::KEPT_LABEL, logs::KIND_LABEL};
 
 /// Annotation: the size of an object's data, so that a list of metadata can be summed.
 pub const SIZE_ANNOTATION: &str = "nigari.dev/bytes";
@@ -21,11 +21,13 @@ pub enum Stored {
     Logs,
     /// Backups of states.
     Backups,
+    /// The latest copies of its states, which are in the trust namespace.
+    KeptStates,
 }
 
 impl Stored {
     /// Each, in the order of its number.
-    pub const ALL: [Self; 3] = [Self::Plans, Self::Logs, Self::Backups];
+    pub const ALL: [Self; 4] = [Self::Plans, Self::Logs, Self::Backups, Self::KeptStates];
 
     /// `None` for a Secret or ConfigMap that is none of these.
     pub fn of(object: &impl Resource) -> Option<Self> {
@@ -34,6 +36,7 @@ impl Stored {
             (PLAN_COPY_LABEL, Self::Plans),
             (KIND_LABEL, Self::Logs),
             (BACKUP_KEY, Self::Backups),
+            (KEPT_LABEL, Self::KeptStates),
         ];
         kinds.into_iter().find(|(label, _)| object.labels().contains_key(*label)).map(|it| it.1)
     }

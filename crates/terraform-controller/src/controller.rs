@@ -24,12 +24,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     act::Actor,
+    archiver::Archiver,
     downloads::Downloads,
     events::Announcer,
     guards::Guards,
     handle::Handle,
     heavy::HeavyWork,
     inputs::InputReader,
+    keeper::Keeper,
     metrics::Metrics,
     observe::Observer,
     passes,
@@ -81,6 +83,11 @@ impl Controller {
         let action = format!("use the data directory {} (--data-dir)", settings.data_dir.display());
         let (cache_dir, cache_lock) = lock_cache_dir(&settings.data_dir)
             .map_err(Problem::of(Reason::ArtifactFailed, action))?;
+        let open =
+            |it| Archiver::new(it, cache_dir.with_extension("outbox"), registry).map(Arc::new);
+        let archiver = settings.behaviour.archive.clone().map(open).transpose();
+        let archiver =
+            archiver.map_err(Problem::of(Reason::StorageFailed, "use the archive's outbox"))?;
         let downloads = Arc::new(Downloads::new(cache_dir.join("downloads"), &settings));
         let source_share = settings.behaviour.share(settings.behaviour.source_budget);
         let artifact_host = settings.behaviour.artifact_host.iter();
@@ -117,10 +124,17 @@ impl Controller {
         };
         let schema = Schema::follow(&client, readiness.clone());
         let guards = Arc::new(Guards::new(policy_store, program));
-        let (storage, heavy) = (Arc::new(Storage::new(&behaviour)), HeavyWork::new());
+        let storage = Arc::new(Storage::new(&behaviour, &settings.trust_namespace));
+        let heavy = HeavyWork::new();
+        let keeper = Arc::new(Keeper {
+            cluster: cluster.clone(),
+            settings: settings.clone(),
+            storage: storage.clone(),
+            archiver: archiver.clone(),
+        });
         let queue = Queue::new(&settings);
         let runners = Arc::new(Runners::new(&client, &settings, trust.clone()));
-        let announcer = Arc::new(Announcer::new(client, behaviour.events_address));
+        let announcer = Arc::new(Announcer::new(client, behaviour.events_address, archiver));
         let (metrics, apply_log) =
             (Metrics::register(registry), broadcast::Sender::new(APPLY_LOG_LINES));
         registry.register_collector(Box::new(UsageMetrics {
@@ -140,6 +154,7 @@ impl Controller {
             downloads,
             queue,
             heavy: heavy.clone(),
+            keeper: keeper.clone(),
             waker: waker.clone(),
             metrics: metrics.clone(),
             announcer: announcer.clone(),
@@ -153,6 +168,8 @@ impl Controller {
             fingerprint_key: trust.fingerprint_key.clone(),
             metrics: metrics.clone(),
             storage: storage.clone(),
+            keeper,
+            announcer: announcer.clone(),
         });
         let reconciler = Arc::new(Reconciler {
             inputs: InputReader {
@@ -247,6 +264,7 @@ impl Controller {
         tokio::select! {
             () = passes::run(&reconciler, objects, woken, &object_gone) => {}
             () = sweep::keep_trimming(&sweeper) => {}
+            () = sweep::keep_copying(&sweeper, &reconciler.heavy) => {}
             () = follow_runs(&watches, runs) => {}
             () = follow_policies(&watches, policies) => {}
             () = follow_approvals(&watches) => {}

@@ -1,6 +1,7 @@
-//! Announcing what has happened to an object: as an Event, and to Flux's notification controller.
+//! Announcing what has happened to an object: as an Event, to Flux's notification controller, and
+//! to the archive.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
@@ -13,6 +14,8 @@ use nigari_kube_ext::{
 };
 use serde_json::json;
 use url::Url;
+
+use crate::archiver::Archiver;
 
 /// For each namespace, so that one's flood of events drops no other's.
 const MAX_UNDER_WAY: usize = 128;
@@ -28,10 +31,15 @@ pub(crate) struct Announcer {
     client: kube::Client,
     receiver: Option<(reqwest::Client, Url)>,
     under_way: KeyedSemaphores,
+    archiver: Option<Arc<Archiver>>,
 }
 
 impl Announcer {
-    pub fn new(client: kube::Client, address: Option<Url>) -> Self {
+    pub fn new(
+        client: kube::Client,
+        address: Option<Url>,
+        archiver: Option<Arc<Archiver>>,
+    ) -> Self {
         let receiver = address.and_then(|address| {
             let client = http_client(|builder| builder.no_proxy().timeout(POST_LIMIT));
             Some((
@@ -39,12 +47,15 @@ impl Announcer {
                 address,
             ))
         });
-        Self { client, receiver, under_way: KeyedSemaphores::new(MAX_UNDER_WAY) }
+        Self { client, receiver, under_way: KeyedSemaphores::new(MAX_UNDER_WAY), archiver }
     }
 
     pub async fn announce(&self, object: &Terraform, notice: &Notice) {
         publish(&self.client, TF_CONTROLLER, object.object_ref(&()), notice).await;
         self.post_to_flux(object, notice);
+        if let Some(archiver) = &self.archiver {
+            archiver.event(object, notice).await;
+        }
     }
 
     /// In the background, so that a receiver that is slow or absent holds up no pass.

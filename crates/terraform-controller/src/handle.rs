@@ -68,6 +68,13 @@ impl Handle {
         self.reconciler.inputs.fingerprint_key.sign(parts)
     }
 
+    /// Call this once the controller has stopped. It sends what still waits for the archive.
+    pub async fn flush_archive(&self) {
+        if let Some(archiver) = &self.reconciler.actor.keeper.archiver {
+            archiver.flush().await;
+        }
+    }
+
     /// Interrupts every run and starts no more. Returns once their results are recorded.
     pub async fn drain(&self) {
         self.reconciler.observer.draining.cancel();

@@ -11,6 +11,7 @@
 //! any two steps, and the next one carries on.
 
 mod act;
+mod archiver;
 mod controller;
 mod decide;
 mod downloads;
@@ -19,6 +20,7 @@ mod guards;
 mod handle;
 mod heavy;
 mod inputs;
+mod keeper;
 mod metrics;
 mod model;
 mod observe;
@@ -40,6 +42,6 @@ pub use downloads::check_mirror_keys;
 pub use handle::Handle;
 pub use run::TLS_ROOT;
 pub use settings::{
-    AdoptionHold, Behaviour, DownloadSettings, NamespaceShare, PodSettings, ProcessSettings,
-    RunnerMode, Settings,
+    AdoptionHold, ArchiveSettings, Behaviour, DownloadSettings, NamespaceShare, PodSettings,
+    ProcessSettings, RunnerMode, Settings,
 };

@@ -114,6 +114,9 @@ impl Reconciler {
         if !self.status.write(&seen, &update).await? {
             return Ok(Duration::ZERO);
         }
+        if let Some(archiver) = &self.actor.keeper.archiver {
+            archiver.object(&self.cluster.client, &seen.object, &update.status).await;
+        }
         let afterwards = actions_after_write(&seen, &step, &update.status);
         if let Some(problem) = self.actor.act(&seen, None, turn, afterwards).await?.warning {
             tracing::warn!(object = %Key::of(&seen.object), "{problem}");

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use nigari_archive::{Archive, Keys};
 use nigari_base::{egress::Egress, shares::Share};
 
 /// The controller's settings.
@@ -70,6 +71,21 @@ pub struct Behaviour {
     pub label_selector: Option<String>,
     /// Where providers and engines come from.
     pub downloads: DownloadSettings,
+    /// How long the copy of a state outlives its object. With `None`, no copy is kept.
+    pub state_retention: Option<Duration>,
+    /// Where states and history also go.
+    pub archive: Option<ArchiveSettings>,
+}
+
+/// Where states and history also go.
+#[derive(Clone, Debug)]
+pub struct ArchiveSettings {
+    /// The bucket.
+    pub archive: Archive,
+    /// What states and objects are encrypted with.
+    pub keys: Keys,
+    /// How long a record stays once it is history.
+    pub retention: Duration,
 }
 
 /// What an administrator grants one namespace.
@@ -155,6 +171,8 @@ impl Default for Behaviour {
             idle_slot_limit: Duration::from_mins(2),
             label_selector: None,
             downloads: DownloadSettings::default(),
+            state_retention: None,
+            archive: None,
         }
     }
 }

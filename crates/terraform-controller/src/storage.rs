@@ -13,6 +13,7 @@ use nigari_base::shares::Share;
 use nigari_kube_ext::problem::Problem;
 use nigari_store::{
     backups::series_of,
+    kept::KEPT_LABEL,
     usage::{Stored, stored_size},
 };
 use parking_lot::Mutex;
@@ -22,8 +23,10 @@ use crate::settings::Behaviour;
 
 pub(crate) struct Storage {
     /// Indexed by `Stored`, as every such array here is.
-    shares: [Share; 3],
+    shares: [Share; 4],
     names: RandomState,
+    /// Where the copies of states are, which count toward the namespace that they are from.
+    trust_namespace: String,
     namespaces: Mutex<HashMap<String, Usage>>,
     /// The namespaces whose logs or backups have grown past their share.
     to_trim: Mutex<BTreeSet<String>>,
@@ -32,7 +35,7 @@ pub(crate) struct Storage {
 
 #[derive(Default)]
 struct Usage {
-    totals: [u64; 3],
+    totals: [u64; 4],
     /// By the hash of the kind and name, to keep this small.
     objects: HashMap<u64, Counted>,
 }
@@ -48,11 +51,13 @@ struct Counted {
 }
 
 impl Storage {
-    pub fn new(behaviour: &Behaviour) -> Self {
-        let budgets = [behaviour.plan_budget, behaviour.log_budget, behaviour.backup_budget];
+    pub fn new(behaviour: &Behaviour, trust_namespace: &str) -> Self {
+        let backups = behaviour.backup_budget;
+        let budgets = [behaviour.plan_budget, behaviour.log_budget, backups, backups];
         Self {
             shares: budgets.map(|budget| behaviour.share(budget)),
             names: RandomState::new(),
+            trust_namespace: trust_namespace.to_owned(),
             namespaces: Mutex::default(),
             to_trim: Mutex::default(),
             overflowed: Notify::new(),
@@ -128,9 +133,12 @@ impl Storage {
                 !objects.is_empty()
             }),
             Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) => {
-                let namespace = object.namespace().unwrap_or_default();
+                let home = object.namespace().unwrap_or_default();
+                let origin =
+                    object.labels().get(KEPT_LABEL).filter(|_| home == self.trust_namespace);
+                let namespace = origin.unwrap_or(&home).clone();
                 let usage = namespaces.entry(namespace.clone()).or_default();
-                let name = self.names.hash_one((is_secret, &object.meta().name));
+                let name = self.names.hash_one((is_secret, &home, &object.meta().name));
                 if let Some(earlier) = usage.objects.remove(&name) {
                     usage.totals[earlier.stored as usize] -= u64::from(earlier.bytes);
                 }
@@ -143,7 +151,7 @@ impl Storage {
                         Counted { bytes, stored, is_secret, series, is_unconfirmed: false };
                     usage.objects.insert(name, counted);
                     usage.totals[stored as usize] += u64::from(bytes);
-                    if stored != Stored::Plans
+                    if matches!(stored, Stored::Logs | Stored::Backups)
                         && usage.totals[stored as usize] > self.limit(&namespace, stored)
                     {
                         self.request_trim(namespace);
@@ -184,7 +192,7 @@ mod tests {
 
     #[test]
     fn only_an_objects_latest_backup_and_rescued_states_count_as_kept() {
-        let storage = Storage::new(&Behaviour::default());
+        let storage = Storage::new(&Behaviour::default(), "trust");
         for (name, kind, year) in [
             ("old", "BeforeApply", 2001),
             ("new", "BeforeApply", 2003),
@@ -205,7 +213,8 @@ mod tests {
 
     #[test]
     fn what_was_deleted_while_the_watch_was_down_stops_counting() {
-        let storage = Storage::new(&Behaviour { plan_budget: 5000, ..Behaviour::default() });
+        let storage =
+            Storage::new(&Behaviour { plan_budget: 5000, ..Behaviour::default() }, "trust");
         for name in ["one", "two", "two"] {
             storage.note("Secret", &Event::Apply(blob(name)));
         }

@@ -20,6 +20,7 @@ use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
 
 use crate::{
     act::{Actor, close},
+    heavy::HeavyWork,
     run::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL, Runners, remove_pod},
     settings::Settings,
     trust::{RUNNER_SECRET, RUNNER_SECRET_LABEL},
@@ -44,6 +45,7 @@ pub(crate) async fn sweep(sweeper: &Sweeper) {
         runs(sweeper).await,
         pods(sweeper).await,
         blobs(sweeper).await,
+        sweeper.actor.keeper.expire().await,
     ];
     for error in results.into_iter().filter_map(Result::err) {
         log(Err(Problem::api(Reason::ReconciliationFailed, "sweep")(error)));
@@ -77,6 +79,26 @@ pub(crate) async fn keep_trimming(sweeper: &Sweeper) {
         }
         tokio::time::sleep(TRIM_PAUSE).await;
     }
+}
+
+/// Copies the states that lack a copy, and serves the archive. It never ends.
+pub(crate) async fn keep_copying(sweeper: &Sweeper, heavy: &HeavyWork) {
+    let keeper = &sweeper.actor.keeper;
+    let catch_up = |for_archive| async move {
+        let _ = sweeper.objects.wait_until_ready().await;
+        let objects = Vec::from_iter(sweeper.objects.state().iter().map(|it| Key::of(&**it)));
+        log(keeper.catch_up(heavy, objects, for_archive).await);
+    };
+    let archive = async {
+        let Some(archiver) = &keeper.archiver else { return std::future::pending().await };
+        let upkeep = async {
+            archiver.list().await;
+            catch_up(true).await;
+            archiver.keep_tidy(&sweeper.cluster).await;
+        };
+        tokio::join!(archiver.keep_sending(), upkeep);
+    };
+    tokio::join!(catch_up(false), archive);
 }
 
 /// Logs a failure, so that one namespace does not stop the sweep of the others.

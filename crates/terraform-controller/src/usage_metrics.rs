@@ -22,12 +22,14 @@ impl UsageMetrics {
     fn stored(&self) -> Vec<(String, &'static str, u64, u64)> {
         let mut rows = Vec::new();
         for namespace in self.storage.namespaces() {
-            rows.extend(Stored::ALL.into_iter().zip(["plans", "logs", "backups"]).map(
-                |(stored, kind)| {
-                    let used = self.storage.used(&namespace, stored);
-                    (namespace.clone(), kind, used, self.storage.limit(&namespace, stored))
-                },
-            ));
+            rows.extend(
+                Stored::ALL.into_iter().zip(["plans", "logs", "backups", "kept-states"]).map(
+                    |(stored, kind)| {
+                        let used = self.storage.used(&namespace, stored);
+                        (namespace.clone(), kind, used, self.storage.limit(&namespace, stored))
+                    },
+                ),
+            );
             let (kept, limit) = (
                 self.storage.latest_backups(&namespace),
                 self.storage.limit(&namespace, Stored::Backups),

@@ -146,6 +146,8 @@ pub struct Tracked {
 pub struct State {
     /// Its backend, lineage, serial and number of resources.
     pub identity: StateIdentity,
+    /// The size of its JSON.
+    pub bytes: u64,
     output_names: Vec<String>,
     /// Every resource instance, including data sources.
     pub inventory: Vec<nigari_protocol::Resource>,
@@ -190,6 +192,7 @@ impl State {
             .flat_map(|output| leaves(&parsed(output.value)))
             .chain(instances.flat_map(Instance::secrets).filter(|it| it.len() >= SHORTEST_SECRET));
         Ok(Self {
+            bytes: pulled.len() as u64,
             secrets: secrets.collect(),
             inventory: inventory.collect(),
             instances: current.collect(),

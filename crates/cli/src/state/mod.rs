@@ -1,19 +1,18 @@
-//! `state`: reading a state that is kept in the cluster, and its backups.
+//! `state`: reading, comparing and replacing a state that is kept in the cluster.
 
-mod restore;
+mod diff;
+pub mod replace;
+mod versions;
 
-use std::process::ExitCode;
+use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use kube::ResourceExt;
-use nigari_api::Terraform;
+use nigari_archive::flags::Access;
 use nigari_base::output::{age, print, say, table};
-use nigari_store::{
-    backups::{Backup, Backups},
-    state_secret::{StateSecret, unpack_state},
-};
+use nigari_store::backups::{Backup, Backups};
 use serde_json::{Value, json};
 
+use self::versions::{CURRENT, Versions};
 use crate::{
     paint::{Format, print_data, print_lines, row},
     place::{Place, name},
@@ -23,6 +22,11 @@ use crate::{
 pub struct Args {
     #[command(subcommand)]
     verb: Verb,
+    /// The manager's trust namespace, which has each state's latest copy
+    #[arg(long, global = true, default_value = "nigari-trust", value_parser = name)]
+    trust_namespace: String,
+    #[command(flatten)]
+    archive: Access,
 }
 
 #[derive(clap::Subcommand)]
@@ -30,18 +34,42 @@ enum Verb {
     /// Print the address of each resource in the state
     List(Which),
     /// Print the state, secret values included
-    Pull(Which),
-    /// List the backups, oldest first
-    Backups {
-        /// The Terraform object, which may have been deleted
+    Pull {
+        #[command(flatten)]
+        which: Which,
+        /// Write it to this new file, which only you can read
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
+    /// List the state's versions, oldest first: backups, the kept copy and the archive's
+    Versions(Listing),
+    /// List only the backups, oldest first
+    Backups(Listing),
+    /// Compare two versions by resource, without showing any value
+    Diff {
+        /// The Terraform object
         #[arg(value_parser = name)]
         name: String,
-        /// The output's format
-        #[arg(short, long, default_value = "table")]
-        output: Format,
+        /// An id from `nigari state versions`
+        from: String,
+        /// Another
+        #[arg(default_value = CURRENT)]
+        to: String,
     },
-    /// Put a backup in the state's place, and ask for a run
-    Restore(restore::Args),
+    /// Put a version in the state's place, and ask for a run
+    Restore(replace::Restore),
+    /// Put a file in the state's place, and ask for a run
+    Push(replace::Push),
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// The Terraform object, which may have been deleted
+    #[arg(value_parser = name)]
+    name: String,
+    /// The output's format
+    #[arg(short, long, default_value = "table")]
+    output: Format,
 }
 
 #[derive(clap::Args)]
@@ -49,61 +77,41 @@ struct Which {
     /// The Terraform object
     #[arg(value_parser = name)]
     name: String,
-    /// Read this backup in the state's place
-    #[arg(long, value_name = "ID")]
-    backup: Option<String>,
+    /// Read this version in the state's place
+    #[arg(long, visible_alias = "backup", value_name = "ID", default_value = CURRENT)]
+    version: String,
 }
 
 pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+    let versions =
+        Versions { place, trust_namespace: &args.trust_namespace, access: &args.archive };
     match args.verb {
-        Verb::List(which) => {
-            print_lines(&addresses(&read(place, &which).await?)?.join("\n"), |_, _| None)?
+        Verb::List(Which { name, version }) => {
+            print_lines(&addresses(&versions.text(&name, &version).await?)?.join("\n"), |_, _| {
+                None
+            })?
         }
-        Verb::Pull(which) => print(&read(place, &which).await?)?,
-        Verb::Backups { name, output } => list_backups(place, &name, output).await?,
-        Verb::Restore(args) => restore::run(place, args).await?,
+        Verb::Pull { which: Which { name, version }, file } => {
+            let text = versions.text(&name, &version).await?;
+            let Some(path) = file else { return print(&text).map(|()| ExitCode::SUCCESS) };
+            let file =
+                std::fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
+            let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
+            written.with_context(|| format!("failed to create {}", path.display()))?;
+        }
+        Verb::Versions(Listing { name, output }) => versions.print(&name, output).await?,
+        Verb::Backups(Listing { name, output }) => list_backups(place, &name, output).await?,
+        Verb::Diff { name, from, to } => {
+            diff::print(&versions.text(&name, &from).await?, &versions.text(&name, &to).await?)?
+        }
+        Verb::Restore(args) => replace::restore(&versions, args).await?,
+        Verb::Push(args) => replace::push(place, args).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn backups(place: &Place, name: &str) -> Backups {
     Backups::of(&place.cluster.client, &place.namespace, name)
-}
-
-async fn backup(place: &Place, name: &str, id: &str) -> Result<(Backup, Vec<u8>)> {
-    let backups = backups(place, name);
-    let found = backups.list().await?.into_iter().find(|backup| backup.id == id);
-    let found = found
-        .with_context(|| format!("{name} has no backup {id}; see `nigari state backups {name}`"))?;
-    let packed = backups.read(&found).await?;
-    Ok((found, packed))
-}
-
-fn secret_of(object: &Terraform, remedy: &str) -> Result<StateSecret> {
-    StateSecret::of(object).with_context(|| {
-        format!("the state of {} is not in a Secret of its namespace; {remedy}", object.name_any())
-    })
-}
-
-async fn read(place: &Place, Which { name, backup: id }: &Which) -> Result<String> {
-    let packed = match id {
-        Some(id) => backup(place, name, id).await?.1,
-        None => {
-            let remedy = format!("use `tofu state`, for example in `nigari break-glass {name}`");
-            let secret = secret_of(&place.get(name).await?, &remedy)?;
-            let stored =
-                secret.read(&place.cluster.client).await?.filter(|it| !it.packed.is_empty());
-            stored
-                .with_context(|| {
-                    format!(
-                        "there is no state in Secret {}; see `nigari state backups {name}`",
-                        secret.name()
-                    )
-                })?
-                .packed
-        }
-    };
-    unpack_state(&packed).context("failed to unpack the state")
 }
 
 fn addresses(state: &str) -> Result<Vec<String>> {

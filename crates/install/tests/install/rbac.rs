@@ -72,6 +72,7 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "create policy/poddisruptionbudgets default",
         "watch apiextensions.k8s.io/customresourcedefinitions - runs.nigari.dev",
         "update coordination.k8s.io/leases wide 1953de50.contrib.fluxcd.io",
+        "update coordination.k8s.io/leases default lock-tfstate-default-app",
     ];
     let denied = [
         "* */* -",
@@ -82,7 +83,7 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "delete infra.contrib.fluxcd.io/terraforms default",
         "list apiextensions.k8s.io/customresourcedefinitions -",
         "patch apiextensions.k8s.io/customresourcedefinitions - runs.nigari.dev",
-        "update coordination.k8s.io/leases wide another",
+        "delete coordination.k8s.io/leases default",
     ];
     assert_rights(&cluster, "system:serviceaccount:wide:nigari", &allowed, &denied).await;
 }
@@ -104,13 +105,15 @@ async fn an_approver_may_neither_edit_an_object_nor_read_a_secret() {
 }
 
 #[tokio::test]
-async fn a_manager_of_one_namespace_has_only_its_keys_elsewhere() {
+async fn a_manager_of_one_namespace_has_only_its_keys_and_copies_elsewhere() {
     let cluster = Cluster::shared().await;
     cluster.install("narrow", "--set watchAllNamespaces=false").await;
     let allowed = [
         "watch infra.contrib.fluxcd.io/terraforms narrow",
         "create /pods narrow",
         "create /secrets narrow-trust",
+        "list /secrets narrow-trust",
+        "update /secrets narrow-trust",
         "get /secrets narrow-trust nigari-authority",
         "get /secrets narrow-trust nigari-fingerprint-key",
         "watch apiextensions.k8s.io/customresourcedefinitions - runs.nigari.dev",
@@ -119,7 +122,7 @@ async fn a_manager_of_one_namespace_has_only_its_keys_elsewhere() {
         "watch infra.contrib.fluxcd.io/terraforms -",
         "get /secrets default",
         "create /pods narrow-trust",
-        "delete /secrets narrow-trust nigari-authority",
+        "update coordination.k8s.io/leases default",
     ];
     assert_rights(&cluster, "system:serviceaccount:narrow:nigari", &allowed, &denied).await;
 }

@@ -13,6 +13,7 @@ mod pods;
 mod runs;
 #[path = "../../tests/cluster/site.rs"]
 mod site;
+mod state;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod tenancy;
@@ -35,6 +36,8 @@ struct Args {
     #[arg(long)]
     terminal_controller_manager: Option<PathBuf>,
     #[arg(long)]
+    earlier: Option<PathBuf>,
+    #[arg(long)]
     burst: usize,
     groups: Vec<String>,
     /// Cargo passes this.
@@ -50,6 +53,7 @@ async fn main() {
         match group.as_str() {
             "runs" => runs::measure(&args).await,
             "fleet" => fleet::measure(&args).await,
+            "state" => state::measure(&args).await,
             "tenancy" => tenancy::measure(&args).await,
             "terminals" => terminals::measure(&args).await,
             "pods" => pods::measure(&args).await,

@@ -3,7 +3,9 @@
 use std::{env, num::NonZeroU16, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
-use nigari_terraform_controller::{AdoptionHold, Behaviour, DownloadSettings, NamespaceShare};
+use nigari_terraform_controller::{
+    AdoptionHold, ArchiveSettings, Behaviour, DownloadSettings, NamespaceShare,
+};
 
 use crate::flags::{GoBool, duration};
 
@@ -35,6 +37,14 @@ pub struct Flags {
     /// How many MiB the backups of one namespace may take; with 0, none is made
     #[arg(long, default_value_t = 256)]
     backup_budget: u32,
+    /// How long the copy of a state in the trust namespace outlives its deleted object
+    #[arg(long, default_value = "720h", value_parser = duration)]
+    state_retention: Duration,
+    #[command(flatten)]
+    archive: nigari_archive::flags::Access,
+    /// How long the archive keeps Runs, logs, events and states that are no longer current
+    #[arg(long, default_value = "2160h", value_parser = duration)]
+    archive_retention: Duration,
     /// How many MiB the saved plans of one namespace may take
     #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     plan_budget: u32,
@@ -106,7 +116,7 @@ pub fn is_switched_on(variable: &str) -> bool {
 }
 
 impl Flags {
-    pub fn settings(&self) -> Behaviour {
+    pub fn settings(&self) -> anyhow::Result<Behaviour> {
         for (flag, given, why) in [
             ("requeue-dependency", &self.requeue_dependency, "dependants wake at once"),
             ("http-retry", &self.http_retry, "a download is tried until it succeeds"),
@@ -121,7 +131,11 @@ impl Flags {
                 tracing::warn!("--{flag} has no effect: {why}");
             }
         }
-        Behaviour {
+        let archive = self.archive.location.open()?.zip(self.archive.archive_key_file.clone());
+        let retention = self.archive_retention;
+        Ok(Behaviour {
+            state_retention: Some(self.state_retention),
+            archive: archive.map(|(archive, keys)| ArchiveSettings { archive, keys, retention }),
             session_ttl: self.allow_break_the_glass.then_some(self.break_glass_ttl),
             adoption_hold: match self.adoption_hold {
                 Hold::FirstChange => AdoptionHold::FirstChange,
@@ -149,10 +163,14 @@ impl Flags {
             runs_per_namespace: self.concurrent_per_namespace.map(usize::from),
             label_selector: self.label_selector().map(str::to_owned),
             downloads: self.downloads(),
-        }
+        })
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.archive.location.archive_url.is_some() == self.archive.archive_key_file.is_some(),
+            "--archive-url and --archive-key-file go together; make a key with `openssl rand -hex 32`"
+        );
         let mut seen = std::collections::HashSet::new();
         match self.namespace_share.iter().find(|(name, _)| !seen.insert(name)) {
             Some((name, _)) => {

@@ -160,6 +160,7 @@ pub async fn run(args: Args) -> Result<()> {
             None => Ok(()),
         }
     };
+    let handle = terraform.as_ref().map(|(controller, ..)| controller.handle());
     let lead = when(terraform, async |(controller, client, pull_requests)| {
         let handle = controller.handle();
         tokio::select! {
@@ -173,7 +174,11 @@ pub async fn run(args: Args) -> Result<()> {
             served = pushes => served.context("failed to take webhooks"),
         }
     };
-    tokio::try_join!(terraform, terminals).map(drop)
+    let ended = tokio::try_join!(terraform, terminals).map(drop);
+    if let Some(handle) = handle {
+        handle.flush_archive().await;
+    }
+    ended
 }
 
 /// The Lease's name. Each shard has its own, and the manager of unsharded objects uses the default.

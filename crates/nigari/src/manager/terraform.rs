@@ -158,7 +158,7 @@ impl Flags {
             sweep_interval: self.certificates.cert_rotation_check_frequency,
             runner_creation_timeout: self.pods.runner_creation_timeout,
             runner,
-            behaviour: self.behaviour.settings(),
+            behaviour: self.behaviour.settings()?,
         })
     }
 }

@@ -169,7 +169,7 @@ async fn a_stored_plan_that_was_swapped_is_not_applied() {
     }
     app.approve(&plan).await;
     let next = app.until_pending(Some(&plan)).await;
-    assert_has(&world.until_event("PlanSuperseded").await, "does not match the hash in status");
+    assert_has(&world.until_event("PlanSuperseded").await, "does not match its hash");
     assert_eq!(world.scratch.ledger(), [""; 0]);
 
     app.approve(&next).await;

@@ -34,7 +34,7 @@ async fn the_latest_five_backups_are_kept_and_one_replaces_lost_state() {
     assert_eq!(world.exits(0, "state list app").await, "terraform_data.entry\n");
     assert_has(&world.exits(0, "state pull app").await, "value-6");
     assert_has(&world.exits(0, &format!("state pull app --backup {latest}")).await, "value-5");
-    assert_has(&world.exits(1, "state restore app absent").await, "has no backup absent");
+    assert_has(&world.exits(1, "state restore app absent").await, "has no version absent");
 
     world.delete::<Secret>(STATE).await;
     app.reconcile().await;
@@ -94,19 +94,22 @@ async fn state_that_the_backend_refused_is_rescued_and_restored_and_nothing_is_m
 }
 
 #[tokio::test]
-async fn state_past_a_secrets_size_is_rescued_whole() {
+async fn a_large_state_that_the_backend_refused_is_rescued_and_restored_whole() {
     let world = World::start().await;
-    let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
-    let module =
-        LEDGER.replace("triggers_replace = var.text", "triggers_replace = file(\"noise\")");
-    world.scratch.commit(&[("main.tf", &module), ("noise", &noise)]).await;
+    let noise = crate::state_store::commit_ballast(&world, 1).await;
+    world.scratch.write("hold", "");
     let app = world.app(json!({ "approvePlan": "auto" })).await;
+    world.scratch.until_ledger(&["apply one"]).await;
+    world.merge::<Secret>(STATE, json!({ "immutable": true })).await;
+    world.scratch.remove("hold");
     app.until_stalled("StateNotWritten").await;
     app.edit(json!({ "retryInterval": "1s" })).await;
     app.until_stalled("StateNotWritten").await;
     assert_eq!(app.results().await, ["Failed"]);
 
-    let rescued = id(&backups(&world).await[0]).to_owned();
+    let rescued = id(backups(&world).await.last().unwrap()).to_owned();
     assert!(world.exits(0, &format!("state pull app --backup {rescued}")).await.contains(&noise));
-    assert_has(&world.exits(1, &format!("state restore app {rescued}")).await, "tofu state push");
+    world.delete::<Secret>(STATE).await;
+    world.exits(0, &format!("state restore app {rescued}")).await;
+    app.until_reason("TerraformPlannedNoChanges").await;
 }

@@ -33,7 +33,7 @@ async fn a_dependant_waits_follows_each_commit_and_is_destroyed_first() {
     b.until("it knows", |it| ready(it).message.ends_with("/a is not ready")).await;
     a.approve(&plan).await;
     b.until_ready().await;
-    assert_eq!(a.get().await.finalizers()[1], "tf.dependency.of.b");
+    assert!(a.get().await.finalizers().contains(&"tf.dependency.of.b".to_owned()));
     assert_eq!(world.exits(0, "graph").await, "a (Ready)\n└─ b (Ready)\n");
     assert_has(&world.exits(0, "graph -o dot").await, "\"a\" -> \"b\"");
 

@@ -60,6 +60,25 @@ async fn the_lock_of_a_runner_that_died_unwatched_is_released() {
     world.scratch.remove("hold");
     world.start_manager("").await;
     app.until_pending(None).await;
+    assert_eq!(app.results().await, ["Failed", "Planned"]);
+}
+
+#[tokio::test]
+async fn in_a_backend_of_the_users_own_the_next_run_releases_it() {
+    let world = World::start().await;
+    let backend = format!(
+        "backend \"kubernetes\" {{\nnamespace = {:?}\nsecret_suffix = \"app\"\nconfig_path = {:?}\n}}",
+        world.name, world.kubeconfig
+    );
+    world.scratch.write("hold", "");
+    let spec =
+        json!({ "retryInterval": "1s", "backendConfig": { "customConfiguration": backend } });
+    let app = world.automatic("app", spec).await;
+    world.scratch.until_ledger(&["apply one"]).await;
+    world.until_logged(0, "Creating...").await;
+    kill_process_group(world.runners()[0], Signal::KILL).unwrap();
+    world.scratch.remove("hold");
+    app.until_pending(None).await;
     let runs = app.runs().await;
     assert_eq!(app.results().await, ["Failed", "Failed", "Planned"]);
     assert!(runs[1].spec.unlock.is_none() && runs[2].spec.unlock.is_some());

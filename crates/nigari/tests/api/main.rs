@@ -50,6 +50,7 @@ mod shards;
 mod skipping;
 mod sources;
 mod state;
+mod state_store;
 #[path = "../support/mod.rs"]
 mod support;
 mod switching;

@@ -74,7 +74,7 @@ async fn runs_past_the_limit_queue_visibly() {
     world.scratch.until_ledger(&["apply one"]).await;
     let next = world.named("next", json!({ "approvePlan": "auto" })).await;
     next.until("it queues", |status| {
-        ready(status).message.starts_with("Queued: the manager runs at most 1")
+        ready(status).message.starts_with("Queued at place 1 in its namespace, since the manager")
     })
     .await;
     world.until_metric("nigari_runs_queued 1").await;

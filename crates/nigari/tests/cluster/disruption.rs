@@ -92,6 +92,30 @@ async fn the_lock_of_a_killed_container_is_released_and_a_new_plan_is_made() {
 }
 
 #[tokio::test]
+async fn the_lock_of_a_pod_that_has_vanished_is_released() {
+    let site = Site::installed("").await;
+    let app = site.app("app", held()).await;
+    let pod = site.until_applying("app").await;
+    let on_node = async |action: &str| {
+        let container =
+            &pod.status.as_ref().unwrap().container_statuses.as_ref().unwrap()[0].container_id;
+        let mut task = command("docker");
+        task.args(["exec", pod.spec.as_ref().unwrap().node_name.as_ref().unwrap()]);
+        task.args(format!("ctr -n k8s.io task {action}").split(' '));
+        attempt(task.arg(container.as_ref().unwrap().trim_start_matches("containerd://")), "").await
+    };
+    // Stopped, the runner cannot unlock, and the pod goes before its container is seen to end.
+    on_node("kill --all --signal STOP").await.unwrap();
+    let by_force = kube::api::DeleteParams::default().grace_period(0);
+    site.api::<Pod>().delete(pod.metadata.name.as_ref().unwrap(), &by_force).await.unwrap();
+    // The kubelet may have been quicker.
+    let _ = on_node("kill --all --signal KILL").await;
+
+    assert_has(&site.until_event("ForceUnlock").await, "Released lock");
+    app.until_pending(None).await;
+}
+
+#[tokio::test]
 async fn an_upgrade_in_mid_apply_reattaches_and_supersedes_a_plan_of_the_old_engine() {
     let site = Site::installed("").await;
     let app = site.app("app", held()).await;

@@ -1,28 +1,68 @@
 //! A state in this cluster and its lock, reached with the runner's own identity.
 
-use std::{io::Read, path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use flate2::read::GzDecoder;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
+use kube::Client;
 use nigari_base::errors::{api_message, error_chain};
-use nigari_kube_ext::cluster;
-use nigari_protocol::{MAX_STATE_BYTES, StateLease};
-use nigari_store::state_lock::StateLock;
+use nigari_kube_ext::{cluster, problem::Problem};
+use nigari_protocol::{StateLease, event::Kind};
+use nigari_store::{
+    state_file::{StateFile, is_sliced, value},
+    state_lock::StateLock,
+    state_secret::unpack_state,
+};
+use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::{sync::OnceCell, time::timeout};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep, timeout},
+};
 
-const LIMIT: Duration = Duration::from_secs(15);
+use crate::journal::Journal;
+
+const CALL_LIMIT: Duration = Duration::from_secs(15);
+/// For one try at reading or writing a state, which may be hundreds of Secrets.
+const TRY_LIMIT: Duration = Duration::from_mins(5);
+/// How long an outage is sat out, before the apply and from its start on.
+const PATIENCE: Duration = Duration::from_secs(20);
+const APPLY_PATIENCE: Duration = Duration::from_hours(1);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 const STATE_VERSION: u64 = 4;
 
 pub(super) struct InCluster {
     place: StateLease,
+    journal: Arc<Journal>,
     client: OnceCell<Client>,
+    /// The value of the latest head with slices, and their content. The engine reads the state
+    /// before each save.
+    joined: Mutex<Option<(Vec<u8>, Vec<u8>)>>,
+}
+
+/// Why a call has failed, as an HTTP status and a message.
+pub(super) struct Refusal(pub u16, pub String);
+
+impl From<kube::Error> for Refusal {
+    fn from(error: kube::Error) -> Self {
+        let code = if let kube::Error::Api(status) = &error { status.code } else { 503 };
+        Self(code, api_message(&error))
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self(if problem.permanent { 422 } else { 503 }, problem.message)
+    }
 }
 
 impl InCluster {
-    pub fn new(place: StateLease) -> Self {
-        Self { place, client: OnceCell::new() }
+    pub fn new(place: StateLease, journal: Arc<Journal>) -> Self {
+        Self { place, journal, client: OnceCell::new(), joined: Mutex::default() }
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.journal.id
     }
 
     /// Returns whether this lock was released. `force-unlock` cannot release one that was taken to
@@ -40,7 +80,7 @@ impl InCluster {
 
     /// What `state pull` would print, without the cost of starting the engine.
     ///
-    /// `None` unless `backend` is the expected one, and its state is in one Secret, of format
+    /// `None` unless `backend` is the expected one, and its state is under one name, of format
     /// version 4, and not encrypted.
     pub async fn read(&self, backend: &str) -> Option<Vec<u8>> {
         #[derive(Deserialize)]
@@ -51,40 +91,91 @@ impl InCluster {
         if backend != self.place.backend {
             return None;
         }
-        let get = async |client| {
-            Api::<Secret>::namespaced(client, &self.place.namespace)
-                .get_opt(&self.place.secret)
-                .await
+        let client = self.client().await.ok()?;
+        let file = StateFile::of(&client, &self.place.namespace, &self.place.secret);
+        let head = timeout(CALL_LIMIT, file.head()).await.ok()?.ok()??;
+        let packed = timeout(TRY_LIMIT, self.content(&file, &head)).await.ok()?.ok()?;
+        let unpack = move || {
+            let text = unpack_state(&packed).ok()?;
+            let header: Header = serde_json::from_str(&text).ok()?;
+            (header.version == STATE_VERSION && header.encrypted_data.is_none()).then_some(text)
         };
-        let (packed, mut text) = (self.ask(get).await?.data?.remove("tfstate")?.0, Vec::new());
-        GzDecoder::new(&packed[..]).take(MAX_STATE_BYTES).read_to_end(&mut text).ok()?;
-        let header: Header = serde_json::from_slice(&text).ok()?;
-        (header.version == STATE_VERSION && header.encrypted_data.is_none()).then_some(text)
+        Some(tokio::task::spawn_blocking(unpack).await.ok()??.into_bytes())
+    }
+
+    /// The gzipped state that `head` has or names.
+    pub async fn content(&self, file: &StateFile, head: &Secret) -> Result<Vec<u8>, Problem> {
+        if let Some((_, packed)) = self.joined.lock().as_ref().filter(|it| it.0 == value(head)) {
+            return Ok(packed.clone());
+        }
+        let packed = file.content(head).await?;
+        self.remember(head, &packed);
+        Ok(packed)
+    }
+
+    pub fn remember(&self, head: &Secret, packed: &[u8]) {
+        *self.joined.lock() = is_sliced(head).then(|| (value(head).to_vec(), packed.to_vec()));
+    }
+
+    /// Repeats `work` after a conflict, and while the API server is away, overloaded or full.
+    pub async fn persevere<T, F>(&self, work: impl Fn(Client) -> F) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<T, Refusal>>,
+    {
+        let (client, began) = (self.client().await?, Instant::now());
+        let (mut pause, mut is_logged) = (FIRST_RETRY, false);
+        loop {
+            let late = || Err(Refusal(504, "the API server does not answer".to_owned()));
+            let refusal =
+                match timeout(TRY_LIMIT, work(client.clone())).await.unwrap_or_else(|_| late()) {
+                    Err(refusal @ Refusal(408 | 409 | 429 | 500.., _)) => refusal,
+                    ended => return ended,
+                };
+            // An apply that is told to stop gives up soon, so that its state can be rescued.
+            let is_applying =
+                self.journal.approved.is_cancelled() && !self.journal.cancelled.is_cancelled();
+            if began.elapsed() > if is_applying { APPLY_PATIENCE } else { PATIENCE } {
+                return Err(refusal);
+            }
+            if refusal.0 != 409 && !std::mem::replace(&mut is_logged, true) {
+                let line = format!("Waiting to read or write the state: {}", refusal.1);
+                self.journal.record(Kind::Log(line));
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(SLOWEST_RETRY);
+        }
     }
 
     fn lock(&self, client: Client) -> StateLock {
         StateLock::of(client, &self.place.namespace, &self.place.secret)
     }
 
-    /// Calls the API server with a timeout. Logs a failure, and returns the default value for it.
-    async fn ask<T: Default>(&self, work: impl AsyncFnOnce(Client) -> kube::Result<T>) -> T {
+    async fn client(&self) -> Result<Client, Refusal> {
         let connect = async || {
             // A pod's own KUBECONFIG would be for the module, and so for another cluster.
-            let config = match self.place.kubeconfig.as_str() {
+            let mut config = match self.place.kubeconfig.as_str() {
                 "" => kube::Config::incluster().map_err(|error| error_chain(&error))?,
                 path => cluster::configure(Some(Path::new(path)))
                     .await
                     .map_err(|error| error_chain(&error))?,
             };
+            // The API server ends a call after a minute, so a longer silence is a dead connection.
+            (config.read_timeout, config.default_retry) = (Some(Duration::from_secs(70)), false);
             cluster::client(config).map_err(|error| error_chain(&error))
         };
-        let attempt = async {
-            let client = self.client.get_or_try_init(connect).await?.clone();
-            work(client).await.map_err(|error| api_message(&error))
-        };
-        let outcome = timeout(LIMIT, attempt).await.unwrap_or(Err("no answer in time".to_owned()));
+        let client = self.client.get_or_try_init(connect).await;
+        client
+            .cloned()
+            .map_err(|why| Refusal(403, format!("the runner has no way to the API server: {why}")))
+    }
+
+    /// Calls the API server with a timeout. Logs a failure, and returns the default value for it.
+    async fn ask<T: Default>(&self, work: impl AsyncFnOnce(Client) -> kube::Result<T>) -> T {
+        let attempt = async { Ok(work(self.client().await?).await?) };
+        let late = Refusal(504, "no answer in time".to_owned());
+        let outcome = timeout(CALL_LIMIT, attempt).await.unwrap_or(Err(late));
         outcome
-            .inspect_err(|why| tracing::warn!("failed to reach the state or its Lease: {why}"))
+            .inspect_err(|it| tracing::warn!("failed to reach the state's Lease: {}", it.1))
             .unwrap_or_default()
     }
 }

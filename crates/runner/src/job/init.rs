@@ -118,7 +118,8 @@ impl PreparedJob {
         journal: &Arc<Journal>,
         locks: ProviderLocks,
     ) -> Result<(), Failure> {
-        let settings = self.directory.extras.backend_settings.as_ref();
+        let served = self.state_server.as_ref().map(|server| &server.settings);
+        let settings = served.or(self.directory.extras.backend_settings.as_ref());
         let settings = settings.map(|file| file.display().to_string());
         let command = Command::Init { backend_config: settings.as_deref(), locks };
         let init = async |variables: &[(&str, String)]| {

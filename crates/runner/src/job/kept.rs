@@ -63,6 +63,7 @@ impl InitCache {
             job.module,
             program,
             backend,
+            super::state_server::is_served(job),
             job.cli_config,
             files,
             environment,

@@ -16,6 +16,7 @@ mod remedies;
 mod secrets;
 mod stages;
 mod state_checks;
+mod state_server;
 
 use std::{
     path::PathBuf,

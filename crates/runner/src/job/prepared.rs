@@ -27,6 +27,7 @@ use super::{
     plan_archive::PLAN_FILE,
     secrets::Masking,
     state_checks,
+    state_server::{StateServer, is_served},
 };
 use crate::{engine::Executor, journal::Journal};
 
@@ -39,7 +40,8 @@ pub(crate) struct PreparedJob {
     pub(super) job: Job,
     pub(super) directory: Arc<Directory>,
     pub(super) engine: Executor,
-    pub(super) in_cluster: Option<InCluster>,
+    pub(super) in_cluster: Option<Arc<InCluster>>,
+    pub(super) state_server: Option<StateServer>,
     /// The redactor from the start of the run, so that a backend is masked alike in every run.
     first_redactor: Redactor,
     /// The engine's name and version, once the directory is initialised.
@@ -54,21 +56,33 @@ pub(crate) struct PreparedJob {
 
 impl PreparedJob {
     pub(super) async fn set_up(
-        journal: &Journal,
+        journal: &Arc<Journal>,
         job: Job,
         upload: JobFiles,
         program: Option<PathBuf>,
     ) -> Result<Self, Failure> {
         let masking = Masking::new(&job, &upload.variables);
-        let (directory, redactor) = Directory::prepare(&job, upload, journal, program).await?;
+        let (directory, mut redactor) = Directory::prepare(&job, upload, journal, program).await?;
         directory.departures.iter().for_each(|what| journal.note_departure(what.clone()));
         let (directory, first_redactor) = (Arc::new(directory), redactor.clone());
+        let in_cluster =
+            job.state_lease.clone().map(|place| Arc::new(InCluster::new(place, journal.clone())));
+        let state_server =
+            match in_cluster.clone().filter(|_| is_served(&job) && !directory.is_in_place()) {
+                Some(cluster) => {
+                    let started =
+                        StateServer::start(cluster, directory.extras.private.clone()).await;
+                    Some(started.map_err(unwritable)?)
+                }
+                None => None,
+            };
+        redactor.learn(Vec::from_iter(state_server.iter().map(|it| it.secret.clone())));
         let engine = directory.executor(&job, redactor).map_err(unwritable)?;
-        let in_cluster = job.state_lease.clone().map(InCluster::new);
         let version = directory.warm_engine.clone().map_or_else(OnceLock::new, OnceLock::from);
         Ok(Self {
             job,
             in_cluster,
+            state_server,
             directory,
             engine,
             first_redactor,
@@ -130,11 +144,7 @@ impl PreparedJob {
     pub(super) async fn read_state(&self, journal: &Journal) -> Result<State, Failure> {
         let workspace = self.workspace_in_use();
         let backend = self.directory.backend(&self.job.workspace)?;
-        // The backend's variables can send it to another cluster.
-        let is_redirected = std::env::vars_os()
-            .any(|(name, _)| name.as_encoded_bytes().starts_with(b"KUBE_"))
-            || self.job.environment.keys().any(|name| name.starts_with("KUBE_"));
-        let stored = match self.in_cluster.as_ref().filter(|_| !is_redirected) {
+        let stored = match self.in_cluster.as_ref().filter(|_| self.state_server.is_some()) {
             Some(in_cluster) => in_cluster.read(&backend).await,
             None => None,
         };

@@ -63,6 +63,7 @@ pub(super) async fn run_stages(
     };
 
     if let Some(mut changes) = changes {
+        state_checks::room(&state, &changes)?;
         let settled = match job.saved_plan {
             Some(_) => Vec::new(),
             None => creations::settled(&job.in_doubt, &state, &changes.creates),

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use nigari_protocol::{Cause, ExpectedState, Failure, Job, Stage, StateIdentity, acceptance_token};
+use nigari_protocol::{
+    Cause, Changes, ExpectedState, Failure, Job, MAX_GROWING_STATE_BYTES, MAX_STATE_BYTES, Stage,
+    StateIdentity, acceptance_token,
+};
 use nigari_source::Backend;
 use nigari_tofu::state::State;
 
@@ -10,7 +13,19 @@ use nigari_tofu::state::State;
 /// user has accepted that. A plan from it could create existing resources again.
 pub(super) fn guard(expected: &ExpectedState, state: &State, destroy: bool) -> Result<(), Failure> {
     let found = &state.identity;
+    let token = acceptance_token(&expected.last_seen.clone().unwrap_or_default(), found);
+    if expected.accepted == token {
+        return Ok(());
+    }
     let objection = match &expected.last_seen {
+        None if !expected.if_empty.is_empty() && found.resources == 0 && !state.has_outputs() => {
+            let cause = if expected.is_unsure { Cause::Unspecified } else { Cause::StateChanged };
+            let message = format!(
+                "{}. To start from nothing, annotate the object with nigari.dev/accept-state={token}",
+                expected.if_empty
+            );
+            return Err(Failure::new(Stage::State, cause, message));
+        }
         None if expected.not_empty && found.resources == 0 && !state.has_outputs() => {
             format!("This object has applied before, but {} holds no state", found.backend)
         }
@@ -38,15 +53,26 @@ pub(super) fn guard(expected: &ExpectedState, state: &State, destroy: bool) -> R
         }
         _ => return Ok(()),
     };
-    let token = acceptance_token(&expected.last_seen.clone().unwrap_or_default(), found);
-    if expected.accepted == token {
-        return Ok(());
-    }
     let remedy = format!(
-        "Restore it (`nigari state backups` lists copies), \
+        "Restore it (`nigari state versions` lists copies), \
          or accept this by annotating the object with nigari.dev/accept-state={token}"
     );
     Err(Failure::new(Stage::State, Cause::StateChanged, format!("{objection}. {remedy}")))
+}
+
+/// Refuses a plan that adds to a state which is close to its limit.
+pub(super) fn room(state: &State, changes: &Changes) -> Result<(), Failure> {
+    if state.bytes <= MAX_GROWING_STATE_BYTES || changes.add + changes.import <= changes.destroy {
+        return Ok(());
+    }
+    let message = format!(
+        "the state has {} MiB, and past {} MiB no plan may add to it, since it could pass the limit \
+         of {} MiB; move resources to another module",
+        state.bytes >> 20,
+        MAX_GROWING_STATE_BYTES >> 20,
+        MAX_STATE_BYTES >> 20
+    );
+    Err(Failure::new(Stage::Plan, Cause::Invalid, message))
 }
 
 pub(super) fn unchanged_since_plan(
@@ -140,6 +166,17 @@ mod tests {
         assert_eq!(guard(&expecting(state("a", 5, 2)), &state("a", 7, 1), false), Ok(()));
         assert_eq!(guard(&expecting(state("a", 5, 2)), &state("a", 7, 0), true), Ok(()));
         assert_eq!(guard(&expecting(state("a", 5, 0)), &state("b", 1, 0), false), Ok(()));
+    }
+
+    #[test]
+    fn a_state_near_its_limit_may_shrink_or_change_but_not_grow() {
+        let (mut large, changes) =
+            (state("a", 1, 1), |add| Changes { add, destroy: 1, ..Changes::default() });
+        large.bytes = MAX_GROWING_STATE_BYTES;
+        assert_eq!(room(&large, &changes(2)), Ok(()));
+        large.bytes += 1;
+        assert_eq!(room(&large, &changes(1)), Ok(()));
+        assert!(room(&large, &changes(2)).unwrap_err().message.contains("another module"));
     }
 
     #[test]

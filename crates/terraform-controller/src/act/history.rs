@@ -74,13 +74,19 @@ pub(crate) async fn close(
     change["status"]["journal"] = json!(null);
     let run =
         runs.patch_status(&key.name, &patch(), &Patch::Merge(change)).await.map_err(failed())?;
+    let is_kept = keeps_record(&run.spec, result, record.plan.is_some());
+    if let Some(archiver) = actor.keeper.archiver.as_ref().filter(|_| is_kept)
+        && let Err(problem) = archiver.run(&run).await
+    {
+        tracing::error!(run = %key, "{problem}");
+    }
     let mut metadata = finalizers::edited(&run.metadata, |name| name != RUN_FINALIZER, None);
     let is_claimed = record.approved_by.is_some().to_string();
     metadata["labels"] = json!({ RUN_RESULT: format!("{result:?}"), CLAIMED_LABEL: is_claimed });
     edit_metadata(&actor.cluster, &run, metadata).await?;
     actor.metrics.run_closed(run.spec.trigger, result, &record.phases);
 
-    if !keeps_record(&run.spec, result, record.plan.is_some()) {
+    if !is_kept {
         return runs
             .delete_opt(&key.name, &DeleteParams::default())
             .await

@@ -35,7 +35,9 @@ use serde_json::{Value, json};
 
 use crate::{
     decide::Actions,
+    events::Announcer,
     heavy::Turn,
+    keeper::Keeper,
     metrics::Metrics,
     model::{Action, Effects, Observed, OnFailure, RunInputs},
     run::{RunTasks, Runners},
@@ -52,6 +54,8 @@ pub(crate) struct Actor {
     pub fingerprint_key: FingerprintKey,
     pub metrics: Metrics,
     pub storage: Arc<Storage>,
+    pub keeper: Arc<Keeper>,
+    pub announcer: Arc<Announcer>,
 }
 
 impl Actor {
@@ -104,6 +108,9 @@ impl Actor {
             Action::Link(wanted) => links::set(cluster, object, &wanted).await?,
             Action::Announce(notice) => {
                 events::publish(client, TF_CONTROLLER, object.object_ref(&()), &notice).await;
+                if let Some(archiver) = &self.keeper.archiver {
+                    archiver.event(object, &notice).await;
+                }
             }
 
             Action::CreateRun => {
@@ -126,7 +133,13 @@ impl Actor {
             Action::StoreLog { is_apply } => {
                 let text = self.runs.log(&run).filter(|text| !text.is_empty());
                 if let Some((record, text)) = seen.run.as_ref().zip(text) {
-                    logs::store(cluster, record, &text, is_apply).await?;
+                    let stored = logs::store(cluster, record, &text, is_apply).await;
+                    if let Some((archiver, whole)) =
+                        self.keeper.archiver.as_ref().zip(self.runs.whole_log(&run))
+                    {
+                        archiver.log(record, store::load(turn, Ok(whole)).await?).await?;
+                    }
+                    stored?;
                 }
             }
             Action::ForgetRunner => self.runners.forget(&key)?,
@@ -173,12 +186,21 @@ impl Actor {
             }
 
             Action::BackUpState { planned, kind } => {
-                state::back_up(self, object, &planned, kind).await?
+                state::back_up(self, turn, object, &planned, kind).await?
             }
             Action::RescueState => {
                 effects.rescue = Some(state::rescue(self, turn, object, &run).await?)
             }
-            Action::DeleteEmptyState(known) => state::remove_empty(self, object, &known).await?,
+            Action::KeepState { known, is_exact } => {
+                self.keeper.keep(turn, object, &known, is_exact).await?;
+            }
+            Action::ReleaseCopies { on_purpose } => self.keeper.release(object, on_purpose).await?,
+            Action::ReleaseLock { secret, run, fence } => {
+                effects.warning = state::release_lock(self, object, &secret, &run, fence).await?;
+            }
+            Action::DeleteEmptyState(known) => {
+                state::remove_empty(self, turn, object, &known).await?
+            }
         }
         Ok(())
     }

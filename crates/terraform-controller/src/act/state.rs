@@ -1,26 +1,30 @@
-//! What the manager itself does with state: backing it up, rescuing it, and removing an empty one.
+//! What the manager itself does with state: backing it up, rescuing it, releasing a lost runner's
+//! lock, and removing an empty one.
 
-use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, Preconditions},
-};
+use kube::ResourceExt;
 use nigari_api::{Reason, Terraform, terraform::StateIdentity};
-use nigari_base::files::blocking;
-use nigari_kube_ext::{errors::is_namespace_terminating, key::Key, problem::Problem};
-use nigari_protocol::{Artifact, MAX_RESCUE_BYTES};
+use nigari_kube_ext::{
+    errors::{is_namespace_terminating, is_status},
+    events::{EventKind, Notice},
+    key::Key,
+    problem::Problem,
+};
+use nigari_protocol::{Artifact, MAX_STATE_BYTES};
 use nigari_store::{
     backups::{BackupKind, Backups},
+    state_file::StateFile,
+    state_lock::release_for,
     state_secret::{StateHeader, StateSecret, StoredState},
     usage::Stored,
 };
 
 use super::{Actor, store::load};
-use crate::heavy::Turn;
+use crate::{heavy::Turn, keeper::read_state};
 
 /// Copies the state that is about to be applied to, if it is in this cluster.
 pub(super) async fn back_up(
     actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     planned: &StateIdentity,
     kind: BackupKind,
@@ -28,7 +32,7 @@ pub(super) async fn back_up(
     if actor.settings.behaviour.backup_budget == 0 {
         return Ok(());
     }
-    let Some((stored, header)) = read(actor, object, planned).await? else { return Ok(()) };
+    let Some((stored, header)) = read(actor, turn, object, planned).await? else { return Ok(()) };
     let key = Key::of(object);
     let backups = Backups::of(&actor.cluster.client, &key.namespace, &key.name);
     if object.metadata.deletion_timestamp.is_none() {
@@ -75,7 +79,7 @@ pub(super) async fn rescue(
     let Some(packed) = actor.runs.artifact(run, Artifact::UnwrittenState) else {
         return Ok(format!(
             "It could not be rescued, being empty or past {} MiB compressed. Import what the apply created",
-            MAX_RESCUE_BYTES >> 20
+            MAX_STATE_BYTES >> 20
         ));
     };
     let (name, packed) = (object.name_any(), load(turn, packed).await?);
@@ -103,32 +107,50 @@ pub(super) async fn rescue(
 /// Deletes the state only if its lineage and serial are still those that a run found to be empty.
 pub(super) async fn remove_empty(
     actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     known: &StateIdentity,
 ) -> Result<(), Problem> {
-    let found = read(actor, object, known).await?;
+    let found = read(actor, turn, object, known).await?;
     let Some((StoredState { secret, .. }, _)) =
         found.filter(|(_, header)| header.serial == known.serial)
     else {
         return Ok(());
     };
-    let same = Preconditions { uid: secret.uid(), resource_version: secret.resource_version() };
-    let secrets = actor.cluster.api::<Secret>(&Key::of(object).namespace);
-    let deleted =
-        secrets.delete_opt(&secret.name_any(), &DeleteParams::default().preconditions(same)).await;
-    deleted.map(drop).map_err(Problem::api(Reason::StorageFailed, "delete the empty state"))
+    let file = StateFile::of(&actor.cluster.client, &Key::of(object).namespace, &secret.name_any());
+    file.delete(&secret)
+        .await
+        .map_err(Problem::api(Reason::StorageFailed, "delete the empty state"))
 }
 
-/// `None` if the Secret is missing, or holds a state with another lineage than `known`.
+/// Returns a warning if the manager lacks the right, so that the next run has to release the lock.
+pub(super) async fn release_lock(
+    actor: &Actor,
+    object: &Terraform,
+    secret: &StateSecret,
+    run: &str,
+    fence: bool,
+) -> Result<Option<Problem>, Problem> {
+    let failed = Problem::api(Reason::StorageFailed, "release the lock of a runner that is gone");
+    match release_for(&actor.cluster.client, secret, run, fence).await {
+        Ok(Some(id)) => {
+            let message = format!("Released lock {id}, whose engine is gone");
+            let notice = Notice { kind: EventKind::Normal, reason: Reason::ForceUnlock, message };
+            actor.announcer.announce(object, &notice).await;
+            Ok(None)
+        }
+        Err(error) if is_namespace_terminating(&error) => Ok(None),
+        Err(error) if is_status(&error, 403) => Ok(Some(failed(error))),
+        other => other.map(|_| None).map_err(failed),
+    }
+}
+
 async fn read(
     actor: &Actor,
+    turn: &Turn,
     object: &Terraform,
     known: &StateIdentity,
 ) -> Result<Option<(StoredState, StateHeader)>, Problem> {
     let Some(secret) = StateSecret::seen_as(object, Some(known)) else { return Ok(None) };
-    let Some(stored) = secret.read(&actor.cluster.client).await? else { return Ok(None) };
-    let parsed =
-        blocking(move || Ok(StateHeader::of(&stored.packed).map(|header| (stored, header)))).await;
-    let parsed = parsed.map_err(Problem::of(Reason::StorageFailed, "read the state"))?;
-    Ok(parsed.filter(|(_, header)| header.lineage == known.lineage))
+    read_state(&actor.cluster, turn, &secret, known).await
 }

@@ -12,12 +12,12 @@ use nigari_kube_ext::{
 use nigari_protocol::Gate;
 use nigari_store::{backups::BackupKind, bundle::referenced};
 
-use super::{checks::has_succeeded, holds::list_doubts};
+use super::{checks::has_succeeded, holds::list_doubts, locks::release_lock};
 use crate::{
     model::{
         Action, Ending, InputSummary, Observed, OnFailure,
         OnFailure::{FailRun, Retry, Warn},
-        Step, was_upgraded,
+        Step, may_apply, was_upgraded,
     },
     settings::Settings,
 };
@@ -31,7 +31,13 @@ pub(crate) fn actions(seen: &Observed, step: &Step) -> Actions {
         (Step::Link(wanted), _) => vec![(Action::Link(wanted.clone()), Retry)],
         (Step::DropPlan, _) => vec![(Action::DeleteCopies, Warn)],
         (Step::Close { run }, _) => vec![(Action::CloseRun(run.clone()), Retry)],
-        (Step::Release, _) => release(seen).into_iter().map(|action| (action, Retry)).collect(),
+        (Step::Release, _) => {
+            let on_purpose = !seen.namespace_terminating;
+            let copies = keep(seen, seen.status.state.clone(), false).into_iter();
+            let copies = copies.chain([Action::ReleaseCopies { on_purpose }]);
+            let rest = release(seen).into_iter().map(|action| (action, Retry));
+            copies.map(|action| (action, Warn)).chain(rest).collect()
+        }
         (_, Some(run)) => for_active_run(seen, run, step),
         (_, None) => Vec::new(),
     }
@@ -98,8 +104,11 @@ fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
         Step::Collect(artifacts) => vec![(Action::Collect(artifacts.clone()), Retry)],
         Step::Cancel => vec![(Action::CancelRun, Retry)],
         Step::Finish(ending) => {
-            let optional = copies(seen, run, ending).into_iter().chain(log(seen, run, ending));
-            optional.map(|action| (action, Warn)).chain(results(seen, run, ending)).collect()
+            let optional =
+                [keep_after(seen, run, ending), copies(seen, run, ending), log(seen, run, ending)];
+            let optional = optional.into_iter().flatten().map(|action| (action, Warn));
+            let unlock = release_lock(seen, run).map(|action| (action, Retry));
+            unlock.into_iter().chain(optional).chain(results(seen, run, ending)).collect()
         }
         _ => Vec::new(),
     }
@@ -117,6 +126,33 @@ fn back_up(seen: &Observed) -> Option<Action> {
         _ => BackupKind::BeforeApply,
     };
     (planned.resources > 0).then_some(Action::BackUpState { planned, kind })
+}
+
+fn keep(seen: &Observed, known: Option<StateIdentity>, is_exact: bool) -> Option<Action> {
+    may_apply(&seen.object.spec).then_some(Action::KeepState { known: known?, is_exact })
+}
+
+/// Only a state that a run has accepted replaces the copies.
+fn keep_after(seen: &Observed, run: &ActiveRun, ending: &Ending) -> Option<Action> {
+    let at_gate = seen.progress.as_ref().and_then(|it| it.gate.as_ref()?.state.as_ref());
+    let at_gate = at_gate.map(|state| state.stored());
+    match ending {
+        Ending::Contested(..) => None,
+        Ending::InSync(finished)
+        | Ending::Applied(finished)
+        | Ending::Failed(_, Some(finished))
+            if let Some(state) = &finished.state =>
+        {
+            keep(seen, Some(state.stored()), true)
+        }
+        _ if run.claim.is_some() || run.spec.trigger == Trigger::BreakGlass => {
+            keep(seen, at_gate.or(seen.status.state.clone()), false)
+        }
+        Ending::Planned(..) | Ending::Drifted(_) | Ending::StillPending => {
+            keep(seen, at_gate, true)
+        }
+        _ => None,
+    }
 }
 
 fn keep_for_destroy(seen: &Observed, run: &ActiveRun) -> Option<Action> {

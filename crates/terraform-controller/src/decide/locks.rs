@@ -2,10 +2,17 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use nigari_api::terraform::{DeadHolder, ForceUnlock, LockStatus, Period, TerraformStatus};
+use kube::ResourceExt;
+use nigari_api::{
+    Reason,
+    run::Trigger,
+    terraform::{ActiveRun, DeadHolder, ForceUnlock, LockStatus, Period, TerraformStatus},
+};
 use nigari_protocol::Trace;
 
-use crate::model::{Observed, Progress};
+use nigari_store::state_secret::StateSecret;
+
+use crate::model::{Action, End, Observed, Progress, is_served};
 
 /// How long an engine may take from its start to taking the lock.
 const START_UP_MICROS: i64 = 10_000_000;
@@ -18,6 +25,23 @@ pub(super) fn lock_to_break(seen: &Observed, status: &TerraformStatus) -> Option
             && options.lock_identifier == lock.pending
     });
     lock.pending.clone().filter(|_| is_named || lock.stranded == Some(true))
+}
+
+/// For a run that has ended. Its runner is fenced unless it has reported that end. One that may be
+/// writing, and that can still be told to stop, is left to do so.
+pub(super) fn release_lock(seen: &Observed, run: &ActiveRun) -> Option<Action> {
+    let progress = seen.progress.as_ref().filter(|_| is_served(&seen.object.spec))?;
+    progress.runner.as_ref()?.instance.as_ref()?;
+    let may_write = run.claim.is_some() || run.spec.trigger == Trigger::BreakGlass;
+    let fence = match &progress.end {
+        Some(End::Finished(_)) if progress.is_dead => false,
+        Some(End::Failed(problem)) if problem.reason == Reason::RunnerLost => true,
+        Some(End::Failed(problem)) if problem.reason == Reason::RunnerFailed && !may_write => true,
+        _ => return None,
+    };
+    let at_gate = progress.gate.as_ref().and_then(|gate| Some(gate.state.as_ref()?.stored()));
+    let secret = StateSecret::seen_as(&seen.object, at_gate.as_ref())?;
+    Some(Action::ReleaseLock { secret, run: seen.run.as_ref()?.uid()?, fence })
 }
 
 pub(super) fn is_lock_in_doubt(status: &TerraformStatus) -> bool {

@@ -3,7 +3,7 @@
 use nigari_api::terraform::{DestroyBundle, SavedPlan, StateIdentity};
 use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
 use nigari_protocol::Artifact;
-use nigari_store::backups::BackupKind;
+use nigari_store::{backups::BackupKind, state_secret::StateSecret};
 
 /// One thing to do, with every choice made. Actions on a run apply to the active run.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +60,22 @@ pub(crate) enum Action {
     },
     /// Store the state that the apply could not write.
     RescueState,
+    /// Bring the state's copies outside the namespace up to date. Unless `is_exact`, it may have
+    /// moved on from `known`.
+    KeepState {
+        known: StateIdentity,
+        is_exact: bool,
+    },
+    /// Tell those copies that their object goes. They expire only if that is `on_purpose`.
+    ReleaseCopies {
+        on_purpose: bool,
+    },
+    /// Release the lock if the `Run` with this UID holds it. With `fence`, it can never write again.
+    ReleaseLock {
+        secret: StateSecret,
+        run: String,
+        fence: bool,
+    },
     /// Delete the state, if its lineage and serial are still these.
     DeleteEmptyState(StateIdentity),
 }

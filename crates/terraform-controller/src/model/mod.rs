@@ -22,7 +22,8 @@ pub(crate) use run_inputs::{
     Exemptions, Files, Mapped, Recipe, RunInputs, SecretParts, SourceFiles, Variables,
 };
 pub(crate) use state::{
-    finalizer_of, held_since, is_same_state, may_apply, needs_inputs, readable_form, was_upgraded,
+    finalizer_of, held_since, is_same_state, is_served, may_apply, needs_inputs, readable_form,
+    was_upgraded,
 };
 pub(crate) use step::{Ending, PlanId, Step, Waiting};
 pub(crate) use validate::split_rename;

@@ -37,7 +37,7 @@ pub(crate) struct Observed {
     /// When the heartbeat of the active break-glass session last changed.
     pub heartbeat_at: Option<Timestamp>,
     pub draining: bool,
-    /// Known only for a deleted object that wants a destroy.
+    /// Known only for a deleted object.
     pub namespace_terminating: bool,
     /// Random digits for a new name, so that deciding needs no randomness of its own.
     pub nonce: String,

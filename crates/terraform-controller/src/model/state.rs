@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use nigari_api::{
     Terraform,
     names::{DEPENDENCY_FINALIZER, label_value},
-    terraform::{ReadablePlan, StateIdentity, TerraformSpec, TerraformStatus},
+    terraform::{ReadablePlan, StateIdentity, TerraformSpec, TerraformStatus, is_in_cluster},
 };
 use nigari_kube_ext::key::Key;
 use nigari_protocol::Artifact;
@@ -78,4 +78,9 @@ pub(crate) fn readable_form(object: &Terraform) -> Option<Artifact> {
         ReadablePlan::Human => Some(Artifact::PlanText),
         ReadablePlan::None => None,
     }
+}
+
+/// Whether the backend is known to be in this cluster, so that the runner serves it.
+pub(crate) fn is_served(spec: &TerraformSpec) -> bool {
+    is_in_cluster(spec) && spec.backend_configs_from.is_none()
 }

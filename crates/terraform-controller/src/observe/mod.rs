@@ -31,7 +31,7 @@ use crate::{
     guards::Guards,
     heavy::Turn,
     inputs::Gathered,
-    model::{End, Observed, Policy, Progress, needs_inputs},
+    model::{End, Observed, Policy, Progress},
     run::{RUN_LABEL, RunTasks},
     settings::Settings,
 };
@@ -112,9 +112,7 @@ impl Observer {
             heartbeat_at: active.as_ref().and_then(|run| self.runs.heartbeat_at(run)),
             outputs_missing: outputs_missing(cluster, &object, &status).await?,
             stray_run: self.stray_run(&object, active.as_ref().map(|run| run.name.as_str())),
-            namespace_terminating: is_deleted
-                && needs_inputs(&object)
-                && is_terminating(cluster, &key.namespace).await,
+            namespace_terminating: is_deleted && is_terminating(cluster, &key.namespace).await,
             draining: self.draining.is_cancelled(),
             nonce: random_hex(4)
                 .map_err(Problem::of(Reason::ReconciliationFailed, "choose a name"))?,

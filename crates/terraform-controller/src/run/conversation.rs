@@ -162,7 +162,9 @@ impl Task<'_> {
             let event =
                 event.ok_or_else(|| Disconnect::Retry("its events ended early".to_owned()))?;
             let position = event.position;
-            self.handle.log.lock().skip(position.saturating_sub(self.position) as usize);
+            let missed = position.saturating_sub(self.position) as usize;
+            self.handle.log.lock().skip(missed);
+            self.handle.whole_log.iter().for_each(|log| log.lock().skip(missed));
             if let Some(end) = self.handle_event(client, event).await? {
                 return Ok(end);
             }
@@ -256,6 +258,7 @@ impl Task<'_> {
             Some(Kind::Log(line)) => {
                 tracing::debug!(run = %Key::of(&self.run), "{line}");
                 self.handle.log.lock().push(&line);
+                self.handle.whole_log.iter().for_each(|log| log.lock().push(&line));
                 self.note_log_line();
                 if self.record.phase == Some(Phase::Applying) {
                     // This fails when there is no subscriber, which is usual.

@@ -8,7 +8,7 @@ use nigari_api::{
     Run, Terraform,
     names::BREAK_GLASS_MARKER,
     run::{Creation, OneOff, Trigger},
-    terraform::{BackendId, LockStatus, is_in_cluster},
+    terraform::{BackendId, LockStatus},
 };
 use nigari_base::{
     digest::sha256,
@@ -23,7 +23,7 @@ use nigari_store::{bundle::Blobs, state_secret::StateSecret};
 use serde_json::json;
 
 use super::{RunServices, conversation::Disconnect, masking::secret_environment, task::failed};
-use crate::model::{End, Policy, RunInputs, SourceFiles};
+use crate::model::{End, Policy, RunInputs, SourceFiles, is_served};
 
 /// A drift check waits this long for the lock, so that someone's apply does not make it fail.
 const DRIFT_LOCK_WAIT: Duration = Duration::from_mins(5);
@@ -90,7 +90,15 @@ pub(super) async fn start(
         (None, SourceFiles::Fetched { snapshot, .. }) => snapshot.archive().to_owned(),
     };
 
+    let mut expected_state = payload.job.expected_state.clone();
+    if let Some(expected) = expected_state.as_mut().filter(|it| it.last_seen.is_none()) {
+        let objection = services.keeper.objection(object).await;
+        let objection = objection.map_err(|problem| Disconnect::Retry(problem.message))?;
+        (expected.if_empty, expected.is_unsure) = (objection.message, objection.is_unsure);
+    }
+
     let job = Job {
+        expected_state,
         saved_plan: saved.map(|saved| SavedPlan {
             digest: saved.digest.clone(),
             engine: saved.engine.clone(),
@@ -221,20 +229,19 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
             not_empty: status.last_applied_revision.is_some()
                 && status.plan.is_destroy_plan != Some(true),
             accepted: run.spec.accepted_state.clone().unwrap_or_default(),
+            ..ExpectedState::default()
         }),
         ..Job::default()
     }
 }
 
-/// The state's Lease, for the runner to handle: the manager may access only its own Lease.
+/// Where the state is, if that is in the object's own namespace.
 fn state_lease(services: &RunServices, object: &Terraform) -> Option<StateLease> {
     let remove = object.spec.tfstate.as_ref().is_some_and(|it| it.remove_empty_state == Some(true));
     let secret = StateSecret::of(object)?;
-    // Only the manager's own settings are known to lead to this cluster.
-    let is_plain = is_in_cluster(&object.spec) && object.spec.backend_configs_from.is_none();
     let StateSecret { namespace, suffix, workspace } = &secret;
     let backend = BackendId::new("kubernetes", &[namespace, suffix], workspace).0;
-    let backend = if is_plain { backend } else { String::new() };
+    let backend = if is_served(&object.spec) { backend } else { String::new() };
     let kubeconfig = services.settings.process().and_then(|process| process.kubeconfig.as_ref());
     let kubeconfig = kubeconfig.map(|path| path.display().to_string()).unwrap_or_default();
     Some(StateLease {

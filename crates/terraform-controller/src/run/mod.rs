@@ -12,6 +12,7 @@ mod record;
 mod runners;
 mod task;
 mod waiting;
+mod whole_log;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -29,12 +30,13 @@ pub(crate) use runners::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL, Runners, remove_
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::job::Payload;
+use self::{job::Payload, whole_log::WholeLog};
 use crate::{
     downloads::Downloads,
     events::Announcer,
     guards::Guards,
     heavy::HeavyWork,
+    keeper::Keeper,
     metrics::Metrics,
     model::{BoundGuards, Progress, RunInputs},
     settings::Settings,
@@ -52,6 +54,7 @@ pub(crate) struct RunServices {
     pub downloads: Arc<Downloads>,
     pub queue: Queue,
     pub heavy: HeavyWork,
+    pub keeper: Arc<Keeper>,
     pub waker: Waker,
     pub metrics: Metrics,
     pub announcer: Arc<Announcer>,
@@ -81,6 +84,8 @@ struct RunHandle {
     /// Whether the runner has confirmed its dismissal, once that is known.
     is_acknowledged: watch::Sender<Option<bool>>,
     log: Mutex<Log>,
+    /// Only where there is an archive.
+    whole_log: Option<Mutex<WholeLog>>,
     /// A session's latest heartbeat, and when it was first seen.
     heartbeat: Mutex<Option<(Option<String>, Timestamp)>>,
 }
@@ -136,7 +141,8 @@ impl RunTasks {
             });
             return Ok(());
         }
-        let handle = Arc::new(RunHandle { owner: object.uid(), ..RunHandle::default() });
+        let whole_log = self.services.keeper.archiver.as_ref().map(|_| Mutex::default());
+        let handle = Arc::new(RunHandle { owner: object.uid(), whole_log, ..RunHandle::default() });
         let work = task::follow(self.services.clone(), run, assignment, handle.clone());
         let work = AbortOnDropHandle::new(tokio::spawn(work));
         by_run.insert(key, RunTask { handle, object: Key::of(object), work, is_dismissed: false });
@@ -180,6 +186,10 @@ impl RunTasks {
 
     pub fn log(&self, run: &Key) -> Option<String> {
         Some(self.handle(run)?.log.lock().text())
+    }
+
+    pub fn whole_log(&self, run: &Key) -> Option<Spool> {
+        Some(self.handle(run)?.whole_log.as_ref()?.lock().finish())
     }
 
     /// Notes when the heartbeat of the object's break-glass session changes, by our own clock.

@@ -7,6 +7,7 @@ use nigari_api::{
     approval::is_withdrawable,
     guard::{Effect, describe},
     names::APPROVE_PLAN,
+    names::RESTORED_FROM,
     terraform::{HoldReason, SavedPlan, TerraformStatus},
 };
 use nigari_base::text::shorten;
@@ -102,7 +103,12 @@ fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) 
         Some(holds) => format!(", held by {holds}. {either}"),
         None if !own_holds.is_empty() => format!(". {either}"),
         None if seen.policy.as_ref().is_ok_and(|policy| policy.is_held) => {
-            format!(", as the first change since tofu-controller. {either}")
+            let since = if seen.annotation(RESTORED_FROM).is_some() {
+                "its restore"
+            } else {
+                "tofu-controller"
+            };
+            format!(", as the first change since {since}. {either}")
         }
         None => format!(". Set spec.approvePlan to \"{id}\"."),
     };

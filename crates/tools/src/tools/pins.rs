@@ -19,7 +19,8 @@ pub enum Set {
     Kubectl,
     /// OpenTofu, Helm and the linters that do not come with Rust.
     Lint,
-    /// All of the above, the parts of a kind node, Flux's CLI, Terraform and some providers.
+    /// All of the above, the parts of a kind node, Flux's CLI, Gitea, SeaweedFS, Terraform and some
+    /// providers.
     Test,
     /// The AWS provider, and moto to mock AWS. At 2 GB they are kept apart from [`Set::Test`].
     Aws,
@@ -61,6 +62,7 @@ const PINS: &[Pin] = &[
     pin("cni-plugins", "1.3.0", &[], &[Test]),
     pin("flux", "2.8.8", &["flux"], &[Test]),
     pin("gitea", "1.25.5", &["gitea"], &[Test]),
+    pin("seaweedfs", "4.18", &["weed"], &[Test]),
     pin("terraform", "1.15.5", &["terraform"], &[Test]),
     pin("terraform-provider-external", "2.4.0", &[], &[Test]),
     pin("terraform-provider-local", "2.9.0", &[], &[Test]),

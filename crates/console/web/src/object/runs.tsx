@@ -34,18 +34,24 @@ export function RunsTab({
   chosen: string;
   refusal?: string;
 }): JSX.Element {
+  const archived = useGet<Run[] | null>(refusal ? null : `objects/${id}/archived-runs`, runs?.length);
   if (refusal) return <Refusal failure={{ status: 403, message: refusal }} />;
   if (!runs) return <Loading />;
-  if (runs.length === 0)
+  const older = (archived.value ?? []).filter(({ name }) => !runs.some((it) => it.name === name));
+  if (runs.length + older.length === 0)
     return (
       <Empty title="No runs yet">
         <p>A drift check that finds nothing leaves none.</p>
       </Empty>
     );
-  const sorted = runs.toSorted(
+  const sorted = [...runs, ...older].toSorted(
     (a, b) => Number(!b.status.result) - Number(!a.status.result) || start(b) - start(a),
   );
   const shown = chosen ? sorted.find(({ name }) => name === chosen) : sorted[0];
+  const logPath = (run: Run): string =>
+    older.includes(run)
+      ? `objects/${id}/archived-runs/${run.name}/log`
+      : `runs/${id.split("/")[0]}/${run.name}/log`;
   return (
     <div class="runs">
       <nav class="card" aria-label="Runs">
@@ -61,9 +67,10 @@ export function RunsTab({
             <Counts changes={run.status.changes} />
           </a>
         ))}
+        {archived.failure && <p class="hint">Older runs are missing. {archived.failure.message}</p>}
       </nav>
       {shown ? (
-        <RunView key={shown.name} namespace={id.split("/")[0] ?? ""} run={shown} />
+        <RunView key={shown.name} run={shown} logPath={logPath(shown)} />
       ) : (
         <Empty title={`${chosen} is no longer kept`} />
       )}
@@ -71,7 +78,7 @@ export function RunsTab({
   );
 }
 
-function RunView({ namespace, run }: { namespace: string; run: Run }): JSX.Element {
+function RunView({ run, logPath }: { run: Run; logPath: string }): JSX.Element {
   const { spec, status } = run;
   const people = [
     status.approvedBy && `Approved by ${status.approvedBy}`,
@@ -87,7 +94,7 @@ function RunView({ namespace, run }: { namespace: string; run: Run }): JSX.Eleme
       </p>
       {status.message && <p class="verbatim">{shorten(status.message)}</p>}
       <Timeline run={run} />
-      <Log namespace={namespace} run={run} />
+      <Log run={run} path={logPath} />
     </section>
   );
 }
@@ -113,9 +120,9 @@ function Timeline({ run }: { run: Run }): JSX.Element {
   );
 }
 
-function Log({ namespace, run }: { namespace: string; run: Run }): JSX.Element {
+function Log({ run, path }: { run: Run; path: string }): JSX.Element {
   const { result, logTail } = run.status;
-  const stored = useGet<string | null>(result ? `runs/${namespace}/${run.name}/log` : null);
+  const stored = useGet<string | null>(result ? path : null);
   // The Run holds only the latest lines, so the earlier ones are kept here.
   const heard = useRef({ count: 0, lines: [] as string[] }).current;
   if (logTail) {

@@ -1,21 +1,25 @@
 //! An installation of its own, and the harm that can be done to it.
 
-use std::{collections::HashMap, fs};
+use std::{collections::HashMap, fs, time::Duration};
 
 use fastrand::Rng;
 use nigari_tools::control_plane::ControlPlane;
-use rustix::process::{Signal, kill_process, kill_process_group};
-use tokio::time::timeout;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::time::{sleep, timeout};
 
-use super::relay::Lines;
+use super::{people::LARGE, relay::Lines};
 use crate::{
-    support::{LIMIT, NIGARI, attempt, command, plane::Plane},
+    state_store::faults::{feign_death, set_etcd_full, until_slicing},
+    support::{LIMIT, NIGARI, attempt, command, eventually, plane::Plane},
     terminals::garden::{control_plane, home},
     world::{World, engine_of, signal},
 };
 
 const BOTH_CONTROLLERS: &str =
     "--controllers=terraform,terminal --webhook-addr=127.0.0.1:0 --apply-terminal-crd";
+
+const LONGEST_OUTAGE_MILLIS: u64 = 3000;
+const SLICING_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -26,6 +30,10 @@ pub enum Fault {
     KillRunner,
     StopRunner,
     KillEngine,
+    KillBetweenSlices,
+    /// A runner seems dead for as long as the manager takes to give it up, and then goes on.
+    Zombie,
+    FullEtcd,
     RestartApiServer,
     CutApiConnections,
     CutRunnerConnections,
@@ -44,6 +52,9 @@ pub fn deck(chance: &mut Rng) -> impl Iterator<Item = Fault> {
             KillRunner,
             StopRunner,
             KillEngine,
+            KillBetweenSlices,
+            Zombie,
+            FullEtcd,
             RestartApiServer,
             CutApiConnections,
             CutApiConnections,
@@ -77,7 +88,8 @@ impl Rig {
             .await
             .unwrap();
         let mut world = World::without_manager(plane.kubeconfig()).await;
-        world.scratch.commit(&[("main.tf", module), ("version", "0")]).await;
+        let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
+        world.scratch.commit(&[("main.tf", module), ("version", "0"), ("noise", &noise)]).await;
 
         let (to_api, to_runners) = (Lines::default(), Lines::default());
         let server = admin.config.cluster_url.authority().unwrap().as_str();
@@ -134,23 +146,49 @@ impl Rig {
             Fault::RestartApiServer => self.plane.restart_api_server().await.unwrap(),
             Fault::CutApiConnections => return self.to_api.cut(),
             Fault::CutRunnerConnections => return self.to_runners.cut(),
+            Fault::FullEtcd => {
+                set_etcd_full(self.plane.kubeconfig(), true).await;
+                sleep(Duration::from_millis(chance.u64(..LONGEST_OUTAGE_MILLIS))).await;
+                set_etcd_full(self.plane.kubeconfig(), false).await;
+            }
+            Fault::KillBetweenSlices => {
+                let state = format!("tfstate-default-{LARGE}");
+                if timeout(SLICING_WAIT, until_slicing(&self.world, &state)).await.is_err() {
+                    return false;
+                }
+                for runner in self.world.runners() {
+                    let _ = kill_process_group(runner, Signal::KILL);
+                    self.harmed.insert(runner.as_raw_pid(), Fault::KillRunner);
+                }
+            }
+            Fault::Zombie => {
+                let Some(runner) = self.harm_runner(fault, chance) else { return false };
+                let is_given_up = async || {
+                    self.to_runners.cut();
+                    self.keep_manager_up().await;
+                    (!self.world.runners().contains(&runner)).then_some(())
+                };
+                eventually("the manager has given the runner up", is_given_up).await;
+                let _ = kill_process_group(runner, Signal::CONT);
+            }
             Fault::KillRunner | Fault::StopRunner | Fault::KillEngine => {
-                return self.harm_runner(fault, chance);
+                return self.harm_runner(fault, chance).is_some();
             }
         }
         true
     }
 
-    fn harm_runner(&mut self, fault: Fault, chance: &mut Rng) -> bool {
+    fn harm_runner(&mut self, fault: Fault, chance: &mut Rng) -> Option<Pid> {
         let runners = self.world.runners();
         let last_lines = self.world.scratch.ledger().into_iter().rev().take(2);
         let applying = Vec::from_iter(
             last_lines.filter_map(|line| line.rsplit(' ').next()?.parse::<i32>().ok()),
         );
         let favourite = runners.iter().find(|it| applying.contains(&it.as_raw_pid()));
-        let Some(&runner) = favourite.or(chance.choice(&runners)) else { return false };
+        let runner = *favourite.or(chance.choice(&runners))?;
         let sent = match fault {
             Fault::KillRunner => kill_process_group(runner, Signal::KILL).is_ok(),
+            Fault::Zombie => feign_death(&self.world, runner),
             Fault::StopRunner => kill_process(runner, Signal::TERM).is_ok(),
             _ => engine_of(runner).is_some_and(|engine| kill_process(engine, Signal::KILL).is_ok()),
         };
@@ -158,7 +196,7 @@ impl Rig {
             let worst = self.harmed.entry(runner.as_raw_pid()).or_insert(fault);
             *worst = if fault == Fault::StopRunner { *worst } else { fault };
         }
-        sent
+        sent.then_some(runner)
     }
 }
 

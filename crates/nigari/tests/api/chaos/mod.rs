@@ -35,6 +35,10 @@ resource "terraform_data" "thing" {
   }
 }
 
+resource "terraform_data" "ballast" {
+  triggers_replace = var.name == "auto" ? file("noise") : ""
+}
+
 resource "terraform_data" "slow" {
   input            = "${terraform_data.thing.output} ${terraform_data.thing.id}"
   triggers_replace = terraform_data.thing.id
@@ -88,5 +92,7 @@ async fn no_fault_repeats_an_apply_forges_an_approval_loses_state_or_leaks_anyth
         turns.tick().await;
     }
     let tally = verdict::judge(&rig, &people).await;
+    people.start_over(&rig).await;
+    assert_eq!(verdict::judge(&rig, &people).await, tally, "a lost namespace changes nothing");
     println!("{count} faults from seed {}: {dealt:?}\n{tally}", seed());
 }

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::{faults::Rig, verdict};
 use crate::{
+    state_store::{advice, lose_namespace},
     support::{
         attempt,
         space::{Stack, condition},
@@ -25,7 +26,8 @@ use crate::{
     terminals::garden::{Project, binding, merged, terminals},
 };
 
-const AUTOMATIC: [&str; 1] = ["auto"];
+/// The object under `auto`. Its state is in slices.
+pub const LARGE: &str = "auto";
 pub const MANUAL: [&str; 2] = ["manual-a", "manual-b"];
 const MOST_SHELLS: usize = 2;
 
@@ -69,7 +71,7 @@ async fn delete_what_is_in_doubt(rig: &Rig, object: &Terraform) {
 impl People {
     pub async fn arrive(rig: &Rig, chance: Rng) -> Self {
         let mut stacks = Vec::new();
-        for name in AUTOMATIC.into_iter().chain(MANUAL) {
+        for name in [LARGE].into_iter().chain(MANUAL) {
             let approval = if MANUAL.contains(&name) { "" } else { "auto" };
             let spec = json!({ "approvePlan": approval, "retryInterval": "1s", "vars": variables(name, 0) });
             stacks.push(rig.world.named(name, spec).await);
@@ -86,6 +88,20 @@ impl People {
             version: 0,
             revision: rig.world.scratch.revision().await,
             chance,
+        }
+    }
+
+    /// Loses the namespace, brings the same objects back, and does what their status says.
+    pub async fn start_over(&self, rig: &Rig) {
+        let objects = rig.world.list::<Terraform>("").await;
+        lose_namespace(&rig.world).await;
+        for (stack, object) in self.stacks.iter().zip(objects) {
+            let spec = merged(json!(object.spec), json!({ "approvePlan": "auto" }));
+            rig.world.put::<Terraform>(&stack.name, json!({ "spec": spec })).await;
+            let message = stack.until_stalled("StateChanged").await;
+            stack.runs().await;
+            rig.world.exits(0, advice(&message)).await;
+            stack.until_reason("TerraformPlannedNoChanges").await;
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use k8s_openapi::api::coordination::v1::Lease;
+use nigari_store::state_secret::{StateSecret, unpack_state};
 use serde_json::Value;
 
 use super::{
@@ -90,7 +91,7 @@ pub async fn judge(rig: &Rig, people: &People) -> String {
         let is_finished = deeds.iter().any(|it| it.verb == "linger" && it.id == deed.id);
         match rig.harmed.get(&deed.runner) {
             Some(Fault::StopRunner) if !is_finished => {}
-            Some(Fault::KillRunner | Fault::KillEngine) => {}
+            Some(Fault::KillRunner | Fault::KillEngine | Fault::Zombie) => {}
             _ => panic!("state was lost: {deed:?}"),
         }
     }
@@ -108,9 +109,16 @@ pub async fn judge(rig: &Rig, people: &People) -> String {
 
 /// The id and the stamp of an object's resource, unless that is tainted.
 async fn stored_thing(rig: &Rig, name: &str) -> Option<(String, String)> {
-    let secret = rig.world.api::<Secret>().get(&format!("tfstate-default-{name}")).await.unwrap();
-    let state =
-        nigari_store::state_secret::unpack_state(&secret.data.unwrap()["tfstate"].0).unwrap();
+    let secret = StateSecret {
+        namespace: rig.world.name.clone(),
+        workspace: "default".into(),
+        suffix: name.into(),
+    };
+    // A write may come between the reads of two slices.
+    let read = async || {
+        secret.read(&rig.world.client).await.inspect_err(|it| assert!(!it.permanent, "{it}")).ok()
+    };
+    let state = unpack_state(&eventually("the state is read", read).await.unwrap().packed).unwrap();
     let state: Value = serde_json::from_str(&state).unwrap();
     let thing = state["resources"].as_array().unwrap().iter().find(|it| it["name"] == "thing");
     let attributes =

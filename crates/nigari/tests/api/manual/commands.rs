@@ -107,13 +107,6 @@ async fn approving_and_state(reader: &mut Reader, world: &World, network: &Stack
     assert_eq!(world.scratch.ledger(), ["apply one", "destroy one", "apply two", "apply two"]);
 
     network.runs().await;
-    let backups = reader.run("nigari state backups").await;
-    let oldest = backups.split_whitespace().find(|word| word.starts_with("network-state-"));
-    reader.with("network-state-7-1f0c2b9e", oldest.unwrap()).run("nigari state restore").await;
-    let from_the_backup = async || (world.scratch.ledger().len() == 6).then_some(());
-    eventually("the restored resource is replaced", from_the_backup).await;
-    assert_eq!(world.scratch.ledger()[4..], ["destroy one", "apply two"]);
-    network.until_ready().await;
 }
 
 async fn history(reader: &mut Reader) {

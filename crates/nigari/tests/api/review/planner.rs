@@ -174,7 +174,7 @@ async fn a_pull_request_past_its_namespaces_share_of_copies_fails_and_says_why()
     world.scratch.commit(&[("main.tf", &changed("two"))]).await;
     let commit = gitea.push(&world.scratch, "acme", "topic").await;
     gitea.open("writer", "topic").await;
-    gitea.until_status(&commit, "failure").await;
+    gitea.until_status(&commit, "failure: 1 of 2 failed or denied").await;
     assert_has(&report(&gitea, 1).await.1, "raise --pull-request-copies");
     assert_eq!(copies(&world).await, ["a-pr-1"]);
 }

@@ -76,6 +76,7 @@ async fn a_read_that_keeps_failing_shows_in_status_until_it_works_again() {
         "pods",
         "events",
         "leases",
+        "namespaces",
         "customresourcedefinitions",
     ];
     let mut own_secrets = rule(json!(["secrets"]), json!(["get"]));

@@ -1,0 +1,251 @@
+//! Turning states, objects, Runs, logs and events into the archive's records.
+//!
+//! Each goes to an outbox on disk, so nothing here waits for the bucket. `upkeep` sends them.
+
+mod outbox;
+mod upkeep;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client, ResourceExt, api::ObjectMeta};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::{BREAK_GLASS, RECONCILE_REQUEST, RESTORED_FROM, SHARE_STATE},
+    terraform::TerraformStatus,
+};
+use nigari_archive::{
+    Keys,
+    layout::{Kind, Version},
+    records::{ObjectRecord, StateRecord},
+};
+use nigari_base::files::{blocking, gzip};
+use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
+use parking_lot::Mutex;
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+
+use self::outbox::Outbox;
+use crate::settings::ArchiveSettings;
+
+/// How much may wait on disk. History stops at half, so that it never keeps a state out.
+const OUTBOX_BYTES: u64 = 2 << 30;
+/// How long a new object waits for the first listing of the archive.
+const LISTING_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Archiver {
+    settings: ArchiveSettings,
+    outbox: Arc<Outbox>,
+    pushed: Notify,
+    /// Each object's latest entry among the states, by its directory. `None` is its deletion.
+    latest: Mutex<HashMap<String, (Timestamp, Option<Version>)>>,
+    /// Whether `latest` includes what the bucket has. `None` until that has been tried.
+    is_listed: watch::Sender<Option<bool>>,
+    /// A hash of each object's latest record.
+    objects: Mutex<HashMap<Key, u64>>,
+    hasher: RandomState,
+    waiting: Gauge,
+    failing: Gauge,
+    dropped: Counter,
+}
+
+/// The archive has not been listed, so it is not known what it holds.
+pub(crate) struct Unlisted;
+
+fn states_of(object: &Key) -> String {
+    Kind::States.directory(Some(&object.namespace), Some(&object.name))
+}
+
+fn object_path(object: &Key) -> String {
+    Kind::Objects.directory(Some(&object.namespace), Some(&object.name))
+}
+
+impl Archiver {
+    pub fn new(
+        settings: ArchiveSettings,
+        dir: PathBuf,
+        registry: &mut Registry,
+    ) -> io::Result<Self> {
+        let (waiting, failing, dropped) = (Gauge::default(), Gauge::default(), Counter::default());
+        let registry = registry.sub_registry_with_prefix("nigari_archive");
+        registry.register(
+            "waiting",
+            "Records that are only on the manager's disk",
+            waiting.clone(),
+        );
+        registry.register("failing", "1 while the archive cannot be reached", failing.clone());
+        registry.register("dropped", "Records that found no room on that disk", dropped.clone());
+        Ok(Self {
+            settings,
+            outbox: Arc::new(Outbox::open(dir)?),
+            pushed: Notify::new(),
+            latest: Mutex::default(),
+            is_listed: watch::Sender::new(None),
+            objects: Mutex::default(),
+            hasher: RandomState::new(),
+            waiting,
+            failing,
+            dropped,
+        })
+    }
+
+    /// The latest version of the object's state that is known to be archived or on its way.
+    pub fn known_state(&self, object: &Key) -> Option<Version> {
+        self.latest.lock().get(&states_of(object))?.1.clone()
+    }
+
+    /// The same, unless the archive may have one that is not known.
+    pub async fn latest_state(&self, object: &Key) -> Result<Option<Version>, Unlisted> {
+        let mut listing = self.is_listed.subscribe();
+        let _ = tokio::time::timeout(LISTING_WAIT, listing.wait_for(Option::is_some)).await.is_ok();
+        let is_listed = *listing.borrow() == Some(true);
+        is_listed.then(|| self.known_state(object)).ok_or(Unlisted)
+    }
+
+    pub async fn state(
+        &self,
+        object: &Key,
+        version: Version,
+        record: StateRecord,
+    ) -> Result<(), Problem> {
+        let seal = move |keys: &Keys, path: &str| keys.seal(path, record.to_bytes()?);
+        self.add_to_states(object, Some(version), seal).await
+    }
+
+    /// For an object that goes. `is_over` lets its last state expire too.
+    pub async fn forget(&self, object: &Key, is_over: bool) -> Result<(), Problem> {
+        self.objects.lock().remove(object);
+        self.push(object_path(object), OUTBOX_BYTES, |_, _| Ok(Vec::new())).await?;
+        let may_have_state =
+            self.known_state(object).is_some() || *self.is_listed.borrow() != Some(true);
+        match is_over && may_have_state {
+            true => self.add_to_states(object, None, |_, _| Ok(b"\n".into())).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn add_to_states(
+        &self,
+        object: &Key,
+        version: Option<Version>,
+        content: impl FnOnce(&Keys, &str) -> io::Result<Vec<u8>> + Send + 'static,
+    ) -> Result<(), Problem> {
+        // After the latest entry, even if this machine's clock is behind.
+        let after =
+            self.latest.lock().get(&states_of(object)).map(|it| it.0 + Duration::from_millis(1));
+        let (at, details) =
+            (Timestamp::now().max(after.unwrap_or_default()), Version::details(version.as_ref()));
+        let path = Kind::States.record(&object.namespace, &object.name, at, &details);
+        self.push(path, OUTBOX_BYTES, content).await?;
+        self.latest.lock().insert(states_of(object), (at, version));
+        Ok(())
+    }
+
+    /// Archives the object if it has changed. One that has not read its state yet is left out: it
+    /// may be a namesake in a new cluster.
+    pub async fn object(&self, client: &Client, object: &Terraform, status: &TerraformStatus) {
+        let is_passing = object.metadata.deletion_timestamp.is_some()
+            || object.spec.pull_request_commit().is_some();
+        if status.state.is_none() || is_passing {
+            return;
+        }
+        let (key, object) = (Key::of(object), lasting_parts(object, status));
+        let hash = self.hasher.hash_one(json!(object).to_string());
+        if self.objects.lock().get(&key) == Some(&hash) {
+            return;
+        }
+        let archive = async {
+            let home = Api::<Namespace>::all(client.clone()).get_metadata(&key.namespace).await;
+            let home = home.map_err(Problem::api(Reason::StorageFailed, "read the namespace"))?;
+            let record = ObjectRecord { object, namespace_labels: home.labels().clone() };
+            let seal = move |keys: &Keys, path: &str| keys.seal(path, serde_json::to_vec(&record)?);
+            self.push(object_path(&key), OUTBOX_BYTES, seal).await
+        };
+        match archive.await {
+            Ok(()) => drop(self.objects.lock().insert(key, hash)),
+            Err(problem) => tracing::error!(object = %key, "{problem}"),
+        }
+    }
+
+    pub async fn run(&self, run: &Run) -> Result<(), Problem> {
+        let (path, mut run) = (Kind::Runs.of_run(run), run.clone());
+        (run.metadata.managed_fields, run.metadata.finalizers) = (None, None);
+        self.push(path, OUTBOX_BYTES / 2, move |_, _| Ok(serde_json::to_vec(&run)?)).await
+    }
+
+    pub async fn log(&self, run: &Run, text: Vec<u8>) -> Result<(), Problem> {
+        self.push(Kind::Logs.of_run(run), OUTBOX_BYTES / 2, move |_, _| gzip(&text)).await
+    }
+
+    pub async fn event(&self, object: &Terraform, notice: &Notice) {
+        let (key, now) = (Key::of(object), Timestamp::now());
+        let event = json!({
+            "time": now,
+            "namespace": key.namespace,
+            "name": key.name,
+            "uid": object.uid(),
+            "type": format!("{:?}", notice.kind),
+            "reason": notice.reason.as_ref(),
+            "message": notice.message,
+        });
+        let path = Kind::Events.record(&key.namespace, &key.name, now, notice.reason.as_ref());
+        if let Err(problem) =
+            self.push(path, OUTBOX_BYTES / 2, move |_, _| Ok(format!("{event}\n").into())).await
+        {
+            tracing::error!(object = %key, "{problem}");
+        }
+    }
+
+    async fn push(
+        &self,
+        path: String,
+        limit: u64,
+        content: impl FnOnce(&Keys, &str) -> io::Result<Vec<u8>> + Send + 'static,
+    ) -> Result<(), Problem> {
+        let (outbox, keys, action) = (
+            self.outbox.clone(),
+            self.settings.keys.clone(),
+            format!("keep {path} for the archive"),
+        );
+        let pushed = blocking(move || outbox.push(&path, &content(&keys, &path)?, limit)).await;
+        self.dropped.inc_by(pushed.is_err().into());
+        self.waiting.set(self.outbox.count() as i64);
+        self.pushed.notify_one();
+        pushed.map_err(Problem::of(Reason::StorageFailed, action))
+    }
+}
+
+/// What of an object means the same in another cluster. Requests and approvals do not.
+fn lasting_parts(object: &Terraform, status: &TerraformStatus) -> Terraform {
+    let ObjectMeta { name, namespace, uid, labels, mut annotations, .. } = object.metadata.clone();
+    annotations.get_or_insert_default().retain(|name, _| {
+        [SHARE_STATE, RESTORED_FROM].contains(&name.as_str())
+            || !(name.starts_with("nigari.dev/")
+                || name == RECONCILE_REQUEST
+                || name == BREAK_GLASS)
+    });
+    let status = TerraformStatus {
+        state: status.state.clone(),
+        in_doubt: status.in_doubt.clone(),
+        more_in_doubt: status.more_in_doubt,
+        cut_off_run: status.cut_off_run.clone(),
+        ..TerraformStatus::default()
+    };
+    Terraform {
+        metadata: ObjectMeta { name, namespace, uid, labels, annotations, ..ObjectMeta::default() },
+        spec: object.spec.clone(),
+        status: Some(status),
+    }
+}
