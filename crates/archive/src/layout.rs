@@ -70,8 +70,8 @@ pub struct Version {
     pub serial: i64,
     /// How many resources it tracks.
     pub resources: i64,
-    /// A short hash of its lineage.
-    lineage: String,
+    /// The start of the SHA-256 of its lineage, in hex.
+    pub lineage: String,
 }
 
 impl Version {

@@ -57,7 +57,7 @@ enum StateStep {
     IsThere,
     /// The Secret has another state with resources, or an older version.
     Differs,
-    Restore(ListedState, Option<Box<Secret>>),
+    Restore(ListedState, StateSecret, Option<Box<Secret>>),
 }
 
 pub async fn run(place: &Place, Args { archive: access, consent }: Args) -> Result<ExitCode> {
@@ -100,7 +100,10 @@ async fn prepare(place: &Place, archive: &Archive, keys: &Keys, path: &str) -> R
     let key = Key::of(&record.object);
     let found = place.api_in::<Terraform>(&key.namespace).get_metadata_opt(&key.name).await;
     let exists = found.map_err(failed(format!("read {key}")))?.is_some();
-    let latest = archive.states(&key.namespace, &key.name).await?.pop();
+    // The archive may also have the states of earlier objects of this name.
+    let own = record.object.status.as_ref().and_then(|status| status.state.as_ref());
+    let is_own = |it: &ListedState| own.is_some_and(|own| it.version.has_lineage(&own.lineage));
+    let latest = archive.states(&key.namespace, &key.name).await?.into_iter().rfind(is_own);
     let Some((latest, secret)) = latest.zip(StateSecret::of(&record.object)) else {
         return Ok(Step { record, exists, state: StateStep::NotArchived });
     };
@@ -113,9 +116,9 @@ async fn prepare(place: &Place, archive: &Archive, keys: &Keys, path: &str) -> R
                 StateStep::IsThere
             }
             _ if stored.may_have_resources() => StateStep::Differs,
-            _ => StateStep::Restore(latest, Some(Box::new(stored.secret))),
+            _ => StateStep::Restore(latest, secret, Some(Box::new(stored.secret))),
         },
-        None => StateStep::Restore(latest, None),
+        None => StateStep::Restore(latest, secret, None),
     };
     Ok(Step { record, exists, state })
 }
@@ -126,7 +129,7 @@ impl Step {
             StateStep::NotArchived => "is not in the archive".to_owned(),
             StateStep::IsThere => "is there".to_owned(),
             StateStep::Differs => "differs, so both are left".to_owned(),
-            StateStep::Restore(ListedState { version, at, .. }, _) => {
+            StateStep::Restore(ListedState { version, at, .. }, ..) => {
                 format!(
                     "restore serial {} with {} resources, of {at:.0}",
                     version.serial, version.resources
@@ -144,9 +147,9 @@ impl Step {
             "its Secret has another state; compare them with `nigari state diff {name} archived -n {namespace}`"
         );
         self.create_namespace(place, &namespace).await?;
-        if let StateStep::Restore(listed, seen) = &self.state {
+        if let StateStep::Restore(listed, secret, seen) = &self.state {
             let stored = archive.state(keys, &listed.path).await?;
-            let (secret, labels, packed) = (&stored.origin, stored.labels, &stored.packed);
+            let (labels, packed) = (stored.labels, &stored.packed);
             write(place, None, Replacement { secret, labels, seen: seen.as_deref(), packed })
                 .await?;
         }

@@ -116,12 +116,12 @@ impl KeptStates {
         earlier: Option<&Kept>,
     ) -> kube::Result<()> {
         let file = self.file(&name_for(&note.origin));
-        let mut head = Secret::default();
-        if let Some(earlier) = earlier {
-            head = file.head().await?.unwrap_or_default();
-            head.metadata.resource_version = earlier.head.resource_version();
+        let mut head = file.head().await?.unwrap_or_default();
+        // One without a note is left from a first write that was cut off.
+        if earlier.is_some() || head.annotations().contains_key(KEPT_LABEL) {
+            head.metadata.resource_version = earlier.and_then(|it| it.head.resource_version());
         }
-        file.write(described(head, note)?, packed).await.map(drop)
+        write(&file, head, note, packed).await
     }
 
     /// Stores the state of `kept` again, under a name of its own and as released.
@@ -129,9 +129,7 @@ impl KeptStates {
         let unique = sha256(format!("{} {}", kept.note.lineage, kept.note.serial).as_bytes());
         let file = self.file(&format!("{}-{}", kept.name(), &unique[..8]));
         let note = Note { released_at: Some(Timestamp::now()), ..kept.note.clone() };
-        file.write(described(file.head().await?.unwrap_or_default(), &note)?, packed)
-            .await
-            .map(drop)
+        write(&file, file.head().await?.unwrap_or_default(), &note, packed).await
     }
 
     /// Starts the time after which the copy is deleted, unless that has started.
@@ -162,13 +160,13 @@ impl KeptStates {
     }
 }
 
-fn described(mut head: Secret, note: &Note) -> kube::Result<Secret> {
+async fn write(file: &StateFile, mut head: Secret, note: &Note, packed: &[u8]) -> kube::Result<()> {
     // Slices state their own size.
     let own_bytes = if note.bytes > PLAIN_BYTES as u64 { 0 } else { note.bytes };
     head.labels_mut().insert(KEPT_LABEL.to_owned(), note.origin.namespace.clone());
-    head.annotations_mut().extend([
+    let annotations = vec![
         (KEPT_LABEL.to_owned(), serde_json::to_string(note).map_err(kube::Error::SerdeError)?),
         (SIZE_ANNOTATION.to_owned(), own_bytes.to_string()),
-    ]);
-    Ok(head)
+    ];
+    file.write_with(head, annotations, packed).await.map(drop)
 }

@@ -88,7 +88,17 @@ impl StateFile {
 
     /// Puts `packed` in the place of what `head` has. It fails with a conflict if the Secret has
     /// changed since `head` was read. A `head` without a resourceVersion is created.
-    pub async fn write(&self, mut head: Secret, packed: &[u8]) -> kube::Result<Secret> {
+    pub async fn write(&self, head: Secret, packed: &[u8]) -> kube::Result<Secret> {
+        self.write_with(head, Vec::new(), packed).await
+    }
+
+    /// Also sets `annotations`, at the moment at which the state changes.
+    pub(crate) async fn write_with(
+        &self,
+        mut head: Secret,
+        annotations: Vec<(String, String)>,
+        packed: &[u8],
+    ) -> kube::Result<Secret> {
         head.metadata.name = Some(self.name.clone());
         let needs_slices = packed.len() > PLAIN_BYTES;
         // Listed before the swap, so that none of a later write is among them.
@@ -102,16 +112,21 @@ impl StateFile {
             false => packed.to_vec(),
         };
         head.annotations_mut().remove(SLICING);
+        head.annotations_mut().extend(annotations);
         head.data.get_or_insert_default().insert(DATA_KEY.to_owned(), ByteString(value));
-        let written = match head.metadata.resource_version {
-            Some(_) => self.secrets.replace(&self.name, &post(), &head).await?,
-            None => self.secrets.create(&post(), &head).await?,
-        };
+        let written = self.swap(&head).await?;
         if let Err(error) = self.delete_slices(&obsolete).await {
             let why = nigari_base::errors::api_message(&error);
             tracing::warn!("failed to delete the old slices of Secret {}: {why}", self.name);
         }
         Ok(written)
+    }
+
+    async fn swap(&self, head: &Secret) -> kube::Result<Secret> {
+        match head.metadata.resource_version {
+            Some(_) => self.secrets.replace(&self.name, &post(), head).await,
+            None => self.secrets.create(&post(), head).await,
+        }
     }
 
     /// Returns the value for the head.
@@ -123,20 +138,18 @@ impl StateFile {
     ) -> kube::Result<Vec<u8>> {
         let unique = nigari_base::digest::random_hex(6).map_err(kube::Error::ReadEvents)?;
         let stem = object_name(&self.name, &format!("-slice-{unique}"));
-        if head.metadata.resource_version.is_some() {
-            // No earlier write can swap the head after this, so their slices may go. Otherwise each
-            // try on a full etcd would leave more.
-            head.annotations_mut().insert(SLICING.to_owned(), unique);
-            *head = self.secrets.replace(&self.name, &post(), head).await?;
-            let text = String::from_utf8_lossy(if is_sliced(head) { value(head) } else { &[] });
-            let current = text.split_whitespace().nth(1).unwrap_or_default();
-            let is_current = |name: &String| {
-                let index = name.rsplit('-').next().and_then(|it| it.parse().ok());
-                index.is_some_and(|index| *name == slice_name(current, index))
-            };
-            let abandoned = Vec::from_iter(existing.iter().filter(|it| !is_current(it)).cloned());
-            self.delete_slices(&abandoned).await?;
-        }
+        // No earlier write can swap the head after this, so their slices may go. Otherwise each
+        // try on a full etcd would leave more.
+        head.annotations_mut().insert(SLICING.to_owned(), unique);
+        *head = self.swap(head).await?;
+        let text = String::from_utf8_lossy(if is_sliced(head) { value(head) } else { &[] });
+        let current = text.split_whitespace().nth(1).unwrap_or_default();
+        let is_current = |name: &String| {
+            let index = name.rsplit('-').next().and_then(|it| it.parse().ok());
+            index.is_some_and(|index| *name == slice_name(current, index))
+        };
+        let abandoned = Vec::from_iter(existing.iter().filter(|it| !is_current(it)).cloned());
+        self.delete_slices(&abandoned).await?;
         let origin = head.labels().get(KEPT_LABEL).map(|it| (KEPT_LABEL.to_owned(), it.clone()));
         let labels = [(SLICE_LABEL.to_owned(), label_value(&self.name))].into_iter().chain(origin);
         // Without an owner: a head that is restored has a new UID, and would lose its slices.

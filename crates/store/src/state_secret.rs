@@ -19,6 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::state_file::{StateFile, is_sliced, value};
 
+/// One apply can take a state past its limit, and it must still be copied and pulled then.
+const MAX_READ_BYTES: u64 = 4 * MAX_STATE_BYTES;
 const MAX_PARTS: usize = (MAX_STATE_BYTES >> 20) as usize;
 
 /// The location of a state Secret in its object's namespace.
@@ -58,7 +60,7 @@ impl StoredState {
         struct Content {
             resources: Vec<serde::de::IgnoredAny>,
         }
-        let text = BufReader::new(GzDecoder::new(&self.packed[..]).take(MAX_STATE_BYTES));
+        let text = BufReader::new(GzDecoder::new(&self.packed[..]).take(MAX_READ_BYTES));
         !self.packed.is_empty()
             && serde_json::from_reader(text).map_or(true, |it: Content| !it.resources.is_empty())
     }
@@ -67,17 +69,17 @@ impl StoredState {
 impl StateHeader {
     /// `None` if this is no gzipped state.
     pub fn of(packed: &[u8]) -> Option<Self> {
-        serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(MAX_STATE_BYTES))).ok()
+        serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(MAX_READ_BYTES))).ok()
     }
 }
 
 /// The text of a gzipped state.
 pub fn unpack_state(packed: &[u8]) -> io::Result<String> {
     let mut text = String::new();
-    if GzDecoder::new(packed).take(MAX_STATE_BYTES + 1).read_to_string(&mut text)? as u64
-        > MAX_STATE_BYTES
+    if GzDecoder::new(packed).take(MAX_READ_BYTES + 1).read_to_string(&mut text)? as u64
+        > MAX_READ_BYTES
     {
-        return Err(io::Error::other(format!("it is past {} MiB", MAX_STATE_BYTES >> 20)));
+        return Err(io::Error::other(format!("it is past {} MiB", MAX_READ_BYTES >> 20)));
     }
     Ok(text)
 }

@@ -1,14 +1,15 @@
 //! Keeping each state where its namespace's deletion does not reach it: in the trust namespace, and
 //! in the archive if there is one.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::{Reason, Terraform, terraform::StateIdentity};
 use nigari_archive::{layout::Version, records::StateRecord};
 use nigari_base::files::blocking;
-use nigari_kube_ext::{errors::is_status, key::Key, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{errors::is_status, key::Key, paging, problem::Problem, scope::ClusterScope};
+use nigari_protocol::StateCopy;
 use nigari_store::{
     kept::{Kept, KeptStates, Note},
     state_file::is_sliced,
@@ -31,12 +32,8 @@ pub(crate) struct Keeper {
     pub archiver: Option<Arc<Archiver>>,
 }
 
-/// Why an object that has never read its state must not start from an empty one.
-#[derive(Default)]
-pub(crate) struct Objection {
-    /// Empty if there is none.
-    pub message: String,
-    pub is_unsure: bool,
+fn version_of(state: &StateIdentity) -> Version {
+    Version::new(&state.lineage, state.serial, state.resources)
 }
 
 fn failed() -> impl FnOnce(kube::Error) -> Problem {
@@ -50,8 +47,8 @@ impl Keeper {
             .then(|| KeptStates::of(&self.cluster.client, &self.settings.trust_namespace))
     }
 
-    /// Brings the copies up to date with the state, if that still has the lineage of `known`.
-    /// Unless `is_exact`, the state may have moved on from `known`.
+    /// Brings the copies up to date with the state, if that is `known` or a later version of it.
+    /// With `is_exact`, it is not read if the copies are of `known`.
     pub async fn keep(
         &self,
         turn: &Turn,
@@ -60,61 +57,97 @@ impl Keeper {
         is_exact: bool,
     ) -> Result<(), Problem> {
         let Some(origin) = StateSecret::seen_as(object, Some(known)) else { return Ok(()) };
-        let (key, copies) = (Key::of(object), self.copies());
         // Read before the state, so that an older state never replaces a newer copy.
-        let kept = match &copies {
-            Some(copies) => copies.find(&origin).await.map_err(failed()),
-            None => Ok(None),
-        };
-        let is_copied = |serial, resources| match &kept {
-            Ok(Some(Kept { note, .. })) => {
-                (&note.lineage, note.serial, note.resources) == (&known.lineage, serial, resources)
-                    && note.released_at.is_none()
-            }
-            Ok(None) => copies.is_none() || resources == 0,
-            Err(_) => false,
-        };
-        let behind = |serial, resources| {
-            let version = Version::new(&known.lineage, serial, resources);
-            let archiver = self.archiver.as_ref()?;
-            let is_behind = archiver.known_state(&key).map_or(resources > 0, |it| it != version);
-            is_behind.then_some((archiver, version))
-        };
+        let kept = self.find(&origin).await;
         if is_exact
-            && is_copied(known.serial, known.resources)
-            && behind(known.serial, known.resources).is_none()
+            && kept
+                .as_ref()
+                .is_ok_and(|it| self.is_current(object, it.as_ref().map(|it| &it.note), known))
         {
             return Ok(());
         }
-        let Some((stored, header)) = read_state(&self.cluster, turn, &origin, known).await? else {
+        let found = read_state(&self.cluster, turn, &origin, known).await?;
+        let Some((stored, header)) = found.filter(|it| it.1.serial >= known.serial) else {
             return Ok(());
         };
         // An encrypted state cannot be counted here, so the next run that reads it corrects this.
         let resources =
             if header.serial == known.serial { known.resources } else { known.resources.max(1) };
-        let mut archived = Ok(());
-        if let Some((archiver, version)) = behind(header.serial, resources) {
-            let (labels, packed) = (stored.secret.labels().clone(), stored.packed.clone());
-            archived = archiver
-                .state(&key, version, StateRecord { origin: origin.clone(), labels, packed })
-                .await;
+        let state = StateIdentity { serial: header.serial, resources, ..known.clone() };
+        let record =
+            StateRecord { origin, labels: stored.secret.labels().clone(), packed: stored.packed };
+        self.store(turn, object, &state, record, kept).await
+    }
+
+    /// For a state that an apply could not write, which is newer than any that is stored.
+    pub async fn keep_rescued(
+        &self,
+        turn: &Turn,
+        object: &Terraform,
+        state: &StateIdentity,
+        packed: Vec<u8>,
+    ) -> Result<(), Problem> {
+        let Some(origin) = StateSecret::seen_as(object, Some(state)) else { return Ok(()) };
+        let (kept, labels) = (self.find(&origin).await, origin.labels());
+        self.store(turn, object, state, StateRecord { origin, labels, packed }, kept).await
+    }
+
+    async fn find(&self, origin: &StateSecret) -> Result<Option<Kept>, Problem> {
+        let Some(copies) = self.copies() else { return Ok(None) };
+        copies.find(origin).await.map_err(failed())
+    }
+
+    fn is_current(&self, object: &Terraform, kept: Option<&Note>, state: &StateIdentity) -> bool {
+        self.is_copied(kept, state) && self.archiver_that_lacks(object, state).is_none()
+    }
+
+    fn is_copied(&self, kept: Option<&Note>, state: &StateIdentity) -> bool {
+        let Some(note) = kept else { return self.copies().is_none() || state.resources == 0 };
+        let is_same = (&note.lineage, note.serial, note.resources)
+            == (&state.lineage, state.serial, state.resources);
+        match note.released_at {
+            None => is_same,
+            Some(_) => state.resources == 0 && note.lineage != state.lineage,
         }
-        if !is_copied(header.serial, resources)
-            && let Some(copies) = &copies
-        {
-            let note = Note {
-                origin,
-                object: key.name.clone(),
-                lineage: header.lineage,
-                serial: header.serial,
-                resources,
-                bytes: stored.packed.len() as u64,
-                made_at: Timestamp::now(),
-                released_at: None,
-            };
-            self.copy(turn, copies, kept?, &note, &stored.packed).await?;
+    }
+
+    fn archiver_that_lacks(&self, object: &Terraform, state: &StateIdentity) -> Option<&Archiver> {
+        let archiver = self.archiver.as_deref()?;
+        let latest = archiver.known_state(&Key::of(object));
+        latest.map_or(state.resources > 0, |it| it != version_of(state)).then_some(archiver)
+    }
+
+    /// A failure in one place does not keep the state from the other.
+    async fn store(
+        &self,
+        turn: &Turn,
+        object: &Terraform,
+        state: &StateIdentity,
+        record: StateRecord,
+        kept: Result<Option<Kept>, Problem>,
+    ) -> Result<(), Problem> {
+        let note = Note {
+            origin: record.origin.clone(),
+            object: object.name_any(),
+            lineage: state.lineage.clone(),
+            serial: state.serial,
+            resources: state.resources,
+            bytes: record.packed.len() as u64,
+            made_at: Timestamp::now(),
+            released_at: None,
+        };
+        let copied = match (self.copies(), kept) {
+            (Some(copies), Ok(kept))
+                if !self.is_copied(kept.as_ref().map(|it| &it.note), state) =>
+            {
+                self.copy(turn, &copies, kept, &note, &record.packed).await
+            }
+            (_, kept) => kept.map(drop),
+        };
+        if let Some(archiver) = self.archiver_that_lacks(object, state) {
+            archiver.state(&Key::of(object), version_of(state), record).await?;
         }
-        archived
+        copied
     }
 
     async fn copy(
@@ -125,7 +158,10 @@ impl Keeper {
         note: &Note,
         packed: &[u8],
     ) -> Result<(), Problem> {
-        let other = earlier.as_ref().filter(|it| it.note.lineage != note.lineage);
+        // A copy that the new state does not follow from has something that it lacks.
+        let other = earlier
+            .as_ref()
+            .filter(|it| it.note.lineage != note.lineage || it.note.serial > note.serial);
         if note.resources == 0 {
             return match (other, &earlier) {
                 (Some(other), _) => copies.release(other).await.map_err(failed()),
@@ -159,37 +195,49 @@ impl Keeper {
         let state = object.status.as_ref().and_then(|status| status.state.as_ref());
         // Otherwise the copies may be a namesake's, which it has stopped for.
         let Some(state) = state else { return Ok(()) };
-        if let Some(archiver) =
-            self.archiver.as_ref().filter(|_| object.spec.pull_request_commit().is_none())
-        {
-            archiver.forget(&Key::of(object), is_on_purpose || state.resources == 0).await?;
-        }
         if let Some((copies, origin)) = self.copies().zip(StateSecret::of(object))
             && is_on_purpose
             && may_apply(&object.spec)
-            && let Some(kept) = copies.find(&origin).await.map_err(failed())?
         {
-            copies.release(&kept).await.map_err(failed())?;
+            let release = async {
+                let Some(kept) = copies.find(&origin).await? else { return Ok(()) };
+                copies.release(&kept).await
+            };
+            // A manager without this right has never kept one, and warns of that after each run.
+            release
+                .await
+                .or_else(|error| if is_status(&error, 403) { Ok(()) } else { Err(error) })
+                .map_err(failed())?;
+        }
+        let key = Key::of(object);
+        if let Some(archiver) =
+            self.archiver.as_ref().filter(|_| object.spec.pull_request_commit().is_none())
+            && let Err(problem) = archiver.forget(&key, is_on_purpose || state.resources == 0).await
+        {
+            tracing::error!(object = %key, "{problem}");
         }
         Ok(())
     }
 
-    pub async fn objection(&self, object: &Terraform) -> Result<Objection, Problem> {
-        let Some(origin) = StateSecret::of(object) else { return Ok(Objection::default()) };
+    /// The copy that an object which has never read its state must not fall behind.
+    pub async fn earlier_copy(&self, object: &Terraform) -> Result<Option<StateCopy>, Problem> {
+        let Some(origin) = StateSecret::of(object) else { return Ok(None) };
         let key = Key::of(object);
-        let gone = |resources: i64, place: &str, version: &str| {
-            let message = format!(
-                "The state is gone: an earlier object of this name had {resources} resources, and {place} \
-                 has a copy. If they are yours, an administrator brings it back with \
-                 `nigari state restore {} {version} -n {}`",
+        let found = |Version { serial, resources, lineage }, place: &str, id: &str| {
+            let objection = format!(
+                "The state is gone or older: an earlier object of this name had {resources} resources, and \
+                 {place} has a copy. If they are yours, an administrator brings it back with \
+                 `nigari state restore {} {id} -n {}`",
                 key.name, key.namespace
             );
-            Ok(Objection { message, is_unsure: false })
+            Some(StateCopy { objection, lineage_hash: lineage, serial, is_unsure: false })
         };
         if let Some(copies) = self.copies() {
             match copies.find(&origin).await {
-                Ok(Some(kept)) => return gone(kept.note.resources, "the trust namespace", "kept"),
-                // A manager without this right has never kept one, and warns of that after each run.
+                Ok(Some(Kept { note, .. })) => {
+                    let version = Version::new(&note.lineage, note.serial, note.resources);
+                    return Ok(found(version, "the trust namespace", "kept"));
+                }
                 Err(error) if !is_status(&error, 403) => {
                     return Err(Problem::api(
                         Reason::StorageFailed,
@@ -199,49 +247,48 @@ impl Keeper {
                 _ => {}
             }
         }
-        let Some(archiver) = &self.archiver else { return Ok(Objection::default()) };
-        match archiver.latest_state(&key).await {
-            Ok(Some(latest)) if latest.resources > 0 => {
-                gone(latest.resources, "the archive", "archived")
-            }
-            Ok(_) => Ok(Objection::default()),
+        let Some(archiver) = &self.archiver else { return Ok(None) };
+        Ok(match archiver.latest_state(&key).await {
+            Ok(latest) => latest
+                .filter(|it| it.resources > 0)
+                .and_then(|it| found(it, "the archive", "archived")),
             Err(Unlisted) => {
-                let message = "the state is empty, and the archive, which may have an earlier one, has \
-                               not answered since the manager started";
-                Ok(Objection { message: message.to_owned(), is_unsure: true })
+                let objection = "the state is empty, and the archive, which may have an earlier one, has \
+                                 not answered since the manager started";
+                Some(StateCopy {
+                    objection: objection.to_owned(),
+                    is_unsure: true,
+                    ..StateCopy::default()
+                })
             }
-        }
+        })
     }
 
-    /// Copies the states that have had no run since there has been a place for their copies.
-    pub async fn catch_up(
-        &self,
-        heavy: &HeavyWork,
-        objects: Vec<Key>,
-        for_archive: bool,
-    ) -> Result<(), Problem> {
-        let kept = match self.copies().filter(|_| !for_archive) {
-            Some(copies) => {
-                copies.list(self.cluster.namespace.as_deref()).await.map_err(failed())?
-            }
-            None if for_archive => Vec::new(),
+    /// Copies the states whose copy has failed, or that have had no run since copies are made.
+    pub async fn catch_up(&self, heavy: &HeavyWork) -> Result<(), kube::Error> {
+        let kept = match self.copies() {
+            Some(copies) => copies.list(self.cluster.namespace.as_deref()).await?,
+            None if self.archiver.is_some() => Vec::new(),
             None => return Ok(()),
         };
-        let kept: HashSet<_> = kept
-            .into_iter()
-            .map(|it| Key { namespace: it.note.origin.namespace, name: it.note.object })
-            .collect();
-        for key in objects.into_iter().filter(|key| !kept.contains(key)) {
-            let Ok(object) = self.cluster.api::<Terraform>(&key.namespace).get(&key.name).await
-            else {
-                continue;
-            };
-            let Some(status) = object.status.as_ref().filter(|_| may_apply(&object.spec)) else {
-                continue;
-            };
-            if let Some(known) =
-                status.state.as_ref().filter(|_| object.metadata.deletion_timestamp.is_none())
-                && status.active_run.is_none()
+        let latest =
+            kept.into_iter().filter(|it| it.is_latest_of(&it.note.origin)).map(|it| it.note);
+        let kept: HashMap<_, _> =
+            latest.map(|it| ((it.origin.namespace.clone(), it.origin.name()), it)).collect();
+        let is_behind = |object: DeserializeGuard<Terraform>| {
+            let object = object.0.ok()?;
+            let origin = StateSecret::of(&object)?;
+            let note = kept.get(&(origin.namespace.clone(), origin.name()));
+            (!self.is_current(&object, note, resting_state(&object)?)).then(|| Key::of(&object))
+        };
+        let objects = &self.cluster.watched::<DeserializeGuard<Terraform>>();
+        let label_selector = self.settings.behaviour.label_selector.clone();
+        let own = ListParams { label_selector, ..ListParams::default() };
+        for key in
+            paging::collect(own, |page| async move { objects.list(&page).await }, is_behind).await?
+        {
+            if let Ok(object) = self.cluster.api::<Terraform>(&key.namespace).get(&key.name).await
+                && let Some(known) = resting_state(&object)
                 && let Err(problem) =
                     self.keep(&heavy.turn(&key.namespace), &object, known, true).await
             {
@@ -262,6 +309,15 @@ impl Keeper {
         }
         Ok(())
     }
+}
+
+/// The state of an object that may write it, and that no pass is about to copy it for.
+fn resting_state(object: &Terraform) -> Option<&StateIdentity> {
+    let status = object.status.as_ref().filter(|it| it.active_run.is_none())?;
+    status
+        .state
+        .as_ref()
+        .filter(|_| may_apply(&object.spec) && object.metadata.deletion_timestamp.is_none())
 }
 
 /// `None` if the Secret is missing, or holds a state with another lineage than `known`.

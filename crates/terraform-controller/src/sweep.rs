@@ -17,6 +17,10 @@ use nigari_api::{
 };
 use nigari_kube_ext::{key::Key, objects::list_secrets, problem::Problem, scope::ClusterScope};
 use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 use crate::{
     act::{Actor, close},
@@ -77,28 +81,36 @@ pub(crate) async fn keep_trimming(sweeper: &Sweeper) {
                 .await
                 .map_err(Problem::api(Reason::StorageFailed, format!("trim {namespace}"))));
         }
-        tokio::time::sleep(TRIM_PAUSE).await;
+        sleep(TRIM_PAUSE).await;
     }
 }
 
-/// Copies the states that lack a copy, and serves the archive. It never ends.
+/// Serves the archive, and periodically copies the states that lack a copy. It never ends.
 pub(crate) async fn keep_copying(sweeper: &Sweeper, heavy: &HeavyWork) {
-    let keeper = &sweeper.actor.keeper;
-    let catch_up = |for_archive| async move {
-        let _ = sweeper.objects.wait_until_ready().await;
-        let objects = Vec::from_iter(sweeper.objects.state().iter().map(|it| Key::of(&**it)));
-        log(keeper.catch_up(heavy, objects, for_archive).await);
-    };
+    let (keeper, listed) = (&sweeper.actor.keeper, Notify::new());
     let archive = async {
         let Some(archiver) = &keeper.archiver else { return std::future::pending().await };
         let upkeep = async {
             archiver.list().await;
-            catch_up(true).await;
+            listed.notify_one();
             archiver.keep_tidy(&sweeper.cluster).await;
         };
         tokio::join!(archiver.keep_sending(), upkeep);
     };
-    tokio::join!(catch_up(false), archive);
+    let copies = async {
+        let _ = sweeper.objects.wait_until_ready().await;
+        // Until the archive is listed, every state would count as missing from it.
+        if keeper.archiver.is_some() {
+            let _ = timeout(sweeper.settings.sweep_interval, listed.notified()).await;
+        }
+        loop {
+            let caught_up = keeper.catch_up(heavy).await;
+            log(caught_up
+                .map_err(Problem::api(Reason::StorageFailed, "look for states without a copy")));
+            sleep(sweeper.settings.sweep_interval).await;
+        }
+    };
+    tokio::join!(copies, archive);
 }
 
 /// Logs a failure, so that one namespace does not stop the sweep of the others.

@@ -146,14 +146,11 @@ async fn replace(
     let (client, object) = (&place.cluster.client, place.get(name).await?);
     let (secret, header) =
         (secret_of(&object, by_hand)?, StateHeader::of(packed).unwrap_or_default());
-    let seen = secret.head(client).await?;
-    let present = match seen.clone() {
-        Some(head) => secret.join(client, head).await.map(Some).or_else(|problem| {
-            say(&format!("warning: the present state cannot be read: {problem}"));
-            if problem.permanent { Ok(None) } else { Err(problem) }
-        })?,
-        None => None,
+    let give_up = || {
+        format!("cannot back up the present state; to give it up, delete Secret {}", secret.name())
     };
+    let present = secret.read(client).await.with_context(give_up)?;
+    let seen = present.as_ref().map(|it| it.secret.clone());
     let present = present.filter(|it| !it.packed.is_empty());
     ensure!(
         !present.as_ref().is_some_and(|it| it.is_split),
@@ -211,7 +208,7 @@ async fn replace(
 /// Writes the state under its lock, unless it is no longer what was seen.
 pub async fn write(place: &Place, object: Option<&Terraform>, new: Replacement<'_>) -> Result<()> {
     let (client, name) = (&place.cluster.client, new.secret.name());
-    let labels = BTreeMap::from_iter(new.secret.labels().into_iter().chain(new.labels));
+    let labels = BTreeMap::from_iter(new.labels.into_iter().chain(new.secret.labels()));
     let lock = StateLock::of(client.clone(), &new.secret.namespace, &name);
     let id = take(place, &lock, object, &labels).await?;
     let swap = async {

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use nigari_base::digest::sha256;
 use nigari_protocol::{
     Cause, Changes, ExpectedState, Failure, Job, MAX_GROWING_STATE_BYTES, MAX_STATE_BYTES, Stage,
-    StateIdentity, acceptance_token,
+    StateCopy, StateIdentity, acceptance_token,
 };
 use nigari_source::Backend;
 use nigari_tofu::state::State;
@@ -18,11 +19,11 @@ pub(super) fn guard(expected: &ExpectedState, state: &State, destroy: bool) -> R
         return Ok(());
     }
     let objection = match &expected.last_seen {
-        None if !expected.if_empty.is_empty() && found.resources == 0 && !state.has_outputs() => {
-            let cause = if expected.is_unsure { Cause::Unspecified } else { Cause::StateChanged };
+        None if let Some(copy) = expected.copy.as_ref().filter(|it| is_behind(state, it)) => {
+            let cause = if copy.is_unsure { Cause::Unspecified } else { Cause::StateChanged };
             let message = format!(
-                "{}. To start from nothing, annotate the object with nigari.dev/accept-state={token}",
-                expected.if_empty
+                "{}. To go on without it, annotate the object with nigari.dev/accept-state={token}",
+                copy.objection
             );
             return Err(Failure::new(Stage::State, cause, message));
         }
@@ -58,6 +59,12 @@ pub(super) fn guard(expected: &ExpectedState, state: &State, destroy: bool) -> R
          or accept this by annotating the object with nigari.dev/accept-state={token}"
     );
     Err(Failure::new(Stage::State, Cause::StateChanged, format!("{objection}. {remedy}")))
+}
+
+fn is_behind(state: &State, copy: &StateCopy) -> bool {
+    let found = &state.identity;
+    let is_same = sha256(found.lineage.as_bytes()).starts_with(&copy.lineage_hash);
+    (found.resources == 0 && !state.has_outputs()) || (is_same && found.serial < copy.serial)
 }
 
 /// Refuses a plan that adds to a state which is close to its limit.
@@ -166,6 +173,18 @@ mod tests {
         assert_eq!(guard(&expecting(state("a", 5, 2)), &state("a", 7, 1), false), Ok(()));
         assert_eq!(guard(&expecting(state("a", 5, 2)), &state("a", 7, 0), true), Ok(()));
         assert_eq!(guard(&expecting(state("a", 5, 0)), &state("b", 1, 0), false), Ok(()));
+    }
+
+    #[test]
+    fn a_new_object_stops_on_a_state_that_is_empty_or_older_than_its_copy() {
+        let copy =
+            StateCopy { lineage_hash: sha256(b"a")[..8].into(), serial: 9, ..StateCopy::default() };
+        let expected = ExpectedState { copy: Some(copy), ..ExpectedState::default() };
+        let found = [state("b", 1, 0), state("a", 5, 1), state("a", 9, 1), state("b", 5, 1)];
+        assert_eq!(
+            found.map(|it| guard(&expected, &it, false).is_ok()),
+            [false, false, true, true]
+        );
     }
 
     #[test]

@@ -191,6 +191,12 @@ impl Actor {
             Action::RescueState => {
                 effects.rescue = Some(state::rescue(self, turn, object, &run).await?)
             }
+            Action::KeepRescuedState(state) => {
+                if let Some(packed) = self.runs.artifact(&run, Artifact::UnwrittenState) {
+                    let packed = store::load(turn, packed).await?;
+                    self.keeper.keep_rescued(turn, object, &state, packed).await?;
+                }
+            }
             Action::KeepState { known, is_exact } => {
                 self.keeper.keep(turn, object, &known, is_exact).await?;
             }

@@ -77,10 +77,10 @@ impl Outbox {
         Ok(())
     }
 
-    /// The oldest changes, which may be made in any order. Blocks.
-    pub fn batch(&self) -> io::Result<Vec<Change>> {
+    /// The oldest changes from the number `from` on, which may be made in any order. Blocks.
+    pub fn batch(&self, from: i128) -> io::Result<Vec<Change>> {
         let oldest = Vec::from_iter(
-            self.waiting.lock().files.iter().take(BATCH_FILES).map(|(a, b)| (*a, *b)),
+            self.waiting.lock().files.range(from..).take(BATCH_FILES).map(|(a, b)| (*a, *b)),
         );
         let (mut batch, mut paths, mut total) = (Vec::new(), HashSet::new(), 0);
         for (number, bytes) in oldest {
@@ -125,7 +125,7 @@ mod tests {
 
         let outbox = Outbox::open(dir.path().into()).unwrap();
         let send = || {
-            let batch = outbox.batch().unwrap().into_iter().inspect(|it| outbox.remove(it.number));
+            let batch = outbox.batch(0).unwrap().into_iter().inspect(|it| outbox.remove(it.number));
             Vec::from_iter(
                 batch.map(|it| format!("{}={}", it.path, String::from_utf8_lossy(&it.content))),
             )

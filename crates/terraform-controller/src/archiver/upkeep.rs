@@ -32,15 +32,14 @@ impl Archiver {
             self.waiting.set(self.outbox.count() as i64);
             match self.outbox.count() {
                 0 => self.pushed.notified().await,
-                _ => self.until_done(|| self.send_batch()).await,
+                _ => self.until_done(|| self.send_all()).await,
             }
         }
     }
 
     /// For a manager that stops: tries for a moment to send what waits.
     pub async fn flush(&self) {
-        let send = async { while self.outbox.count() > 0 && self.send_batch().await.is_ok() {} };
-        let _ = timeout(FLUSH_LIMIT, send).await;
+        let _ = timeout(FLUSH_LIMIT, self.send_all()).await;
         if let count @ 1.. = self.outbox.count() {
             let dir = self.outbox.dir.display();
             tracing::error!("{count} records have not reached the archive, and are left in {dir}");
@@ -96,19 +95,36 @@ impl Archiver {
         self.failing.set(0);
     }
 
-    async fn send_batch(&self) -> Result<(), Problem> {
-        let (outbox, archive) = (self.outbox.clone(), &self.settings.archive);
-        let batch = blocking(move || outbox.batch()).await;
-        let batch =
-            batch.map_err(Problem::of(Reason::StorageFailed, "read the archive's outbox"))?;
-        let send = |Change { number, path, content }| async move {
-            let sent = match content.is_empty() {
-                true => archive.delete(&path).await,
-                false => archive.put(&path, content).await,
+    /// Tries each change once. One that the bucket refuses holds up only those of its own path,
+    /// unless it is a state.
+    async fn send_all(&self) -> Result<(), Problem> {
+        let (archive, states) = (&self.settings.archive, Kind::States.directory(None, None));
+        let (mut from, mut refused, mut outcome) = (0, HashSet::new(), Ok(()));
+        loop {
+            let outbox = self.outbox.clone();
+            let batch = blocking(move || outbox.batch(from)).await;
+            let batch =
+                batch.map_err(Problem::of(Reason::StorageFailed, "read the archive's outbox"))?;
+            let Some(last) = batch.last() else { return outcome };
+            from = last.number + 1;
+            let send = |Change { number, path, content }| async move {
+                let sent = match content.is_empty() {
+                    true => archive.delete(&path).await,
+                    false => archive.put(&path, content).await,
+                };
+                sent.map(|()| self.outbox.remove(number)).err().map(|error| (path, error))
             };
-            sent.map(|()| self.outbox.remove(number)).map_err(unreachable)
-        };
-        join_all(batch.into_iter().map(send)).await.into_iter().collect()
+            let sending =
+                join_all(batch.into_iter().filter(|it| !refused.contains(&it.path)).map(send));
+            for (path, error) in sending.await.into_iter().flatten() {
+                self.failing.set(1);
+                outcome = Err(unreachable(error));
+                if path.starts_with(&states) {
+                    return outcome;
+                }
+                refused.insert(path);
+            }
+        }
     }
 
     fn expiry_limit(&self) -> Timestamp {

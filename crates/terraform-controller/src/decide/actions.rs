@@ -33,10 +33,9 @@ pub(crate) fn actions(seen: &Observed, step: &Step) -> Actions {
         (Step::Close { run }, _) => vec![(Action::CloseRun(run.clone()), Retry)],
         (Step::Release, _) => {
             let on_purpose = !seen.namespace_terminating;
-            let copies = keep(seen, seen.status.state.clone(), false).into_iter();
-            let copies = copies.chain([Action::ReleaseCopies { on_purpose }]);
-            let rest = release(seen).into_iter().map(|action| (action, Retry));
-            copies.map(|action| (action, Warn)).chain(rest).collect()
+            let copy = keep(seen, seen.status.state.clone(), false).map(|action| (action, Warn));
+            let rest = [Action::ReleaseCopies { on_purpose }].into_iter().chain(release(seen));
+            copy.into_iter().chain(rest.map(|action| (action, Retry))).collect()
         }
         (_, Some(run)) => for_active_run(seen, run, step),
         (_, None) => Vec::new(),
@@ -191,8 +190,10 @@ fn results(seen: &Observed, run: &ActiveRun, ending: &Ending) -> Actions {
             plan: Box::new(saved_plan(seen, run, &id.text, gate)),
             with_source: own_inputs(seen, run).is_some(),
         }],
-        Ending::Failed(problem, _) if problem.reason == Reason::StateUnwritten => {
-            return vec![(Action::RescueState, Retry)];
+        Ending::Failed(problem, finished) if problem.reason == Reason::StateUnwritten => {
+            let unwritten = finished.as_ref().and_then(|it| Some(it.state.as_ref()?.stored()));
+            let copy = unwritten.map(|state| (Action::KeepRescuedState(state), Warn));
+            return copy.into_iter().chain([(Action::RescueState, Retry)]).collect();
         }
         Ending::InSync(finished) | Ending::Applied(finished)
             if has_succeeded(&run.spec, finished) =>

@@ -60,6 +60,8 @@ pub(crate) enum Action {
     },
     /// Store the state that the apply could not write.
     RescueState,
+    /// Make that state the one that is kept outside the namespace.
+    KeepRescuedState(StateIdentity),
     /// Bring the state's copies outside the namespace up to date. Unless `is_exact`, it may have
     /// moved on from `known`.
     KeepState {

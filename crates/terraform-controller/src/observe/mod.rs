@@ -6,12 +6,8 @@ mod holder;
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::{
-    ResourceExt,
-    api::{PartialObjectMeta, PostParams},
-    runtime::reflector::Store,
-};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use kube::{Api, ResourceExt, api::PartialObjectMeta, runtime::reflector::Store};
 use nigari_api::{
     Reason, Run, Terraform,
     names::{OWNER_UID, is_name},
@@ -20,7 +16,6 @@ use nigari_api::{
 use nigari_base::digest::random_hex;
 use nigari_kube_ext::{
     key::{Key, dependency_keys},
-    objects::post,
     problem::Problem,
     scope::ClusterScope,
 };
@@ -112,7 +107,7 @@ impl Observer {
             heartbeat_at: active.as_ref().and_then(|run| self.runs.heartbeat_at(run)),
             outputs_missing: outputs_missing(cluster, &object, &status).await?,
             stray_run: self.stray_run(&object, active.as_ref().map(|run| run.name.as_str())),
-            namespace_terminating: is_deleted && is_terminating(cluster, &key.namespace).await,
+            namespace_terminating: is_deleted && is_terminating(cluster, &key.namespace).await?,
             draining: self.draining.is_cancelled(),
             nonce: random_hex(4)
                 .map_err(Problem::of(Reason::ReconciliationFailed, "choose a name"))?,
@@ -158,13 +153,10 @@ fn state_to_check(status: &TerraformStatus, progress: Option<&Progress>) -> Opti
     state.map(|state| state.stored())
 }
 
-/// Sends a dry-run create, which a namespace that is being deleted refuses.
-async fn is_terminating(cluster: &ClusterScope, namespace: &str) -> bool {
-    let mut probe = ConfigMap::default();
-    probe.metadata.generate_name = Some("nigari-".to_owned());
-    let answer =
-        cluster.api(namespace).create(&PostParams { dry_run: true, ..post() }, &probe).await;
-    answer.is_err_and(|error| nigari_kube_ext::errors::is_namespace_terminating(&error))
+async fn is_terminating(cluster: &ClusterScope, namespace: &str) -> Result<bool, Problem> {
+    let found = Api::<Namespace>::all(cluster.client.clone()).get_metadata(namespace).await;
+    let found = found.map_err(Problem::api(Reason::ReconciliationFailed, "read the namespace"))?;
+    Ok(found.metadata.deletion_timestamp.is_some())
 }
 
 async fn outputs_missing(

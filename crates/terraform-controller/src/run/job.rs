@@ -92,9 +92,8 @@ pub(super) async fn start(
 
     let mut expected_state = payload.job.expected_state.clone();
     if let Some(expected) = expected_state.as_mut().filter(|it| it.last_seen.is_none()) {
-        let objection = services.keeper.objection(object).await;
-        let objection = objection.map_err(|problem| Disconnect::Retry(problem.message))?;
-        (expected.if_empty, expected.is_unsure) = (objection.message, objection.is_unsure);
+        let copy = services.keeper.earlier_copy(object).await;
+        expected.copy = copy.map_err(|problem| Disconnect::Retry(problem.message))?;
     }
 
     let job = Job {
@@ -229,7 +228,7 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
             not_empty: status.last_applied_revision.is_some()
                 && status.plan.is_destroy_plan != Some(true),
             accepted: run.spec.accepted_state.clone().unwrap_or_default(),
-            ..ExpectedState::default()
+            copy: None,
         }),
         ..Job::default()
     }

@@ -137,8 +137,9 @@ async fn a_runner_that_comes_back_from_the_dead_has_lost_its_lock_and_cannot_wri
     let app = world.app(json!({ "approvePlan": "auto", "retryInterval": "1h" })).await;
     world.scratch.until_ledger(&["apply one"]).await;
     let (zombie, before) = (world.runners()[0], world.secret(STATE).await);
-    assert!(feign_death(&world, zombie));
+    // In this order, since a stopped process group is hung up on when its parent ends.
     world.kill_manager().await;
+    assert!(feign_death(&world, zombie));
     world.start_manager("").await;
     assert_has(&world.until_event("ForceUnlock").await, "Released lock");
     assert!(!world.is_locked().await);
@@ -200,6 +201,31 @@ async fn an_object_whose_namespace_was_deleted_stops_until_an_administrator_rest
         versions(&world, "").await.is_empty().then_some(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn what_a_first_apply_had_built_when_its_namespace_went_is_not_built_again() {
+    let world = World::start().await;
+    world.scratch.write("hold", "");
+    let spec = json!({ "approvePlan": "auto" });
+    world.app(spec.clone()).await;
+    world.scratch.until_ledger(&["apply one"]).await;
+    let finish = async {
+        eventually("the state has gone", async || {
+            world.secret(STATE).await.is_none().then_some(())
+        })
+        .await;
+        world.scratch.remove("hold");
+    };
+    tokio::join!(lose_namespace(&world), finish);
+
+    let app = world.app(spec).await;
+    let message = app.until_stalled("StateChanged").await;
+    assert_has(
+        &world.exits(0, &format!("{} --dry-run", advice(&message))).await,
+        "+ terraform_data.entry",
+    );
+    assert_eq!(world.scratch.ledger(), ["apply one"]);
 }
 
 #[tokio::test]

@@ -137,17 +137,18 @@ impl Backend {
         Ok(Secret { data: None, ..head })
     }
 
-    /// Refuses a run that was fenced, or whose lock has passed to someone else.
+    /// Refuses a run that was fenced, or whose lock someone has broken.
     async fn check_lock(&self, client: Client, namespace: &str, name: &str) -> Result<(), Refusal> {
         let held = self.held.lock().clone();
         // Terraform's further parts are under the lock of the first.
         let locked = held.as_ref().map_or(name, |(secret, _)| secret);
         let lease = StateLock::of(client, namespace, locked).read().await?;
-        match held.as_ref().zip(holder(&lease)) {
+        match held {
             _ if is_fenced(&lease, self.cluster.run_id()) => Err(fenced()),
-            Some(((_, ours), theirs)) if ours != theirs => {
-                Err(Refusal(403, "the run's lock was broken, and someone else holds it".to_owned()))
-            }
+            Some((_, ours)) if holder(&lease) != Some(&ours) => Err(Refusal(
+                403,
+                "the run's lock was broken, so others may have written".to_owned(),
+            )),
             _ => Ok(()),
         }
     }
