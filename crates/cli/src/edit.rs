@@ -18,8 +18,8 @@ use nigari_base::output::say;
 use serde_json::json;
 
 use crate::{
+    context::{self, CommandContext, FIELD_MANAGER, Named, failed, name},
     paint::{Format, is_confirmed, print_data},
-    place::{self, FIELD_MANAGER, Named, Place, failed, name},
     requests::open_one_off,
 };
 
@@ -117,7 +117,7 @@ pub fn export(args: &Create, namespace: &str) -> Result<ExitCode> {
     print_data(&json!(args.object(namespace)?), Format::Yaml).map(|()| ExitCode::SUCCESS)
 }
 
-pub async fn create(place: &Place, mut args: Create) -> Result<ExitCode> {
+pub async fn create(context: &CommandContext, mut args: Create) -> Result<ExitCode> {
     if args.backend.is_none()
         && std::io::stdin().is_terminal()
         && is_confirmed(
@@ -128,16 +128,16 @@ pub async fn create(place: &Place, mut args: Create) -> Result<ExitCode> {
     }
     let params =
         PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-    place
+    context
         .api()
-        .create(&params, &args.object(&place.namespace)?)
+        .create(&params, &args.object(&context.namespace)?)
         .await
         .map_err(failed(format!("create {}", args.name)))?;
-    done(format!("Created {}/{}.", place.namespace, args.name))
+    done(format!("Created {}/{}.", context.namespace, args.name))
 }
 
-pub async fn delete(place: &Place, Named { name }: Named) -> Result<ExitCode> {
-    let left = place
+pub async fn delete(context: &CommandContext, Named { name }: Named) -> Result<ExitCode> {
+    let left = context
         .api::<Terraform>()
         .delete(&name, &DeleteParams::default())
         .await
@@ -146,20 +146,20 @@ pub async fn delete(place: &Place, Named { name }: Named) -> Result<ExitCode> {
         left.left().is_some_and(|it| it.spec.destroy_resources_on_deletion == Some(true));
     done(format!(
         "Deleting {}/{name}. Its resources {}.",
-        place.namespace,
+        context.namespace,
         if destroys { "are destroyed" } else { "stay" }
     ))
 }
 
-pub async fn suspend(place: &Place, args: Selection, suspend: bool) -> Result<ExitCode> {
+pub async fn suspend(context: &CommandContext, args: Selection, suspend: bool) -> Result<ExitCode> {
     let objects = match &args.name {
-        Some(name) => vec![place.get(name).await?],
-        None => place::objects(place, place.cluster.namespace.is_none()).await?,
+        Some(name) => vec![context.get(name).await?],
+        None => context::objects(context, context.cluster.namespace.is_none()).await?,
     };
     for object in objects {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-        let changed = place::merge(
-            &place.api_in::<Terraform>(&namespace),
+        let changed = context::merge(
+            &context.api_in::<Terraform>(&namespace),
             &name,
             json!({ "spec": { "suspend": suspend } }),
         )
@@ -177,21 +177,22 @@ pub async fn suspend(place: &Place, args: Selection, suspend: bool) -> Result<Ex
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn withdraw(place: &Place, Named { name }: Named) -> Result<ExitCode> {
+pub async fn withdraw(context: &CommandContext, Named { name }: Named) -> Result<ExitCode> {
     let withdrawn =
-        nigari_client::approvals::withdraw(&place.cluster.client, &place.get(&name).await?).await?;
+        nigari_client::approvals::withdraw(&context.cluster.client, &context.get(&name).await?)
+            .await?;
     done(format!("Withdrew {}.", withdrawn.join(" and ")))
 }
 
-pub async fn cancel(place: &Place, Named { name }: Named) -> Result<ExitCode> {
-    let object = place.get(&name).await?;
+pub async fn cancel(context: &CommandContext, Named { name }: Named) -> Result<ExitCode> {
+    let object = context.get(&name).await?;
     let run =
         object.status.as_ref().and_then(|status| status.active_run.as_ref()).map(|run| &run.name);
     ensure!(
         run.is_some() || open_one_off(&object),
         "{name} has no run in progress, and no request to withdraw"
     );
-    place
+    context
         .merge(&name, json!({ "metadata": { "annotations": { CANCEL: run, ONE_OFF: null } } }))
         .await?;
     done(match run {
@@ -201,10 +202,10 @@ pub async fn cancel(place: &Place, Named { name }: Named) -> Result<ExitCode> {
 }
 
 pub async fn force_unlock(
-    place: &Place,
+    context: &CommandContext,
     ForceUnlock { name, lock_id }: ForceUnlock,
 ) -> Result<ExitCode> {
-    let object = place.get(&name).await?;
+    let object = context.get(&name).await?;
     let lock = object.status.and_then(|status| status.lock).unwrap_or_default();
     let id = lock_id.or(lock.pending.clone().filter(|_| lock.stranded == Some(true))).with_context(|| match &lock.pending {
         Some(id) => format!("the holder of lock {id} may be alive; make sure that it is not, and pass --lock-id {id}"),
@@ -219,6 +220,6 @@ pub async fn force_unlock(
         .and_then(|it| it.force_unlock)
         .filter(|how| *how == terraform::ForceUnlock::Auto);
     let spec = json!({ "tfstate": { "lockIdentifier": id, "forceUnlock": how.unwrap_or(terraform::ForceUnlock::Yes) } });
-    place.merge(&name, json!({ "metadata": { "annotations": { RECONCILE_REQUEST: Timestamp::now() } }, "spec": spec })).await?;
+    context.merge(&name, json!({ "metadata": { "annotations": { RECONCILE_REQUEST: Timestamp::now() } }, "spec": spec })).await?;
     done(format!("The next run of {name} breaks lock {id}."))
 }

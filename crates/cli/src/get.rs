@@ -20,8 +20,8 @@ use nigari_base::{
 use serde_json::json;
 
 use crate::{
+    context::{CommandContext, failed, list, name},
     paint::{Colour, Format, list_of, print_data, print_lines, row},
-    place::{Place, failed, list, name},
 };
 
 const HEADER: [&str; 7] = ["NAMESPACE", "NAME", "READY", "STATE", "PLAN PENDING", "AGE", "MESSAGE"];
@@ -43,21 +43,22 @@ pub struct Args {
     watch: bool,
 }
 
-pub async fn run(place: &Place, mut args: Args) -> Result<ExitCode> {
+pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
     // tfctl shows one object as `get get NAME`.
     if args.names.len() == 2 && args.names[0] == "get" {
         args.names.remove(0);
     }
     // Untyped, so that an object with a bad value can still be looked at.
-    let (client, resource) = (place.cluster.client.clone(), ApiResource::erase::<Terraform>(&()));
+    let (client, resource) = (context.cluster.client.clone(), ApiResource::erase::<Terraform>(&()));
     let api = match args.all_namespaces {
         true => Api::<DynamicObject>::all_with(client, &resource),
-        false => Api::namespaced_with(client, &place.namespace, &resource),
+        false => Api::namespaced_with(client, &context.namespace, &resource),
     };
     let mut objects = Vec::new();
     for name in &args.names {
-        objects
-            .push(api.get(name).await.map_err(failed(format!("read {}/{name}", place.namespace)))?);
+        objects.push(
+            api.get(name).await.map_err(failed(format!("read {}/{name}", context.namespace)))?,
+        );
     }
     if args.names.is_empty() {
         objects = list(&api, "Terraform objects", ListParams::default()).await?;
@@ -66,7 +67,7 @@ pub async fn run(place: &Place, mut args: Args) -> Result<ExitCode> {
     match (args.output, &objects[..]) {
         (Format::Table, []) if !args.watch => say(&format!(
             "There is no Terraform object in {}.",
-            if args.all_namespaces { "any namespace" } else { &place.namespace }
+            if args.all_namespaces { "any namespace" } else { &context.namespace }
         )),
         (Format::Table, _) => print_rows(
             &Vec::from_iter([row(HEADER)].into_iter().chain(objects.iter().map(cells))),

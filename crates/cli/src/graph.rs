@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use nigari_base::output::{print, printable};
 use nigari_kube_ext::conditions::find;
 
-use crate::place::{Place, objects};
+use crate::context::{CommandContext, objects};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,14 +31,15 @@ struct Node {
 
 type Graph = BTreeMap<String, Node>;
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let label =
-        |namespace: &str, name: &str| match !args.all_namespaces && namespace == place.namespace {
-            true => name.to_owned(),
-            false => format!("{namespace}/{name}"),
-        };
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
+    let label = |namespace: &str, name: &str| match !args.all_namespaces
+        && namespace == context.namespace
+    {
+        true => name.to_owned(),
+        false => format!("{namespace}/{name}"),
+    };
     let mut graph = Graph::new();
-    for object in objects(place, args.all_namespaces).await? {
+    for object in objects(context, args.all_namespaces).await? {
         let own = label(&object.namespace().unwrap_or_default(), &object.name_any());
         let ready = object.status.as_ref().and_then(|status| find(&status.conditions, "Ready"));
         let state = ready

@@ -13,8 +13,8 @@ use nigari_base::output::{age, say, table};
 use serde_json::json;
 
 use crate::{
+    context::{CommandContext, list, name},
     paint::{Colour, Format, list_of, print_data, print_lines, row},
-    place::{Place, list, name},
 };
 
 #[derive(clap::Args)]
@@ -42,10 +42,14 @@ pub fn open(archive: &Location) -> Result<Archive> {
 }
 
 /// Oldest first.
-pub async fn runs(place: &Place, object: Option<&String>, everywhere: bool) -> Result<Vec<Run>> {
+pub async fn runs(
+    context: &CommandContext,
+    object: Option<&String>,
+    everywhere: bool,
+) -> Result<Vec<Run>> {
     let of_object = object.map(|name| format!("spec.terraform={name}"));
     let mut runs: Vec<Run> = list(
-        &place.scope(everywhere),
+        &context.scope(everywhere),
         "Runs",
         ListParams { field_selector: of_object, ..Default::default() },
     )
@@ -58,15 +62,15 @@ pub async fn runs(place: &Place, object: Option<&String>, everywhere: bool) -> R
     Ok(runs)
 }
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     let runs = if args.archived {
-        let namespace = Some(&*place.namespace).filter(|_| !args.all_namespaces);
+        let namespace = Some(&*context.namespace).filter(|_| !args.all_namespaces);
         let directory = Kind::Runs.directory(namespace, args.name.as_deref());
         let mut runs = open(&args.archive)?.runs(&directory, MAX_ARCHIVED, |_| true).await?;
         runs.retain(|run| args.name.as_ref().is_none_or(|name| *name == run.spec.terraform));
         runs
     } else {
-        runs(place, args.name.as_ref(), args.all_namespaces).await?
+        runs(context, args.name.as_ref(), args.all_namespaces).await?
     };
     if args.output != Format::Table {
         print_data(&list_of(json!(runs)), args.output)?;

@@ -1,14 +1,14 @@
 //! The commands for `Terraform` objects (tfctl's, and more) and Terminals. They act as the user.
 
+mod break_glass;
+mod context;
 mod edit;
 mod get;
-mod glass;
 mod graph;
 mod history;
 mod logs;
 mod migrate;
 mod paint;
-mod place;
 mod plans;
 mod policy;
 mod recover;
@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use self::place::{At, Named};
+use self::context::{At, Named};
 
 /// The exit code when a person has to act. clap uses 2 for a bad command line.
 const NEEDS_A_PERSON: u8 = 3;
@@ -75,7 +75,7 @@ pub enum Command {
     Restore(At<restore::Args>),
     /// Open a shell in an initialised runner
     #[command(aliases = ["break-the-glass", "bg", "btg"])]
-    BreakGlass(At<glass::Args>),
+    BreakGlass(At<break_glass::Args>),
     /// List runs, oldest first
     Runs(At<history::Args>),
     /// Print the log of a run, of the runners or of the manager
@@ -126,14 +126,14 @@ pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
         Command::Delete(at) => at.run(program, edit::delete).await,
         Command::Reconcile(at) => at.run(program, requests::reconcile).await,
         Command::Suspend(at) => {
-            at.run(program, async |place, args| edit::suspend(place, args, true).await).await
+            at.run(program, async |context, args| edit::suspend(context, args, true).await).await
         }
         Command::Resume(at) => {
-            at.run(program, async |place, args| edit::suspend(place, args, false).await).await
+            at.run(program, async |context, args| edit::suspend(context, args, false).await).await
         }
         Command::Show(at) => {
-            at.run(program, async |place, Show { what: Shown::Plan(args) }| {
-                plans::show(place, args).await
+            at.run(program, async |context, Show { what: Shown::Plan(args) }| {
+                plans::show(context, args).await
             })
             .await
         }
@@ -147,13 +147,13 @@ pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
         Command::ForceUnlock(at) => at.run(program, edit::force_unlock).await,
         Command::State(at) => at.run(program, state::run).await,
         Command::Restore(at) => at.run(program, restore::run).await,
-        Command::BreakGlass(at) => at.run(program, glass::run).await,
+        Command::BreakGlass(at) => at.run(program, break_glass::run).await,
         Command::Runs(at) => at.run(program, history::run).await,
         Command::Logs(at) => at.run(program, logs::run).await,
         Command::Graph(at) => at.run(program, graph::run).await,
         Command::Migrate(at) => {
-            at.run(program, async |place, Migrate { step: MigrateStep::Check(args) }| {
-                migrate::check(place, args, program).await
+            at.run(program, async |context, Migrate { step: MigrateStep::Check(args) }| {
+                migrate::check(context, args, program).await
             })
             .await
         }

@@ -20,8 +20,9 @@ use nigari_client::duration;
 use serde_json::Value;
 
 use crate::{
-    Program, history,
-    place::{At, DEFAULT_NAMESPACE, Place, failed, list, name},
+    Program,
+    context::{At, CommandContext, DEFAULT_NAMESPACE, failed, list, name},
+    history,
 };
 
 const RUNNER_IMAGE: &str = "RUNNER_POD_IMAGE";
@@ -75,16 +76,16 @@ pub struct Version {
     client: bool,
 }
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     if args.archived {
-        return print_stored(&archived(place, &args).await?, &args).map(|()| ExitCode::SUCCESS);
+        return print_stored(&archived(context, &args).await?, &args).map(|()| ExitCode::SUCCESS);
     }
     let run = match (&args.run, &args.object) {
         (Some(name), _) => {
-            Some(place.api().get(name).await.map_err(failed(format!("read Run {name}")))?)
+            Some(context.api().get(name).await.map_err(failed(format!("read Run {name}")))?)
         }
         (_, Some(name)) => Some(
-            history::runs(place, Some(name), false)
+            history::runs(context, Some(name), false)
                 .await?
                 .pop()
                 .with_context(|| format!("{name} has no run on record"))?,
@@ -92,11 +93,11 @@ pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
         _ => None,
     };
     let pods = match run {
-        Some(run) => Vec::from_iter(stored_or_pod(place, &run, &args).await?),
+        Some(run) => Vec::from_iter(stored_or_pod(context, &run, &args).await?),
         None if args.runner => {
             let runners = ListParams::default().labels("nigari.dev/run-uid");
             let mut pods: Vec<Pod> =
-                list(&place.scope(args.all_namespaces), "runner pods", runners).await?;
+                list(&context.scope(args.all_namespaces), "runner pods", runners).await?;
             pods.retain(|pod| {
                 args.name.is_none() || pod.annotations().get(OWNER_NAME) == args.name.as_ref()
             });
@@ -109,15 +110,15 @@ pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
             );
             pods
         }
-        None => managers(place, &args.controller_namespace).await?,
+        None => managers(context, &args.controller_namespace).await?,
     };
-    try_join_all(pods.iter().map(|pod| print_pod(place, pod, &args))).await?;
+    try_join_all(pods.iter().map(|pod| print_pod(context, pod, &args))).await?;
     Ok(ExitCode::SUCCESS)
 }
 
-async fn archived(place: &Place, args: &Args) -> Result<String> {
+async fn archived(context: &CommandContext, args: &Args) -> Result<String> {
     let (archive, wanted) = (history::open(&args.archive)?, args.run.as_deref().map(label_value));
-    let directory = Kind::Runs.directory(Some(&place.namespace), args.object.as_deref());
+    let directory = Kind::Runs.directory(Some(&context.namespace), args.object.as_deref());
     let found =
         archive.runs(&directory, 1, |name| wanted.as_ref().is_none_or(|it| it == name)).await?;
     let run = found.last().context("the archive has no such run; see `nigari runs --archived`")?;
@@ -131,8 +132,8 @@ fn print_stored(text: &str, args: &Args) -> Result<()> {
 }
 
 /// Prints a stored log, or else returns the pod that is still writing it.
-async fn stored_or_pod(place: &Place, run: &Run, args: &Args) -> Result<Option<Pod>> {
-    if let Some(text) = nigari_store::logs::run_log(&place.cluster.client, run).await? {
+async fn stored_or_pod(context: &CommandContext, run: &Run, args: &Args) -> Result<Option<Pod>> {
+    if let Some(text) = nigari_store::logs::run_log(&context.cluster.client, run).await? {
         return print_stored(&text, args).map(|()| None);
     }
     let (name, status) = (run.name_any(), run.status.clone().unwrap_or_default());
@@ -141,15 +142,16 @@ async fn stored_or_pod(place: &Place, run: &Run, args: &Args) -> Result<Option<P
             bail!("{name} printed nothing, or its log is no longer kept. It ended with: {message}")
         }
         (None, Some(runner)) => {
-            place.api().get(&runner.name).await.map(Some).map_err(failed("read the runner pod"))
+            context.api().get(&runner.name).await.map(Some).map_err(failed("read the runner pod"))
         }
         (None, None) => bail!("{name} has no pod; its log is stored when it ends"),
     }
 }
 
-async fn managers(place: &Place, namespace: &str) -> Result<Vec<Pod>> {
+async fn managers(context: &CommandContext, namespace: &str) -> Result<Vec<Pod>> {
     let labelled = ListParams::default().labels("app.kubernetes.io/component=manager");
-    let mut pods: Vec<Pod> = list(&place.api_in(namespace), "the manager's pods", labelled).await?;
+    let mut pods: Vec<Pod> =
+        list(&context.api_in(namespace), "the manager's pods", labelled).await?;
     pods.retain(|pod| first_container(pod).and_then(runner_image).is_some());
     ensure!(!pods.is_empty(), "namespace {namespace} has no manager; name the one that has");
     Ok(pods)
@@ -163,7 +165,7 @@ fn runner_image(manager: &Container) -> Option<&String> {
     manager.env.iter().flatten().find(|variable| variable.name == RUNNER_IMAGE)?.value.as_ref()
 }
 
-async fn print_pod(place: &Place, pod: &Pod, args: &Args) -> Result<()> {
+async fn print_pod(context: &CommandContext, pod: &Pod, args: &Args) -> Result<()> {
     let params = LogParams {
         container: first_container(pod).map(|container| container.name.clone()),
         follow: args.follow,
@@ -172,7 +174,8 @@ async fn print_pod(place: &Place, pod: &Pod, args: &Args) -> Result<()> {
         since_time: args.since_time,
         ..LogParams::default()
     };
-    let (name, pods) = (pod.name_any(), place.api_in::<Pod>(&pod.namespace().unwrap_or_default()));
+    let (name, pods) =
+        (pod.name_any(), context.api_in::<Pod>(&pod.namespace().unwrap_or_default()));
     let mut lines = pods
         .log_stream(&name, &params)
         .await
@@ -185,7 +188,7 @@ async fn print_pod(place: &Place, pod: &Pod, args: &Args) -> Result<()> {
     while let Some(line) =
         lines.try_next().await.with_context(|| format!("lost the log of {name}"))?
     {
-        if let Some(line) = args.show(&line, &place.namespace, owner.as_ref()) {
+        if let Some(line) = args.show(&line, &context.namespace, owner.as_ref()) {
             print(&(printable(&line) + "\n"))?;
         }
     }
@@ -221,9 +224,10 @@ pub async fn version(at: At<Version>, program: &Program) -> Result<ExitCode> {
     if at.args.client {
         return Ok(ExitCode::SUCCESS);
     }
-    let asked = at.run(program, async |place, _| {
-        let pods = managers(place, place.cluster.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))
-            .await?;
+    let asked = at.run(program, async |context, _| {
+        let pods =
+            managers(context, context.cluster.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))
+                .await?;
         let manager = first_container(&pods[0]).cloned().unwrap_or_default();
         let runner = runner_image(&manager).cloned().unwrap_or_default();
         print(&printable(&format!(

@@ -17,8 +17,8 @@ use nigari_base::output::say;
 use nigari_client::approvals::Route;
 
 use crate::{
+    context::{CommandContext, Named, name},
     paint::{Colour, is_confirmed, print_lines},
-    place::{Named, Place, name},
     policy::print_findings,
     requests::{Wait, follow},
 };
@@ -51,10 +51,10 @@ pub fn pending(object: &Terraform) -> Option<&String> {
 }
 
 /// Prints the pending plan and what guards have found in it, and returns its id.
-pub async fn print_plan(place: &Place, object: &Terraform) -> Result<String> {
+pub async fn print_plan(context: &CommandContext, object: &Terraform) -> Result<String> {
     let id = pending(object)
         .with_context(|| format!("{} has no plan that awaits approval", object.name_any()))?;
-    let client = &place.cluster.client;
+    let client = &context.cluster.client;
     // Prefer the text from the saved plan itself, which needs permission to read Secrets.
     let text = match nigari_store::bundle::readable_plan(client, object).await {
         Err(refusal) => match nigari_store::views::plan_view(client, object).await.ok().flatten() {
@@ -89,17 +89,17 @@ fn findings(object: &Terraform) -> &[Finding] {
     saved.map_or(&[], |saved| &saved.findings)
 }
 
-pub async fn show(place: &Place, Named { name }: Named) -> Result<ExitCode> {
-    let object = place.get(&name).await?;
+pub async fn show(context: &CommandContext, Named { name }: Named) -> Result<ExitCode> {
+    let object = context.get(&name).await?;
     match pending(&object) {
-        Some(_) => drop(print_plan(place, &object).await?),
+        Some(_) => drop(print_plan(context, &object).await?),
         None => say(&format!("{name} has no plan that awaits approval.")),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
-    let (name, object) = (&args.name, place.get(&args.name).await?);
+pub async fn approve(context: &CommandContext, args: Approve) -> Result<ExitCode> {
+    let (name, object) = (&args.name, context.get(&args.name).await?);
     ensure!(
         object.spec.plan_only != Some(true),
         "{name} has spec.planOnly, so no approval applies its plan"
@@ -122,19 +122,19 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
     {
         bail!("no edit of {name} approves this plan, because of {finding}");
     }
-    let id = print_plan(place, &object).await?;
+    let id = print_plan(context, &object).await?;
     ensure!(args.yes || is_confirmed("approve it")?, "nothing was approved");
-    let object = place.get(name).await?;
+    let object = context.get(name).await?;
     if pending(&object) != Some(&id) {
         bail!("{id} was superseded meanwhile, and nothing was approved");
     }
     if let Some(file) = &args.filename {
-        write_into(file, &place.namespace, name, &id)
+        write_into(file, &context.namespace, name, &id)
             .with_context(|| format!("cannot approve in {}", file.display()))?;
         say(&format!("Approved {id} in {}. Commit it to apply the plan.", file.display()));
         return Ok(ExitCode::SUCCESS);
     }
-    match nigari_client::approvals::approve(&place.cluster.client, &object, &id).await? {
+    match nigari_client::approvals::approve(&context.cluster.client, &object, &id).await? {
         Route::Approval(user) => say(&format!("Approved {id} as {user}.")),
         Route::Edit => say(&format!("Approved {id}.")),
     }
@@ -148,7 +148,7 @@ pub async fn approve(place: &Place, args: Approve) -> Result<ExitCode> {
         status.plan.pending.as_ref() != Some(&id)
             || status.last_run.as_ref().is_some_and(|last| last.spec.plan.as_ref() == Some(&id))
     };
-    Ok(follow(place, name, &args.limit, is_plan_handled).await?.1)
+    Ok(follow(context, name, &args.limit, is_plan_handled).await?.1)
 }
 
 fn write_into(file: &Path, namespace: &str, name: &str, id: &str) -> Result<()> {

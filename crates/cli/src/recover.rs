@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     NEEDS_A_PERSON,
+    context::CommandContext,
     paint::print_lines,
-    place::Place,
     requests::{Replan, one_off},
 };
 
@@ -27,19 +27,19 @@ pub struct Args {
     create: bool,
 }
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     let name = &args.target.name;
-    let object = place.get(name).await?;
+    let object = context.get(name).await?;
     let status = object.status.clone().unwrap_or_default();
     let Some(run) = &status.cut_off_run else {
         say(&format!("Nothing of {name} is in doubt."));
         return Ok(if args.import.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS });
     };
     if let Some(named) = &args.import {
-        return one_off(place, &args.target, Vec::new(), imports(&status.in_doubt, named)?).await;
+        return one_off(context, &args.target, Vec::new(), imports(&status.in_doubt, named)?).await;
     }
     if args.create {
-        place.merge(name, json!({ "metadata": { "annotations": { CHECKED_RUN: run } } })).await?;
+        context.merge(name, json!({ "metadata": { "annotations": { CHECKED_RUN: run } } })).await?;
         say(&match object.spec.approve_plan.as_deref() == Some("auto")
             || object.spec.force == Some(true)
         {

@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use crate::{
     NEEDS_A_PERSON,
-    place::{Place, name},
+    context::{CommandContext, name},
     plans::{pending, print_plan},
 };
 
@@ -75,13 +75,13 @@ pub struct Import {
 }
 
 /// Requests a run, and sets `annotations` in the same patch.
-async fn ask(place: &Place, name: &str, mut annotations: Value) -> Result<()> {
+async fn ask(context: &CommandContext, name: &str, mut annotations: Value) -> Result<()> {
     ensure!(
-        place.get(name).await?.spec.suspend != Some(true),
+        context.get(name).await?.spec.suspend != Some(true),
         "{name} is suspended; run `nigari resume {name}`"
     );
     annotations[RECONCILE_REQUEST] = json!(Timestamp::now());
-    place.merge(name, json!({ "metadata": { "annotations": annotations } })).await.map(drop)
+    context.merge(name, json!({ "metadata": { "annotations": annotations } })).await.map(drop)
 }
 
 /// Whether the latest request has been handled. It may be someone else's, which replaced ours.
@@ -89,29 +89,29 @@ fn is_answered(object: &Terraform, status: &TerraformStatus) -> bool {
     status.last_handled_reconcile_at.as_ref() == object.annotations().get(RECONCILE_REQUEST)
 }
 
-pub async fn reconcile(place: &Place, args: Reconcile) -> Result<ExitCode> {
-    ask(place, &args.name, json!({})).await?;
-    say(&format!("Asked for a run of {}/{}.", place.namespace, args.name));
+pub async fn reconcile(context: &CommandContext, args: Reconcile) -> Result<ExitCode> {
+    ask(context, &args.name, json!({})).await?;
+    say(&format!("Asked for a run of {}/{}.", context.namespace, args.name));
     match args.wait {
-        true => Ok(follow(place, &args.name, &args.limit, is_answered).await?.1),
+        true => Ok(follow(context, &args.name, &args.limit, is_answered).await?.1),
         false => Ok(ExitCode::SUCCESS),
     }
 }
 
-pub async fn replan(place: &Place, args: Replan) -> Result<ExitCode> {
-    let object = place.get(&args.name).await?;
-    plan_with(place, &args, json!({ REPLAN: pending(&object) })).await
+pub async fn replan(context: &CommandContext, args: Replan) -> Result<ExitCode> {
+    let object = context.get(&args.name).await?;
+    plan_with(context, &args, json!({ REPLAN: pending(&object) })).await
 }
 
-pub async fn replace(place: &Place, args: Replace) -> Result<ExitCode> {
-    one_off(place, &args.target, args.addresses, BTreeMap::new()).await
+pub async fn replace(context: &CommandContext, args: Replace) -> Result<ExitCode> {
+    one_off(context, &args.target, args.addresses, BTreeMap::new()).await
 }
 
-pub async fn import(place: &Place, args: Import) -> Result<ExitCode> {
+pub async fn import(context: &CommandContext, args: Import) -> Result<ExitCode> {
     let (pairs, rest) = args.pairs.as_chunks();
     ensure!(rest.is_empty(), "each address needs an id after it");
     one_off(
-        place,
+        context,
         &args.target,
         Vec::new(),
         pairs.iter().cloned().map(|[address, id]| (address, id)).collect(),
@@ -129,7 +129,7 @@ pub fn open_one_off(object: &Terraform) -> bool {
 }
 
 pub async fn one_off(
-    place: &Place,
+    context: &CommandContext,
     args: &Replan,
     replace: Vec<String>,
     import: BTreeMap<String, String>,
@@ -141,7 +141,7 @@ pub async fn one_off(
             "{bad:?} is no resource's address; write one like module.db.aws_instance.main[\"a\"]"
         );
     }
-    let (name, object) = (&args.name, place.get(&args.name).await?);
+    let (name, object) = (&args.name, context.get(&args.name).await?);
     let spec = &object.spec;
     ensure!(
         spec.plan_only != Some(true)
@@ -154,8 +154,8 @@ pub async fn one_off(
         "{name} has such a request already; approve it, or run `nigari cancel {name}`"
     );
     let (id, uid) = (nigari_base::digest::random_hex(4)?, object.uid().unwrap_or_default());
-    let request = OneOff { id, uid, by: place.user().await, replace, import };
-    let code = plan_with(place, args, json!({ ONE_OFF: json!(request).to_string() })).await?;
+    let request = OneOff { id, uid, by: context.user().await, replace, import };
+    let code = plan_with(context, args, json!({ ONE_OFF: json!(request).to_string() })).await?;
     if code == ExitCode::FAILURE {
         say(&format!(
             "The request stands, and is tried again until you run `nigari cancel {name}`."
@@ -164,11 +164,15 @@ pub async fn one_off(
     Ok(code)
 }
 
-async fn plan_with(place: &Place, args: &Replan, annotations: Value) -> Result<ExitCode> {
-    ask(place, &args.name, annotations).await?;
-    match follow(place, &args.name, &args.limit, is_answered).await? {
+async fn plan_with(
+    context: &CommandContext,
+    args: &Replan,
+    annotations: Value,
+) -> Result<ExitCode> {
+    ask(context, &args.name, annotations).await?;
+    match follow(context, &args.name, &args.limit, is_answered).await? {
         (object, _) if pending(&object).is_some() => {
-            print_plan(place, &object).await.map(|_| ExitCode::SUCCESS)
+            print_plan(context, &object).await.map(|_| ExitCode::SUCCESS)
         }
         (_, code) => Ok(code),
     }
@@ -176,13 +180,13 @@ async fn plan_with(place: &Place, args: &Replan, annotations: Value) -> Result<E
 
 /// Reports progress until the object is idle and its status passes `is_answer`.
 pub async fn follow(
-    place: &Place,
+    context: &CommandContext,
     name: &str,
     limit: &Wait,
     is_answer: impl Fn(&Terraform, &TerraformStatus) -> bool,
 ) -> Result<(Terraform, ExitCode)> {
     let mut last_message = String::new();
-    let object = until(place, name, limit.timeout, |object| {
+    let object = until(context, name, limit.timeout, |object| {
         let status = object
             .status
             .as_ref()
@@ -211,12 +215,12 @@ pub async fn follow(
 }
 
 pub async fn until(
-    place: &Place,
+    context: &CommandContext,
     name: &str,
     limit: Duration,
     mut test: impl FnMut(&Terraform) -> bool,
 ) -> Result<Terraform> {
-    let mut updates = pin!(watch_object(place.api::<Terraform>(), name).default_backoff());
+    let mut updates = pin!(watch_object(context.api::<Terraform>(), name).default_backoff());
     let wait = async {
         while let Some(update) = updates.next().await {
             match update {

@@ -28,8 +28,8 @@ use serde_json::json;
 
 use crate::{
     NEEDS_A_PERSON,
+    context::{CommandContext, FIELD_MANAGER, failed, merge},
     paint::row,
-    place::{FIELD_MANAGER, Place, failed, merge},
     state::replace::{Consent, Replacement, write},
 };
 
@@ -60,15 +60,18 @@ enum StateStep {
     Restore(ListedState, StateSecret, Option<Box<Secret>>),
 }
 
-pub async fn run(place: &Place, Args { archive: access, consent }: Args) -> Result<ExitCode> {
+pub async fn run(
+    context: &CommandContext,
+    Args { archive: access, consent }: Args,
+) -> Result<ExitCode> {
     let archive = access.location.open()?.context("name the archive with --archive-url")?;
     let keys = access.archive_key_file.context("give the archive's key with --archive-key-file")?;
     let paths =
-        archive.list(&Kind::Objects.directory(place.cluster.namespace.as_deref(), None)).await?;
+        archive.list(&Kind::Objects.directory(context.cluster.namespace.as_deref(), None)).await?;
     ensure!(!paths.is_empty(), "the archive has no object; check --archive-url and --namespace");
     let (mut steps, mut problems) = (Vec::new(), Vec::new());
     for path in paths {
-        match prepare(place, &archive, &keys, &path).await {
+        match prepare(context, &archive, &keys, &path).await {
             Ok(step) => steps.push(step),
             Err(error) => problems.push(format!("{error:#}")),
         }
@@ -83,7 +86,7 @@ pub async fn run(place: &Place, Args { archive: access, consent }: Args) -> Resu
 
     let mut left = problems.len();
     for step in &steps {
-        if let Err(error) = step.perform(place, &archive, &keys).await {
+        if let Err(error) = step.perform(context, &archive, &keys).await {
             say(&format!("warning: {}: {error:#}", Key::of(&step.record.object)));
             left += 1;
         }
@@ -95,10 +98,15 @@ pub async fn run(place: &Place, Args { archive: access, consent }: Args) -> Resu
     Ok(if left == 0 { ExitCode::SUCCESS } else { NEEDS_A_PERSON.into() })
 }
 
-async fn prepare(place: &Place, archive: &Archive, keys: &Keys, path: &str) -> Result<Step> {
-    let (client, record) = (&place.cluster.client, archive.object(keys, path).await?);
+async fn prepare(
+    context: &CommandContext,
+    archive: &Archive,
+    keys: &Keys,
+    path: &str,
+) -> Result<Step> {
+    let (client, record) = (&context.cluster.client, archive.object(keys, path).await?);
     let key = Key::of(&record.object);
-    let found = place.api_in::<Terraform>(&key.namespace).get_metadata_opt(&key.name).await;
+    let found = context.api_in::<Terraform>(&key.namespace).get_metadata_opt(&key.name).await;
     let exists = found.map_err(failed(format!("read {key}")))?.is_some();
     // The archive may also have the states of earlier objects of this name.
     let own = record.object.status.as_ref().and_then(|status| status.state.as_ref());
@@ -140,29 +148,34 @@ impl Step {
         row([&key.namespace, &key.name, if self.exists { "is there" } else { "create" }, &state])
     }
 
-    async fn perform(&self, place: &Place, archive: &Archive, keys: &Keys) -> Result<()> {
+    async fn perform(
+        &self,
+        context: &CommandContext,
+        archive: &Archive,
+        keys: &Keys,
+    ) -> Result<()> {
         let Key { namespace, name } = Key::of(&self.record.object);
         ensure!(
             !matches!(self.state, StateStep::Differs),
             "its Secret has another state; compare them with `nigari state diff {name} archived -n {namespace}`"
         );
-        self.create_namespace(place, &namespace).await?;
+        self.create_namespace(context, &namespace).await?;
         if let StateStep::Restore(listed, secret, seen) = &self.state {
             let stored = archive.state(keys, &listed.path).await?;
             let (labels, packed) = (stored.labels, &stored.packed);
-            write(place, None, Replacement { secret, labels, seen: seen.as_deref(), packed })
+            write(context, None, Replacement { secret, labels, seen: seen.as_deref(), packed })
                 .await?;
         }
-        self.restore_object(&place.api_in(&namespace), &name)
+        self.restore_object(&context.api_in(&namespace), &name)
             .await
             .map_err(failed("restore the object"))
     }
 
-    async fn create_namespace(&self, place: &Place, name: &str) -> Result<()> {
+    async fn create_namespace(&self, context: &CommandContext, name: &str) -> Result<()> {
         let labels = Some(self.record.namespace_labels.clone());
         let metadata = ObjectMeta { name: Some(name.to_owned()), labels, ..ObjectMeta::default() };
         let (all, wanted) = (
-            Api::all(place.cluster.client.clone()),
+            Api::all(context.cluster.client.clone()),
             Namespace { metadata, ..Namespace::default() },
         );
         match all.create(&PostParams::default(), &wanted).await {

@@ -1,8 +1,8 @@
 //! What the CLI and the console both do: connect, approve plans, and open shells.
 
 pub mod approvals;
+pub mod break_glass;
 mod connection;
-pub mod glass;
 mod pod;
 pub mod session;
 pub mod terminals;

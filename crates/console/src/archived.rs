@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::{
     failure::{Failure, Result},
-    identity::{At, Gate, User},
+    identity::{At, ConsoleState, User},
     object::{may, run_row},
 };
 
@@ -27,30 +27,35 @@ const MAX_RUNS: usize = 200;
 
 /// Null if the console has no archive.
 pub async fn runs(
-    State(gate): State<Arc<Gate>>,
+    State(console): State<Arc<ConsoleState>>,
     user: User,
     at: At,
 ) -> Result<Json<Option<Vec<Value>>>> {
-    let runs = own_runs(&gate, &user, &at, None).await?;
-    Ok(Json(gate.archive.as_ref().map(|_| runs.into_iter().map(run_row).collect())))
+    let runs = own_runs(&console, &user, &at, None).await?;
+    Ok(Json(console.archive.as_ref().map(|_| runs.into_iter().map(run_row).collect())))
 }
 
 pub async fn log(
-    State(gate): State<Arc<Gate>>,
+    State(console): State<Arc<ConsoleState>>,
     user: User,
     at: At,
     Path((.., run)): Path<(String, String, String)>,
 ) -> Result<Json<Option<String>>> {
     require(&user, &at, ["get", "", "secrets", "", ""]).await?;
-    match gate.archive.as_ref().zip(own_runs(&gate, &user, &at, Some(&run)).await?.pop()) {
+    match console.archive.as_ref().zip(own_runs(&console, &user, &at, Some(&run)).await?.pop()) {
         Some((archive, run)) => Ok(Json(archive.log(&run).await.map_err(unreadable)?)),
         None => Ok(Json(None)),
     }
 }
 
 /// Leaves out those of a namesake, whose namespace may have been someone else's.
-async fn own_runs(gate: &Gate, user: &User, at: &At, name: Option<&str>) -> Result<Vec<Run>> {
-    let Some(archive) = &gate.archive else { return Ok(Vec::new()) };
+async fn own_runs(
+    console: &ConsoleState,
+    user: &User,
+    at: &At,
+    name: Option<&str>,
+) -> Result<Vec<Run>> {
+    let Some(archive) = &console.archive else { return Ok(Vec::new()) };
     require(user, at, ["list", "nigari.dev", "runs", "", ""]).await?;
     let object = user.api::<Terraform>(&at.namespace).get_metadata(&at.name).await?;
     let earlier = object.annotations().get(RESTORED_FROM).into_iter().flat_map(|it| it.split(','));

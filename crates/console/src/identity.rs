@@ -32,7 +32,7 @@ pub const MAX_COOKIES: usize = 4;
 const TOKEN_PROTOCOL: &str = "token.";
 const MAX_CLIENTS: usize = 256;
 
-pub struct Gate {
+pub struct ConsoleState {
     pub audience: Audience,
     pub archive: Option<Archive>,
     /// For [`Audience::One`].
@@ -73,7 +73,7 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
-impl Gate {
+impl ConsoleState {
     pub fn new(audience: Audience, archive: Option<Archive>) -> anyhow::Result<Self> {
         Ok(Self {
             audience,
@@ -145,32 +145,33 @@ impl Gate {
     }
 }
 
-impl FromRequestParts<Arc<Gate>> for User {
+impl FromRequestParts<Arc<ConsoleState>> for User {
     type Rejection = Failure;
 
     async fn from_request_parts(
         Parts { headers, .. }: &mut Parts,
-        gate: &Arc<Gate>,
+        console: &Arc<ConsoleState>,
     ) -> Result<Self> {
         let bearer = text(headers, header::AUTHORIZATION).and_then(|it| it.strip_prefix("Bearer "));
         let offered = text(headers, header::SEC_WEBSOCKET_PROTOCOL).unwrap_or_default();
         let offered = offered.split(',').find_map(|it| it.trim().strip_prefix(TOKEN_PROTOCOL));
         let pieces =
             (0..MAX_COOKIES).map_while(|index| cookie(headers, &format!("{TOKEN_COOKIE}{index}")));
-        let stored = if matches!(gate.audience, Audience::Many { .. }) {
+        let stored = if matches!(console.audience, Audience::Many { .. }) {
             String::from_iter(pieces)
         } else {
             String::new()
         };
         // Cookies come first, since a proxy may add its own `Authorization` header.
-        gate.admit(
-            Some(stored.as_str())
-                .filter(|it| !it.is_empty())
-                .or(bearer)
-                .or(offered)
-                .unwrap_or_default(),
-        )
-        .map(Self)
+        console
+            .admit(
+                Some(stored.as_str())
+                    .filter(|it| !it.is_empty())
+                    .or(bearer)
+                    .or(offered)
+                    .unwrap_or_default(),
+            )
+            .map(Self)
     }
 }
 

@@ -32,7 +32,7 @@ pub use page::OBSTACLE;
 use tokio::net::TcpListener;
 use url::Url;
 
-use self::identity::Gate;
+use self::identity::ConsoleState;
 
 const MAX_BODY_BYTES: usize = 32 << 10;
 
@@ -55,7 +55,7 @@ pub enum Audience {
 /// A console that is ready to serve.
 pub struct Console {
     listener: TcpListener,
-    gate: Arc<Gate>,
+    console: Arc<ConsoleState>,
     /// Where to point a browser. For [`Audience::One`], it has the token.
     pub url: String,
 }
@@ -78,8 +78,12 @@ impl Console {
         let listener = nigari_base::probes::listen(address)
             .await
             .with_context(|| format!("failed to listen on {address}"))?;
-        let gate = Gate::new(audience, archive)?;
-        Ok(Self { url: gate.entrance(listener.local_addr()?), listener, gate: Arc::new(gate) })
+        let console = ConsoleState::new(audience, archive)?;
+        Ok(Self {
+            url: console.entrance(listener.local_addr()?),
+            listener,
+            console: Arc::new(console),
+        })
     }
 
     /// Serves until it is dropped.
@@ -116,10 +120,10 @@ impl Console {
             .route("/healthz", get(async || "ok\n"))
             .fallback(get(page::index))
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-            .layer(middleware::from_fn_with_state(self.gate.clone(), page::guard));
+            .layer(middleware::from_fn_with_state(self.console.clone(), page::guard));
         let listener = axum::serve::ListenerExt::tap_io(self.listener, |stream| {
             drop(stream.set_nodelay(true))
         });
-        axum::serve(listener, routes.with_state(self.gate)).await
+        axum::serve(listener, routes.with_state(self.console)).await
     }
 }

@@ -21,7 +21,9 @@ use url::{Url, form_urlencoded::Serializer};
 use crate::{
     Audience,
     failure::{Failure, Result},
-    identity::{COOKIE_BYTES, Gate, MAX_COOKIES, TOKEN_COOKIE, User, cookie, random_secret},
+    identity::{
+        COOKIE_BYTES, ConsoleState, MAX_COOKIES, TOKEN_COOKIE, User, cookie, random_secret,
+    },
 };
 
 const FLOW_COOKIE: &str = "nigari-login";
@@ -57,7 +59,10 @@ pub struct Parameters {
 }
 
 /// The logged-in user, if any, and the login method.
-pub async fn session(State(gate): State<Arc<Gate>>, user: Result<User>) -> Result<Json<Value>> {
+pub async fn session(
+    State(console): State<Arc<ConsoleState>>,
+    user: Result<User>,
+) -> Result<Json<Value>> {
     let known = async {
         let User(user) = user?;
         let name = user_name(&user.client).await?;
@@ -71,7 +76,7 @@ pub async fn session(State(gate): State<Arc<Gate>>, user: Result<User>) -> Resul
     let user = known
         .await
         .or_else(|failure| if failure.status == 401 { Ok(Value::Null) } else { Err(failure) })?;
-    let login = match &gate.audience {
+    let login = match &console.audience {
         Audience::One(_) => "local",
         Audience::Many { oidc: None, .. } => "token",
         Audience::Many { .. } => "oidc",
@@ -80,54 +85,55 @@ pub async fn session(State(gate): State<Arc<Gate>>, user: Result<User>) -> Resul
 }
 
 pub async fn with_token(
-    State(gate): State<Arc<Gate>>,
+    State(console): State<Arc<ConsoleState>>,
     headers: HeaderMap,
     Json(Pasted { token }): Json<Pasted>,
 ) -> Result<Cookies> {
-    log_in(&gate, &headers, token.trim()).await
+    log_in(&console, &headers, token.trim()).await
 }
 
-pub async fn log_out(State(gate): State<Arc<Gate>>, headers: HeaderMap) -> Cookies {
-    token_cookies(&gate, &headers, "")
+pub async fn log_out(State(console): State<Arc<ConsoleState>>, headers: HeaderMap) -> Cookies {
+    token_cookies(&console, &headers, "")
 }
 
-async fn log_in(gate: &Gate, headers: &HeaderMap, token: &str) -> Result<Cookies> {
-    if let Audience::One(_) = gate.audience {
+async fn log_in(console: &ConsoleState, headers: &HeaderMap, token: &str) -> Result<Cookies> {
+    if let Audience::One(_) = console.audience {
         return Err(Failure::new(404, "Open the address that the console has printed"));
     }
-    match user_name(&gate.admit(token)?.client).await.map_err(Failure::from) {
+    match user_name(&console.admit(token)?.client).await.map_err(Failure::from) {
         Err(failure) if failure.status == 401 => {
             Err(Failure::new(401, "The cluster does not accept this token"))
         }
-        known => known.map(|_| token_cookies(gate, headers, token)),
+        known => known.map(|_| token_cookies(console, headers, token)),
     }
 }
 
 fn set_cookie(
-    gate: &Gate,
+    console: &ConsoleState,
     headers: &HeaderMap,
     name: &str,
     value: &str,
     attributes: &str,
 ) -> (HeaderName, String) {
-    let origin = gate.url().map(Url::as_str).or_else(|| headers.get(header::ORIGIN)?.to_str().ok());
+    let origin =
+        console.url().map(Url::as_str).or_else(|| headers.get(header::ORIGIN)?.to_str().ok());
     let secure = if origin.is_some_and(|it| it.starts_with("https:")) { "; Secure" } else { "" };
     let removal = if value.is_empty() { "; Max-Age=0" } else { "" };
     (header::SET_COOKIE, format!("{name}={value}; HttpOnly; {attributes}{secure}{removal}"))
 }
 
-fn token_cookies(gate: &Gate, headers: &HeaderMap, token: &str) -> Cookies {
+fn token_cookies(console: &ConsoleState, headers: &HeaderMap, token: &str) -> Cookies {
     let mut pieces = token.as_bytes().chunks(COOKIE_BYTES).map(String::from_utf8_lossy);
     let piece = |index| {
         let (name, value) = (format!("{TOKEN_COOKIE}{index}"), pieces.next().unwrap_or_default());
-        set_cookie(gate, headers, &name, &value, "Path=/api; SameSite=Strict")
+        set_cookie(console, headers, &name, &value, "Path=/api; SameSite=Strict")
     };
     AppendHeaders((0..MAX_COOKIES).map(piece).collect())
 }
 
 /// The OIDC provider, and the callback URL.
-fn provider(gate: &Gate) -> Result<(&Oidc, String)> {
-    match &gate.audience {
+fn provider(console: &ConsoleState) -> Result<(&Oidc, String)> {
+    match &console.audience {
         Audience::Many { oidc: Some(oidc), url: Some(url), .. } => {
             Ok((oidc, format!("{}/auth/callback", url.origin().ascii_serialization())))
         }
@@ -145,12 +151,12 @@ fn redirect_on_failure(outcome: Result<Response>) -> Response {
 }
 
 pub async fn begin(
-    State(gate): State<Arc<Gate>>,
+    State(console): State<Arc<ConsoleState>>,
     headers: HeaderMap,
     Query(asked): Query<Parameters>,
 ) -> Response {
     let go = async {
-        let (oidc, callback) = provider(&gate)?;
+        let (oidc, callback) = provider(&console)?;
         let (state, verifier) = (random_secret()?, random_secret()?);
         let mut url = oidc.endpoint("authorization_endpoint").await?;
         url.query_pairs_mut().extend_pairs([
@@ -164,7 +170,7 @@ pub async fn begin(
         ]);
         let flow = format!("{state}.{verifier}.{}", URL_SAFE_NO_PAD.encode(own_path(&asked.next)));
         let flow = set_cookie(
-            &gate,
+            &console,
             &headers,
             FLOW_COOKIE,
             &flow,
@@ -176,12 +182,12 @@ pub async fn begin(
 }
 
 pub async fn finish(
-    State(gate): State<Arc<Gate>>,
+    State(console): State<Arc<ConsoleState>>,
     headers: HeaderMap,
     Query(given): Query<Parameters>,
 ) -> Response {
     let go = async {
-        let (oidc, callback) = provider(&gate)?;
+        let (oidc, callback) = provider(&console)?;
         let flow = Vec::from_iter(cookie(&headers, FLOW_COOKIE).unwrap_or_default().split('.'));
         let (verifier, next) = match flow[..] {
             [state, verifier, next] if state == given.state => (verifier, next),
@@ -199,8 +205,9 @@ pub async fn finish(
             ));
         }
         let mut cookies =
-            log_in(&gate, &headers, &oidc.redeem(&given.code, verifier, &callback).await?).await?;
-        cookies.0.push(set_cookie(&gate, &headers, FLOW_COOKIE, "", "Path=/auth"));
+            log_in(&console, &headers, &oidc.redeem(&given.code, verifier, &callback).await?)
+                .await?;
+        cookies.0.push(set_cookie(&console, &headers, FLOW_COOKIE, "", "Path=/auth"));
         let next = URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
         Ok((cookies, Redirect::to(own_path(&String::from_utf8_lossy(&next)))).into_response())
     };

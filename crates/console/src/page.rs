@@ -11,7 +11,7 @@ use axum::{
 
 use crate::{
     failure::{Failure, Result},
-    identity::{Gate, random_secret},
+    identity::{ConsoleState, random_secret},
 };
 
 macro_rules! built {
@@ -55,10 +55,14 @@ pub async fn asset(Path(name): Path<String>) -> Result<impl IntoResponse> {
     Ok(([(header::CONTENT_TYPE, kind)], text))
 }
 
-pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+pub async fn guard(
+    State(console): State<Arc<ConsoleState>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let acts = ![Method::GET, Method::HEAD].contains(request.method())
         || request.headers().contains_key(header::UPGRADE);
-    let mut response = if acts && !gate.is_own_origin(request.headers()) {
+    let mut response = if acts && !console.is_own_origin(request.headers()) {
         Failure::new(403, "The request comes from another origin than the console's")
             .into_response()
     } else {

@@ -17,8 +17,8 @@ use kube::{
 };
 use nigari_api::terminal::{CONTAINER, Side, Terminal};
 use nigari_client::{
-    glass,
-    glass::Glass,
+    break_glass,
+    break_glass::BreakGlassSession,
     session::{HeartbeatResult, Progress, is_refusal},
     terminals::entry::{heartbeat, host, until_running},
 };
@@ -88,26 +88,32 @@ pub async fn break_glass(
     upgrade: WebSocketUpgrade,
 ) -> Response {
     socket::serve(upgrade, async move |outbox, inbox| {
-        let glass =
-            Glass::ask(&user.0.client, &at.namespace, &at.name, session.request.to_string())
-                .await?;
+        let break_glass_session = BreakGlassSession::ask(
+            &user.0.client,
+            &at.namespace,
+            &at.name,
+            session.request.to_string(),
+        )
+        .await?;
         let visit = async {
             let tell = |message: &str| outbox.offer(json!({ "progress": message }));
-            let pod = timeout(START_LIMIT, glass.until_open(Progress::to(&tell))).await;
+            let pod =
+                timeout(START_LIMIT, break_glass_session.until_open(Progress::to(&tell))).await;
             let pod = pod.map_err(|_| Failure::new(408, "The session did not open in time"))??;
             let pods = user.api::<Pod>(&at.namespace);
             relay(
-                dial(pods.exec(&pod, glass::command(&[]), &params(glass::CONTAINER))).await?,
+                dial(pods.exec(&pod, break_glass::command(&[]), &params(break_glass::CONTAINER)))
+                    .await?,
                 &outbox,
                 inbox,
             )
             .await
         };
-        let outcome = while_alive(visit, || glass.heartbeat()).await;
+        let outcome = while_alive(visit, || break_glass_session.heartbeat()).await;
         let may_return =
             outcome.as_ref().map_or_else(|failure| failure.status >= 500, |has_ended| !has_ended);
         if !may_return {
-            glass.end().await?;
+            break_glass_session.end().await?;
         }
         outbox.send(json!({ "ended": outcome? })).await;
         Ok(())

@@ -40,7 +40,7 @@ struct Entries {
     end_lines: VecDeque<(usize, usize)>,
     end_bytes: usize,
     trace: Trace,
-    departures: Vec<String>,
+    upgrade_notes: Vec<String>,
     /// The unanswered `Wanted` events, by position.
     wants: HashMap<usize, oneshot::Sender<Supplied>>,
     at_gate: bool,
@@ -148,17 +148,17 @@ impl Journal {
     /// Records a way in which this run treats the module differently from earlier releases, such as
     /// "the module's own backend_override.tf is now used". An existing object's first such plan
     /// waits for approval.
-    pub fn note_departure(&self, what: String) {
+    pub fn add_upgrade_note(&self, what: String) {
         self.entries.send_if_modified(|entries| {
-            if !entries.departures.contains(&what) {
-                entries.departures.push(what);
+            if !entries.upgrade_notes.contains(&what) {
+                entries.upgrade_notes.push(what);
             }
             false
         });
     }
 
-    pub fn departures(&self) -> Vec<String> {
-        self.entries.borrow().departures.clone()
+    pub fn upgrade_notes(&self) -> Vec<String> {
+        self.entries.borrow().upgrade_notes.clone()
     }
 
     pub fn trace(&self) -> Trace {

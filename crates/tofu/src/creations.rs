@@ -60,7 +60,11 @@ impl Creations {
 
     /// The creates that the state after the apply does not account for. `is_saved` says that the
     /// engine wrote that state at its end.
-    pub fn unsaved(&self, state: Option<&State>, is_saved: bool) -> nigari_protocol::Journal {
+    pub fn unsaved(
+        &self,
+        state: Option<&State>,
+        is_saved: bool,
+    ) -> nigari_protocol::UnsavedCreates {
         let unsaved = self.creations.iter().filter_map(|creation| {
             match state.and_then(|state| state.instances.get(&creation.address)) {
                 Some(tracked) if tracked.is(creation) => None,
@@ -75,7 +79,7 @@ impl Creations {
         let mut unsaved = Vec::from_iter(unsaved);
         let count = fitting(unsaved.iter().map(|it| it.address.len() + it.id.len() + 64));
         let more = unsaved.split_off(count).len() as i64;
-        nigari_protocol::Journal { unsaved, more }
+        nigari_protocol::UnsavedCreates { unsaved, more }
     }
 }
 

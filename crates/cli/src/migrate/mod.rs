@@ -16,8 +16,8 @@ use serde_json::json;
 use self::versions::Version;
 use crate::{
     NEEDS_A_PERSON, Program,
+    context::{self, CommandContext, list},
     paint::{Colour, Format, print_data, print_lines, row},
-    place::{self, Place, list},
 };
 
 #[derive(clap::Args)]
@@ -46,12 +46,12 @@ fn blocks(code: &'static str, message: impl Into<String>) -> Finding {
     Finding { blocks: true, ..differs(code, message) }
 }
 
-pub async fn check(place: &Place, args: Args, program: &Program) -> Result<ExitCode> {
+pub async fn check(context: &CommandContext, args: Args, program: &Program) -> Result<ExitCode> {
     let engine = args
         .engine_version
         .map_or_else(|| program.engine_version.parse(), Ok)
         .map_err(anyhow::Error::msg)?;
-    let all = place::objects(place, place.cluster.namespace.is_none()).await?;
+    let all = context::objects(context, context.cluster.namespace.is_none()).await?;
     let (mut found, mut sources) = (Vec::new(), module::Sources::default());
     for object in &all {
         // An object with its own runner image has its own engine version.
@@ -61,8 +61,8 @@ pub async fn check(place: &Place, args: Args, program: &Program) -> Result<ExitC
             .then_some(&engine);
         let mut findings = objects::of_spec(object);
         for more in [
-            objects::of_surroundings(place, object, engine).await,
-            sources.inspect(place, object, engine).await,
+            objects::of_surroundings(context, object, engine).await,
+            sources.inspect(context, object, engine).await,
         ] {
             findings.extend(
                 more.unwrap_or_else(|error| vec![differs("unchecked", format!("{error:#}"))]),
@@ -71,7 +71,7 @@ pub async fn check(place: &Place, args: Args, program: &Program) -> Result<ExitC
         let name = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
         found.extend(findings.into_iter().map(|finding| (name.clone(), finding)));
     }
-    let bindings = wide_bindings(place, &all).await;
+    let bindings = wide_bindings(context, &all).await;
     found.extend(bindings.unwrap_or_else(|error| {
         vec![("-".to_owned(), differs("unchecked", format!("{error:#}")))]
     }));
@@ -100,7 +100,10 @@ pub async fn check(place: &Place, args: Args, program: &Program) -> Result<ExitC
 }
 
 /// Bindings that let one namespace's runner act in all others.
-async fn wide_bindings(place: &Place, objects: &[Terraform]) -> Result<Vec<(String, Finding)>> {
+async fn wide_bindings(
+    context: &CommandContext,
+    objects: &[Terraform],
+) -> Result<Vec<(String, Finding)>> {
     let account = |object: &Terraform| {
         (
             object.namespace(),
@@ -108,7 +111,7 @@ async fn wide_bindings(place: &Place, objects: &[Terraform]) -> Result<Vec<(Stri
         )
     };
     let accounts = BTreeSet::from_iter(objects.iter().map(account));
-    let api = Api::<ClusterRoleBinding>::all(place.cluster.client.clone());
+    let api = Api::<ClusterRoleBinding>::all(context.cluster.client.clone());
     let mut found = Vec::new();
     for binding in list(&api, "ClusterRoleBindings", ListParams::default()).await? {
         let subjects = binding.subjects.iter().flatten().filter(|it| it.kind == "ServiceAccount");

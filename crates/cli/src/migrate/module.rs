@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::{Finding, Version, blocks, differs};
-use crate::place::{Place, failed};
+use crate::context::{CommandContext, failed};
 
 const DOWNLOAD_LIMIT: Duration = Duration::from_mins(2);
 
@@ -27,7 +27,7 @@ pub(super) struct Sources(HashMap<String, Result<TempDir, String>>);
 impl Sources {
     pub async fn inspect(
         &mut self,
-        place: &Place,
+        context: &CommandContext,
         object: &Terraform,
         engine: Option<&Version>,
     ) -> Result<Vec<Finding>> {
@@ -43,7 +43,7 @@ impl Sources {
         let resource =
             nigari_kube_ext::flux::flux_resource(json!(source.kind).as_str().unwrap_or_default());
         let api = Api::<DynamicObject>::namespaced_with(
-            place.cluster.client.clone(),
+            context.cluster.client.clone(),
             &namespace,
             &resource,
         );
@@ -55,7 +55,7 @@ impl Sources {
             .as_str()
             .context("its source has no artifact")?;
         if !self.0.contains_key(url) {
-            let fetched = timeout(DOWNLOAD_LIMIT, fetch(place, url))
+            let fetched = timeout(DOWNLOAD_LIMIT, fetch(context, url))
                 .await
                 .unwrap_or(Err(anyhow!("it took too long")));
             self.0.insert(url.to_owned(), fetched.map_err(|error| format!("{error:#}")));
@@ -78,7 +78,7 @@ impl Sources {
 }
 
 /// source-controller's address resolves only inside the cluster, so use the API server's proxy.
-async fn fetch(place: &Place, url: &str) -> Result<TempDir> {
+async fn fetch(context: &CommandContext, url: &str) -> Result<TempDir> {
     let (url, mut bytes) = (Url::parse(url)?, Vec::new());
     if let [service, namespace, "svc", ..] =
         Vec::from_iter(url.host_str().unwrap_or_default().split('.'))[..]
@@ -87,7 +87,7 @@ async fn fetch(place: &Place, url: &str) -> Result<TempDir> {
         let request = Request::new(format!("/api/v1/namespaces/{namespace}/services"))
             .get_subresource(&format!("proxy{}", url.path()), &format!("{service}:{port}"))?;
         let body =
-            place.cluster.client.request_stream(request).await.map_err(failed("download it"))?;
+            context.cluster.client.request_stream(request).await.map_err(failed("download it"))?;
         Box::pin(body).take(MAX_ARCHIVE_BYTES + 1).read_to_end(&mut bytes).await?;
     } else {
         let mut response = nigari_base::http::http_client(|builder| builder)?

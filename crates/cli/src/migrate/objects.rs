@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{Finding, Version, blocks, differs};
 use crate::{
-    place::{Place, failed},
+    context::{CommandContext, failed},
     plans::pending,
 };
 
@@ -108,15 +108,15 @@ pub(super) fn of_spec(object: &Terraform) -> Vec<Finding> {
 }
 
 pub(super) async fn of_surroundings(
-    place: &Place,
+    context: &CommandContext,
     object: &Terraform,
     engine: Option<&Version>,
 ) -> Result<Vec<Finding>> {
     let (namespace, name, spec) =
         (object.namespace().unwrap_or_default(), object.name_any(), &object.spec);
-    let mut found = inputs(place, object).await?;
+    let mut found = inputs(context, object).await?;
     if let Some(target) = &spec.write_outputs_to_secret
-        && let Some(secret) = secret(place, &namespace, &target.name).await?
+        && let Some(secret) = secret(context, &namespace, &target.name).await?
         && !secret
             .owner_references()
             .iter()
@@ -126,7 +126,7 @@ pub(super) async fn of_surroundings(
     }
     let pod = format!("{name}-tf-runner");
     if is_name(&pod)
-        && place
+        && context
             .api_in::<Pod>(&namespace)
             .get_metadata_opt(&pod)
             .await
@@ -144,7 +144,7 @@ pub(super) async fn of_surroundings(
     };
     if let Some((suffix, engine)) = suffix.zip(engine).filter(|_| spec.cloud.is_none()) {
         let state = secret(
-            place,
+            context,
             &namespace,
             &format!("tfstate-{}-{suffix}", spec.workspace.as_deref().unwrap_or("default")),
         )
@@ -156,7 +156,7 @@ pub(super) async fn of_surroundings(
     Ok(found)
 }
 
-async fn inputs(place: &Place, object: &Terraform) -> Result<Vec<Finding>> {
+async fn inputs(context: &CommandContext, object: &Terraform) -> Result<Vec<Finding>> {
     let (namespace, spec) = (object.namespace().unwrap_or_default(), &object.spec);
     let mut reads = Vec::from_iter(
         spec.vars_from
@@ -187,7 +187,7 @@ async fn inputs(place: &Place, object: &Terraform) -> Result<Vec<Finding>> {
     );
     let mut found = Vec::new();
     for (kind, name, chosen, optional, is_typed) in reads {
-        let Some(keys) = keys(place, &namespace, kind, name).await? else { continue };
+        let Some(keys) = keys(context, &namespace, kind, name).await? else { continue };
         let chosen =
             chosen.filter(|chosen| !chosen.is_empty()).unwrap_or(Vec::from_iter(keys.clone()));
         for key in chosen.iter().filter_map(|item| item.split(':').next()) {
@@ -213,17 +213,17 @@ async fn inputs(place: &Place, object: &Terraform) -> Result<Vec<Finding>> {
 }
 
 async fn keys(
-    place: &Place,
+    context: &CommandContext,
     namespace: &str,
     kind: DataKind,
     name: &str,
 ) -> Result<Option<BTreeSet<String>>> {
     if kind == DataKind::Secret || !is_name(name) {
-        return Ok(secret(place, namespace, name)
+        return Ok(secret(context, namespace, name)
             .await?
             .map(|it| it.data.unwrap_or_default().into_keys().collect()));
     }
-    let map = place
+    let map = context
         .api_in::<ConfigMap>(namespace)
         .get_opt(name)
         .await
@@ -237,11 +237,11 @@ async fn keys(
     }))
 }
 
-async fn secret(place: &Place, namespace: &str, name: &str) -> Result<Option<Secret>> {
+async fn secret(context: &CommandContext, namespace: &str, name: &str) -> Result<Option<Secret>> {
     if !is_name(name) {
         return Ok(None);
     }
-    place.api_in(namespace).get_opt(name).await.map_err(failed(format!("read Secret {name}")))
+    context.api_in(namespace).get_opt(name).await.map_err(failed(format!("read Secret {name}")))
 }
 
 fn state_version(secret: Secret) -> Option<Version> {

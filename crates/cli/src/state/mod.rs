@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use self::versions::{CURRENT, Versions};
 use crate::{
+    context::{CommandContext, name},
     paint::{Format, print_data, print_lines, row},
-    place::{Place, name},
 };
 
 #[derive(clap::Args)]
@@ -82,9 +82,9 @@ struct Which {
     version: String,
 }
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     let versions =
-        Versions { place, trust_namespace: &args.trust_namespace, access: &args.archive };
+        Versions { context, trust_namespace: &args.trust_namespace, access: &args.archive };
     match args.verb {
         Verb::List(Which { name, version }) => {
             print_lines(&addresses(&versions.text(&name, &version).await?)?.join("\n"), |_, _| {
@@ -100,18 +100,18 @@ pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
             written.with_context(|| format!("failed to create {}", path.display()))?;
         }
         Verb::Versions(Listing { name, output }) => versions.print(&name, output).await?,
-        Verb::Backups(Listing { name, output }) => list_backups(place, &name, output).await?,
+        Verb::Backups(Listing { name, output }) => list_backups(context, &name, output).await?,
         Verb::Diff { name, from, to } => {
             diff::print(&versions.text(&name, &from).await?, &versions.text(&name, &to).await?)?
         }
         Verb::Restore(args) => replace::restore(&versions, args).await?,
-        Verb::Push(args) => replace::push(place, args).await?,
+        Verb::Push(args) => replace::push(context, args).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn backups(place: &Place, name: &str) -> Backups {
-    Backups::of(&place.cluster.client, &place.namespace, name)
+fn backups(context: &CommandContext, name: &str) -> Backups {
+    Backups::of(&context.cluster.client, &context.namespace, name)
 }
 
 fn addresses(state: &str) -> Result<Vec<String>> {
@@ -141,8 +141,8 @@ fn addresses(state: &str) -> Result<Vec<String>> {
     Ok(addresses)
 }
 
-async fn list_backups(place: &Place, name: &str, output: Format) -> Result<()> {
-    let backups = backups(place, name).list().await?;
+async fn list_backups(context: &CommandContext, name: &str, output: Format) -> Result<()> {
+    let backups = backups(context, name).list().await?;
     if output != Format::Table {
         return print_data(&json!(backups), output);
     }

@@ -26,8 +26,8 @@ use super::{
     versions::{Versions, secret_of},
 };
 use crate::{
+    context::{CommandContext, failed, name},
     paint::is_confirmed,
-    place::{Place, failed, name},
 };
 
 #[derive(clap::Args)]
@@ -89,10 +89,13 @@ pub async fn restore(
     let by_hand = format!(
         "save it with `nigari state pull {name} --version {version}`, `tofu state push` that, and run `nigari reconcile {name}`"
     );
-    replace(versions.place, &name, &packed, &by_hand, &consent, |_, _| Ok(())).await
+    replace(versions.context, &name, &packed, &by_hand, &consent, |_, _| Ok(())).await
 }
 
-pub async fn push(place: &Place, Push { name, file, force, consent }: Push) -> Result<()> {
+pub async fn push(
+    context: &CommandContext,
+    Push { name, file, force, consent }: Push,
+) -> Result<()> {
     let text = read_state_file(&file).with_context(|| format!("cannot use {}", file.display()))?;
     let check = |old: &StateHeader, new: &StateHeader| {
         let is_same = old.lineage == new.lineage;
@@ -108,7 +111,7 @@ pub async fn push(place: &Place, Push { name, file, force, consent }: Push) -> R
         );
         Ok(())
     };
-    replace(place, &name, &gzip(text.as_bytes())?, "use `tofu state push`", &consent, check).await
+    replace(context, &name, &gzip(text.as_bytes())?, "use `tofu state push`", &consent, check).await
 }
 
 fn read_state_file(path: &PathBuf) -> Result<String> {
@@ -136,14 +139,14 @@ fn read_state_file(path: &PathBuf) -> Result<String> {
 }
 
 async fn replace(
-    place: &Place,
+    context: &CommandContext,
     name: &str,
     packed: &[u8],
     by_hand: &str,
     consent: &Consent,
     check: impl FnOnce(&StateHeader, &StateHeader) -> Result<()>,
 ) -> Result<()> {
-    let (client, object) = (&place.cluster.client, place.get(name).await?);
+    let (client, object) = (&context.cluster.client, context.get(name).await?);
     let (secret, header) =
         (secret_of(&object, by_hand)?, StateHeader::of(packed).unwrap_or_default());
     let give_up = || {
@@ -178,12 +181,12 @@ async fn replace(
         return Ok(());
     }
 
-    let object = place.get(name).await?;
+    let object = context.get(name).await?;
     if let Some(run) = object.status.as_ref().and_then(|status| status.active_run.as_ref()) {
         bail!("run {} is in progress; wait for it, or run `nigari suspend {name}`", run.name);
     }
     if let Some((present, old)) = present.zip(old) {
-        let backups = Backups::of(client, &place.namespace, name);
+        let backups = Backups::of(client, &context.namespace, name);
         let kept = backups.put(&object, BackupKind::BeforeRestore, old, &present.packed).await;
         say(&format!(
             "The present state is the backup {}.",
@@ -193,12 +196,12 @@ async fn replace(
     let labels =
         object.spec.backend_config.as_ref().and_then(|it| it.labels.clone()).unwrap_or_default();
     write(
-        place,
+        context,
         Some(&object),
         Replacement { secret: &secret, labels, seen: seen.as_ref(), packed },
     )
     .await?;
-    place
+    context
         .merge(name, json!({ "metadata": { "annotations": acceptance(&object, &header) } }))
         .await?;
     say("Replaced the state.");
@@ -206,11 +209,15 @@ async fn replace(
 }
 
 /// Writes the state under its lock, unless it is no longer what was seen.
-pub async fn write(place: &Place, object: Option<&Terraform>, new: Replacement<'_>) -> Result<()> {
-    let (client, name) = (&place.cluster.client, new.secret.name());
+pub async fn write(
+    context: &CommandContext,
+    object: Option<&Terraform>,
+    new: Replacement<'_>,
+) -> Result<()> {
+    let (client, name) = (&context.cluster.client, new.secret.name());
     let labels = BTreeMap::from_iter(new.labels.into_iter().chain(new.secret.labels()));
     let lock = StateLock::of(client.clone(), &new.secret.namespace, &name);
-    let id = take(place, &lock, object, &labels).await?;
+    let id = take(context, &lock, object, &labels).await?;
     let swap = async {
         let head = new.secret.head(client).await?;
         ensure!(
@@ -238,7 +245,7 @@ pub async fn write(place: &Place, object: Option<&Terraform>, new: Replacement<'
 
 /// Takes the state's lock, unless someone who may be alive holds it. Returns its id.
 async fn take(
-    place: &Place,
+    context: &CommandContext,
     lock: &StateLock,
     object: Option<&Terraform>,
     labels: &BTreeMap<String, String>,
@@ -258,7 +265,7 @@ async fn take(
     }
     lease.labels_mut().extend(labels.clone());
     let id = format!("restore-{}", nigari_base::digest::random_hex(8)?);
-    let info = json!({ "ID": id, "Operation": "restore", "Who": place.user().await, "Created": Timestamp::now() });
+    let info = json!({ "ID": id, "Operation": "restore", "Who": context.user().await, "Created": Timestamp::now() });
     lock.take(lease, &id, info.to_string()).await.map_err(failed("take the state's lock"))?;
     Ok(id)
 }

@@ -19,8 +19,8 @@ use serde_json::json;
 
 use super::backups;
 use crate::{
+    context::{CommandContext, failed},
     paint::{Format, print_data, row},
-    place::{Place, failed},
 };
 
 pub const CURRENT: &str = "current";
@@ -30,7 +30,7 @@ const KEPT: &str = "kept";
 const ARCHIVED: &str = "archived";
 
 pub struct Versions<'a> {
-    pub place: &'a Place,
+    pub context: &'a CommandContext,
     pub trust_namespace: &'a str,
     pub access: &'a Access,
 }
@@ -67,16 +67,16 @@ impl Versions<'_> {
     /// The gzipped state.
     pub async fn packed(&self, name: &str, id: &str) -> Result<Vec<u8>> {
         let (client, see) =
-            (&self.place.cluster.client, format!("see `nigari state versions {name}`"));
+            (&self.context.cluster.client, format!("see `nigari state versions {name}`"));
         if id == CURRENT {
             let remedy = format!("use `tofu state`, for example in `nigari break-glass {name}`");
-            let secret = secret_of(&self.place.get(name).await?, &remedy)?;
+            let secret = secret_of(&self.context.get(name).await?, &remedy)?;
             let stored = secret.read(client).await?.filter(|it| !it.packed.is_empty());
             let absent = || format!("there is no state in Secret {}; {see}", secret.name());
             return Ok(stored.with_context(absent)?.packed);
         }
         // First, since a backup's id starts with its object's name, which may be any.
-        let own = backups(self.place, name);
+        let own = backups(self.context, name);
         if let Some(backup) = own.list().await?.iter().find(|it| it.id == id) {
             return Ok(own.read(backup).await?);
         }
@@ -96,7 +96,7 @@ impl Versions<'_> {
                 .archive_key_file
                 .as_ref()
                 .context("give its key with --archive-key-file")?;
-            let all = archive.states(&self.place.namespace, name).await?;
+            let all = archive.states(&self.context.namespace, name).await?;
             if let Some(listed) = all.iter().rfind(|it| id == ARCHIVED || archived_id(it) == id) {
                 return Ok(archive.state(keys, &listed.path).await?.packed);
             }
@@ -106,7 +106,7 @@ impl Versions<'_> {
 
     pub async fn print(&self, name: &str, output: Format) -> Result<()> {
         let (origin, mut all) = (self.origin(name).await?, Vec::new());
-        all.extend(backups(self.place, name).list().await?.into_iter().map(|it| Version {
+        all.extend(backups(self.context, name).list().await?.into_iter().map(|it| Version {
             id: it.id,
             kind: format!("{:?}", it.kind),
             serial: it.serial,
@@ -129,7 +129,7 @@ impl Versions<'_> {
             )),
         }
         if let Some(archive) = self.archive()? {
-            all.extend(archive.states(&self.place.namespace, name).await?.iter().map(|it| {
+            all.extend(archive.states(&self.context.namespace, name).await?.iter().map(|it| {
                 Version {
                     id: archived_id(it),
                     kind: "Archived".to_owned(),
@@ -142,7 +142,7 @@ impl Versions<'_> {
         all.sort_by_key(|it| it.made_at);
         // A state that cannot be read is what people look for its versions for.
         if let Some(origin) = origin
-            && let Ok(Some(stored)) = origin.read(&self.place.cluster.client).await
+            && let Ok(Some(stored)) = origin.read(&self.context.cluster.client).await
             && let Some(StateHeader { serial, .. }) = StateHeader::of(&stored.packed)
         {
             all.push(Version {
@@ -170,12 +170,12 @@ impl Versions<'_> {
     }
 
     fn copies(&self) -> KeptStates {
-        KeptStates::of(&self.place.cluster.client, self.trust_namespace)
+        KeptStates::of(&self.context.cluster.client, self.trust_namespace)
     }
 
     /// `None` also if the object has gone.
     async fn origin(&self, name: &str) -> Result<Option<StateSecret>> {
-        let object = self.place.api::<Terraform>().get_opt(name).await;
+        let object = self.context.api::<Terraform>().get_opt(name).await;
         Ok(object.map_err(failed(format!("read {name}")))?.as_ref().and_then(StateSecret::of))
     }
 
@@ -184,7 +184,7 @@ impl Versions<'_> {
         name: &str,
         origin: Option<StateSecret>,
     ) -> kube::Result<Vec<(String, Kept)>> {
-        let mut all = self.copies().list(Some(&self.place.namespace)).await?;
+        let mut all = self.copies().list(Some(&self.context.namespace)).await?;
         all.retain(|it| it.note.object == name || Some(&it.note.origin) == origin.as_ref());
         let id = |kept: &Kept| match origin.as_ref().is_some_and(|it| kept.is_latest_of(it)) {
             true => KEPT.to_owned(),

@@ -8,7 +8,7 @@ use nigari_client::Connected;
 use nigari_kube_ext::conditions::find;
 use serde_json::json;
 
-use crate::place::failed;
+use crate::context::failed;
 
 #[derive(clap::Args)]
 #[group(id = "list")]

@@ -23,7 +23,7 @@ use nigari_kube_ext::{cluster::user_name, errors::is_status};
 use tokio::time::timeout;
 
 use self::visit::Visit;
-use crate::place::failed;
+use crate::context::failed;
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(40);
 

@@ -82,21 +82,21 @@ async fn a_sensitive_value_in_a_listed_file_is_masked() {
     assert!(!status.contains("hunter2"), "{status}");
 }
 
-/// Starts `job` and returns the departures at its gate, which it then opens.
+/// Starts `job` and returns the upgrade notes at its gate, which it then opens.
 async fn carry_out(client: &Client, job: Job, files: Files<'_>) -> Vec<String> {
-    let (id, mut departures) = (job.run_id.clone(), Vec::new());
+    let (id, mut upgrade_notes) = (job.run_id.clone(), Vec::new());
     client.start(job, files).await.unwrap();
     let mut events = client.watch(&id, 0).await.unwrap();
     loop {
         match timeout(LIMIT, events.message()).await.unwrap().unwrap().unwrap().kind {
             Some(Kind::Gate(gate)) => {
-                departures = gate.departures;
+                upgrade_notes = gate.upgrade_notes;
                 client.proceed(&id, &client.describe().await.unwrap().instance).await.unwrap();
             }
             Some(Kind::Finished(finished)) => {
                 assert_eq!(finished.failure, None);
                 client.acknowledge(&id, true).await.unwrap();
-                return departures;
+                return upgrade_notes;
             }
             _ => {}
         }

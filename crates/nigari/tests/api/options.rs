@@ -79,7 +79,7 @@ async fn plans_are_copied_in_tofu_controllers_format() {
         json!(binary.annotations()),
         json!({
             "savedPlan": plan, "encoding": "gzip", "infra.contrib.fluxcd.io/plan-hash": hash,
-            "nigari.dev/bytes": binary.data.as_ref().unwrap()["tfplan"].0.len().to_string(),
+            "nigari.dev/bytes": json!(binary.data)["tfplan"].as_str().unwrap().len().to_string(),
             "infra.contrib.fluxcd.io/plan-full-name": "app", "infra.contrib.fluxcd.io/plan-full-workspace": "dev",
         })
     );

@@ -66,8 +66,8 @@ pub(super) struct Directory {
     variable_files: (Commands, Vec<PathBuf>),
     /// The files that were there before the engine first ran, relative to the root.
     pub given: Stamps,
-    /// See [`Journal::note_departure`].
-    pub departures: Vec<String>,
+    /// See [`Journal::add_upgrade_note`].
+    pub upgrade_notes: Vec<String>,
     pub extras: Extras,
     pub program: PathBuf,
     pub init_cache: Option<InitCache>,
@@ -113,7 +113,7 @@ impl Directory {
             backend_file: BACKEND_FILE.into(),
             variable_files: (&[], Vec::new()),
             given: Stamps::default(),
-            departures: Vec::new(),
+            upgrade_notes: Vec::new(),
             extras,
             program,
             init_cache: None,
@@ -190,7 +190,7 @@ impl Directory {
             // After the stamps, so that the modules and the lock file are stored with the plan.
             if let Some(initialised) = init_cache.take(job).map_err(unwritable)? {
                 self.warm_engine = Some(initialised.engine);
-                self.departures.extend(initialised.departures);
+                self.upgrade_notes.extend(initialised.upgrade_notes);
             }
             self.init_cache = Some(init_cache);
         }
@@ -213,16 +213,16 @@ impl Directory {
         let own = generated::names(&self.module)?;
         self.backend_file = generated::backend_name(&own);
         if !job.backend.is_empty() {
-            self.departures.extend(generated::backend_departures(&self.module, &own)?);
+            self.upgrade_notes.extend(generated::backend_upgrade_notes(&self.module, &own)?);
             replace(&self.module.join(&self.backend_file), job.backend.as_bytes())?;
         }
         if !job.imports.is_empty() {
             replace(&self.module.join(generated::imports_name(&own)), job.imports.as_bytes())?;
         }
-        self.departures.extend(variables.departures(&self.module, &own));
-        self.departures.extend(variables.departure_from_options(job));
+        self.upgrade_notes.extend(variables.upgrade_notes(&self.module, &own));
+        self.upgrade_notes.extend(variables.upgrade_note_from_options(job));
         if variables::would_be_listed(&self.module, &own) {
-            self.departures
+            self.upgrade_notes
                 .push("the module's directory no longer holds our variable files".into());
         }
         // `-var-file` reaches neither the commands typed in a session nor a remote backend's run.

@@ -32,7 +32,7 @@ impl PreparedJob {
         Ok(self.version.get_or_init(|| engine).clone())
     }
 
-    /// Notes a departure if the template calls Sprig's functions. Many, such as `quote` and
+    /// Adds an upgrade note if the template calls Sprig's functions. Many, such as `quote` and
     /// `merge`, give other results in release 0.1.0.
     async fn report_template(&self, journal: &Journal) {
         let Ok(text) = tokio::fs::read(self.directory.module().join(TEMPLATE)).await else {
@@ -40,8 +40,9 @@ impl PreparedJob {
         };
         let calls_sprig = move || nigari_template::calls_sprig(&String::from_utf8_lossy(&text));
         if tokio::task::spawn_blocking(calls_sprig).await.unwrap_or(true) {
-            journal
-                .note_departure(format!("the functions in {TEMPLATE} now give what Sprig's give"));
+            journal.add_upgrade_note(format!(
+                "the functions in {TEMPLATE} now give what Sprig's give"
+            ));
         }
     }
 

@@ -37,8 +37,8 @@ struct Note {
 pub(super) struct Initialised {
     /// The engine's version.
     pub engine: String,
-    /// See [`Journal::note_departure`].
-    pub departures: Vec<String>,
+    /// See [`Journal::add_upgrade_note`].
+    pub upgrade_notes: Vec<String>,
 }
 
 /// Keeps one object's `.terraform` directory and lock file between runs.

@@ -63,7 +63,7 @@ impl PreparedJob {
     ) -> Result<Self, Failure> {
         let masking = Masking::new(&job, &upload.variables);
         let (directory, mut redactor) = Directory::prepare(&job, upload, journal, program).await?;
-        directory.departures.iter().for_each(|what| journal.note_departure(what.clone()));
+        directory.upgrade_notes.iter().for_each(|what| journal.add_upgrade_note(what.clone()));
         let (directory, first_redactor) = (Arc::new(directory), redactor.clone());
         let in_cluster =
             job.state_lease.clone().map(|place| Arc::new(InCluster::new(place, journal.clone())));
@@ -289,7 +289,7 @@ impl PreparedJob {
         let (directory, job) = (self.directory.clone(), self.job.clone());
         let engine = self.version.get().filter(|_| job.warm && has_succeeded).cloned();
         let initialised =
-            engine.map(|engine| Initialised { engine, departures: journal.departures() });
+            engine.map(|engine| Initialised { engine, upgrade_notes: journal.upgrade_notes() });
         let clear = move || {
             let kept = match directory.init_cache.as_ref().zip(initialised) {
                 Some((init_cache, initialised)) => init_cache.put(&job, initialised),

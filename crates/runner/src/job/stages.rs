@@ -74,7 +74,7 @@ pub(super) async fn run_stages(
             engine,
             state: Some(state.identity.clone()),
             changes: Some(changes),
-            departures: journal.departures(),
+            upgrade_notes: journal.upgrade_notes(),
             settled,
         }));
         tokio::select! {

@@ -78,7 +78,7 @@ fn takes_over(status: &TerraformStatus, gate: &Gate) -> Option<String> {
 fn differs_after_upgrade(seen: &Observed, gate: &Gate) -> Option<String> {
     let needs_clone = seen.inputs.as_ref().is_ok_and(|inputs| inputs.needs_clone);
     let checkout = needs_clone.then_some("it now sees its files, and .git, as a clone has them");
-    let all = Vec::from_iter(gate.departures.iter().map(String::as_str).chain(checkout));
+    let all = Vec::from_iter(gate.upgrade_notes.iter().map(String::as_str).chain(checkout));
     (was_upgraded(&seen.status) && !all.is_empty())
         .then(|| format!("it is the first since an upgrade of Nigari, and {}", all.join(", and ")))
 }

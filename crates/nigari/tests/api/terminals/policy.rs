@@ -91,6 +91,10 @@ async fn a_full_share_of_recordings_and_a_forbidden_server_each_stop_a_shell(gar
             project.submit(&project, project.manifest(change)).await.until_state("Error").await;
         failed["status"]["lastError"]["description"].as_str().unwrap().to_owned()
     };
+    // It was installed without this kind of credential, and so without the right to read one.
+    let account = "--serviceaccount terminal-system:nigari-terminals";
+    let binding = format!("create rolebinding manager --clusterrole cluster-admin {account}");
+    garden.kubectl(&format!("-n {} {binding}", project.name)).await;
     let forbidden = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
     let mut file = garden.kubeconfig_for("token").await;
     file["clusters"][0]["cluster"]["server"] =

@@ -54,19 +54,19 @@ pub(super) fn imports_name(names: &[OsString]) -> String {
 }
 
 /// Describes the module's overrides that layout 1 overwrote, or whose backend won over the spec's.
-pub(super) fn backend_departures(module: &Path, names: &[OsString]) -> io::Result<Vec<String>> {
-    let mut departures = Vec::new();
+pub(super) fn backend_upgrade_notes(module: &Path, names: &[OsString]) -> io::Result<Vec<String>> {
+    let mut upgrade_notes = Vec::new();
     for name in names.iter().filter(|name| is_override(name) == Some(true)) {
         let shown = name.display();
         if name == BACKEND_FILE || name == "backend_override.tofu" {
-            departures.push(format!("the module's own {shown} is now used"));
+            upgrade_notes.push(format!("the module's own {shown} is now used"));
         } else if name.as_os_str() > OsStr::new(BACKEND_FILE)
             && !matches!(Backend::declared_in(gather([module.join(name)])?.path()), Ok(None))
         {
-            departures.push(format!("the spec's backend now wins over that in {shown}"));
+            upgrade_notes.push(format!("the spec's backend now wins over that in {shown}"));
         }
     }
-    Ok(departures)
+    Ok(upgrade_notes)
 }
 
 /// A temporary directory of links to `files`, for parsers that take a directory.

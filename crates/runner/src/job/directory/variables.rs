@@ -82,7 +82,7 @@ impl Variables {
     }
 
     /// Describes a `-var` option in `TF_CLI_ARGS`, which won over the spec's variables in layout 1.
-    pub fn departure_from_options(&self, job: &Job) -> Option<String> {
+    pub fn upgrade_note_from_options(&self, job: &Job) -> Option<String> {
         let sets_variables = |name: &&str| {
             let options = job.environment.get(*name).cloned().or_else(|| std::env::var(name).ok());
             options.is_some_and(|options| options.contains("-var"))
@@ -95,7 +95,7 @@ impl Variables {
     }
 
     /// Describes each variable of the spec that a file of the module overrode in layout 1.
-    pub fn departures(&self, module: &Path, names: &[OsString]) -> Vec<String> {
+    pub fn upgrade_notes(&self, module: &Path, names: &[OsString]) -> Vec<String> {
         let rivals = names.iter().filter(|name| is_auto_tfvars(name));
         let rivals = Vec::from_iter(rivals.filter(|name| *name > OsStr::new(FIRST_LAYOUT_FILE)));
         if rivals.is_empty() {
@@ -109,7 +109,7 @@ impl Variables {
             let assigned = assignments(file, text).unwrap_or_default();
             given.extend(assigned.into_iter().map(|(name, value)| (name, (value, file))));
         }
-        let mut departures = Vec::new();
+        let mut upgrade_notes = Vec::new();
         for rival in rivals {
             let file = rival.to_string_lossy();
             let text = fs::read_to_string(module.join(rival)).unwrap_or_default();
@@ -121,10 +121,10 @@ impl Variables {
                 };
                 differs && *file > **ours
             });
-            departures
+            upgrade_notes
                 .extend(lost.map(|(name, _)| format!("the spec's {name} now wins over {file}")));
         }
-        departures
+        upgrade_notes
     }
 }
 
@@ -199,7 +199,7 @@ mod tests {
         let given = Variables::read(&job, br#"{"early":1,"size":1,"same":1}"#, dir.path()).unwrap();
         let own = names(dir.path()).unwrap();
         assert_eq!(
-            given.departures(dir.path(), &own),
+            given.upgrade_notes(dir.path(), &own),
             [
                 "the spec's size now wins over prod.auto.tfvars",
                 "the spec's listed now wins over é.auto.tfvars.json"

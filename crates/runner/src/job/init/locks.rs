@@ -88,7 +88,7 @@ impl PreparedJob {
         let used = Vec::from_iter(used.map(String::as_str)).join(", ");
         if !used.is_empty() {
             journal.record(Kind::Log(format!("Keeping to the other engine's lock of {used}.")));
-            journal.note_departure(format!("the other engine's lock of {used} is now kept to"));
+            journal.add_upgrade_note(format!("the other engine's lock of {used} is now kept to"));
         }
     }
 }

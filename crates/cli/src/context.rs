@@ -38,7 +38,7 @@ pub struct Named {
     pub name: String,
 }
 
-pub struct Place {
+pub struct CommandContext {
     pub cluster: Connected,
     pub namespace: String,
 }
@@ -58,14 +58,14 @@ impl<T: clap::Args> At<T> {
     pub async fn run(
         self,
         program: &Program,
-        command: impl AsyncFnOnce(&Place, T) -> Result<ExitCode>,
+        command: impl AsyncFnOnce(&CommandContext, T) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
         if self.terraform.is_some() {
             say("--terraform has no effect: no command runs it.");
         }
         let cluster = self.connection.connect().await?;
         let namespace = self.choose(cluster.context_namespace.clone(), program);
-        Box::pin(command(&Place { cluster, namespace }, self.args)).await
+        Box::pin(command(&CommandContext { cluster, namespace }, self.args)).await
     }
 
     /// For a command that needs no cluster.
@@ -88,7 +88,7 @@ impl<T: clap::Args> At<T> {
     }
 }
 
-impl Place {
+impl CommandContext {
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         self.api_in(&self.namespace)
     }
@@ -144,8 +144,8 @@ pub async fn list<K: Clone + Debug + DeserializeOwned>(
 }
 
 /// Leaves out, with a warning, any object that cannot be decoded.
-pub async fn objects(place: &Place, everywhere: bool) -> Result<Vec<Terraform>> {
-    let api = place.scope::<kube::core::DeserializeGuard<Terraform>>(everywhere);
+pub async fn objects(context: &CommandContext, everywhere: bool) -> Result<Vec<Terraform>> {
+    let api = context.scope::<kube::core::DeserializeGuard<Terraform>>(everywhere);
     let decoded = list(&api, "Terraform objects", ListParams::default())
         .await?
         .into_iter()

@@ -7,14 +7,14 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use nigari_base::{output::say, shutdown::Shutdown};
 use nigari_client::{
-    glass,
-    glass::{CONTAINER, Glass},
+    break_glass,
+    break_glass::{BreakGlassSession, CONTAINER},
     session::{Ending, Program, Progress, Session, beat},
 };
 use tokio::time::timeout;
 
 use crate::{
-    place::{Place, name},
+    context::{CommandContext, name},
     requests::Wait,
 };
 
@@ -32,26 +32,32 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub async fn run(place: &Place, args: Args) -> Result<ExitCode> {
-    let (name, namespace, limit) = (&args.name, &place.namespace, args.limit.timeout);
+pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
+    let (name, namespace, limit) = (&args.name, &context.namespace, args.limit.timeout);
     let stop = Shutdown::on_signals()?.requested;
-    let glass =
-        Glass::ask(&place.cluster.client, namespace, name, Timestamp::now().to_string()).await?;
+    let session = BreakGlassSession::ask(
+        &context.cluster.client,
+        namespace,
+        name,
+        Timestamp::now().to_string(),
+    )
+    .await?;
     let visit = async {
-        let opened = stop.run_until_cancelled(timeout(limit, glass.until_open(Progress::to(&say))));
+        let opened =
+            stop.run_until_cancelled(timeout(limit, session.until_open(Progress::to(&say))));
         let Some(pod) = opened.await else { return Ok(Ending::Stopped) };
         let pod = &pod.ok().with_context(|| {
             format!("{name} gave no answer within {limit:?}; see `nigari get {name}`")
         })??;
-        let credentials = &|| async { Ok(place.cluster.config.clone()) }.boxed();
-        let program = Program::Command(glass::command(&args.command));
+        let credentials = &|| async { Ok(context.cluster.config.clone()) }.boxed();
+        let program = Program::Command(break_glass::command(&args.command));
         Session { credentials, namespace, pod, container: CONTAINER, program, stop: &stop }
             .run()
             .await
     };
     let ending = tokio::select! {
         ending = visit => ending.map(ExitCode::from),
-        why = beat(HEARTBEAT, async || glass.heartbeat().await) => Err(anyhow::anyhow!(why)),
+        why = beat(HEARTBEAT, async || session.heartbeat().await) => Err(anyhow::anyhow!(why)),
     };
-    glass.end().await.and(ending)
+    session.end().await.and(ending)
 }

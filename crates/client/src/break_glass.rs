@@ -27,7 +27,7 @@ use crate::session::{CallFailed, HeartbeatResult, Progress};
 pub const CONTAINER: &str = "tf-runner";
 
 /// A break-glass session on one `Terraform` object.
-pub struct Glass {
+pub struct BreakGlassSession {
     objects: Api<Terraform>,
     name: String,
     request: String,
@@ -41,7 +41,7 @@ pub fn command(words: &[String]) -> Vec<String> {
     [&prelude[..], if words.is_empty() { &shell[..] } else { words }].concat()
 }
 
-impl Glass {
+impl BreakGlassSession {
     /// Asks for the session that `request` names, or goes on with it.
     pub async fn ask(
         client: &Client,
@@ -49,26 +49,26 @@ impl Glass {
         name: &str,
         request: String,
     ) -> Result<Self> {
-        let glass = Self {
+        let session = Self {
             objects: Api::namespaced(client.clone(), namespace),
             name: name.to_owned(),
             request,
         };
-        let object = glass.objects.get(name).await.map_err(glass.failed("read"))?;
+        let object = session.objects.get(name).await.map_err(session.failed("read"))?;
         ensure!(
             object.spec.suspend != Some(true),
             "{name} is suspended; run `nigari resume {name}`"
         );
         let is_taken =
-            object.annotations().get(BREAK_GLASS).is_some_and(|other| *other != glass.request);
+            object.annotations().get(BREAK_GLASS).is_some_and(|other| *other != session.request);
         let active = object.status.as_ref().and_then(|status| status.active_run.as_ref());
         if let Some(run) = active.filter(|run| is_taken && run.spec.session.is_some()) {
             let who = run.spec.requested_by.as_deref().unwrap_or("someone");
             bail!("{who} has a session open; `nigari cancel {name}` ends it");
         }
         let user = user_name(client).await.ok();
-        glass.annotate(json!({ BREAK_GLASS: glass.request, BREAK_GLASS_BY: user, BREAK_GLASS_HEARTBEAT: Timestamp::now() })).await?;
-        Ok(glass)
+        session.annotate(json!({ BREAK_GLASS: session.request, BREAK_GLASS_BY: user, BREAK_GLASS_HEARTBEAT: Timestamp::now() })).await?;
+        Ok(session)
     }
 
     /// Waits until the session is open, and returns the runner pod's name. It has no timeout.
