@@ -123,9 +123,12 @@ impl PreparedJob {
         let settings = served.or(self.directory.extras.backend_settings.as_ref());
         let settings = settings.map(|file| file.display().to_string());
         let command = Command::Init { backend_config: settings.as_deref(), locks };
+        // The engine opens that file by its path from PWD, which is wrong if PWD is a link.
+        let real = self.directory.module().canonicalize().ok().filter(|_| settings.is_some());
+        let real = Vec::from_iter(real.map(|dir| ("PWD", dir.display().to_string())));
         let init = async |variables: &[(&str, String)]| {
             self.engine
-                .run_with(journal, Stage::Init, command, variables)
+                .run_with(journal, Stage::Init, command, &[variables, &real].concat())
                 .await?
                 .require_success(Stage::Init)
         };

@@ -162,7 +162,7 @@ async fn installing(reader: &mut Reader, bench: &Bench) {
     reader.pick(plain).run(plain).await;
     reconcile(reader).await;
     // Helm refuses objects that it has not made.
-    let kinds = "deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
+    let kinds = "deployments,networkpolicies,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
     reader
         .improvise(&format!("kubectl delete {kinds} -A -l app.kubernetes.io/instance=nigari"))
         .await;
