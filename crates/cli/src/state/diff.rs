@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use nigari_base::{digest::sha256, output::say};
-use nigari_tofu::state::visit_values;
+use nigari_tofu::state::{State, visit_values};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::paint::{Colour, print_lines};
@@ -21,6 +21,8 @@ fn hashes(state: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
         header.encrypted_data.is_none(),
         "a state is encrypted, so its resources cannot be compared"
     );
+    // `visit_values` would take a malformed state for an empty one.
+    State::parse(state.as_bytes(), String::new()).map_err(|it| anyhow::anyhow!(it.message))?;
     let mut all = BTreeMap::<String, BTreeMap<_, String>>::new();
     visit_values(state.as_bytes(), |address, values| {
         let attributes = all.entry(address.to_owned()).or_default();
@@ -84,6 +86,8 @@ mod tests {
             super::lines(&state("old", "hunter2"), &state("new", "hunter3")).unwrap(),
             ["~ output.o (value)", "~ t.db (password)", "+ t.new", "- t.old"]
         );
-        assert!(super::lines("{}", r#"{"encrypted_data":""}"#).is_err());
+        for unreadable in [r#"{"encrypted_data":""}"#, r#"{"resources":[{"mode":null}]}"#] {
+            assert!(super::lines("{}", unreadable).is_err());
+        }
     }
 }

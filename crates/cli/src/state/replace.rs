@@ -18,6 +18,7 @@ use nigari_store::{
     state_lock::{INFO, StateLock, holder},
     state_secret::{StateHeader, StateSecret, unpack_state},
 };
+use nigari_tofu::state::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -135,6 +136,7 @@ fn read_state_file(path: &PathBuf) -> Result<String> {
             && (content.version == Some(4) || content.encrypted_data.is_some()),
         "it is no state of version 4 with a lineage and a serial; save one with `tofu state pull`"
     );
+    State::parse(text.as_bytes(), String::new()).map_err(|it| anyhow::anyhow!(it.message))?;
     Ok(text.into_owned())
 }
 
