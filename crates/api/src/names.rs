@@ -4,6 +4,8 @@ use ring::digest::{SHA256, digest};
 
 /// The name on the Terraform controller's Events and on the fields that it writes.
 pub const TF_CONTROLLER: &str = "tf-controller";
+/// The default namespace for the certificate authority and the copies of states.
+pub const TRUST_NAMESPACE: &str = "nigari-trust";
 
 /// Finalizer on a `Terraform` object, until its resources and stored plans are cleaned up.
 pub const TERRAFORM_FINALIZER: &str = "finalizers.tf.contrib.fluxcd.io";

@@ -64,7 +64,7 @@ pub async fn run(
     context: &CommandContext,
     Args { archive: access, consent }: Args,
 ) -> Result<ExitCode> {
-    let archive = access.location.open()?.context("name the archive with --archive-url")?;
+    let archive = crate::history::open(&access.location)?;
     let keys = access.archive_key_file.context("give the archive's key with --archive-key-file")?;
     let paths =
         archive.list(&Kind::Objects.directory(context.cluster.namespace.as_deref(), None)).await?;

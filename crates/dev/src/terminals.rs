@@ -27,7 +27,7 @@ pub async fn prepare(
     let embedding = Embedding {
         elect: false,
         namespace: "kube-system",
-        trust_namespace: nigari_terraform_controller::Settings::TRUST_NAMESPACE,
+        trust_namespace: nigari_api::names::TRUST_NAMESPACE,
     };
     let config = Config::load(options.terminal_config.as_deref(), Some(embedding))?;
     let settings = Settings {

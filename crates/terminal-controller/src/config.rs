@@ -6,7 +6,10 @@
 use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use nigari_api::{names::is_name, terminal::Side};
+use nigari_api::{
+    names::{TRUST_NAMESPACE, is_name},
+    terminal::Side,
+};
 use nigari_base::{
     lease::Timing,
     text::{read_text, suggestion},
@@ -224,7 +227,7 @@ fn defaults() -> Value {
             "allowPrivileged": true,
             "allowHostAccess": true,
             "runAsNonRoot": false,
-            "deniedNamespaces": ["nigari-trust"],
+            "deniedNamespaces": [TRUST_NAMESPACE],
         },
         "checkNetworks": [],
         "recording": { "enabled": false, "maxMiB": 8, "namespaceMaxMiB": 256, "endTerminalWhenFull": false, "retention": "720h" },
@@ -265,16 +268,9 @@ impl Config {
 
     fn parse(text: &str, mut merged: Value) -> Result<(Self, Vec<String>)> {
         let given: Option<Value> = serde_saphyr::from_str(text)?;
-        let (mut leaves, mut unknown) = (Vec::new(), Vec::new());
-        gather(&merged, given.unwrap_or_default(), "", &mut leaves, &mut unknown)?;
-        let mut config = Self::deserialize(&merged)?;
-        // One value at a time, so that a mistake is reported with its key.
-        for (pointer, value) in leaves {
-            if let Some(slot) = merged.pointer_mut(&pointer) {
-                *slot = value;
-            }
-            config = Self::deserialize(&merged).with_context(|| key(&pointer))?;
-        }
+        let mut unknown = Vec::new();
+        merge(&mut merged, given.unwrap_or_default(), "", &mut unknown)?;
+        let config: Self = serde_path_to_error::deserialize(merged)?;
         config.check()?;
         Ok((config, unknown))
     }
@@ -364,39 +360,26 @@ impl LeaderElection {
     }
 }
 
-/// Sorts what was given into values for known keys, by JSON pointer, and unknown keys.
-fn gather(
-    known: &Value,
-    given: Value,
-    pointer: &str,
-    leaves: &mut Vec<(String, Value)>,
-    unknown: &mut Vec<String>,
-) -> Result<()> {
+/// Writes the given values over the known ones at `path`, and lists the keys that are unknown.
+fn merge(known: &mut Value, given: Value, path: &str, unknown: &mut Vec<String>) -> Result<()> {
+    let below = |name: &str| if path.is_empty() { name.into() } else { format!("{path}.{name}") };
     match (known, given) {
         (_, Value::Null) => {}
         (Value::Object(known), Value::Object(given)) => {
             for (name, value) in given {
                 // Go matches keys without regard to case.
-                match known.iter().find(|(key, _)| key.eq_ignore_ascii_case(&name)) {
-                    Some((name, known)) => {
-                        gather(known, value, &format!("{pointer}/{name}"), leaves, unknown)?;
-                    }
-                    None => {
-                        let nearest = suggestion(&name, known.keys().map(String::as_str));
-                        unknown.push(key(&format!("{pointer}/{name}")) + &nearest);
-                    }
+                match known.iter_mut().find(|(key, _)| key.eq_ignore_ascii_case(&name)) {
+                    Some((name, known)) => merge(known, value, &below(name), unknown)?,
+                    None => unknown
+                        .push(below(&name) + &suggestion(&name, known.keys().map(String::as_str))),
                 }
             }
         }
-        (Value::Object(_), _) if pointer.is_empty() => bail!("expected YAML with keys and values"),
-        (Value::Object(_), _) => bail!("{}: expected keys and values below it", key(pointer)),
-        (_, value) => leaves.push((pointer.to_owned(), value)),
+        (Value::Object(_), _) if path.is_empty() => bail!("expected YAML with keys and values"),
+        (Value::Object(_), _) => bail!("{path}: expected keys and values below it"),
+        (known, value) => *known = value,
     }
     Ok(())
-}
-
-fn key(pointer: &str) -> String {
-    pointer.trim_start_matches('/').replace('/', ".")
 }
 
 #[cfg(test)]

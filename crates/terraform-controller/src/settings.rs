@@ -233,7 +233,7 @@ pub struct ProcessSettings {
 
 impl Settings {
     /// The default for [`Self::trust_namespace`].
-    pub const TRUST_NAMESPACE: &str = "nigari-trust";
+    pub const TRUST_NAMESPACE: &str = nigari_api::names::TRUST_NAMESPACE;
     /// The default for [`Self::cluster_domain`].
     pub const CLUSTER_DOMAIN: &str = "cluster.local";
 

@@ -2,27 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nigari_base::{digest::sha256, output::say};
 use nigari_tofu::state::{State, visit_values};
-use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use crate::paint::{Colour, print_lines};
 
 /// A hash of each attribute, by address.
 fn hashes(state: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
-    #[derive(Deserialize)]
-    struct Header {
-        encrypted_data: Option<IgnoredAny>,
-    }
-    // The parser's own message could quote a value.
-    let header: Header = serde_json::from_str(state).ok().context("a state is not valid JSON")?;
-    ensure!(
-        header.encrypted_data.is_none(),
-        "a state is encrypted, so its resources cannot be compared"
-    );
-    // `visit_values` would take a malformed state for an empty one.
-    State::parse(state.as_bytes(), String::new()).map_err(|it| anyhow::anyhow!(it.message))?;
     let mut all = BTreeMap::<String, BTreeMap<_, String>>::new();
     visit_values(state.as_bytes(), |address, values| {
         let attributes = all.entry(address.to_owned()).or_default();
@@ -36,6 +24,16 @@ fn hashes(state: &str) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
                 &sha256(value.to_string().as_bytes());
         }
     });
+    // `visit_values` takes a malformed or encrypted state for an empty one.
+    if all.is_empty() {
+        State::parse(state.as_bytes(), String::new()).map_err(|it| anyhow!(it.message))?;
+        // The parser's own message could quote a value.
+        let whole: Value = serde_json::from_str(state).ok().context("a state is not valid JSON")?;
+        ensure!(
+            whole["encrypted_data"].is_null(),
+            "a state is encrypted, so its resources cannot be compared"
+        );
+    }
     Ok(all)
 }
 

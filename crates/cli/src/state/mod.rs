@@ -7,6 +7,7 @@ mod versions;
 use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use nigari_api::names::TRUST_NAMESPACE;
 use nigari_archive::flags::Access;
 use nigari_base::output::{age, print, say, table};
 use nigari_store::backups::{Backup, Backups};
@@ -23,7 +24,7 @@ pub struct Args {
     #[command(subcommand)]
     verb: Verb,
     /// The manager's trust namespace, which has each state's latest copy
-    #[arg(long, global = true, default_value = "nigari-trust", value_parser = name)]
+    #[arg(long, global = true, default_value = TRUST_NAMESPACE, value_parser = name)]
     trust_namespace: String,
     #[command(flatten)]
     archive: Access,

@@ -10,7 +10,7 @@ use nigari_api::{
     Terraform,
     names::{ACCEPT_STATE, RECONCILE_REQUEST, REPLAN},
 };
-use nigari_base::{files::gzip, output::say};
+use nigari_base::{files::gzip, output::say, text::decode};
 use nigari_protocol::{MAX_STATE_BYTES, StateIdentity, acceptance_token};
 use nigari_store::{
     backups::{BackupKind, Backups},
@@ -126,8 +126,7 @@ fn read_state_file(path: &PathBuf) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_STATE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_STATE_BYTES, "it is past {} MiB", MAX_STATE_BYTES >> 20);
-    let (text, _, is_broken) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_broken, "it is not text; save it as UTF-8");
+    let text = decode(&bytes).context("it is not text; save it as UTF-8")?;
     // The parser's own message could quote a value.
     let content: Content = serde_json::from_str(&text)
         .map_err(|error| anyhow::anyhow!("it is no state in JSON, at line {}", error.line()))?;
@@ -137,7 +136,7 @@ fn read_state_file(path: &PathBuf) -> Result<String> {
         "it is no state of version 4 with a lineage and a serial; save one with `tofu state pull`"
     );
     State::parse(text.as_bytes(), String::new()).map_err(|it| anyhow::anyhow!(it.message))?;
-    Ok(text.into_owned())
+    Ok(text)
 }
 
 async fn replace(

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::Terraform;
-use nigari_archive::{Archive, flags::Access, records::ListedState};
+use nigari_archive::{flags::Access, records::ListedState};
 use nigari_base::{
     digest::sha256,
     output::{age, print, say, table},
@@ -90,7 +90,7 @@ impl Versions<'_> {
                 return Ok(self.copies().read(kept).await?);
             }
         } else if id.starts_with(ARCHIVED) {
-            let archive = self.archive()?.context("name the archive with --archive-url")?;
+            let archive = crate::history::open(&self.access.location)?;
             let keys = self
                 .access
                 .archive_key_file
@@ -128,7 +128,7 @@ impl Versions<'_> {
                 },
             )),
         }
-        if let Some(archive) = self.archive()? {
+        if let Some(archive) = self.access.location.open()? {
             all.extend(archive.states(&self.context.namespace, name).await?.iter().map(|it| {
                 Version {
                     id: archived_id(it),
@@ -163,10 +163,6 @@ impl Versions<'_> {
         };
         let header = row(["VERSION", "KIND", "SERIAL", "RESOURCES", "AGE"]);
         print(&table(&Vec::from_iter([header].into_iter().chain(all.iter().map(cells)))))
-    }
-
-    fn archive(&self) -> Result<Option<Archive>> {
-        Ok(self.access.location.open()?)
     }
 
     fn copies(&self) -> KeptStates {

@@ -4,9 +4,18 @@ use std::path::{Path, PathBuf};
 
 use kube::{Client, Config, client::Body, core::Status};
 use nigari_kube_ext::cluster::{client, configure};
+use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 
-use super::{eventually, kubectl};
+use super::{NIGARI, attempt, command, eventually, kubectl};
+
+/// Installs Nigari's CRDs in a new control plane.
+pub async fn with_crds(plane: ControlPlane) -> ControlPlane {
+    let mut crds = command(NIGARI);
+    crds.args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig());
+    attempt(&mut crds, "").await.unwrap();
+    plane
+}
 
 #[derive(Clone)]
 pub struct Plane {

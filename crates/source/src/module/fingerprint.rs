@@ -1,7 +1,7 @@
 //! Hashes the files that a module may read.
 
 use std::{
-    fmt, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +20,7 @@ const FINGERPRINT_BYTES: usize = 16;
 
 /// Signs fingerprints, so that a published one gives away nothing about a weak secret in the
 /// inputs. `Debug` does not show the key.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct FingerprintKey(hmac::Key);
 
 impl FingerprintKey {
@@ -34,12 +34,6 @@ impl FingerprintKey {
         let mut context = hmac::Context::with_key(&self.0);
         frame(parts, |bytes| context.update(bytes));
         format!("v1:{}", hex::encode(&context.sign().as_ref()[..FINGERPRINT_BYTES]))
-    }
-}
-
-impl fmt::Debug for FingerprintKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("FingerprintKey(<redacted>)")
     }
 }
 

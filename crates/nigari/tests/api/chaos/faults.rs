@@ -10,7 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::{people::LARGE, relay::Lines};
 use crate::{
     state_store::faults::{feign_death, set_etcd_full, until_slicing},
-    support::{LIMIT, NIGARI, attempt, command, eventually, plane::Plane},
+    support::{
+        LIMIT, eventually,
+        plane::{Plane, with_crds},
+    },
     terminals::garden::{control_plane, home},
     world::{World, engine_of, signal},
 };
@@ -81,12 +84,8 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(module: &str) -> Self {
-        let plane = control_plane("chaos").await;
+        let plane = with_crds(control_plane("chaos").await).await;
         let admin = Plane::at(plane.kubeconfig()).await;
-        let mut crds = command(NIGARI);
-        attempt(crds.args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()), "")
-            .await
-            .unwrap();
         let mut world = World::without_manager(plane.kubeconfig()).await;
         let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
         world.scratch.commit(&[("main.tf", module), ("version", "0"), ("noise", &noise)]).await;

@@ -4,7 +4,6 @@ use std::fs;
 
 use futures::{StreamExt, stream};
 use nigari_api::{Run, Terraform};
-use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 
 use super::{advice, bucket::Bucket, versions};
@@ -13,6 +12,7 @@ use crate::{
         NIGARI, assert_has, attempt,
         browser::{Browser, console},
         command, eventually,
+        plane::with_crds,
         space::{Space, Stack, ready},
     },
     terminals::garden::control_plane,
@@ -44,17 +44,10 @@ fn records(world: &World, kind: &str) -> Vec<Vec<u8>> {
     paths.iter().filter_map(|path| fs::read(path).ok()).collect()
 }
 
-async fn new_cluster(name: &str) -> ControlPlane {
-    let plane = control_plane(name).await;
-    attempt(command(NIGARI).args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()), "")
-        .await
-        .unwrap();
-    plane
-}
-
 #[tokio::test]
 async fn fifty_objects_come_back_in_a_new_cluster_with_nothing_to_change() {
-    let (bucket, old) = tokio::join!(Bucket::start(), new_cluster("lost"));
+    let new_cluster = async || with_crds(control_plane("lost").await).await;
+    let (bucket, old) = tokio::join!(Bucket::start(), new_cluster());
     let mut world = World::without_manager(old.kubeconfig()).await;
     let archive = flags(&world, "s3://archive/prod");
     let manager = format!(
@@ -77,7 +70,7 @@ async fn fifty_objects_come_back_in_a_new_cluster_with_nothing_to_change() {
     old.stop().await.unwrap();
     fs::remove_dir_all(world.scratch.path("data")).unwrap();
 
-    let new = new_cluster("lost").await;
+    let new = new_cluster().await;
     let client = nigari_kube_ext::cluster::connect(Some(new.kubeconfig())).await.unwrap();
     world.space = Space { client, name: world.name.clone() };
     world.start_manager(&manager).await;
