@@ -59,8 +59,10 @@ pub fn is_report(body: &str) -> bool {
     body.starts_with(MARKER)
 }
 
-pub fn marker(signature: &str) -> String {
-    format!("{MARKER}{signature})")
+/// Anyone can copy a marker, so ours is signed together with its comment's id.
+pub fn marker(sign: impl Fn(&[&[u8]]) -> String, repository: &str, pull: u64, id: &str) -> String {
+    let parts = ["comment", repository, &pull.to_string(), id];
+    format!("{MARKER}{})", sign(&parts.map(str::as_bytes)))
 }
 
 fn limit(kind: Kind) -> usize {
@@ -278,6 +280,23 @@ mod tests {
     }
 
     #[test]
+    fn a_comment_of_version_1_is_still_known_as_ours() {
+        let specimen = include_str!("../../nigari/tests/fixtures/v1-comment.json");
+        let specimen: serde_json::Value = serde_json::from_str(specimen).unwrap();
+        let text = |name: &str| specimen[name].as_str().unwrap();
+        let server = crate::forge::Server::new("127.0.0.1", Some(Kind::Gitea), Some(text("forge")));
+        let server = server.unwrap();
+        let repository = server.repository(text("repository")).unwrap();
+        let repository = crate::repository_id(&crate::short_hash(""), &server, &repository);
+        let key = nigari_source::FingerprintKey::new(text("key").as_bytes());
+        let ours = |id| marker(|parts| key.sign(parts), &repository, 1, id);
+
+        assert!(is_report(text("body")));
+        assert_eq!(text("body").lines().next().unwrap(), ours(text("id")));
+        assert!(!text("body").starts_with(&ours("another")));
+    }
+
+    #[test]
     fn fuzzed_plans_stay_in_their_fence_and_mention_nobody() {
         let samples =
             ["```\n@all\n</details>\n/merge\r/close", "  + a = \"````@<1>\"\n~~~\n`\u{1}``"];
@@ -337,7 +356,9 @@ mod tests {
             );
             for text in [text, body(kind, "t", "c", &many)] {
                 assert!(text.contains(THE_REST));
-                assert!(marker(&"s".repeat(35)).len() + 2 + text.len() <= limit(kind));
+                assert!(
+                    marker(|_| "s".repeat(35), "", 1, "").len() + 2 + text.len() <= limit(kind)
+                );
             }
         }
     }

@@ -309,6 +309,11 @@ where
     Err(Error::new(format!("Something else keeps changing {name}")))
 }
 
+pub async fn delete_object(context: &Context, copy: &Terraform) -> Result<()> {
+    let namespace = copy.namespace().unwrap_or_default();
+    delete(&Api::namespaced(context.client.clone(), &namespace), copy).await
+}
+
 /// Deletes `copy` only if its UID matches, since a cached copy may have been recreated.
 pub async fn delete<K: Resource + Clone + Debug + DeserializeOwned>(
     api: &Api<K>,

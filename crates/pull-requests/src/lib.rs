@@ -112,6 +112,11 @@ impl From<nigari_kube_ext::problem::Problem> for Error {
     }
 }
 
+/// Names a repository in its copies' labels and its comments' markers, so it never changes.
+fn repository_id(shard: &str, server: &forge::Server, repository: &forge::Repository) -> String {
+    short_hash(&format!("{shard} {} {repository}", server.url).to_lowercase())
+}
+
 /// A hash of `text` that fits in a label value.
 fn short_hash(text: &str) -> String {
     nigari_base::digest::sha256(text.as_bytes())[..20].to_owned()

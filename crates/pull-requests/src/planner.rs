@@ -30,7 +30,7 @@ use crate::{
     pushes::Push,
     repository,
     repository::{Assignment, announce},
-    short_hash,
+    repository_id,
 };
 
 struct Task {
@@ -115,10 +115,7 @@ impl Planner {
                 .find_map(|forge| Some((*forge, forge.server.repository(&primary.url)?)))
             {
                 Some((forge, repository)) => {
-                    let id = short_hash(
-                        &format!("{} {} {repository}", copies::shard(&context), forge.server.url)
-                            .to_lowercase(),
-                    );
+                    let id = repository_id(&copies::shard(&context), &forge.server, &repository);
                     groups.entry(id).or_insert((forge, repository, Vec::new())).2.push(primary);
                 }
                 None => {
@@ -217,11 +214,7 @@ impl Planner {
             |labels: &BTreeMap<String, String>| !labels.get(REPOSITORY).is_some_and(&is_followed);
         for copy in context.copies.state() {
             if is_stray(copy.labels()) && copies::is_removable(&copy) {
-                let api = Api::<Terraform>::namespaced(
-                    context.client.clone(),
-                    &copy.namespace().unwrap_or_default(),
-                );
-                copies::delete(&api, &copy).await?;
+                copies::delete_object(context, &copy).await?;
             }
         }
         let listed = match sources(context, context.settings.watched.as_deref())

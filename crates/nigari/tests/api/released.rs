@@ -1,6 +1,11 @@
 //! What version 1 of the formats stored, opened by this release.
 //!
-//! `fixtures/v1.json` is what an earlier binary left in a cluster. `cargo xtask specimens` writes it.
+//! An earlier binary made the files `fixtures/v1*`, in the ignored tests that `cargo xtask specimens` runs.
+
+mod comment;
+mod provider;
+mod terminal;
+mod trace;
 
 use std::{
     env,
@@ -22,7 +27,8 @@ use crate::{
         space::{Space, Stack},
         tools, write_files,
     },
-    world::{Scratch, processes, shared_kubeconfig},
+    terminals::garden::control_plane,
+    world::{Scratch, World, processes, shared_kubeconfig},
 };
 
 /// A saved plan and its fingerprint hold absolute paths, so this one never changes.
@@ -49,8 +55,27 @@ resource "terraform_data" "entry" {
 output "text" { value = terraform_data.entry.output }
 "#;
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1.json")
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+fn read_objects(name: &str) -> Vec<Value> {
+    serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap()
+}
+
+/// What `kubectl get` lists, in every namespace.
+async fn listed(kubeconfig: &Path, what: &str) -> Vec<Value> {
+    let line = format!("get {what} --all-namespaces --output json");
+    let list: Value = serde_json::from_str(&kubectl(kubeconfig, &line, "").await.unwrap()).unwrap();
+    list["items"].as_array().unwrap().clone()
+}
+
+fn write_objects(name: &str, objects: Vec<Value>) {
+    let lines = Vec::from_iter(objects.into_iter().map(|mut object| {
+        object["metadata"].as_object_mut().unwrap().remove("resourceVersion");
+        object.to_string()
+    }));
+    fs::write(fixture(name), format!("[\n{}\n]\n", lines.join(",\n"))).unwrap();
 }
 
 fn home(name: &str) -> PathBuf {
@@ -59,6 +84,21 @@ fn home(name: &str) -> PathBuf {
 
 fn earlier_binary() -> PathBuf {
     env::var_os("NIGARI_EARLIER").expect("NIGARI_EARLIER is not set").into()
+}
+
+/// A control plane with the earlier binary's CRDs, and a world in it that starts that binary.
+async fn earlier_world(name: &str) -> (ControlPlane, World) {
+    let plane = control_plane(&format!("earlier-{name}")).await;
+    let mut world = World::without_manager(plane.kubeconfig()).await;
+    world.program = earlier_binary();
+    apply_crds(&world, "").await;
+    (plane, world)
+}
+
+async fn apply_crds(world: &World, flags: &str) {
+    let mut crds = command(&world.program);
+    crds.args(["crds", "--apply"]).args(flags.split_whitespace());
+    attempt(crds.env("KUBECONFIG", &world.kubeconfig), "").await.unwrap();
 }
 
 /// The namespaces and the repository, with nothing in them yet.
@@ -149,8 +189,7 @@ async fn restore(kubeconfig: &Path, object: &Value) {
 async fn a_pending_plan_and_all_that_was_stored_beside_it_open_and_are_finished() {
     let kubeconfig = shared_kubeconfig().await;
     let site = Site::prepare(kubeconfig).await;
-    let objects: Vec<Value> = serde_json::from_slice(&fs::read(fixture()).unwrap()).unwrap();
-    for object in &objects {
+    for object in &read_objects("v1.json") {
         restore(kubeconfig, object).await;
     }
     let (app, stored) = (&site.app, site.app.get().await.status.unwrap());
@@ -209,19 +248,12 @@ async fn the_earlier_binary_writes_the_specimens() {
     app.runs().await;
     manager.kill().await.unwrap();
 
-    let line = "get terraforms,runs,planviews,secrets --all-namespaces --output json";
-    let mut all: Value =
-        serde_json::from_str(&kubectl(plane.kubeconfig(), line, "").await.unwrap()).unwrap();
-    let objects = all["items"].as_array_mut().unwrap();
+    let mut objects = listed(plane.kubeconfig(), "terraforms,runs,planviews,secrets").await;
     // Certificates expire, and a manager makes new ones.
     objects.retain(|it| {
         it["type"] != "kubernetes.io/tls" && it["metadata"]["name"] != "nigari-authority"
     });
-    for object in &mut *objects {
-        object["metadata"].as_object_mut().unwrap().remove("resourceVersion");
-    }
-    let lines = Vec::from_iter(objects.iter().map(Value::to_string));
-    fs::write(fixture(), format!("[\n{}\n]\n", lines.join(",\n"))).unwrap();
+    write_objects("v1.json", objects);
 }
 
 /// A `dev` directory holds all of etcd's files, which is too much for a fixture.

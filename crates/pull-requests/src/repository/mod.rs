@@ -17,7 +17,7 @@ use kube::{
     api::{DynamicObject, ListParams},
     runtime::{WatchStreamExt, watcher},
 };
-use nigari_api::{Reason, Terraform, names::PULL_REQUEST};
+use nigari_api::{Reason, names::PULL_REQUEST};
 use nigari_kube_ext::events::{EventKind, Notice, publish};
 use tokio::{
     sync::{Notify, watch},
@@ -180,11 +180,7 @@ impl RepositoryTask {
                 && copies::is_removable(&copy)
                 && !wanted.objects.contains(&key(&*copy))
             {
-                let api = Api::<Terraform>::namespaced(
-                    context.client.clone(),
-                    &copy.namespace().unwrap_or_default(),
-                );
-                copies::delete(&api, &copy).await?;
+                copies::delete_object(context, &copy).await?;
             }
         }
         if is_poll && assignment.primaries.iter().any(|primary| primary.flux.is_some()) {

@@ -139,15 +139,9 @@ impl Pull {
         Ok(rows)
     }
 
-    /// Anyone can copy a marker, so ours is signed together with its comment's id.
     fn marker(&self, visit: &PassContext<'_>, id: &str) -> String {
-        let number = self.request.number.to_string();
-        comment::marker(&visit.context.controller.sign(&[
-            b"comment",
-            visit.id.as_bytes(),
-            number.as_bytes(),
-            id.as_bytes(),
-        ]))
+        let controller = &visit.context.controller;
+        comment::marker(|parts| controller.sign(parts), visit.id, self.request.number, id)
     }
 
     async fn read_comments(&mut self, visit: &PassContext<'_>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Plans for pull requests.
 
 mod clients;
-mod gitea;
+pub mod gitea;
 mod planner;
 mod stand_in;
