@@ -61,6 +61,7 @@ pub async fn write() -> Result<()> {
 }
 
 pub async fn check() -> Result<()> {
+    progress("Generated files");
     for (path, text) in files().await? {
         ensure!(is_fresh(&path, &text), "{path} is stale; run `cargo xtask generate`");
     }

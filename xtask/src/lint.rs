@@ -18,6 +18,12 @@ const WORKFLOWS: [&str; 1] = [".github/workflows/*.yml"];
 const CHARTS: [&str; 1] = ["charts/*/Chart.yaml"];
 
 pub async fn run() -> Result<()> {
+    check_sources().await?;
+    generate::check().await
+}
+
+/// The linters that need no binary.
+pub async fn check_sources() -> Result<()> {
     let tools = Tools::ensure(Set::Lint, &progress).await?;
     progress("rustfmt");
     show(cargo().args(["fmt", "--all", "--check"]), STEP_LIMIT).await?;
@@ -46,9 +52,7 @@ pub async fn run() -> Result<()> {
     for binary in test_binaries().await?.iter().filter(|binary| !binary.runs_by_default) {
         clippy(&format!("--test={}", binary.name)).await?;
     }
-
-    progress("Generated files");
-    generate::check().await
+    Ok(())
 }
 
 async fn check(tools: &Tools, program: &str, args: &[&str], paths: Vec<String>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The test tiers.
 
-use std::ffi::OsString;
+use std::{env, ffi::OsString};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
@@ -12,14 +12,13 @@ use nigari_tools::tools::{Set, Tools};
 use tokio::{process::Command, time::timeout};
 
 use crate::{
-    lint,
+    generate, lint,
     workspace::{cargo, root, test_binaries},
 };
 
 /// The test binaries of package `nigari` that are tiers of their own.
 const API: &str = "api";
 const CLUSTER: &str = "cluster";
-const THREADS: &str = "RUST_TEST_THREADS";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -44,23 +43,31 @@ enum Tier {
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let tiers = match &args.tier {
-        Some(tier) => std::slice::from_ref(tier),
-        None => {
-            lint::run().await?;
-            Tier::value_variants()
+    let tiers = args.tier.as_ref().map_or(Tier::value_variants(), std::slice::from_ref);
+    let lint_and_build = async {
+        if args.tier.is_none() {
+            lint::check_sources().await?;
+            // All at once, so that no core idles while the last crate of one tier compiles.
+            let everything = ["--lib", "--bins", "--test=*", "--no-run"];
+            show(&mut args.cargo_test(&everything), LONG_LIMIT).await?;
+            generate::check().await?;
         }
+        anyhow::Ok(())
     };
     // Install now: inside a test, the download would be silent and count against its time limits.
     // The testbed may also have no network access.
-    for set in [Set::Test, Set::Aws, Set::Dev, Set::Cluster, Set::Helm] {
-        Tools::ensure(set, &progress).await?;
-    }
+    let install = async {
+        for set in [Set::Test, Set::Aws, Set::Dev, Set::Cluster, Set::Helm, Set::Kubectl] {
+            Tools::ensure(set, &progress).await?;
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(biased; lint_and_build, install)?;
     for tier in tiers {
         progress(&format!("{tier:?} tier"));
         match tier {
             Tier::Unit => unit(args).await?,
-            Tier::Api => api(args).await?,
+            Tier::Api => on_this_machine(args.cargo_test(&["--test", API])).await?,
             Tier::Cluster => cluster(args).await?,
         }
     }
@@ -83,21 +90,25 @@ async fn unit(args: &Args) -> Result<()> {
     for binary in binaries.iter().filter(|binary| ![API, CLUSTER].contains(&&*binary.name)) {
         selection.extend(["--test", &binary.name]);
     }
-    show(&mut args.cargo_test(&selection), LONG_LIMIT).await
+    on_this_machine(args.cargo_test(&selection)).await
 }
 
-async fn api(args: &Args) -> Result<()> {
-    let mut test = args.cargo_test(&["--test", API]);
-    if std::env::var_os(THREADS).is_none() {
-        // These tests spend half of their time waiting for other processes.
-        test.env(THREADS, (2 * std::thread::available_parallelism()?.get()).to_string());
+async fn on_this_machine(mut test: Command) -> Result<()> {
+    let defaults = [
+        // Many tests spend half of their time waiting for other processes.
+        ("RUST_TEST_THREADS", 2 * std::thread::available_parallelism()?.get()),
+        // The engine and kubectl end soon, so collecting their garbage is mostly wasted.
+        ("GOGC", 300),
+    ];
+    for (name, value) in defaults.into_iter().filter(|(name, _)| env::var_os(name).is_none()) {
+        test.env(name, value.to_string());
     }
     show(&mut test, LONG_LIMIT).await
 }
 
 async fn cluster(args: &Args) -> Result<()> {
     if let Some(reason) = nigari_testbed::obstacle().await {
-        if std::env::var_os("CI").is_some_and(|ci| ci == "true") {
+        if env::var_os("CI").is_some_and(|ci| ci == "true") {
             bail!("the cluster tier cannot run: {reason}");
         }
         progress(&format!("SKIPPED the cluster tier: {reason}"));
