@@ -15,6 +15,11 @@ runner:
     tag: ""
   # How long a runner pod may take to start.
   creationTimeout: 5m
+  pool:
+    # How many started pods may wait for one namespace's next runs. With 0, none does.
+    size: 2
+    # How long after its last run a pool is kept.
+    idleTimeout: 10m
   grpc:
     # In MiB.
     maxMessageSize: 4

@@ -24,6 +24,12 @@ pub struct Args {
     /// An earlier release build of nigari, for the group state
     #[arg(long, value_name = "FILE")]
     earlier: Option<PathBuf>,
+    /// Use the module of 50 AWS resources in the groups runs and pods
+    #[arg(long)]
+    aws: bool,
+    /// Keep the manager's log there, with the time of each API call, in the groups runs and tenancy
+    #[arg(long, value_name = "DIR")]
+    traces: Option<PathBuf>,
     /// How many objects are created at once in the group pods
     #[arg(long, default_value_t = 100)]
     burst: usize,
@@ -62,12 +68,14 @@ pub async fn run(args: &Args) -> Result<()> {
         let mut bench = harness();
         bench.args(["--offline", "--quiet", "--", &format!("{group:?}").to_lowercase()]);
         bench.arg(format!("--burst={}", args.burst)).arg("--nigari").arg(&nigari);
-        let peers = [
+        bench.args(args.aws.then_some("--aws"));
+        let paths = [
+            ("--traces", &args.traces),
             ("--tofu-controller", &args.tofu_controller),
             ("--earlier", &args.earlier),
             ("--terminal-controller-manager", &args.terminal_controller_manager),
         ];
-        for (flag, path) in peers {
+        for (flag, path) in paths {
             if let Some(path) = path {
                 bench.arg(flag).arg(std::path::absolute(path)?);
             }

@@ -88,6 +88,10 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [""]
   resources: [services]
   verbs: [get, create]
+{{- /* To see that a pool's pod has the identity that a new one would get. */}}
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

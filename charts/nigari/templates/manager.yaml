@@ -127,6 +127,8 @@ spec:
             - --use-pod-subdomain-resolution={{ $v.usePodSubdomainResolution }}
             - --runner-dns-fallback={{ $v.runnerDnsFallback }}
             - --runner-creation-timeout={{ $v.runner.creationTimeout }}
+            - --runner-pool-size={{ int $v.runner.pool.size }}
+            - --runner-pool-idle-timeout={{ $v.runner.pool.idleTimeout }}
             - --runner-grpc-max-message-size={{ int $v.runner.grpc.maxMessageSize }}
             - --ca-cert-validity-duration={{ $v.caCertValidityDuration }}
             - --cert-rotation-check-frequency={{ $v.certRotationCheckFrequency }}

@@ -57,6 +57,8 @@ pub const SENSITIVE_OUTPUTS: &str = "nigari.dev/sensitive-outputs";
 /// Annotation on an outputs Secret: the keys that hold no secret, joined by commas.
 pub const PLAIN_OUTPUTS: &str = "nigari.dev/plain-outputs";
 
+/// Label on a runner pod that waits in a pool, and has had no run.
+pub const SPARE_RUNNER: &str = "nigari.dev/spare";
 /// Label on what is made for a pull request: `true`.
 pub const PLANNER: &str = "infra.weave.works/branch-planner";
 /// Label: that pull request's number.

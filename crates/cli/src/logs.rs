@@ -95,7 +95,7 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     let pods = match run {
         Some(run) => Vec::from_iter(stored_or_pod(context, &run, &args).await?),
         None if args.runner => {
-            let runners = ListParams::default().labels("nigari.dev/run-uid");
+            let runners = ListParams::default().labels("nigari.dev/run-uid,!nigari.dev/spare");
             let mut pods: Vec<Pod> =
                 list(&context.scope(args.all_namespaces), "runner pods", runners).await?;
             pods.retain(|pod| {

@@ -112,7 +112,7 @@ async fn runners_at_work(client: &Client, manifests: &str) -> Result<Vec<String>
     namespaces.dedup();
 
     let running = ListParams::default()
-        .labels("app.kubernetes.io/created-by=tofu-controller,app.kubernetes.io/name=tf-runner")
+        .labels("app.kubernetes.io/created-by=tofu-controller,app.kubernetes.io/name=tf-runner,!nigari.dev/spare")
         .fields("status.phase=Running");
     let mut found = Vec::new();
     for namespace in namespaces {

@@ -1,13 +1,21 @@
 //! Connecting to a cluster.
 
-use std::{net::IpAddr, num::NonZeroU32, path::Path, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    num::NonZeroU32,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use governor::{Quota, RateLimiter};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, Config,
+    client::Body,
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use tracing::Level;
 
 /// The read timeout of every call. Watches reconnect just before it.
 const READ_LIMIT: Duration = Duration::from_secs(295);
@@ -52,7 +60,25 @@ pub fn client(mut config: Config) -> Result<Client, Error> {
         config.proxy_url = None;
     }
     config.read_timeout.get_or_insert(READ_LIMIT);
-    Client::try_from(config).map_err(Error::Client)
+    let client = Client::try_from(config).map_err(Error::Client)?;
+    Ok(if tracing::enabled!(Level::TRACE) { traced(client) } else { client })
+}
+
+/// Logs each call's method and path, and the time until its answer began. Never a body.
+fn traced(inner: Client) -> Client {
+    let namespace = inner.default_namespace().to_owned();
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let inner = inner.clone();
+        async move {
+            let (began, call) =
+                (Instant::now(), format!("{} {}", request.method(), request.uri().path()));
+            let answer = inner.send(request).await;
+            let status = answer.as_ref().ok().map(|it| it.status().as_u16());
+            tracing::trace!(status, micros = began.elapsed().as_micros() as u64, "{call}");
+            answer
+        }
+    });
+    Client::new(service, namespace)
 }
 
 /// The client's user, as the API server has authenticated them.

@@ -41,6 +41,9 @@ pub struct Args {
     /// Exit when no engine is at work and nobody has called for this long
     #[arg(long, default_value = "24h", value_parser = duration)]
     idle_limit: Duration,
+    /// Exit if no job has come this long after the start
+    #[arg(long, value_parser = duration)]
+    unused_limit: Option<Duration>,
     /// Write the address to this file once it is bound, and stop when the file is removed
     #[arg(long)]
     address_file: Option<PathBuf>,
@@ -99,6 +102,7 @@ pub async fn run(args: Args) -> Result<()> {
         trace_file,
         max_message_bytes: usize::from(args.grpc_max_message_size) << 20,
         idle_limit: args.idle_limit,
+        unused_limit: args.unused_limit,
     };
     Ok(server::serve(listener, settings, signals.requested, orphaned).await?)
 }

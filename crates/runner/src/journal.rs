@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{Stream, stream};
-use nigari_protocol::{Cause, Event, Stage, Trace, Wanted, event::Kind};
+use nigari_protocol::{Cause, Empty, Event, Stage, Trace, Wanted, event::Kind};
 use tokio::{
     sync::{oneshot, watch},
     time::timeout,
@@ -108,6 +108,14 @@ impl Journal {
                 entries.finished = matches!(kind, Kind::Finished(_));
             }
             entries.push(kind);
+        });
+    }
+
+    /// Records that an apply has stored its state.
+    pub fn record_save(&self) {
+        self.entries.send_if_modified(|entries| {
+            let is_applying = self.approved.is_cancelled() && !entries.finished;
+            is_applying.then(|| entries.push(Kind::Saved(Empty {}))).is_some()
         });
     }
 

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{slices, state_secret::StateHeader, usage::stored_size};
 
 /// The Secrets' type, a label with their object's name, and an annotation with their [`Backup`].
-pub(crate) const BACKUP_KEY: &str = "nigari.dev/backup";
+pub const BACKUP_KEY: &str = "nigari.dev/backup";
 const KEPT_PER_OBJECT: usize = 5;
 /// Counted separately, so that retries never evict the backup from before the first failed apply.
 const RETRIES_KEPT_PER_OBJECT: usize = 2;

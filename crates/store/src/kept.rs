@@ -10,6 +10,7 @@ use kube::{
 use nigari_api::Reason;
 use nigari_base::digest::sha256;
 use nigari_kube_ext::{
+    errors::is_status,
     objects::{list_secrets, patch},
     problem::Problem,
 };
@@ -116,11 +117,25 @@ impl KeptStates {
         earlier: Option<&Kept>,
     ) -> kube::Result<()> {
         let file = self.file(&name_for(&note.origin));
-        let mut head = file.head().await?.unwrap_or_default();
-        // One without a note is left from a first write that was cut off.
-        if earlier.is_some() || head.annotations().contains_key(KEPT_LABEL) {
-            head.metadata.resource_version = earlier.and_then(|it| it.head.resource_version());
-        }
+        let head = match earlier {
+            // Only a head with slices has a value that the write needs.
+            Some(kept) if kept.note.bytes <= PLAIN_BYTES as u64 => {
+                Secret { metadata: kept.head.metadata.clone(), ..Secret::default() }
+            }
+            Some(kept) => {
+                let mut head = file.head().await?.unwrap_or_default();
+                head.metadata.resource_version = kept.head.resource_version();
+                head
+            }
+            None => match write(&file, Secret::default(), note, packed).await {
+                // One without a note is left from a first write that was cut off.
+                Err(error) if is_status(&error, 409) => {
+                    let found = file.head().await?;
+                    found.filter(|it| !it.annotations().contains_key(KEPT_LABEL)).ok_or(error)?
+                }
+                written => return written,
+            },
+        };
         write(&file, head, note, packed).await
     }
 

@@ -266,6 +266,7 @@ impl Controller {
             () = sweep::keep_trimming(&sweeper) => {}
             () = sweep::keep_copying(&sweeper, &reconciler.heavy) => {}
             () = follow_runs(&watches, runs) => {}
+            () = reconciler.runs.keep_pools() => {}
             () = follow_policies(&watches, policies) => {}
             () = follow_approvals(&watches) => {}
             () = follow_inputs(&watches, "Namespace", Api::<PartialObjectMeta<Namespace>>::all(cluster.client.clone())) => {}

@@ -6,9 +6,9 @@
 //!                        '------- run <-------'   a task for each run, which talks to its runner
 //! ```
 //!
-//! A pass takes one step. Whatever must hold before a step is safe, such as the claim on a plan, is
-//! written to status by an earlier pass and read back by this one. So a manager may stop between
-//! any two steps, and the next one carries on.
+//! Whatever must hold before a step is safe, such as the claim on a plan, is written to status by
+//! an earlier step, and read from what the API server has stored. So a manager may stop
+//! between any two steps, and the next one carries on.
 
 mod act;
 mod archiver;
@@ -43,5 +43,5 @@ pub use handle::Handle;
 pub use run::TLS_ROOT;
 pub use settings::{
     AdoptionHold, ArchiveSettings, Behaviour, DownloadSettings, NamespaceShare, PodSettings,
-    ProcessSettings, RunnerMode, Settings,
+    PoolSettings, ProcessSettings, RunnerMode, Settings,
 };

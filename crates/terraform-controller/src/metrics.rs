@@ -31,6 +31,8 @@ pub(crate) struct Metrics {
     drifted: Family<Labels<2>, Gauge>,
     pub queued: Gauge,
     pub active: Gauge,
+    pub spares: Gauge,
+    launches: Family<Labels<1>, Counter>,
 }
 
 impl Metrics {
@@ -51,6 +53,8 @@ impl Metrics {
             drifted: Family::default(),
             queued: Gauge::default(),
             active: Gauge::default(),
+            spares: Gauge::default(),
+            launches: Family::default(),
         };
         registry.register(
             "gotk_reconcile_duration_seconds",
@@ -75,6 +79,12 @@ impl Metrics {
             metrics.waits.clone(),
         );
         registry.register("runs_active", "Runs that have a runner", metrics.active.clone());
+        registry.register("spare_runners", "Started runners in pools", metrics.spares.clone());
+        registry.register(
+            "runner_launches",
+            "Runners that runs have got, from a pool or new",
+            metrics.launches.clone(),
+        );
         registry.register(
             "drift_detected",
             "Times that drift was found",
@@ -107,6 +117,11 @@ impl Metrics {
                 .get_or_create(&[("phase", format!("{:?}", phase.name))])
                 .observe(spent.as_secs_f64());
         }
+    }
+
+    pub fn launched(&self, was_spare: bool) {
+        let from = if was_spare { "pool" } else { "new" };
+        self.launches.get_or_create(&[("from", from.to_owned())]).inc();
     }
 
     pub fn passed(&self, key: &Key, spent: Duration) {

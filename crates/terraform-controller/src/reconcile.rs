@@ -16,7 +16,7 @@ use crate::{
     decide::{ERROR_RETRY, LONGEST_SLEEP, actions, actions_after_write, decide, next_pass},
     heavy::{HeavyWork, Turn},
     inputs::{InputReader, inputs_of},
-    model::{Observed, RunInputs},
+    model::{Observed, RunInputs, Step},
     observe::Observer,
     run::RunTasks,
     schema::Schema,
@@ -43,7 +43,8 @@ pub(crate) struct Reconciler {
 }
 
 impl Reconciler {
-    /// Takes one step, and returns the time until the next pass. `None` if the object has gone.
+    /// Takes one step, and any that it leads on to. Returns the time until the next pass, or `None`
+    /// if the object has gone.
     ///
     /// Reads the object afresh: a cached copy could still show an approval that has been used.
     pub async fn pass(&self, key: &Key) -> Result<Option<Duration>, Problem> {
@@ -89,7 +90,7 @@ impl Reconciler {
     ) -> Result<Duration, Problem> {
         let (key, metadata) = (Key::of(&object), object.metadata.clone());
         let is_suspended = object.spec.suspend == Some(true);
-        let outcome = self.take_step(object, turn).await;
+        let outcome = self.take_steps(object, turn).await;
         let earlier = self.failures.lock().remove(&key).unwrap_or(0);
         if let Err(problem) = &outcome {
             self.failures.lock().insert(key, earlier + 1);
@@ -102,26 +103,72 @@ impl Reconciler {
         outcome
     }
 
-    async fn take_step(&self, object: Terraform, turn: &Turn) -> Result<Duration, Problem> {
-        let (seen, inputs) = self.look_at(object, turn).await?;
-        let step = decide(&seen, Timestamp::now());
-        let acted = self.actor.act(&seen, inputs.as_ref(), turn, actions(&seen, &step)).await;
+    async fn take_steps(&self, object: Terraform, turn: &Turn) -> Result<Duration, Problem> {
+        let (mut seen, inputs) = self.look_at(object, turn).await?;
+        loop {
+            let step = decide(&seen, Timestamp::now());
+            let taken = self.take_step(&mut seen, &step, inputs.as_ref(), turn).await;
+            if let Some(pause) = taken.inspect_err(|it| self.note_failure(&seen, &step, it))? {
+                return Ok(pause);
+            }
+        }
+    }
+
+    /// Returns the time until the next pass, or brings `seen` up to date for the next step.
+    async fn take_step(
+        &self,
+        seen: &mut Observed,
+        step: &Step,
+        inputs: Option<&RunInputs>,
+        turn: &Turn,
+    ) -> Result<Option<Duration>, Problem> {
+        let mut acted = self.actor.act(seen, inputs, turn, actions(seen, step)).await;
+        let created = match &mut acted {
+            Ok(effects) if step.edits_object() => {
+                let Some(edited) = effects.metadata.take() else { return Ok(Some(ERROR_RETRY)) };
+                seen.object.metadata = edited;
+                return Ok(None);
+            }
+            Ok(effects) => effects.run.take(),
+            Err(problem) => {
+                self.note_failure(seen, step, problem);
+                None
+            }
+        };
         let has_failed = acted.is_err();
-        if !has_failed && step.edits_object() {
-            return Ok(ERROR_RETRY);
-        }
-        let update = next_status(&seen, &step, acted, Timestamp::now());
-        if !self.status.write(&seen, &update).await? {
-            return Ok(Duration::ZERO);
-        }
+        let update = next_status(seen, step, acted, Timestamp::now());
+        let Some(stored) = self.status.write(seen, &update).await? else {
+            return Ok(Some(Duration::ZERO));
+        };
         if let Some(archiver) = &self.actor.keeper.archiver {
             archiver.object(&self.cluster.client, &seen.object, &update.status).await;
         }
-        let afterwards = actions_after_write(&seen, &step, &update.status);
-        if let Some(problem) = self.actor.act(&seen, None, turn, afterwards).await?.warning {
+        let afterwards = actions_after_write(seen, step, &update.status);
+        if let Some(problem) = self.actor.act(seen, None, turn, afterwards).await?.warning {
             tracing::warn!(object = %Key::of(&seen.object), "{problem}");
         }
-        Ok(if has_failed { ERROR_RETRY } else { next_pass(&seen, &step, Timestamp::now()) })
+        if has_failed {
+            return Ok(Some(ERROR_RETRY));
+        }
+        let is_as_meant =
+            stored.status.as_ref().is_some_and(|it| it.active_run == update.status.active_run)
+                && (created.is_some() || *step != Step::CreateRun);
+        if !step.leads_on() || !is_as_meant {
+            return Ok(Some(next_pass(seen, step, Timestamp::now())));
+        }
+        seen.status = stored.status.clone().unwrap_or_default();
+        (seen.object, seen.run) = (stored, created.or(seen.run.take()));
+        if let Step::Claim { .. } = step {
+            let holder = self.observer.holder(&seen.object, &seen.status, seen.progress.as_ref());
+            seen.holder = holder.await?;
+        }
+        Ok(None)
+    }
+
+    fn note_failure(&self, seen: &Observed, step: &Step, problem: &Problem) {
+        if let (Step::Claim { .. }, Some(run)) = (step, &seen.status.active_run) {
+            self.runs.note_failed_claim(&Key::of(&seen.object).sibling(&run.name), problem);
+        }
     }
 
     /// Also returns the files and values behind the observed inputs, which only acting needs.

@@ -67,6 +67,8 @@ pub struct Behaviour {
     pub namespaces: BTreeMap<String, NamespaceShare>,
     /// How long a run keeps its slot while its runner is silent, or its plan cannot be claimed.
     pub idle_slot_limit: Duration,
+    /// The started runners that wait for runs.
+    pub pools: PoolSettings,
     /// Selects the objects that this manager serves, where others serve the rest.
     pub label_selector: Option<String>,
     /// Where providers and engines come from.
@@ -86,6 +88,15 @@ pub struct ArchiveSettings {
     pub keys: Keys,
     /// How long a record stays once it is history.
     pub retention: Duration,
+}
+
+/// The started runners that wait for runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolSettings {
+    /// How many one namespace may have. With 0, there are no pools.
+    pub size: usize,
+    /// How long one waits, and how long a run counts as demand.
+    pub idle_limit: Duration,
 }
 
 /// What an administrator grants one namespace.
@@ -169,6 +180,7 @@ impl Default for Behaviour {
             runs_per_namespace: None,
             namespaces: BTreeMap::new(),
             idle_slot_limit: Duration::from_mins(2),
+            pools: PoolSettings::default(),
             label_selector: None,
             downloads: DownloadSettings::default(),
             state_retention: None,

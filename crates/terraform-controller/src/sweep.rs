@@ -13,7 +13,7 @@ use kube::{
 };
 use nigari_api::{
     Reason, Run, Terraform,
-    names::{RUN_RESULT, is_name},
+    names::{RUN_RESULT, SPARE_RUNNER, is_name},
 };
 use nigari_kube_ext::{key::Key, objects::list_secrets, problem::Problem, scope::ClusterScope};
 use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
@@ -44,6 +44,7 @@ pub(crate) struct Sweeper {
 }
 
 pub(crate) async fn sweep(sweeper: &Sweeper) {
+    log(sweeper.runners.sweep_spares(&sweeper.cluster).await);
     let results = [
         certificates(sweeper).await,
         runs(sweeper).await,
@@ -171,7 +172,7 @@ async fn pods(sweeper: &Sweeper) -> Result<(), kube::Error> {
     for pod in sweeper
         .cluster
         .watched::<Pod>()
-        .list_metadata(&ListParams::default().labels(RUN_LABEL))
+        .list_metadata(&ListParams::default().labels(&format!("{RUN_LABEL},!{SPARE_RUNNER}")))
         .await?
     {
         let namespace = Key::of(&pod).namespace;

@@ -6,9 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
     api::core::v1::{Namespace, Secret},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::{Api, Client, ResourceExt, api::ObjectMeta};
+use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
 use nigari_api::Reason;
+use nigari_base::shares::KeyedSemaphores;
 use nigari_kube_ext::{errors::is_status, objects::post, problem::Problem};
 use nigari_pki::{Authority, Identity, RunnerNames};
 use nigari_protocol::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE};
@@ -34,9 +36,15 @@ pub(crate) struct Trust {
     authority: Authority,
     domain: String,
     validity: Duration,
-    /// Runs that start together would otherwise race to create one Secret.
-    issuing: tokio::sync::Mutex<()>,
+    /// By namespace. Runs that start together would otherwise race to create one Secret.
+    issuing: KeyedSemaphores,
     pub fingerprint_key: FingerprintKey,
+}
+
+/// A namespace's certificate, and the Secret that has it.
+pub(crate) struct StoredIdentity {
+    pub identity: Identity,
+    pub secret: Option<OwnerReference>,
 }
 
 impl Trust {
@@ -70,7 +78,7 @@ impl Trust {
             authority,
             domain: settings.cluster_domain.clone(),
             validity: settings.certificate_validity,
-            issuing: tokio::sync::Mutex::default(),
+            issuing: KeyedSemaphores::new(1),
             fingerprint_key: FingerprintKey::new(key.as_bytes()),
         })
     }
@@ -89,8 +97,8 @@ impl Trust {
     ///
     /// Runners read it anew for each connection, and the old one stays valid while the kubelet
     /// brings the new one to their pods.
-    pub async fn runner_identity(&self, namespace: &str) -> Result<Identity, Problem> {
-        let _issuing = self.issuing.lock().await;
+    pub async fn runner_identity(&self, namespace: &str) -> Result<StoredIdentity, Problem> {
+        let _issuing = self.issuing.of(namespace).acquire_owned().await;
         match self.read_or_issue(namespace).await {
             // Another manager may have written one just now.
             Err(_) => self.read_or_issue(namespace).await,
@@ -98,7 +106,7 @@ impl Trust {
         }
     }
 
-    async fn read_or_issue(&self, namespace: &str) -> Result<Identity, Problem> {
+    async fn read_or_issue(&self, namespace: &str) -> Result<StoredIdentity, Problem> {
         let action =
             || format!("store the runner certificate in Secret {namespace}/{RUNNER_SECRET}");
         let secrets = Api::<Secret>::namespaced(self.client.clone(), namespace);
@@ -119,7 +127,7 @@ impl Trust {
                 [AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE].map(|key| text(secret, key));
             let identity = Identity { authority, certificate, key };
             if identity.serves(&self.authority, self.names(namespace), now + self.validity / 2) {
-                return Ok(identity);
+                return Ok(StoredIdentity { identity, secret: secret.owner_ref(&()) });
             }
         }
 
@@ -136,12 +144,12 @@ impl Trust {
             data: Some(data(&files(&identity))),
             ..Secret::default()
         };
-        match existing {
+        let secret = match existing {
             Some(_) => secrets.replace(RUNNER_SECRET, &post(), &secret).await,
             None => secrets.create(&post(), &secret).await,
         }
         .map_err(Problem::api(Reason::RunnerFailed, action()))?;
-        Ok(identity)
+        Ok(StoredIdentity { identity, secret: secret.owner_ref(&()) })
     }
 }
 

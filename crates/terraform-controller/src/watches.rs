@@ -20,7 +20,7 @@ use nigari_api::{
     names::{OWNER_NAME, RUN_RESULT},
 };
 use nigari_kube_ext::{flux::flux_resource, key::Key, scope::ClusterScope};
-use nigari_store::usage::SIZE_ANNOTATION;
+use nigari_store::{backups::BACKUP_KEY, usage::SIZE_ANNOTATION};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -148,9 +148,11 @@ where
     })
 }
 
-/// Drops managedFields and all annotations but the owner's name and the size. `kubectl apply`
+/// Drops managedFields and all annotations but those that are read from the cache. `kubectl apply`
 /// copies the whole object into an annotation, a Secret's data included.
 fn slim(object: &mut impl Resource) {
     object.meta_mut().managed_fields = None;
-    object.annotations_mut().retain(|name, _| name == OWNER_NAME || name == SIZE_ANNOTATION);
+    object
+        .annotations_mut()
+        .retain(|name, _| [OWNER_NAME, SIZE_ANNOTATION, BACKUP_KEY].contains(&name.as_str()));
 }

@@ -40,6 +40,9 @@ struct Line {
     message: String,
     #[serde(rename = "type", default)]
     kind: String,
+    /// On the first line.
+    #[serde(alias = "tofu")]
+    terraform: Option<String>,
     diagnostic: Option<Diagnostic>,
     change: Option<PlannedChange>,
     changes: Option<Summary>,
@@ -147,6 +150,8 @@ pub struct CommandOutput {
     pub exit_code: Option<i32>,
     /// Whether the runner sent it SIGINT.
     pub interrupted: bool,
+    /// The version that it reported.
+    pub version: Option<String>,
     /// The changes that it reported.
     pub changes: Changes,
     /// The creates that it began.
@@ -195,6 +200,8 @@ impl CommandOutput {
                 ..std::mem::take(&mut self.changes)
             };
         }
+        // A remote backend's engine reports its own version later.
+        self.version = self.version.take().or(line.terraform);
         let hook = line.hook.unwrap_or_default();
         let operation = || Operation {
             action: hook.action.clone(),

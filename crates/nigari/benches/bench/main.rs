@@ -8,6 +8,8 @@
     reason = "it uses a part of the tests' fixtures, which fail their user"
 )]
 
+#[path = "../../tests/api/oracle/aws.rs"]
+mod aws;
 mod fleet;
 mod pods;
 mod runs;
@@ -18,6 +20,7 @@ mod state;
 mod support;
 mod tenancy;
 mod terminals;
+mod workload;
 #[path = "../../tests/api/world.rs"]
 mod world;
 
@@ -39,6 +42,10 @@ struct Args {
     earlier: Option<PathBuf>,
     #[arg(long)]
     burst: usize,
+    #[arg(long)]
+    aws: bool,
+    #[arg(long)]
+    traces: Option<PathBuf>,
     groups: Vec<String>,
     /// Cargo passes this.
     #[arg(long = "bench")]
@@ -67,6 +74,17 @@ impl Args {
         let mut world = World::without_manager(shared_kubeconfig().await).await;
         world.program.clone_from(&self.nigari);
         world
+    }
+
+    fn log_level(&self) -> &'static str {
+        if self.traces.is_some() { "trace" } else { "info" }
+    }
+
+    fn keep_log(&self, world: &World, name: &str) {
+        if let Some(dir) = &self.traces {
+            std::fs::create_dir_all(dir).unwrap();
+            std::fs::write(dir.join(format!("{name}.jsonl")), world.log(0)).unwrap();
+        }
     }
 }
 

@@ -8,16 +8,18 @@ use serde_json::{Value, json};
 use tokio::time::{interval, timeout};
 
 use crate::{
-    Args, artifact, compare, median, module,
+    Args, compare, median,
     runs::{automatic, print_phases},
     seconds,
-    site::{MANAGER_NAMESPACE, RUNNERS, Site},
-    support::{attempt, command, flux::source_ref, kubectl},
+    site::{MANAGER_NAMESPACE, RUNNERS, SPARES, Site},
+    support::{attempt, command, eventually, flux::source_ref, kubectl},
+    workload::{Workload, as_pod_environment, backend},
 };
 
 const ROUNDS: usize = 5;
 const CHAIN: usize = 10;
 const CONCURRENCY: usize = 4;
+const POOL_SIZE: usize = 2;
 const LONGEST: Duration = Duration::from_mins(30);
 const PEER_IMAGE: &str = "nigari.test/tofu-controller:bench";
 
@@ -56,6 +58,10 @@ async fn contest(site: &Site, prefix: &str, burst: usize) -> [f64; 3] {
         let status =
             until_all(site, &names, |it| it["plan"]["pending"].is_string()).await.remove(0);
         site.until_none::<Pod>(RUNNERS).await;
+        // A person takes longer to read a plan than a pod to start.
+        if prefix == "nigari" {
+            site.until_spares(POOL_SIZE).await;
+        }
         let plan = status["plan"]["pending"].as_str().unwrap();
         approvals.push(
             seconds(async { tokio::join!(app.approve(plan), until_all(site, &names, is_applied)) })
@@ -87,41 +93,66 @@ async fn contest(site: &Site, prefix: &str, burst: usize) -> [f64; 3] {
 }
 
 /// A pod that runs `init`, `plan` and `apply` by itself, until it has said that it is done.
-async fn bare_pod(site: &Site, name: &str) -> f64 {
-    let backend = format!(
-        "terraform {{\n backend \"kubernetes\" {{\n in_cluster_config = true\n namespace = {:?}\n secret_suffix = {name:?}\n}}\n}}\n",
-        site.name
-    );
-    let script = "cd /tmp && echo \"$MODULE\" >main.tf && tofu init && tofu plan -out=plan && tofu apply plan";
+///
+/// Also returns the time of the commands alone.
+async fn bare_pod(site: &Site, workload: &Workload, name: &str) -> (f64, f64) {
+    let script = "date +%s.%N && cd /tmp && echo \"$MODULE\" >main.tf && echo \"$CONFIGURATION\" >~/.tofurc && \
+                  tofu init >log && tofu plan -out=plan >log && tofu apply plan >log && date +%s.%N";
+    let mut environment = workload.environment();
+    environment.extend([
+        ("MODULE", workload.module(0) + &backend("in_cluster_config = true", &site.name, name)),
+        ("CONFIGURATION", workload.bare_configuration()),
+        ("TF_VAR_name", name.to_owned()),
+    ]);
     let security = json!({
         "runAsNonRoot": true, "runAsUser": 65532, "allowPrivilegeEscalation": false,
         "capabilities": { "drop": ["ALL"] }, "seccompProfile": { "type": "RuntimeDefault" },
     });
     let container = json!({
         "name": "bare", "image": site.env.runner_image, "command": ["sh", "-c", script], "securityContext": security,
-        "env": [{ "name": "MODULE", "value": module(0) + &backend }],
+        "env": as_pod_environment(environment),
     });
     let spec = json!({ "restartPolicy": "Never", "serviceAccountName": "tf-runner", "containers": [container] });
-    // The kubelet is slow to report an end, so the state is watched.
-    seconds(async {
-        site.put::<Pod>(name, json!({ "spec": spec })).await;
-        crate::support::eventually("it has applied", async || {
-            let secret = site
-                .api::<k8s_openapi::api::core::v1::Secret>()
-                .get_opt(&format!("tfstate-default-{name}"))
-                .await
-                .unwrap()?;
-            nigari_store::state_secret::unpack_state(&secret.data?.get("tfstate")?.0)
-                .ok()?
-                .contains("terraform_data")
-                .then_some(())
-        })
-        .await
+    let created = jiff::Timestamp::now().as_duration().as_secs_f64();
+    site.put::<Pod>(name, json!({ "spec": spec })).await;
+    eventually("it has ended", async || {
+        let phase = site.api::<Pod>().get(name).await.unwrap().status?.phase?;
+        ["Succeeded", "Failed"].contains(&&*phase).then_some(())
     })
-    .await
+    .await;
+    // The kubelet is slow to report an end, so the times are the pod's own.
+    let log = site.kubectl(&format!("logs {name}")).await.unwrap();
+    let times = Vec::from_iter(log.lines().map(|line| line.parse::<f64>().expect(&log)));
+    site.delete::<Pod>(name).await;
+    (times[1] - created, times[1] - times[0])
 }
 
-/// Puts tofu-controller in Nigari's place, with the same engine and base image.
+/// The median times of a new object, a bare pod, and that pod's commands.
+async fn new_objects(site: &Site, workload: &Workload, is_pooled: bool) -> [f64; 3] {
+    let (mut times, mut runs) = ([Vec::new(), Vec::new(), Vec::new()], Vec::new());
+    // The first round fills the caches and the pool.
+    for round in 0..=workload.rounds(ROUNDS) {
+        let name = format!("{}-{round}", if is_pooled { "pooled" } else { "new" });
+        let create =
+            async { automatic(site, &name, workload.spec(&name)).await.until_ready().await };
+        let ours = seconds(create).await;
+        site.until_none::<Pod>(RUNNERS).await;
+        if is_pooled {
+            site.until_spares((round + 1).min(POOL_SIZE)).await;
+        }
+        if round > 0 {
+            let (whole, commands) = bare_pod(site, workload, &format!("bare-{name}")).await;
+            times.iter_mut().zip([ours, whole, commands]).for_each(|(all, time)| all.push(time));
+            runs.extend(site.list::<Run>(&format!("nigari.dev/terraform={name}")).await);
+            site.until_none::<Pod>(&format!("!{SPARES}")).await;
+        }
+    }
+    print_phases(&runs);
+    times.map(median)
+}
+
+/// Puts tofu-controller in Nigari's place, with the same engine and base image, and with its delays
+/// and rate limits out of the way.
 async fn switch_to_peer(site: &Site, binaries: &Path) {
     let dockerfile = format!(
         "FROM {}\nCOPY tofu-controller tf-runner /usr/local/bin/\nENTRYPOINT [\"tf-runner\"]\n",
@@ -144,6 +175,8 @@ async fn switch_to_peer(site: &Site, binaries: &Path) {
         kubectl(&site.env.kubeconfig, &format!("-n {MANAGER_NAMESPACE} {line}"), "").await.unwrap()
     };
     run("scale deployment nigari-manager --replicas=0".to_owned()).await;
+    run("wait --for=delete pod --selector=app.kubernetes.io/component=manager".to_owned()).await;
+    site.kubectl("delete pods --all").await.unwrap();
     run(
         "create clusterrolebinding peer --clusterrole=cluster-admin --group=system:serviceaccounts"
             .to_owned(),
@@ -151,7 +184,8 @@ async fn switch_to_peer(site: &Site, binaries: &Path) {
     .await;
     run(format!(
         "run peer --image={PEER_IMAGE} --env=RUNTIME_NAMESPACE={MANAGER_NAMESPACE} --env=RUNNER_POD_IMAGE={PEER_IMAGE} \
-         --command -- tofu-controller --concurrent={CONCURRENCY} --cluster-domain={}",
+         --command -- tofu-controller --concurrent={CONCURRENCY} --cluster-domain={} \
+         --requeue-dependency=1s --kube-api-qps=1000 --kube-api-burst=1000",
         site.env.cluster_domain
     ))
     .await;
@@ -159,29 +193,21 @@ async fn switch_to_peer(site: &Site, binaries: &Path) {
 }
 
 pub async fn measure(args: &Args) {
-    let site = Site::installed(&format!("concurrency={CONCURRENCY}")).await;
-    site.flux.publish(&site, "GitRepository", "infra", &artifact(0)).await;
+    let site = Site::empty().await;
+    let workload = Workload::start(args, site.env.host_ip).await;
+    let registry = workload.registry().map(|it| format!("providerRegistries={{{it}}}"));
+    let values = format!("concurrency={CONCURRENCY} {}", registry.unwrap_or_default());
+    site.flux.publish(&site, "GitRepository", "infra", &workload.artifact(0)).await;
 
-    let (mut ours, mut floor) = (Vec::new(), Vec::new());
-    for round in 0..ROUNDS {
-        floor.push(bare_pod(&site, &format!("bare-{round}")).await);
-        site.delete::<Pod>(&format!("bare-{round}")).await;
-        site.until_none::<Pod>("").await;
-        ours.push(
-            seconds(async {
-                automatic(&site, &format!("new-{round}"), json!({})).await.until_ready().await
-            })
-            .await,
-        );
-        site.until_none::<Pod>("").await;
+    site.install(&format!("{values} runner.pool.size=0"), &[]).await;
+    let [ours, pod, _] = new_objects(&site, &workload, false).await;
+    compare("created to Ready, no pool", "s", ours, ("a bare pod with init, plan and apply", pod));
+    site.install(&format!("{values} runner.pool.size={POOL_SIZE}"), &[]).await;
+    let [ours, _, commands] = new_objects(&site, &workload, true).await;
+    compare("created to Ready, pooled", "s", ours, ("bare init, plan and apply", commands));
+    if args.aws {
+        return;
     }
-    compare(
-        "created to Ready",
-        "s",
-        median(ours),
-        ("a bare pod with init, plan and apply", median(floor)),
-    );
-    print_phases(&site.list::<Run>("").await);
 
     let ours = contest(&site, "nigari", args.burst).await;
     if let Some(binaries) = &args.tofu_controller {

@@ -5,13 +5,15 @@ use nigari_api::Run;
 use serde_json::{Value, json};
 
 use crate::{
-    Args, artifact, compare, median, memory, module, seconds,
+    Args, compare, median, memory, module, seconds,
     support::{
         attempt,
         flux::{Artifact, Flux, source_ref},
+        kubectl,
         space::{Space, Stack},
         tools,
     },
+    workload::{Workload, backend},
     world::World,
 };
 
@@ -19,22 +21,49 @@ const ROUNDS: usize = 11;
 const APPLIES: usize = 20;
 const FLAGS: &str = "--log-level=info";
 
-async fn bare(world: &World, name: &str, round: usize, commands: &[&str]) -> f64 {
-    let backend = format!(
-        "terraform {{\n backend \"kubernetes\" {{\n config_path = {:?}\n namespace = {:?}\n secret_suffix = {name:?}\n}}\n}}\n",
-        world.kubeconfig, world.name
-    );
-    world.scratch.write(&format!("{name}/main.tf"), &(module(round) + &backend));
+async fn bare(
+    world: &World,
+    workload: &Workload,
+    name: &str,
+    round: usize,
+    commands: &[&str],
+) -> f64 {
+    let backend = backend(&format!("config_path = {:?}", world.kubeconfig), &world.name, name);
+    world.scratch.write(&format!("{name}/main.tf"), &(workload.module(round) + &backend));
+    world.scratch.write("bare.tfrc", &workload.bare_configuration());
     let tofu = tools().await.path("tofu").unwrap();
     seconds(async {
         for line in commands {
             let mut engine = world.scratch.command(&tofu);
+            engine.envs(workload.environment()).env("TF_VAR_name", name);
+            engine.env("TF_CLI_CONFIG_FILE", world.scratch.path("bare.tfrc"));
             attempt(engine.current_dir(world.scratch.path(name)).args(line.split(' ')), "")
                 .await
                 .unwrap();
         }
     })
     .await
+}
+
+/// How many calls the API server has answered, without its own components' leases and watches.
+async fn calls(world: &World) -> f64 {
+    let metrics = kubectl(&world.kubeconfig, "get --raw /metrics", "").await.unwrap();
+    let counted = metrics.lines().filter(|line| {
+        let resources = [
+            "terraforms",
+            "runs",
+            "secrets",
+            "leases",
+            "gitrepositories",
+            "pods",
+            "events",
+            "configmaps",
+        ];
+        line.starts_with("apiserver_request_total{")
+            && !line.contains("verb=\"WATCH\"")
+            && resources.iter().any(|it| line.contains(&format!(",resource=\"{it}\"")))
+    });
+    counted.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 pub async fn automatic(space: &Space, name: &str, mut spec: Value) -> Stack {
@@ -56,23 +85,32 @@ pub fn print_phases(runs: &[Run]) {
 }
 
 pub async fn measure(args: &Args) {
-    let (mut world, flux) = (args.world().await, Flux::serve([127, 0, 0, 1].into()).await);
-    world.start_manager(FLAGS).await;
-    flux.publish(&world, "GitRepository", "infra", &artifact(0)).await;
+    let loopback = [127, 0, 0, 1].into();
+    let (mut world, flux) = (args.world().await, Flux::serve(loopback).await);
+    let workload = Workload::start(args, loopback).await;
+    // Without a CLI configuration, providers come through the manager.
+    let registry =
+        workload.registry().map(|it| format!("--provider-registries={it}")).unwrap_or_default();
+    let flags = format!(
+        "--log-level={} TF_CLI_CONFIG_FILE=/absent HOME=/absent {registry}",
+        args.log_level()
+    );
+    world.start_manager(&flags).await;
+    flux.publish(&world, "GitRepository", "infra", &workload.artifact(0)).await;
     let whole = ["init", "plan -out=plan", "apply plan"];
 
     let (mut ours, mut floor, mut runs) = (Vec::new(), Vec::new(), Vec::new());
-    for round in 0..ROUNDS {
-        floor.push(bare(&world, &format!("bare-{round}"), 0, &whole).await);
-        let mut app = None;
-        ours.push(
-            seconds(async {
-                app.insert(automatic(&world, &format!("new-{round}"), json!({})).await)
-                    .until_ready()
-                    .await
-            })
-            .await,
-        );
+    let (mut our_calls, mut bare_calls) = (Vec::new(), Vec::new());
+    for round in 0..workload.rounds(ROUNDS) {
+        let (name, before) = (format!("new-{round}"), calls(&world).await);
+        floor.push(bare(&world, &workload, &format!("bare-{round}"), 0, &whole).await);
+        let (mut app, between) = (None, calls(&world).await);
+        let create = async {
+            app.insert(automatic(&world, &name, workload.spec(&name)).await).until_ready().await
+        };
+        ours.push(seconds(create).await);
+        bare_calls.push(between - before);
+        our_calls.push(calls(&world).await - between);
         let app = app.unwrap();
         runs.extend(app.runs().await);
         app.delete().await;
@@ -80,23 +118,27 @@ pub async fn measure(args: &Args) {
     }
     compare("created to Ready", "s", median(ours), ("bare init, plan and apply", median(floor)));
     print_phases(&runs);
+    compare("API calls", "", median(our_calls), ("bare", median(bare_calls)));
 
-    let app = automatic(&world, "warm", json!({ "alwaysCleanupRunnerPod": false })).await;
+    // Only a module with a lock file keeps what `init` has made.
+    let lock_file = world.scratch.read("bare-0/.terraform.lock.hcl");
+    let artifact = |round| {
+        let module = workload.module(round);
+        let files = [("main.tf", &*module), (".terraform.lock.hcl", &lock_file)];
+        Artifact::of(&files[..if lock_file.is_empty() { 1 } else { 2 }])
+    };
+    flux.publish(&world, "GitRepository", "infra", &artifact(0)).await;
+    let mut spec = workload.spec("warm");
+    spec["alwaysCleanupRunnerPod"] = false.into();
+    let app = automatic(&world, "warm", spec).await;
     app.until_ready().await;
     let (mut ours, mut floor) = (Vec::new(), Vec::new());
-    for round in 1..=APPLIES {
+    for round in 1..=workload.rounds(APPLIES) {
         app.runs().await;
-        floor.push(bare(&world, "bare-0", round, &whole[1..]).await);
+        floor.push(bare(&world, &workload, "bare-0", round, &whole[1..]).await);
         let next = artifact(round);
-        ours.push(
-            seconds(async {
-                tokio::join!(
-                    flux.publish(&world, "GitRepository", "infra", &next),
-                    app.until_ready_at(&next.revision)
-                )
-            })
-            .await,
-        );
+        flux.publish(&world, "GitRepository", "infra", &next).await;
+        ours.push(seconds(app.until_ready_at(&next.revision)).await);
     }
     compare(
         "new revision to applied, warm",
@@ -105,6 +147,10 @@ pub async fn measure(args: &Args) {
         ("bare plan and apply", median(floor)),
     );
     print_phases(&app.runs().await);
+    args.keep_log(&world, "runs");
+    if args.aws {
+        return;
+    }
 
     let mut secrets = world.list::<Secret>("!tfstate").await;
     secrets.retain(|it| it.metadata.name.as_ref().unwrap().contains("warm"));

@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use kube::runtime::{WatchStreamExt, watcher};
 use nigari_api::{Run, Terraform, names::RECONCILE_REQUEST};
 use nigari_base::digest::random_hex;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::interval;
 
@@ -17,14 +18,17 @@ use crate::{
     support::{
         eventually,
         flux::{Artifact, Flux, source_ref},
-        tools,
     },
-    world::{LEDGER, World},
+    world::{LEDGER, World, started_by},
 };
 
 const COMMITS: usize = 100;
 const OBJECTS: usize = 1000;
 const SECRETS: usize = 9;
+const ENDLESS: usize = 7;
+/// Each run has a change, and a plan and a state of half a MiB when compressed.
+const FLOOD: &str =
+    r#"resource "terraform_data" "large" { triggers_replace = [file("noise"), timestamp()] }"#;
 const LOUD: &str = r#"resource "terraform_data" "loud" {
   provisioner "local-exec" { command = "while :; do seq -f %01000g 100; sleep 0.1; done" }
 }"#;
@@ -54,34 +58,47 @@ async fn delays(quiet: &World, flux: &Flux, round: &str) -> Vec<f64> {
     delays
 }
 
-/// What the noisy namespace's object of this number does. The first seven get the runners.
+/// What the noisy namespace's object of this number does. The first [`ENDLESS`] keep their runners,
+/// and the others take turns in the two slots that are left.
 fn abuse(number: usize, silent: &str) -> Value {
     let secrets = (0..SECRETS).map(|it| json!({ "kind": "Secret", "name": format!("large-{it}") }));
     let slow_rule = (0..6)
         .fold("true".to_owned(), |rule, depth| format!("{:?}.all(x{depth}, {rule})", [0; 40]));
-    match if (3..7).contains(&number) { 3 } else { number % 20 } {
-        0 => {
+    let mut spec = match (number, number % 20) {
+        (0, _) => {
             json!({ "webhooks": [{ "stage": "post-planning", "url": silent, "testExpression": "true" }] })
         }
-        1 => {
+        (1, _) => {
+            json!({ "healthChecks": [{ "name": "a", "type": "http", "url": silent, "timeout": "10m" }] })
+        }
+        (2, _) => return json!({ "path": "loud" }),
+        (3..ENDLESS, _) => return json!({ "varsFrom": Vec::from_iter(secrets) }),
+        (_, 1) => {
             json!({ "guard": { "rules": [{ "name": "slow", "effect": "warn", "plan": slow_rule, "message": "" }] } })
         }
-        2 => json!({ "path": "loud" }),
-        3 => json!({ "varsFrom": Vec::from_iter(secrets) }),
-        4 => json!({ "values": { "a": "${{ range 9999 }}${{ range 9999 }}${{ end }}${{ end }}" } }),
-        5 | 6 => json!({ "git": { "url": format!("{silent}/{number}.git") } }),
+        (_, 3) => json!({ "varsFrom": Vec::from_iter(secrets) }),
+        (_, 4) => {
+            json!({ "values": { "a": "${{ range 9999 }}${{ range 9999 }}${{ end }}${{ end }}" } })
+        }
+        (_, 5 | 6) => json!({ "git": { "url": format!("{silent}/{number}.git") } }),
         _ => json!({}),
-    }
+    };
+    spec["path"] = "flood".into();
+    spec
 }
 
 pub async fn measure(args: &Args) {
     let (mut quiet, flux) = (args.world().await, Flux::serve([127, 0, 0, 1].into()).await);
-    // In a cluster, the noisy engines would have other nodes' processors.
-    let (engine, tofu) = (quiet.scratch.path("tofu"), tools().await.path("tofu").unwrap());
-    quiet.scratch.write("tofu", &format!("#!/bin/sh\nexec nice -n ${{NICE:-0}} {tofu:?} \"$@\"\n"));
-    std::fs::set_permissions(&engine, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    let flags = "--log-level=error --watch-all-namespaces --concurrent=8";
-    quiet.start_manager(&format!("{flags} --engine={}", engine.display())).await;
+    // In a cluster, the noisy runners would have other nodes' processors.
+    let engine =
+        quiet.scratch.wrap_engine("[ -z \"$NICE\" ] || renice $NICE -g $PPID >/dev/null").await;
+    let shares = "--concurrent=10 --backup-budget=8 --plan-budget=8 --log-budget=1";
+    quiet
+        .start_manager(&format!(
+            "--log-level={} --watch-all-namespaces {shares} {engine}",
+            args.log_level()
+        ))
+        .await;
     flux.publish(&quiet, "GitRepository", "infra", &Artifact::of(&[("main.tf", "")])).await;
     let spec = json!({ "approvePlan": "auto" });
     quiet.stack("app", source_ref("GitRepository", "infra"), spec).await.until_ready().await;
@@ -94,7 +111,12 @@ pub async fn measure(args: &Args) {
     noisy.scratch.write("hold", "");
     noisy
         .scratch
-        .commit(&[("main.tf", &LEDGER.replace("0.05", "1")), ("loud/main.tf", LOUD)])
+        .commit(&[
+            ("main.tf", &LEDGER.replace("0.05", "1")),
+            ("loud/main.tf", LOUD),
+            ("flood/main.tf", FLOOD),
+            ("flood/noise", &random_hex(500_000).unwrap()),
+        ])
         .await;
     for number in 0..SECRETS {
         let name = format!("large-{number}");
@@ -107,17 +129,22 @@ pub async fn measure(args: &Args) {
         let environment =
             spec.pointer_mut("/runnerPodTemplate/spec/env").and_then(Value::as_array_mut);
         environment.unwrap().push(json!({ "name": "NICE", "value": "19" }));
+        if number >= ENDLESS && number.is_multiple_of(2) {
+            spec["approvePlan"] = "".into();
+        }
         noisy.named(&format!("noisy-{number}"), spec).await;
     };
-    stream::iter(0..7).for_each(create).await;
+    stream::iter(0..ENDLESS).for_each(create).await;
     eventually("the large variables are being applied", async || {
         (noisy.scratch.ledger().len() >= 4).then_some(())
     })
     .await;
-    stream::iter(7..OBJECTS).for_each_concurrent(8, create).await;
+    let applies = |runner: &Pid| started_by(*runner).iter().any(|it| it.1.contains("/hold"));
+    kill_process(quiet.runners().into_iter().find(applies).unwrap(), Signal::STOP).unwrap();
+    stream::iter(ENDLESS..OBJECTS).for_each_concurrent(8, create).await;
     let churn = async {
         let mut ticks = interval(Duration::from_millis(50));
-        for number in (7..OBJECTS).cycle() {
+        for number in (ENDLESS..OBJECTS).cycle() {
             ticks.tick().await;
             let request = json!({ "metadata": { "annotations": { RECONCILE_REQUEST: random_hex(4).unwrap() } } });
             noisy.merge::<Terraform>(&format!("noisy-{number}"), request).await;
@@ -141,4 +168,5 @@ pub async fn measure(args: &Args) {
         memory(&quiet.managers[0], "VmHWM"),
         ("alone", memory_alone),
     );
+    args.keep_log(&quiet, "tenancy");
 }

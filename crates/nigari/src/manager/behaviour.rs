@@ -4,7 +4,7 @@ use std::{env, num::NonZeroU16, path::PathBuf, time::Duration};
 
 use clap::ValueEnum;
 use nigari_terraform_controller::{
-    AdoptionHold, ArchiveSettings, Behaviour, DownloadSettings, NamespaceShare,
+    AdoptionHold, ArchiveSettings, Behaviour, DownloadSettings, NamespaceShare, PoolSettings,
 };
 
 use crate::flags::{GoBool, duration};
@@ -57,6 +57,12 @@ pub struct Flags {
     /// How long a run keeps its slot while its runner is silent, or its plan cannot be claimed
     #[arg(long, default_value = "2m", value_parser = duration)]
     idle_slot_timeout: Duration,
+    /// How many started runners may wait for one namespace's next runs; with 0, none does
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=64))]
+    runner_pool_size: u8,
+    /// How long after its last run a pool is kept
+    #[arg(long, default_value = "10m", value_parser = duration)]
+    runner_pool_idle_timeout: Duration,
     /// How many runs of one namespace may have a runner at once [default: no limit]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     concurrent_per_namespace: Option<u16>,
@@ -160,6 +166,10 @@ impl Flags {
             source_budget: u64::from(self.source_budget) << 20,
             namespaces: self.namespace_share.iter().cloned().collect(),
             idle_slot_limit: self.idle_slot_timeout,
+            pools: PoolSettings {
+                size: self.runner_pool_size.into(),
+                idle_limit: self.runner_pool_idle_timeout,
+            },
             runs_per_namespace: self.concurrent_per_namespace.map(usize::from),
             label_selector: self.label_selector().map(str::to_owned),
             downloads: self.downloads(),

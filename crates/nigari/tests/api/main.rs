@@ -40,6 +40,7 @@ mod oracle;
 mod ordinary;
 mod ownership;
 mod pods;
+mod pools;
 mod protocol;
 mod released;
 mod repositories;

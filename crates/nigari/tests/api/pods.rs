@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
@@ -19,15 +19,16 @@ use crate::{
     world::{LEDGER, World, shared_kubeconfig},
 };
 
-const RUNNERS: &str = "app.kubernetes.io/name=tf-runner";
+const RUNNERS: &str = "app.kubernetes.io/name=tf-runner,!nigari.dev/spare";
+pub const IN_PODS: &str = "--runner-mode pod --check-networks=127.0.0.0/8";
 
-async fn world() -> World {
+pub async fn world() -> World {
     let world = World::without_manager(shared_kubeconfig().await).await;
     world.put::<ServiceAccount>("tf-runner", json!({})).await;
     world
 }
 
-async fn stack(world: &World, name: &str, spec: Value) -> Stack {
+pub async fn stack(world: &World, name: &str, spec: Value) -> Stack {
     let flux = Flux::serve(Ipv4Addr::LOCALHOST.into()).await;
     flux.publish(world, "GitRepository", "infra", &Artifact::of(&[("main.tf", LEDGER)])).await;
     world.stack(name, source_ref("GitRepository", "infra"), spec).await
@@ -37,12 +38,45 @@ async fn until_pod(world: &World) -> Pod {
     eventually("there is a runner pod", async || world.list::<Pod>(RUNNERS).await.pop()).await
 }
 
+/// Writes the state of the runner's container, as a kubelet would.
+async fn report(world: &World, pod: &Pod, state: Value) {
+    let runner = json!({ "name": "tf-runner", "image": "", "imageID": "", "ready": true, "restartCount": 0, "state": state });
+    let status =
+        json!({ "status": { "phase": "Running", "podIP": "::1", "containerStatuses": [runner] } });
+    world
+        .api::<Pod>()
+        .patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(status))
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn our_own_image_needs_no_init_container_unless_it_turns_out_to_lack_the_binary() {
+    let mut world = world().await;
+    world.start_manager(IN_PODS).await;
+    let app = stack(&world, "app", json!({})).await;
+    let first = until_pod(&world).await;
+    let spec = json!(first.spec);
+    assert_eq!(
+        json!([spec["initContainers"], spec["containers"][0]["command"][0]]),
+        json!([null, "/usr/local/bin/nigari"])
+    );
+
+    report(&world, &first, json!({ "terminated": { "exitCode": 128, "reason": "StartError" } }))
+        .await;
+    let replaced =
+        async || world.list::<Pod>(RUNNERS).await.pop().filter(|it| it.uid() != first.uid());
+    let second = eventually("the pod is replaced", replaced).await;
+    // This API server drops image volumes.
+    assert_eq!(json!(second.spec)["initContainers"][0]["command"][1], "copy-self");
+    assert_eq!(second.labels()["nigari.dev/run-uid"], first.labels()["nigari.dev/run-uid"]);
+    assert_eq!(app.get().await.status.unwrap().reconciliation_failures, None);
+}
+
 #[tokio::test]
 async fn the_pod_has_tofu_controllers_shape_and_all_of_the_template() {
     let mut world = world().await;
-    world
-        .start_manager("--runner-mode pod --check-networks=127.0.0.0/8 --runner-image mine:1")
-        .await;
+    world.start_manager(&format!("{IN_PODS} --runner-image mine:1")).await;
     world.put::<ServiceAccount>("cloud", json!({})).await;
     let hardened = json!({ "runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } });
     let copied = json!({
@@ -130,11 +164,7 @@ async fn the_pod_has_tofu_controllers_shape_and_all_of_the_template() {
 #[tokio::test]
 async fn subdomain_mode_makes_its_service_and_takes_any_name() {
     let mut world = world().await;
-    world
-        .start_manager(
-            "--runner-mode pod --check-networks=127.0.0.0/8 --use-pod-subdomain-resolution",
-        )
-        .await;
+    world.start_manager(&format!("{IN_PODS} --use-pod-subdomain-resolution")).await;
     stack(&world, &format!("{}.{}", "a".repeat(200), "b".repeat(52)), json!({})).await;
     let spec = until_pod(&world).await.spec.unwrap();
     assert_eq!((spec.hostname.unwrap().len(), spec.subdomain.as_deref()), (63, Some("tf-runner")));
@@ -148,11 +178,7 @@ async fn subdomain_mode_makes_its_service_and_takes_any_name() {
 #[tokio::test]
 async fn a_pod_that_is_refused_or_never_starts_is_explained_and_removed() {
     let mut world = world().await;
-    world
-        .start_manager(
-            "--runner-mode pod --check-networks=127.0.0.0/8 --runner-creation-timeout 1s",
-        )
-        .await;
+    world.start_manager(&format!("{IN_PODS} --runner-creation-timeout 1s")).await;
     let app =
         stack(&world, "app", json!({ "serviceAccountName": "absent", "retryInterval": "1h" }))
             .await;
@@ -168,13 +194,13 @@ async fn a_pod_that_is_refused_or_never_starts_is_explained_and_removed() {
 #[tokio::test]
 async fn a_runner_pod_whose_run_is_gone_is_swept() {
     let mut world = world().await;
-    world.start_manager("--runner-mode pod --check-networks=127.0.0.0/8").await;
+    world.start_manager(IN_PODS).await;
     stack(&world, "app", json!({})).await;
     let live = until_pod(&world).await;
     world.kill_manager().await;
     let metadata = json!({ "labels": { "nigari.dev/run-uid": "gone" }, "annotations": { "nigari.dev/run": "gone" } });
     world.put::<Pod>("orphan", json!({ "metadata": metadata, "spec": live.spec })).await;
-    world.start_manager("--runner-mode pod --check-networks=127.0.0.0/8").await;
+    world.start_manager(IN_PODS).await;
     world.until_none::<Pod>("nigari.dev/run-uid=gone").await;
     assert_eq!(until_pod(&world).await.uid(), live.uid());
 }
@@ -187,12 +213,7 @@ async fn a_pod_with_an_ipv6_address_works_without_a_flag() {
         .iter()
         .for_each(|name| world.scratch.write(&format!("tls/{name}"), ""));
     let (_runner, address) = spawn_runner(&world.scratch, "::1", "").await;
-    world
-        .start_manager(&format!(
-            "--runner-mode pod --check-networks=127.0.0.0/8 --runner-grpc-port {}",
-            address.port()
-        ))
-        .await;
+    world.start_manager(&format!("{IN_PODS} --runner-grpc-port {}", address.port())).await;
     let backend = json!({ "customConfiguration": format!("backend \"local\" {{ path = {:?} }}", world.scratch.path("state")) });
     let app =
         stack(&world, "app", json!({ "approvePlan": "auto", "backendConfig": backend })).await;
@@ -201,14 +222,7 @@ async fn a_pod_with_an_ipv6_address_works_without_a_flag() {
     for (name, text) in world.secret("terraform-runner.tls").await.unwrap() {
         world.scratch.write(&format!("tls/{name}"), &text);
     }
-    let running = json!({ "name": "tf-runner", "image": "", "imageID": "", "ready": true, "restartCount": 0, "state": { "running": {} } });
-    let status =
-        json!({ "status": { "phase": "Running", "podIP": "::1", "containerStatuses": [running] } });
-    world
-        .api::<Pod>()
-        .patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Merge(status))
-        .await
-        .unwrap();
+    report(&world, &pod, json!({ "running": {} })).await;
     app.until_ready().await;
     assert_eq!(world.scratch.ledger(), ["apply one"]);
     app.runs().await;
@@ -218,24 +232,13 @@ async fn a_pod_with_an_ipv6_address_works_without_a_flag() {
 #[tokio::test]
 async fn a_run_over_quota_waits_unless_the_administrator_wants_it_to_fail() {
     let mut world = world().await;
-    world
-        .start_manager("--runner-mode=pod --check-networks=127.0.0.0/8 --quota-retry-delay=100ms")
-        .await;
-    let none = json!({ "pods": "0" });
-    world.put::<ResourceQuota>("full", json!({ "spec": { "hard": none } })).await;
-    let status = Patch::Merge(json!({ "status": { "hard": none, "used": none } }));
-    world
-        .api::<ResourceQuota>()
-        .patch_status("full", &PatchParams::default(), &status)
-        .await
-        .unwrap();
+    world.start_manager(&format!("{IN_PODS} --quota-retry-delay=100ms")).await;
+    world.fill_quota("pods").await;
     let app = stack(&world, "app", json!({})).await;
     assert_has(&world.until_event("RunnerQuotaExhausted").await, "exceeded quota");
     assert_eq!(app.until_reason("Progressing").await.reconciliation_failures, None);
 
     world.kill_manager().await;
-    world
-        .start_manager("--runner-mode=pod --check-networks=127.0.0.0/8 --quota-retry-enabled=false")
-        .await;
+    world.start_manager(&format!("{IN_PODS} --quota-retry-enabled=false")).await;
     app.until_reason("RunnerQuotaExhausted").await;
 }

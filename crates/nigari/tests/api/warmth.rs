@@ -1,8 +1,8 @@
-//! Keeping an initialised directory for the next run.
+//! Starting the engine no more often than a run needs.
 
 use serde_json::json;
 
-use crate::world::{World, text};
+use crate::world::{World, shared_kubeconfig, text};
 
 const MODULE: &str = r#"
 variable "text" { default = "one" }
@@ -50,4 +50,13 @@ async fn init_runs_again_only_when_the_kept_directory_no_longer_fits() {
     app.reconcile().await;
     assert_eq!(inits(), 5, "floating versions are looked up each time");
     assert!(app.results().await.iter().all(|result| result != "Failed") && !kept.exists());
+}
+
+#[tokio::test]
+async fn a_run_starts_the_engine_only_to_initialise_plan_and_apply() {
+    let mut world = World::without_manager(shared_kubeconfig().await).await;
+    let engine = world.scratch.wrap_engine("echo $1 >>$SCRATCH/commands").await;
+    world.start_manager(&format!("{engine} --runner-pool-size=0")).await;
+    world.app(json!({ "approvePlan": "auto" })).await.until_ready().await;
+    assert_eq!(world.scratch.read("commands"), "init\nplan\napply\n");
 }

@@ -8,9 +8,10 @@ use std::{
 
 use k8s_openapi::api::{
     coordination::v1::Lease,
-    core::v1::{Secret, ServiceAccount},
+    core::v1::{ResourceQuota, Secret, ServiceAccount},
     rbac::v1::{Role, RoleBinding},
 };
+use kube::api::Patch;
 use nigari_kube_ext::cluster::connect;
 use nigari_tools::control_plane::ControlPlane;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -284,13 +285,33 @@ impl World {
             .await
     }
 
+    /// Has the API server refuse every further object of this resource.
+    pub async fn fill_quota(&self, resource: &str) {
+        let none = json!({ resource: "0" });
+        self.put::<ResourceQuota>("full", json!({ "spec": { "hard": none } })).await;
+        let status = Patch::Merge(json!({ "status": { "hard": none, "used": none } }));
+        self.api::<ResourceQuota>()
+            .patch_status("full", &Default::default(), &status)
+            .await
+            .unwrap();
+    }
+
     pub async fn until_logged(&self, manager: usize, text: &str) {
         eventually(text, async || self.log(manager).contains(text).then_some(())).await;
     }
 
     /// The runner processes that this world's managers have started and not yet released.
     pub fn runners(&self) -> Vec<Pid> {
-        let homes = fs::read_dir(self.scratch.path("data/runners")).into_iter().flatten();
+        self.processes_in("data/runners")
+    }
+
+    /// The runner processes that wait in pools.
+    pub fn spares(&self) -> Vec<Pid> {
+        self.processes_in("data/spares")
+    }
+
+    fn processes_in(&self, dir: &str) -> Vec<Pid> {
+        let homes = fs::read_dir(self.scratch.path(dir)).into_iter().flatten();
         homes
             .filter_map(|home| {
                 Pid::from_raw(fs::read_to_string(home.ok()?.path().join("pid")).ok()?.parse().ok()?)
@@ -304,7 +325,7 @@ impl Drop for World {
         for manager in &mut self.managers {
             let _ = manager.start_kill();
         }
-        for runner in self.runners() {
+        for runner in [self.runners(), self.spares()].concat() {
             let _ = kill_process_group(runner, Signal::KILL);
         }
         if std::thread::panicking() {
@@ -372,6 +393,18 @@ impl Scratch {
 
     pub fn write(&self, name: &str, text: &str) {
         write_files(self.0.path(), &[(name, text)]);
+    }
+
+    /// A program that runs the shell's `line`, and then the engine. Returns the manager's flag.
+    pub async fn wrap_engine(&self, line: &str) -> String {
+        let tofu = tools().await.path("tofu").unwrap();
+        self.write("wrapper", &format!("#!/bin/sh\n{line}\nexec {tofu:?} \"$@\"\n"));
+        // Copied by a child: a file that this process has open for writing cannot be executed.
+        let mut install = command("install");
+        attempt(install.arg("-D").args([self.path("wrapper"), self.path("bin/tofu")]), "")
+            .await
+            .unwrap();
+        format!("--engine={}", self.path("bin/tofu").display())
     }
 
     pub fn read(&self, name: &str) -> String {

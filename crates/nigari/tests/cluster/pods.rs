@@ -66,6 +66,33 @@ async fn a_service_account_without_rbac_serves_unless_state_is_in_the_cluster() 
 }
 
 #[tokio::test]
+async fn a_spare_serves_one_run_with_the_present_secret_and_sees_nothing_of_the_last() {
+    let site = Site::installed("runner.pool.size=1").await;
+    site.put::<Secret>("cloud", json!({ "stringData": { "TOKEN": "first-token" } })).await;
+    let apply = async |name: &str, token: &str| {
+        let mut spec = template(json!({ "envFrom": [{ "secretRef": { "name": "cloud" } }] }));
+        let check = format!("test $TOKEN = {token} && mkdir /tmp/used");
+        spec["vars"] = json!([{ "name": "command", "value": check }]);
+        let app = site.app(name, spec).await;
+        app.until_reason("TerraformAppliedSucceed").await;
+        let runner = app.runs().await.remove(0).status.unwrap().runner.unwrap().name;
+        app.delete().await;
+        app.until_gone().await;
+        site.until_none::<Pod>(RUNNERS).await;
+        runner
+    };
+    apply("first", "first-token").await;
+    let spare = site.until_spares(1).await;
+    let spec = site.api::<Pod>().get(&spare).await.unwrap().spec.unwrap();
+    assert_eq!(spec.init_containers, None);
+    assert_eq!(apply("second", "first-token").await, spare);
+
+    site.until_spares(1).await;
+    site.put::<Secret>("cloud", json!({ "stringData": { "TOKEN": "second-token" } })).await;
+    assert_eq!(apply("third", "second-token").await, "third-tf-runner");
+}
+
+#[tokio::test]
 async fn a_kept_pod_is_reused_until_its_environment_changes() {
     let site = Site::installed("").await;
     site.put::<Secret>("cloud", json!({ "stringData": { "TOKEN": "first-token" } })).await;

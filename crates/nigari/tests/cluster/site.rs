@@ -17,7 +17,8 @@ use crate::support::{
     tools,
 };
 
-pub const RUNNERS: &str = "app.kubernetes.io/name=tf-runner";
+pub const RUNNERS: &str = "app.kubernetes.io/name=tf-runner,!nigari.dev/spare";
+pub const SPARES: &str = "nigari.dev/spare";
 pub const MANAGER_NAMESPACE: &str = "flux-system";
 
 /// With `hold`, the apply stays unfinished until the file `/tmp/go` appears in its pod.
@@ -75,6 +76,8 @@ impl Site {
             "",
         )
         .await;
+        let spares = format!("delete pods --all-namespaces --selector={SPARES} --wait=false");
+        kubectl(&site.env.kubeconfig, &spares, "").await.unwrap();
         // A failed test may have left a node drained.
         site.kubectl("uncordon --selector kubernetes.io/os=linux").await.unwrap();
         site.publish(&site).await;
@@ -131,16 +134,37 @@ impl Site {
         kubectl(&self.env.kubeconfig, &format!("--namespace {} {line}", self.name), "").await
     }
 
+    async fn pod_of(&self, name: &str) -> Option<Pod> {
+        let pods = self.list::<Pod>(&format!("nigari.dev/terraform={name}")).await;
+        pods.into_iter().max_by_key(|pod| pod.creation_timestamp())
+    }
+
     /// The pod of an object whose apply is being held.
     pub async fn until_applying(&self, name: &str) -> Pod {
-        let probe = format!("exec {name}-tf-runner -- ls /tmp/applying");
-        eventually("the apply has begun", async || self.kubectl(&probe).await.ok()).await;
-        self.api().get(&format!("{name}-tf-runner")).await.unwrap()
+        eventually("the apply has begun", async || {
+            let pod = self.pod_of(name).await?;
+            self.kubectl(&format!("exec {} -- ls /tmp/applying", pod.name_any())).await.ok()?;
+            self.pod_of(name).await
+        })
+        .await
     }
 
     pub async fn let_finish(&self, name: &str) {
+        let pod = self.pod_of(name).await.unwrap().name_any();
         // The pod may be gone before kubectl hears of the exit. The caller waits for the result.
-        let _ = self.kubectl(&format!("exec {name}-tf-runner -- touch /tmp/go")).await;
+        let _ = self.kubectl(&format!("exec {pod} -- touch /tmp/go")).await;
+    }
+
+    /// The name of a spare, once as many as `count` are up.
+    pub async fn until_spares(&self, count: usize) -> String {
+        eventually("the pool is full", async || {
+            let mut spares = self.list::<Pod>(SPARES).await;
+            spares.retain(|pod| {
+                pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Running"))
+            });
+            spares.get(count - 1).map(Pod::name_any)
+        })
+        .await
     }
 }
 

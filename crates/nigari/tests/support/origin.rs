@@ -86,6 +86,11 @@ impl Origin {
             "terraform-provider-random",
             &fs::read_dir(dir).unwrap().next().unwrap().unwrap().path(),
         );
+        self.publish_archive(provider, versions, archive)
+    }
+
+    /// Returns its SHA-256.
+    pub fn publish_archive(&self, provider: &str, versions: &[&str], archive: Vec<u8>) -> String {
         let sum = sha256(&archive);
         let services = json!({ "providers.v1": "/v1/providers/", "modules.v1": format!("{}/v1/modules/", self.url) });
         self.put("/.well-known/terraform.json", services.to_string());

@@ -36,6 +36,7 @@ use self::{
     variables::Variables,
 };
 use super::{
+    default_engine::DefaultEngine,
     extras::Extras,
     files::{INIT_NOTES, JobFiles, RUN_DIR, remove, replace, unwritable},
     kept,
@@ -81,7 +82,7 @@ impl Directory {
         job: &Job,
         upload: JobFiles,
         journal: &Journal,
-        program: Option<PathBuf>,
+        default_engine: &DefaultEngine,
     ) -> Result<(Self, Redactor), Failure> {
         let root = PathBuf::from(&job.directory);
         let inside =
@@ -97,10 +98,11 @@ impl Directory {
         let lock = lock.map_err(unwritable)?;
         let program = match &job.engine {
             Some(release) => kept::engine(journal, &root, release).await?,
-            None => Tofu::locate(program)?,
+            None => default_engine.program()?,
         };
         let commands = match Variables::are_given(job, &upload.variables) {
-            true => commands_of(&program).await,
+            true if job.engine.is_some() => commands_of(&program).await,
+            true => default_engine.commands().await,
             false => None,
         };
         let (module, extras) = (root.join(&job.module), Extras::new(job, &root));

@@ -2,6 +2,8 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use nigari_base::errors::{api_message, error_chain};
@@ -16,7 +18,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::{
     sync::OnceCell,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 use crate::journal::Journal;
@@ -27,8 +29,10 @@ const TRY_LIMIT: Duration = Duration::from_mins(5);
 /// How long an outage is sat out, before the apply and from its start on.
 const PATIENCE: Duration = Duration::from_secs(20);
 const APPLY_PATIENCE: Duration = Duration::from_hours(1);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(2))
+    .without_max_times();
 const STATE_VERSION: u64 = 4;
 
 pub(super) struct InCluster {
@@ -113,7 +117,12 @@ impl InCluster {
         Ok(packed)
     }
 
-    pub fn remember(&self, head: &Secret, packed: &[u8]) {
+    pub fn note_save(&self, head: &Secret, packed: &[u8]) {
+        self.remember(head, packed);
+        self.journal.record_save();
+    }
+
+    fn remember(&self, head: &Secret, packed: &[u8]) {
         *self.joined.lock() = is_sliced(head).then(|| (value(head).to_vec(), packed.to_vec()));
     }
 
@@ -122,28 +131,25 @@ impl InCluster {
     where
         F: Future<Output = Result<T, Refusal>>,
     {
-        let (client, began) = (self.client().await?, Instant::now());
-        let (mut pause, mut is_logged) = (FIRST_RETRY, false);
-        loop {
-            let late = || Err(Refusal(504, "the API server does not answer".to_owned()));
-            let refusal =
-                match timeout(TRY_LIMIT, work(client.clone())).await.unwrap_or_else(|_| late()) {
-                    Err(refusal @ Refusal(408 | 409 | 429 | 500.., _)) => refusal,
-                    ended => return ended,
-                };
+        let (client, began, mut is_logged) = (self.client().await?, Instant::now(), false);
+        let attempt = || {
+            let late = |_| Err(Refusal(504, "the API server does not answer".to_owned()));
+            timeout(TRY_LIMIT, work(client.clone())).map(move |ended| ended.unwrap_or_else(late))
+        };
+        let may_pass = |Refusal(code, _): &Refusal| {
             // An apply that is told to stop gives up soon, so that its state can be rescued.
             let is_applying =
                 self.journal.approved.is_cancelled() && !self.journal.cancelled.is_cancelled();
-            if began.elapsed() > if is_applying { APPLY_PATIENCE } else { PATIENCE } {
-                return Err(refusal);
+            matches!(code, 408 | 409 | 429 | 500..)
+                && began.elapsed() <= if is_applying { APPLY_PATIENCE } else { PATIENCE }
+        };
+        let log_once = |Refusal(code, why): &Refusal, _| {
+            if *code != 409 && !std::mem::replace(&mut is_logged, true) {
+                self.journal
+                    .record(Kind::Log(format!("Waiting to read or write the state: {why}")));
             }
-            if refusal.0 != 409 && !std::mem::replace(&mut is_logged, true) {
-                let line = format!("Waiting to read or write the state: {}", refusal.1);
-                self.journal.record(Kind::Log(line));
-            }
-            sleep(pause).await;
-            pause = (pause * 2).min(SLOWEST_RETRY);
-        }
+        };
+        attempt.retry(RETRIES).when(may_pass).notify(log_once).await
     }
 
     fn lock(&self, client: Client) -> StateLock {

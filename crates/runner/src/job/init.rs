@@ -5,6 +5,7 @@ mod workspace;
 
 use std::{fs, pin::pin, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use nigari_protocol::{Cause, Failure, Stage, event::Kind};
 use nigari_source::TEMPLATE;
 use nigari_tofu::command::{Command, ProviderLocks};
@@ -17,19 +18,22 @@ use crate::journal::Journal;
 const LOCKS_CHANGED: &str = "Provider dependency changes detected";
 
 impl PreparedJob {
-    /// Returns the program's name and version, such as `tofu 1.11.5`.
-    pub(super) async fn initialise(&self, journal: &Arc<Journal>) -> Result<String, Failure> {
-        if let Some(init_cache) =
-            self.directory.init_cache.as_ref().filter(|_| self.version.get().is_some())
-        {
+    pub(super) async fn initialise(&self, journal: &Arc<Journal>) -> Result<(), Failure> {
+        if let Some(init_cache) = self.directory.init_cache.as_ref().filter(|_| self.is_warm()) {
             init_cache.discard_taken().map_err(unwritable)?;
         }
         let carried = self.carry_locks_over(journal).await?;
-        let (engine, initialised) = tokio::join!(self.engine_version(journal), self.init(journal));
-        let engine = initialised.map_err(|failure| carried.withdraw(failure)).and(engine)?;
-        self.report_carried(journal, &carried, &engine);
+        // Otherwise the plan reports the version, which saves a start of the engine.
+        let needs_version =
+            self.job.saved_plan.is_some() || self.job.engine.is_some() || !carried.is_empty();
+        let version = OptionFuture::from(needs_version.then(|| self.engine_version(journal)));
+        let (engine, initialised) = tokio::join!(version, self.init(journal));
+        initialised.map_err(|failure| carried.withdraw(failure))?;
+        if let Some(engine) = engine {
+            self.report_carried(journal, &carried, &engine?);
+        }
         self.report_template(journal).await;
-        Ok(self.version.get_or_init(|| engine).clone())
+        Ok(())
     }
 
     /// Adds an upgrade note if the template calls Sprig's functions. Many, such as `quote` and
@@ -46,10 +50,14 @@ impl PreparedJob {
         }
     }
 
-    async fn engine_version(&self, journal: &Journal) -> Result<String, Failure> {
+    /// The program's name and version, such as `tofu 1.11.5`.
+    pub(super) async fn engine_version(&self, journal: &Journal) -> Result<String, Failure> {
         #[derive(Deserialize)]
         struct Version {
             terraform_version: String,
+        }
+        if let Some(known) = self.version.get() {
+            return Ok(known.clone());
         }
         let command = Command::Version { json: true };
         let printed = self.engine.capture(journal, Stage::Init, command, 1 << 20).await?;
@@ -62,7 +70,7 @@ impl PreparedJob {
         })?;
         let found = format!("{} {}", self.engine.name(), version.terraform_version);
         match self.job.engine.as_ref().filter(|it| it.version != version.terraform_version) {
-            None => Ok(found),
+            None => Ok(self.version.get_or_init(|| found).clone()),
             Some(asked) => {
                 let message =
                     format!("the release of {} holds {found}; check the mirror", asked.version);

@@ -1,6 +1,7 @@
 //! Carrying out one job. `stages` has the order, and the other files each add a step to it.
 
 mod artifacts;
+mod default_engine;
 mod directory;
 mod extras;
 mod files;
@@ -18,11 +19,9 @@ mod stages;
 mod state_checks;
 mod state_server;
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use default_engine::DefaultEngine;
 pub(crate) use files::JobFiles;
 use nigari_protocol::{Artifact, Failure, Finished, Job, Stage, Trace, event::Kind};
 
@@ -45,19 +44,19 @@ impl Execution {
         journal: Journal,
         job: Job,
         files: JobFiles,
-        engine: Option<PathBuf>,
+        engine: Arc<DefaultEngine>,
     ) -> Arc<Self> {
         let execution = Arc::new(Self { journal: Arc::new(journal), prepared: OnceLock::new() });
         tokio::spawn(execution.clone().execute(job, files, engine));
         execution
     }
 
-    async fn execute(self: Arc<Self>, job: Job, files: JobFiles, engine: Option<PathBuf>) {
+    async fn execute(self: Arc<Self>, job: Job, files: JobFiles, engine: Arc<DefaultEngine>) {
         let (journal, mut finished) = (&self.journal, Finished::default());
         let warning = remedies::stray_line_breaks(&job, &files.variables);
         journal.record(Kind::Entered(Stage::Unpack.into()));
         warning.iter().for_each(|line| journal.record(Kind::Log(format!("warning: {line}"))));
-        let outcome = match PreparedJob::set_up(journal, job, files, engine).await {
+        let outcome = match PreparedJob::set_up(journal, job, files, &engine).await {
             Ok(prepared) => {
                 run_stages(journal, self.prepared.get_or_init(|| prepared), &mut finished).await
             }

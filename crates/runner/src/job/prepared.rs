@@ -1,7 +1,7 @@
 //! A job whose source is unpacked, and its steps: read the state, plan, apply and clean up.
 
 use std::{
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
@@ -20,6 +20,7 @@ use nigari_tofu::{
 use tokio::time::sleep;
 
 use super::{
+    default_engine::DefaultEngine,
     directory::Directory,
     files::{JobFiles, remove, replace, unwritable},
     in_cluster::InCluster,
@@ -44,7 +45,7 @@ pub(crate) struct PreparedJob {
     pub(super) state_server: Option<StateServer>,
     /// The redactor from the start of the run, so that a backend is masked alike in every run.
     first_redactor: Redactor,
-    /// The engine's name and version, once the directory is initialised.
+    /// The engine's name and version, once it has reported them.
     pub(super) version: OnceLock<String>,
     pub(super) masking: Masking,
     /// Files that are newer than this were written by the engine.
@@ -59,7 +60,7 @@ impl PreparedJob {
         journal: &Arc<Journal>,
         job: Job,
         upload: JobFiles,
-        program: Option<PathBuf>,
+        program: &DefaultEngine,
     ) -> Result<Self, Failure> {
         let masking = Masking::new(&job, &upload.variables);
         let (directory, mut redactor) = Directory::prepare(&job, upload, journal, program).await?;
@@ -98,9 +99,9 @@ impl PreparedJob {
         &self.job
     }
 
-    /// The engine's version, if an earlier run has left the directory initialised.
-    pub(super) fn warm_engine(&self) -> Option<&String> {
-        self.directory.warm_engine.as_ref()
+    /// Whether an earlier run has left the directory initialised.
+    pub(super) fn is_warm(&self) -> bool {
+        self.directory.warm_engine.is_some()
     }
 
     /// Runs `force-unlock` if the job names a lock. Its exit code is ignored: the lock may be gone
@@ -203,6 +204,9 @@ impl PreparedJob {
         };
         let output = self.engine.run(journal, Stage::Plan, command).await?;
         drop(aside);
+        if let Some(version) = &output.version {
+            self.version.get_or_init(|| format!("{} {version}", self.engine.name()));
+        }
         self.in_directory(Directory::note_plan).await?;
         if output.exit_code == Some(2) && self.job.has_switch("LOG_HUMAN_READABLE_PLAN") {
             self.plan_text(journal)

@@ -33,21 +33,21 @@ pub(super) async fn run_stages(
         Some(in_cluster) => in_cluster.release(&job.unlock).await,
         None => false,
     };
-    let warm = match prepared.warm_engine() {
-        Some(engine) => {
+    let warm = match prepared.is_warm() {
+        true => {
             journal
                 .record(Kind::Log("Using the directory that the last run initialised.".to_owned()));
             // Plan without `init` first. If the module needs one, the engine's error says so.
-            Some(plan(journal, prepared, engine.clone(), is_released, finished).await)
+            Some(plan(journal, prepared, is_released, finished).await)
                 .filter(|planned| !planned.as_ref().is_err_and(|it| it.needs_init))
         }
-        None => None,
+        false => None,
     };
     let Planned { engine, mut state, read_at, changes } = match warm {
         Some(planned) => planned?,
         None => {
             // Settings that are meant for the module's backend make `init` fail in the default one.
-            let engine = prepared.initialise(journal).await.map_err(|failure| {
+            prepared.initialise(journal).await.map_err(|failure| {
                 let may_be_wrong_backend =
                     !job.backend_settings.is_empty() && failure.cause() != Cause::Cancelled;
                 may_be_wrong_backend
@@ -58,7 +58,7 @@ pub(super) async fn run_stages(
             if !job.session_marker.is_empty() {
                 return prepared.hold_session(journal).await;
             }
-            plan(journal, prepared, engine, is_released, finished).await?
+            plan(journal, prepared, is_released, finished).await?
         }
     };
 
@@ -106,7 +106,6 @@ pub(super) async fn run_stages(
 async fn plan(
     journal: &Journal,
     prepared: &PreparedJob,
-    engine: String,
     is_released: bool,
     finished: &mut Finished,
 ) -> Result<Planned, Failure> {
@@ -126,12 +125,13 @@ async fn plan(
     }
 
     let changes = match &job.saved_plan {
-        Some(saved) if saved.engine != engine => {
-            let message =
-                format!("the plan was made with {}, but the runner has {engine}", saved.engine);
-            return Err(Failure::new(Stage::State, Cause::StalePlan, message));
-        }
         Some(saved) => {
+            let engine = prepared.engine_version(journal).await?;
+            if saved.engine != engine {
+                let message =
+                    format!("the plan was made with {}, but the runner has {engine}", saved.engine);
+                return Err(Failure::new(Stage::State, Cause::StalePlan, message));
+            }
             state_checks::unchanged_since_plan(
                 &saved.state.clone().unwrap_or_default(),
                 &state.identity,
@@ -144,7 +144,7 @@ async fn plan(
             prepared.plan(journal).await?
         }
     };
-    Ok(Planned { engine, state, read_at, changes })
+    Ok(Planned { engine: prepared.engine_version(journal).await?, state, read_at, changes })
 }
 
 async fn apply(

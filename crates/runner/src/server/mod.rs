@@ -6,6 +6,7 @@ mod upload;
 
 use std::{fs::File, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use nigari_base::process::when;
 use nigari_protocol::runner_server::RunnerServer;
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +33,8 @@ pub struct Settings {
     pub max_message_bytes: usize,
     /// The runner exits after this long without a call or a running engine.
     pub idle_limit: Duration,
+    /// For a runner that waits in a pool: it exits if it has had no job after this long.
+    pub unused_limit: Option<Duration>,
 }
 
 /// Why a runner could not serve.
@@ -93,8 +96,14 @@ pub async fn serve(
             closing.cancelled(),
         );
 
+    let unused = when(settings.unused_limit, async |limit| {
+        // A spare has time for this, which also reads the engine into the page cache.
+        service.engine.commands().await;
+        service.unused_for(limit).await;
+    });
     let life = async {
         tokio::select! {
+            () = unused => drop(service.wind_down().await),
             () = service.dismissed() => {}
             () = service.idle_for(settings.idle_limit) => {
                 tracing::warn!("nobody has called for {:?}; exiting", settings.idle_limit);

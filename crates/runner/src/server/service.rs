@@ -13,13 +13,16 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::upload::{receive_files, receive_supplied};
-use crate::{job::Execution, journal::Journal};
+use crate::{
+    job::{DefaultEngine, Execution},
+    journal::Journal,
+};
 
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
     instance: String,
-    engine: Option<PathBuf>,
+    pub engine: Arc<DefaultEngine>,
     trace_file: Option<Arc<File>>,
     slot: Mutex<Slot>,
     dismissed: CancellationToken,
@@ -46,7 +49,7 @@ impl Service {
         };
         Ok(Self {
             instance: nigari_base::digest::random_hex(16)?,
-            engine,
+            engine: Arc::new(DefaultEngine::new(engine)),
             trace_file: trace_file.map(Arc::new),
             slot: Mutex::new(slot),
             dismissed: CancellationToken::new(),
@@ -70,6 +73,14 @@ impl Service {
             } else if slot.last_active.elapsed() >= limit {
                 return;
             }
+        }
+    }
+
+    /// Resolves after `limit`, unless the runner has had a job by then.
+    pub async fn unused_for(&self, limit: Duration) {
+        sleep(limit).await;
+        if self.slot.lock().owner.is_some() {
+            std::future::pending().await
         }
     }
 

@@ -66,7 +66,9 @@ pub(super) async fn publish(
         }
         copies.replace_all(id, slices).await?;
     }
-    remove_unwanted(cluster, object).await
+    // An edit of the spec has had them removed already. This catches one that tofu-controller left,
+    // which a reader could take for the pending plan's.
+    if is_pending { remove_unwanted(cluster, object).await } else { Ok(()) }
 }
 
 fn size(data: &Value) -> u64 {

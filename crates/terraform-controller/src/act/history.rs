@@ -57,6 +57,7 @@ pub(crate) async fn close(
     }
 
     let wants_runner = owner.is_some_and(|owner| keeps_runner(owner, &run.spec, &actor.settings));
+    let phases = actor.runs.phases(key);
     let Some(acknowledged) = actor.runs.dismiss(key, wants_runner) else { return Ok(()) };
     actor.runners.release(&run, acknowledged, wants_runner && acknowledged).await?;
 
@@ -68,7 +69,12 @@ pub(crate) async fn close(
         status.last_run.iter().chain(&status.last_session).find(|last| last.name == key.name)
     });
     let result = last.map_or(RunResult::Cancelled, |last| last.result);
-    let record = concluded(run.status.clone().unwrap_or_default(), last);
+    let mut record = run.status.clone().unwrap_or_default();
+    // The task writes its latest phases only after a delay.
+    if phases.len() > record.phases.len() {
+        record.phases = phases;
+    }
+    let record = concluded(record, last);
     let mut change = json!({ "status": record });
     change["status"]["logTail"] = json!(null);
     change["status"]["journal"] = json!(null);
@@ -83,6 +89,8 @@ pub(crate) async fn close(
     let mut metadata = finalizers::edited(&run.metadata, |name| name != RUN_FINALIZER, None);
     let is_claimed = record.approved_by.is_some().to_string();
     metadata["labels"] = json!({ RUN_RESULT: format!("{result:?}"), CLAIMED_LABEL: is_claimed });
+    // This clears them. They would be half of what a closed Run takes in etcd.
+    metadata["managedFields"] = json!([{}]);
     edit_metadata(&actor.cluster, &run, metadata).await?;
     actor.metrics.run_closed(run.spec.trigger, result, &record.phases);
 

@@ -13,7 +13,7 @@ pub(crate) use history::close;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Resource,
-    api::{PartialObjectMeta, Patch},
+    api::{ObjectMeta, PartialObjectMeta, Patch},
 };
 use nigari_api::{
     Reason, Run, Terraform,
@@ -96,7 +96,7 @@ impl Actor {
             Action::AddFinalizer => {
                 let metadata =
                     finalizers::edited(&object.metadata, |_| true, Some(TERRAFORM_FINALIZER));
-                edit_metadata(cluster, object, metadata).await?;
+                effects.metadata = edit_metadata(cluster, object, metadata).await?;
             }
             Action::RemoveFinalizer => {
                 let keep = |name: &str| {
@@ -115,7 +115,7 @@ impl Actor {
 
             Action::CreateRun => {
                 if let Some(active) = active {
-                    create_run(cluster, object, active).await?;
+                    effects.run = create_run(cluster, object, active).await?;
                 }
             }
             Action::FollowRun { with_inputs } => {
@@ -143,6 +143,8 @@ impl Actor {
                 }
             }
             Action::ForgetRunner => self.runners.forget(&key)?,
+            Action::ExpectRun => self.runners.expect_run(object),
+            Action::NoteCopy => self.runs.note_copy(&run),
 
             Action::StorePlan { plan, with_source } => {
                 let source = inputs.filter(|_| with_source).map(|inputs| &inputs.source);
@@ -212,11 +214,12 @@ impl Actor {
     }
 }
 
+/// `None` if it exists already.
 async fn create_run(
     cluster: &ClusterScope,
     object: &Terraform,
     active: &ActiveRun,
-) -> Result<(), Problem> {
+) -> Result<Option<Run>, Problem> {
     let mut metadata = child_metadata(object, active.name.clone(), true);
     metadata.finalizers = Some(vec![RUN_FINALIZER.to_owned()]);
     let run = Run { metadata, spec: active.spec.clone(), status: None };
@@ -224,16 +227,17 @@ async fn create_run(
         Err(error) if !is_status(&error, 409) => {
             Err(Problem::api(Reason::ReconciliationFailed, "create the Run")(error))
         }
-        _ => Ok(()),
+        created => Ok(created.ok()),
     }
 }
 
-/// Patches `metadata`. A conflict is ignored, since the change behind it triggers another pass.
+/// Patches `metadata`, and returns the result. `None` after a conflict, whose cause triggers another
+/// pass.
 async fn edit_metadata<K>(
     cluster: &ClusterScope,
     object: &K,
     metadata: Value,
-) -> Result<(), Problem>
+) -> Result<Option<ObjectMeta>, Problem>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + std::fmt::Debug,
 {
@@ -244,6 +248,6 @@ where
             Reason::ReconciliationFailed,
             format!("update {} {}", K::kind(&()), key.name),
         )(error)),
-        _ => Ok(()),
+        edited => Ok(edited.ok().map(|it| it.metadata)),
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     model::{
         Action, Ending, InputSummary, Observed, OnFailure,
         OnFailure::{FailRun, Retry, Warn},
-        Step, may_apply, was_upgraded,
+        Progress, Step, Waiting, may_apply, was_upgraded,
     },
     settings::Settings,
 };
@@ -36,6 +36,13 @@ pub(crate) fn actions(seen: &Observed, step: &Step) -> Actions {
             let copy = keep(seen, seen.status.state.clone(), false).map(|action| (action, Warn));
             let rest = [Action::ReleaseCopies { on_purpose }].into_iter().chain(release(seen));
             copy.into_iter().chain(rest.map(|action| (action, Retry))).collect()
+        }
+        (Step::Wait(Waiting::Blocked(problem)), None)
+            if problem.reason == Reason::DependencyNotReady
+                && seen.links.is_upstream_running
+                && uses_pool(&seen.object, Trigger::InputsChanged) =>
+        {
+            vec![(Action::ExpectRun, Warn)]
         }
         (_, Some(run)) => for_active_run(seen, run, step),
         (_, None) => Vec::new(),
@@ -73,6 +80,14 @@ pub(crate) fn keeps_runner(object: &Terraform, run: &RunSpec, settings: &Setting
         && run.trigger != Trigger::BreakGlass
 }
 
+/// Whether a run takes a started runner from its pool, and has the pool start another. Nobody waits
+/// for a timer's run, so those keep no pool alive.
+pub(crate) fn uses_pool(object: &Terraform, trigger: Trigger) -> bool {
+    object.spec.always_cleanup_runner_pod != Some(false)
+        && !trigger.is_periodic()
+        && trigger != Trigger::Retry
+}
+
 /// Whether a closed `Run` stays as history. A periodic check that found nothing new does not.
 pub(crate) fn keeps_record(run: &RunSpec, result: RunResult, has_plan: bool) -> bool {
     let is_news = result != RunResult::NoChanges && (result != RunResult::Planned || has_plan);
@@ -101,6 +116,10 @@ fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
         }
         Step::OpenGate { runner } => vec![(Action::OpenGate { runner: runner.clone() }, Retry)],
         Step::Collect(artifacts) => vec![(Action::Collect(artifacts.clone()), Retry)],
+        Step::CopySave => {
+            let copy = keep(seen, seen.progress.as_ref().and_then(Progress::state_at_gate), false);
+            [Action::NoteCopy].into_iter().chain(copy).map(|action| (action, Warn)).collect()
+        }
         Step::Cancel => vec![(Action::CancelRun, Retry)],
         Step::Finish(ending) => {
             let optional =
@@ -119,7 +138,7 @@ fn own_inputs<'a>(seen: &'a Observed, run: &ActiveRun) -> Option<&'a InputSummar
 }
 
 fn back_up(seen: &Observed) -> Option<Action> {
-    let planned = seen.progress.as_ref()?.gate.as_ref()?.state.as_ref()?.stored();
+    let planned = seen.progress.as_ref()?.state_at_gate()?;
     let kind = match conditions::find(&seen.status.conditions, "Apply") {
         Some(latest) if latest.status == "False" => BackupKind::BeforeRetry,
         _ => BackupKind::BeforeApply,
@@ -133,8 +152,7 @@ fn keep(seen: &Observed, known: Option<StateIdentity>, is_exact: bool) -> Option
 
 /// Only a state that a run has accepted replaces the copies.
 fn keep_after(seen: &Observed, run: &ActiveRun, ending: &Ending) -> Option<Action> {
-    let at_gate = seen.progress.as_ref().and_then(|it| it.gate.as_ref()?.state.as_ref());
-    let at_gate = at_gate.map(|state| state.stored());
+    let at_gate = seen.progress.as_ref().and_then(Progress::state_at_gate);
     match ending {
         Ending::Contested(..) => None,
         Ending::InSync(finished)

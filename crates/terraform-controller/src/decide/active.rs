@@ -6,7 +6,7 @@ use nigari_api::{
     run::{RunSpec, Trigger},
     terraform::{ActiveRun, Claim},
 };
-use nigari_kube_ext::{conditions::find, problem::Problem};
+use nigari_kube_ext::problem::Problem;
 use nigari_protocol::{Artifact, Cause, Finished};
 
 use super::{
@@ -72,6 +72,7 @@ fn after_claim(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
         None if !must_stop && progress.approved_for.is_none() => {
             Step::OpenGate { runner: claim.runner.clone() }
         }
+        None if progress.has_uncopied_save => Step::CopySave,
         None => Step::Wait(Waiting::Run),
     }
 }
@@ -107,7 +108,7 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
             Step::FollowRun { with_inputs: true }
         }
         (None, Wanted::Yes(policy)) => match at_gate(seen, spec, progress, policy, now) {
-            Some(Step::Claim { .. }) if let Some(problem) = unclaimable(seen, progress) => {
+            Some(Step::Claim { .. }) if let Some(problem) = unclaimable(progress) => {
                 Step::Finish(Ending::Failed(problem, None))
             }
             Some(step) => collect_for(step, seen, progress),
@@ -119,13 +120,11 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
 }
 
 /// Why earlier tries at the claim have failed, if it is time to give up and free the runner.
-fn unclaimable(seen: &Observed, progress: &Progress) -> Option<Problem> {
-    let ready = find(&seen.status.conditions, "Ready").filter(|ready| ready.status == "False")?;
-    // During a periodic run, the condition still shows how the last one ended.
-    let is_earlier = seen.status.last_run.as_ref().is_some_and(|it| it.message == ready.message);
-    let is_full = ready.reason == Reason::StorageFull && !is_earlier;
+fn unclaimable(progress: &Progress) -> Option<Problem> {
+    let failure = progress.failed_claim.as_ref()?;
+    let is_full = failure.reason == Reason::StorageFull;
     let reason = if is_full { Reason::StorageFull } else { Reason::StorageFailed };
-    let message = format!("Nothing was applied. {}", ready.message);
+    let message = format!("Nothing was applied. {failure}");
     (is_full || progress.is_overdue).then(|| Problem::transient(reason, message))
 }
 

@@ -1,7 +1,7 @@
 //! Claiming a plan: the only decision that starts an apply. It is made once for each plan.
 //!
-//! The claim is written to status under a resourceVersion check, and the gate opens only after a
-//! later pass has read it back.
+//! The claim is written to status under a resourceVersion check, and the gate opens only for the
+//! claim that the API server has stored.
 
 use jiff::Timestamp;
 use nigari_api::{

@@ -39,8 +39,7 @@ pub(super) fn release_lock(seen: &Observed, run: &ActiveRun) -> Option<Action> {
         Some(End::Failed(problem)) if problem.reason == Reason::RunnerFailed && !may_write => true,
         _ => return None,
     };
-    let at_gate = progress.gate.as_ref().and_then(|gate| Some(gate.state.as_ref()?.stored()));
-    let secret = StateSecret::seen_as(&seen.object, at_gate.as_ref())?;
+    let secret = StateSecret::seen_as(&seen.object, progress.state_at_gate().as_ref())?;
     Some(Action::ReleaseLock { secret, run: seen.run.as_ref()?.uid()?, fence })
 }
 

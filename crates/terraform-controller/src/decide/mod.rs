@@ -12,7 +12,9 @@ mod plan_id;
 mod schedule;
 mod session;
 
-pub(crate) use actions::{Actions, actions, actions_after_write, keeps_record, keeps_runner};
+pub(crate) use actions::{
+    Actions, actions, actions_after_write, keeps_record, keeps_runner, uses_pool,
+};
 pub(crate) use apply::{ApplyDecision, ApprovedBy};
 pub(crate) use checks::{PlanChecks, checks_at_end, checks_at_gate, checks_health};
 pub(crate) use claim::spend_plan;

@@ -322,3 +322,38 @@ fn a_run_does_not_wait_at_the_gate_for_a_dependency_without_end() {
     world.progress().is_overdue = true;
     assert!(matches!(world.step(), Step::Finish(Ending::Cancelled(_))));
 }
+
+#[test]
+fn a_claim_that_has_failed_is_tried_again_until_it_is_overdue_unless_storage_is_full() {
+    for (reason, is_overdue, gives_up) in [
+        (Reason::StorageFailed, false, false),
+        (Reason::StorageFailed, true, true),
+        (Reason::StorageFull, false, true),
+    ] {
+        let mut world = World::new(json!({ "approvePlan": "auto" }));
+        world.settle();
+        world.reach_gate("planner");
+        world.progress().failed_claim = Some(Problem::transient(reason, "No room"));
+        world.progress().is_overdue = is_overdue;
+        match world.step() {
+            Step::Finish(Ending::Failed(problem, _)) if gives_up => {
+                assert_eq!(problem, Problem::transient(reason, "Nothing was applied. No room"));
+            }
+            step => assert!(!gives_up && matches!(step, Step::Claim { .. }), "{step:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_runner_is_started_for_a_dependant_only_while_its_dependency_runs() {
+    for (is_running, is_kept, expected) in [(true, false, 1), (false, false, 0), (true, true, 0)] {
+        let mut world = World::new(json!({ "alwaysCleanupRunnerPod": !is_kept }));
+        world.seen.hold = Some(Problem::transient(Reason::DependencyNotReady, "Not ready"));
+        world.seen.links.is_upstream_running = is_running;
+        let step = decide(&world.seen, world.now);
+        assert_eq!(
+            actions(&world.seen, &step),
+            vec![(Action::ExpectRun, OnFailure::Warn); expected]
+        );
+    }
+}

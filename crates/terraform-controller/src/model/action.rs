@@ -1,6 +1,10 @@
 //! What a step does to the cluster and to runners, and the results of that.
 
-use nigari_api::terraform::{DestroyBundle, SavedPlan, StateIdentity};
+use kube::api::ObjectMeta;
+use nigari_api::{
+    Run,
+    terraform::{DestroyBundle, SavedPlan, StateIdentity},
+};
 use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
 use nigari_protocol::Artifact;
 use nigari_store::{backups::BackupKind, state_secret::StateSecret};
@@ -29,6 +33,10 @@ pub(crate) enum Action {
         is_apply: bool,
     },
     ForgetRunner,
+    /// Have the object's pool start a runner, for a run that is about to come.
+    ExpectRun,
+    /// Tell the run's task that its latest save is being copied.
+    NoteCopy,
 
     /// `plan` is complete except for its digests, which storing it fills in.
     StorePlan {
@@ -96,6 +104,10 @@ pub(crate) enum OnFailure {
 /// What acting has produced, for status to record.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
+    /// The object's metadata, if an edit of it has gone through.
+    pub metadata: Option<ObjectMeta>,
+    /// The `Run`, if this pass has created it.
+    pub run: Option<Run>,
     pub saved_plan: Option<SavedPlan>,
     pub destroy_bundle: Option<DestroyBundle>,
     /// Instructions for recovering a state that the apply could not write.

@@ -98,4 +98,6 @@ pub(crate) struct Links {
     pub dependants: Vec<Key>,
     /// Whether a dependency is applying, so that its outputs are about to change.
     pub is_upstream_applying: bool,
+    /// Whether a dependency has a run that is no periodic check.
+    pub is_upstream_running: bool,
 }

@@ -1,6 +1,9 @@
 //! What a run's task has seen, and the orders that passes leave for it.
 
-use nigari_api::run::{Creation, RunnerRecord};
+use nigari_api::{
+    run::{Creation, RunnerRecord},
+    terraform::StateIdentity,
+};
 use nigari_kube_ext::problem::Problem;
 use nigari_protocol::{Artifact, Finished, Gate, Trace};
 
@@ -20,6 +23,10 @@ pub(crate) struct Progress {
     pub uncollected: Vec<Artifact>,
     /// Whether the gate has stayed shut for so long that the run has given its slot back.
     pub is_overdue: bool,
+    /// Why the latest try at the claim has failed.
+    pub failed_claim: Option<Problem>,
+    /// Whether the apply has saved its state since that was last copied.
+    pub has_uncopied_save: bool,
     pub end: Option<End>,
     /// Whether the run was claimed before this task started, so that its gate may be open already.
     pub may_have_applied: bool,
@@ -40,6 +47,13 @@ pub(crate) struct Progress {
     pub cancelling: bool,
     /// Order: open the gate, if the runner is this process.
     pub approved_for: Option<String>,
+}
+
+impl Progress {
+    /// The state that the run had when it came to the gate.
+    pub fn state_at_gate(&self) -> Option<StateIdentity> {
+        Some(self.gate.as_ref()?.state.as_ref()?.stored())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

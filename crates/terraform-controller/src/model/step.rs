@@ -27,6 +27,8 @@ pub(crate) enum Step {
     OpenGate {
         runner: String,
     },
+    /// Copy what an apply has saved so far out of the namespace.
+    CopySave,
     Cancel,
     Finish(Ending),
     /// Release a finished run's runner, and keep its `Run` as history or delete it.
@@ -41,10 +43,15 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    /// Whether the step edits metadata, so that a status write after it would conflict. The edit
-    /// itself triggers the next pass.
+    /// Whether the step edits metadata, so that a status write after it would conflict.
     pub fn edits_object(&self) -> bool {
         matches!(self, Self::AddFinalizer | Self::Release)
+    }
+
+    /// Whether the pass goes on to the next step, from what the API server has answered to this one.
+    /// None of those next steps depends on how fresh the rest of the observation is.
+    pub fn leads_on(&self) -> bool {
+        matches!(self, Self::AddFinalizer | Self::Begin(_) | Self::CreateRun | Self::Claim { .. })
     }
 }
 

@@ -75,6 +75,10 @@ pub(super) async fn assess(
             false => Vec::new(),
         },
         is_upstream_applying: upstream.iter().any(|other| other.status().is_some_and(is_applying)),
+        is_upstream_running: upstream.iter().any(|other| {
+            let run = other.status().and_then(|status| status.active_run.as_ref());
+            run.is_some_and(|run| run.claim.is_some() || !run.spec.trigger.is_periodic())
+        }),
     };
     Ok((links, hold))
 }

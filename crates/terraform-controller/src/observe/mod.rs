@@ -73,6 +73,7 @@ impl Observer {
         let status = object.status.clone().unwrap_or_default();
         let active = status.active_run.as_ref().map(|active| key.sibling(&active.name));
         let run = match &active {
+            Some(run) if let Some(followed) = self.runs.run(run) => Some(followed),
             Some(Key { namespace, name }) => {
                 let run = cluster.api::<Run>(namespace).get_opt(name).await;
                 run.map_err(Problem::api(Reason::ReconciliationFailed, format!("read Run {name}")))?
@@ -89,10 +90,7 @@ impl Observer {
             hold = tofu_controller_runner(cluster, &key).await?;
         }
         let progress = active.as_ref().and_then(|run| self.runs.progress(run));
-        let holder = match state_to_check(&status, progress.as_ref()) {
-            Some(state) => holder::find(cluster, &object, &state).await?,
-            None => None,
-        };
+        let holder = self.holder(&object, &status, progress.as_ref()).await?;
         let is_deleted = object.metadata.deletion_timestamp.is_some();
         let has_unread_state = is_deleted
             && object.spec.destroy_resources_on_deletion == Some(true)
@@ -123,6 +121,19 @@ impl Observer {
             status,
             object,
         })
+    }
+
+    /// The other object that owns the state which the next step depends on.
+    pub async fn holder(
+        &self,
+        object: &Terraform,
+        status: &TerraformStatus,
+        progress: Option<&Progress>,
+    ) -> Result<Option<Key>, Problem> {
+        match state_to_check(status, progress) {
+            Some(state) => holder::find(&self.cluster, object, &state).await,
+            None => Ok(None),
+        }
     }
 
     fn stray_run(&self, object: &Terraform, active: Option<&str>) -> Option<String> {

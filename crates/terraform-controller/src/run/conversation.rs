@@ -151,8 +151,12 @@ impl Task<'_> {
             let event = tokio::select! {
                 _ = orders.changed() => continue,
                 () = when(deadline.filter(|_| !is_overdue), sleep_until) => continue,
-                () = when(self.tail_due, sleep_until) => {
-                    self.save_tail().await;
+                () = when(self.save_due, sleep_until) => {
+                    self.save_news().await;
+                    continue;
+                }
+                () = when(self.copy_due, sleep_until) => {
+                    self.ask_for_copy();
                     continue;
                 }
                 event = events.message() => event,
@@ -240,6 +244,10 @@ impl Task<'_> {
                 self.trace = Some(trace);
                 return Ok(None);
             }
+            Some(Kind::Saved(_)) => {
+                self.note_save();
+                return Ok(None);
+            }
             Some(Kind::Wanted(wanted)) => {
                 self.supply(client, event.position, wanted);
                 return Ok(None);
@@ -292,18 +300,16 @@ impl Task<'_> {
                 self.check_plan(client, checks_at_end(&self.object, &self.run.spec, &finished))
                     .await?;
                 if checks_health(&self.object, &self.run.spec, &finished) {
+                    // The checks may take minutes.
+                    self.save_news().await;
                     self.check_health().await;
                 }
                 return Ok(Some(End::Finished(finished)));
             }
             None => return Ok(None),
         };
-        if self.enter(
-            phase,
-            Timestamp::from_microsecond(event.unix_micros).unwrap_or_else(|_| Timestamp::now()),
-        ) {
-            self.save_or_log().await;
-        }
+        let at = Timestamp::from_microsecond(event.unix_micros);
+        self.enter(phase, at.unwrap_or_else(|_| Timestamp::now()));
         Ok(None)
     }
 }

@@ -18,7 +18,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nigari_api::{Reason, Run, Terraform, names::BREAK_GLASS_HEARTBEAT, run::Trigger};
+use nigari_api::{
+    Reason, Run, Terraform,
+    names::BREAK_GLASS_HEARTBEAT,
+    run::{PhaseStart, Trigger},
+};
 use nigari_base::spool::Spool;
 use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
 use nigari_protocol::{Artifact, client::Client};
@@ -75,6 +79,9 @@ struct Assignment {
 struct RunHandle {
     /// The UID of the run's object.
     owner: Option<String>,
+    /// The `Run`, without its status.
+    run: Option<Run>,
+    phases: Mutex<Vec<PhaseStart>>,
     progress: watch::Sender<Progress>,
     client: Mutex<Option<(Client, String)>>,
     /// Where a pass leaves what `Progress::awaits_inputs` asks for.
@@ -125,7 +132,7 @@ impl RunTasks {
     pub fn follow(
         &self,
         object: &Terraform,
-        run: Run,
+        mut run: Run,
         inputs: Option<&RunInputs>,
         guards: BoundGuards,
     ) -> Result<(), Problem> {
@@ -142,7 +149,13 @@ impl RunTasks {
             return Ok(());
         }
         let whole_log = self.services.keeper.archiver.as_ref().map(|_| Mutex::default());
-        let handle = Arc::new(RunHandle { owner: object.uid(), whole_log, ..RunHandle::default() });
+        run.metadata.managed_fields = None;
+        let handle = Arc::new(RunHandle {
+            owner: object.uid(),
+            run: Some(Run { status: None, ..run.clone() }),
+            whole_log,
+            ..RunHandle::default()
+        });
         let work = task::follow(self.services.clone(), run, assignment, handle.clone());
         let work = AbortOnDropHandle::new(tokio::spawn(work));
         by_run.insert(key, RunTask { handle, object: Key::of(object), work, is_dismissed: false });
@@ -152,6 +165,29 @@ impl RunTasks {
 
     pub fn progress(&self, run: &Key) -> Option<Progress> {
         Some(self.handle(run)?.progress.borrow().clone())
+    }
+
+    /// The `Run` of a task, without its status.
+    pub fn run(&self, run: &Key) -> Option<Run> {
+        self.handle(run)?.run.clone()
+    }
+
+    pub fn phases(&self, run: &Key) -> Vec<PhaseStart> {
+        self.handle(run).map(|handle| handle.phases.lock().clone()).unwrap_or_default()
+    }
+
+    pub fn note_failed_claim(&self, run: &Key, problem: &Problem) {
+        self.order(run, |progress| progress.failed_claim = Some(problem.clone()));
+    }
+
+    pub fn note_copy(&self, run: &Key) {
+        self.order(run, |progress| progress.has_uncopied_save = false);
+    }
+
+    /// Starts and removes the pools' runners. It never ends.
+    pub async fn keep_pools(&self) {
+        let RunServices { runners, queue, metrics, .. } = &*self.services;
+        runners.keep_pools(queue, &metrics.spares).await;
     }
 
     pub fn cancel(&self, run: &Key) {

@@ -128,6 +128,20 @@ impl Queue {
             .collect()
     }
 
+    /// How many slots are free.
+    pub fn free_slots(&self) -> usize {
+        let state = self.0.lock();
+        state.limit.saturating_sub(state.running)
+    }
+
+    /// How many more runners the namespace's ceiling allows.
+    pub fn room_below_ceiling(&self, namespace: &str) -> usize {
+        let state = self.0.lock();
+        let used = state.namespaces.get(namespace).map_or(0, |it| it.running + it.idle);
+        let ceiling = state.shares.get(namespace).and_then(|it| it.ceiling);
+        ceiling.unwrap_or(state.usual_ceiling).saturating_sub(used)
+    }
+
     pub fn describe(&self, standing: Standing) -> String {
         let place = match standing.places {
             (first, last) if first == last => format!("place {first}"),

@@ -21,24 +21,25 @@ use super::task::Task;
 
 const MAX_JOURNAL: usize = 200;
 const TRIES: usize = 5;
-/// A run that is over sooner than this writes no tail at all.
-const TAIL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long phases and log lines wait to be written. A run that is over sooner writes them once.
+const SAVE_DELAY: Duration = Duration::from_secs(1);
 
 impl Task<'_> {
-    /// Returns whether the phase is new. Events come a second time when a manager reattaches.
-    pub fn enter(&mut self, phase: Phase, at: Timestamp) -> bool {
-        let is_new = self.record.phases.iter().all(|earlier| earlier.name != phase);
-        if is_new {
+    /// Notes a phase, unless it is known. Events come a second time when a manager reattaches.
+    pub fn enter(&mut self, phase: Phase, at: Timestamp) {
+        if self.record.phases.iter().all(|earlier| earlier.name != phase) {
             self.record.phase = Some(phase);
             self.record.phases.push(PhaseStart { name: phase, started_at: MicroTime(at) });
+            self.handle.phases.lock().clone_from(&self.record.phases);
+            self.save_due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
         }
-        is_new
     }
 
     /// Schedules a write of the log's tail. A periodic check writes none until it applies.
     pub fn note_log_line(&mut self) {
         if !self.run.spec.trigger.is_periodic() || self.record.phase == Some(Phase::Applying) {
-            self.tail_due.get_or_insert_with(|| Instant::now() + TAIL_INTERVAL);
+            self.has_new_lines = true;
+            self.save_due.get_or_insert_with(|| Instant::now() + SAVE_DELAY);
         }
     }
 
@@ -53,10 +54,11 @@ impl Task<'_> {
         }
     }
 
-    pub async fn save_tail(&mut self) {
-        self.tail_due = None;
-        self.record.log_tail = Some(self.handle.log.lock().tail());
-        self.save_or_log().await;
+    /// Writes what is only informational. If that fails, the next write includes it.
+    pub async fn save_news(&mut self) {
+        if let Err(problem) = self.save().await {
+            tracing::warn!(run = %Key::of(&self.run), "{problem}");
+        }
     }
 
     /// Takes over what another manager has recorded. The problem is permanent if the run is closed.
@@ -81,6 +83,10 @@ impl Task<'_> {
     }
 
     pub async fn save(&mut self) -> Result<(), Problem> {
+        self.save_due = None;
+        if std::mem::take(&mut self.has_new_lines) {
+            self.record.log_tail = Some(self.handle.log.lock().tail());
+        }
         let key = Key::of(&self.run);
         let runs = self.services.cluster.api::<Run>(&key.namespace);
         for _ in 0..TRIES {
@@ -102,12 +108,5 @@ impl Task<'_> {
             Reason::ReconciliationFailed,
             "Something else keeps changing the Run",
         ))
-    }
-
-    /// For changes that are only informational. If this write fails, the next one includes them.
-    pub async fn save_or_log(&mut self) {
-        if let Err(problem) = self.save().await {
-            tracing::warn!(run = %Key::of(&self.run), "{problem}");
-        }
     }
 }

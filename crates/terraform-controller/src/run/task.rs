@@ -25,6 +25,10 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 const QUIET_PERIOD: Duration = Duration::from_secs(4);
 /// A silent runner may still be applying. After this long, its own time limits have stopped it.
 const APPLY_SILENCE_LIMIT: Duration = Duration::from_hours(26);
+/// An apply that ends within this time of a save needs no copy of that one.
+const COPY_DELAY: Duration = Duration::from_secs(2);
+/// The least time between two copies of a state during one apply.
+const COPY_INTERVAL: Duration = Duration::from_mins(1);
 
 pub(super) struct Task<'a> {
     pub services: &'a Arc<RunServices>,
@@ -44,8 +48,12 @@ pub(super) struct Task<'a> {
     /// The position of the next event.
     pub position: u64,
     pub last_contact: Instant,
-    /// When to copy the end of the log into the `Run`, if it has new lines.
-    pub tail_due: Option<Instant>,
+    /// When to write `record`, if it has changes that are only informational.
+    pub save_due: Option<Instant>,
+    pub has_new_lines: bool,
+    /// When to ask for a copy of the state, if the apply has saved it.
+    pub copy_due: Option<Instant>,
+    pub last_copy: Option<Instant>,
     /// The engine's latest known trace.
     pub trace: Option<Trace>,
     /// Downloads that are being sent to the runner.
@@ -86,7 +94,10 @@ pub(super) async fn follow(
         broken_fetches: 0,
         at_gate_since: None,
         guards,
-        tail_due: None,
+        save_due: None,
+        has_new_lines: false,
+        copy_due: None,
+        last_copy: None,
         handle: &handle,
         record,
         position: 0,
@@ -135,6 +146,13 @@ impl Task<'_> {
                     RunnerState::Gone(why) | RunnerState::Ended(why, _) => {
                         return failed(format!("The runner did not start: {why}"));
                     }
+                    RunnerState::Unstartable => match self.launch().await {
+                        Ok(None) => ("its pod is being replaced".to_owned(), false),
+                        Ok(Some(why)) => {
+                            return End::Failed(Problem::transient(Reason::OverQuota, why));
+                        }
+                        Err(end) => return end,
+                    },
                     RunnerState::Pending { why, serious } => (why, serious),
                     RunnerState::At { address, name } => {
                         match self.connect_and_watch(address, &name).await {
@@ -155,6 +173,9 @@ impl Task<'_> {
                 self.services.settings.runner_creation_timeout
             };
             if silence > limit {
+                if !self.has_reached_runner() {
+                    self.services.runners.note_unreached(&Key::of(&self.run).namespace);
+                }
                 return failed(format!(
                     "The runner did not answer within {}s: {why}",
                     limit.as_secs()
@@ -168,9 +189,23 @@ impl Task<'_> {
                 let kind = if serious { Obstacle::Trouble } else { Obstacle::Delay };
                 self.set_obstacle(Some(kind(format!("Waiting for the runner: {why}"))));
             }
+            if self.save_due.is_some_and(|due| due <= Instant::now()) {
+                self.save_news().await;
+            }
             pause = (pause * 3 / 2).min(SLOWEST_RETRY).min(FIRST_RETRY + silence / 4);
             sleep(pause).await;
         }
+    }
+
+    /// Schedules a copy of the state. The apply's last save is copied when the run finishes.
+    pub fn note_save(&mut self) {
+        let earliest = self.last_copy.map(|last| last + COPY_INTERVAL);
+        self.copy_due = self.copy_due.or(earliest.max(Some(Instant::now() + COPY_DELAY)));
+    }
+
+    pub fn ask_for_copy(&mut self) {
+        (self.copy_due, self.last_copy) = (None, Some(Instant::now()));
+        self.publish(|progress| progress.has_uncopied_save = true);
     }
 
     pub fn set_idle(&mut self, is_idle: bool) {

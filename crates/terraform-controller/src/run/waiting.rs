@@ -27,7 +27,10 @@ use super::{
     runners::Launch,
     task::{Counted, Task},
 };
-use crate::model::{End, Obstacle};
+use crate::{
+    decide::uses_pool,
+    model::{End, Obstacle},
+};
 
 /// The least time between two reports of a run's place.
 const PLACE_INTERVAL: Duration = Duration::from_secs(2);
@@ -46,35 +49,39 @@ impl Task<'_> {
         let mut has_announced_quota = false;
         loop {
             let slot = self.wait_for_slot().await?;
-            if self.payload.is_none() && !self.regain_inputs().await? {
-                continue;
+            if self.payload.is_none() {
+                if !self.regain_inputs().await? {
+                    continue;
+                }
+                self.catch_up().await.map_err(End::Failed)?;
             }
-            let launching = Timestamp::now();
-            self.catch_up().await.map_err(End::Failed)?;
-            if let Some(runner) = self.record.runner.clone() {
+            if self.record.runner.is_none()
+                && let Some(why) = self.launch().await?
+            {
+                // The slot is given back, so that one namespace's quota holds up no other.
+                drop(slot);
+                self.wait_for_quota(why, !std::mem::replace(&mut has_announced_quota, true))
+                    .await?;
+            } else if let Some(runner) = self.record.runner.clone() {
                 return Ok((slot, runner));
             }
-            match self
-                .services
-                .runners
-                .launch(&self.object, &self.run)
-                .await
-                .map_err(End::Failed)?
-            {
-                Launch::Started(runner) => {
-                    self.record.runner = Some(runner.clone());
-                    self.enter(Phase::Starting, launching);
-                    self.set_obstacle(None);
-                    self.save_or_log().await;
-                    return Ok((slot, runner));
-                }
-                // The slot is given back, so that one namespace's quota holds up no other.
-                Launch::OverQuota(why) => {
-                    drop(slot);
-                    self.wait_for_quota(why, !std::mem::replace(&mut has_announced_quota, true))
-                        .await?;
-                }
+        }
+    }
+
+    /// Starts a runner or takes a spare, and records it. Otherwise returns the quota's refusal.
+    pub(super) async fn launch(&mut self) -> Result<Option<String>, End> {
+        let (launching, is_pooled) =
+            (Timestamp::now(), uses_pool(&self.object, self.run.spec.trigger));
+        let launch = self.services.runners.launch(&self.object, &self.run, is_pooled).await;
+        match launch.map_err(End::Failed)? {
+            Launch::Started { runner, was_spare } => {
+                self.record.runner = Some(runner);
+                self.enter(Phase::Starting, launching);
+                self.set_obstacle(None);
+                self.services.metrics.launched(was_spare);
+                Ok(None)
             }
+            Launch::OverQuota(why) => Ok(Some(why)),
         }
     }
 
@@ -84,7 +91,7 @@ impl Task<'_> {
         let is_first_wait = self.payload.is_some();
         if is_first_wait && ticket.standing().is_some() {
             self.shed_inputs();
-            self.save_or_log().await;
+            self.save_news().await;
         }
         while let Some(standing) = ticket.standing() {
             self.set_obstacle(Some(Obstacle::Queue(self.services.queue.describe(standing))));

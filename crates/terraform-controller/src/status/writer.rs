@@ -28,20 +28,20 @@ pub(crate) struct StatusWriter {
 }
 
 impl StatusWriter {
-    /// Writes any change, and then its Events.
+    /// Writes any change, and then its Events. Returns the object as it is stored.
     ///
-    /// Returns false if the object has changed since it was read. The step is then not recorded.
-    pub async fn write(&self, seen: &Observed, update: &StatusUpdate) -> Result<bool, Problem> {
-        let key = Key::of(&seen.object);
+    /// `None` if the object has changed since it was read. The step is then not recorded.
+    pub async fn write(
+        &self,
+        seen: &Observed,
+        update: &StatusUpdate,
+    ) -> Result<Option<Terraform>, Problem> {
+        let (key, mut object) = (Key::of(&seen.object), seen.object.clone());
         if update.status != seen.status {
-            let updated = Terraform { status: Some(update.status.clone()), ..seen.object.clone() };
-            match self
-                .cluster
-                .api(&key.namespace)
-                .replace_status(&key.name, &post(), &updated)
-                .await
-            {
-                Err(error) if is_status(&error, 409) || is_status(&error, 404) => return Ok(false),
+            object.status = Some(update.status.clone());
+            let objects = self.cluster.api(&key.namespace);
+            object = match objects.replace_status(&key.name, &post(), &object).await {
+                Err(error) if is_status(&error, 409) || is_status(&error, 404) => return Ok(None),
                 written => {
                     written.map_err(Problem::api(Reason::ReconciliationFailed, "write status"))?
                 }
@@ -50,11 +50,11 @@ impl StatusWriter {
                 self.metrics.drift_found();
             }
             for notice in &update.notices {
-                self.announcer.announce(&updated, notice).await;
+                self.announcer.announce(&object, notice).await;
             }
         }
         self.metrics.track(&key, &update.status);
-        Ok(true)
+        Ok(Some(object))
     }
 
     /// Sets only the conditions, on an object whose other fields cannot be read or written safely.

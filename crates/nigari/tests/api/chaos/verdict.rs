@@ -128,9 +128,12 @@ async fn stored_thing(rig: &Rig, name: &str) -> Option<(String, String)> {
 }
 
 async fn nothing_is_left(rig: &Rig, people: &People) {
-    let homes = rig.world.scratch.path("data/runners").display().to_string();
-    eventually("no runner is left", async || {
-        let is_running = processes().iter().any(|(_, line)| line.contains(&homes));
+    let certificates = rig.world.scratch.path("data/tls").display().to_string();
+    eventually("no runner is left, but for the spares of one pool", async || {
+        let spares = Some(rig.world.spares()).filter(|spares| spares.len() <= 2)?;
+        let is_running = processes()
+            .iter()
+            .any(|(pid, line)| line.contains(&certificates) && !spares.contains(pid));
         (!is_running && rig.world.runners().is_empty()).then_some(())
     })
     .await;

@@ -3,8 +3,8 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    net::Ipv4Addr,
-    path::Path,
+    net::{IpAddr, Ipv4Addr},
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -49,12 +49,18 @@ struct Calls {
     strays: Vec<String>,
 }
 
+/// The mirror that has the provider, and its program.
+pub async fn provider() -> (PathBuf, PathBuf) {
+    let mirror = Tools::ensure(Set::Aws, &|_| ()).await.unwrap().provider_mirror().unwrap();
+    let only_entry = |dir: &Path| fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
+    let program = only_entry(&only_entry(&only_entry(&mirror.join(PROVIDER))));
+    (mirror, program)
+}
+
 /// The engine hashes a provider's files at each command, and this one has 1.3 GB. So the mirror
 /// holds a script that starts it.
-async fn offer_provider(scratch: &Scratch, aws_tools: &Tools) {
-    let (real, launchers) = (aws_tools.provider_mirror().unwrap(), scratch.path("mirror"));
-    let only_entry = |dir: &Path| fs::read_dir(dir).unwrap().next().unwrap().unwrap().path();
-    let program = only_entry(&only_entry(&only_entry(&real.join(PROVIDER))));
+async fn offer_provider(scratch: &Scratch) {
+    let ((real, program), launchers) = (provider().await, scratch.path("mirror"));
     let script = format!("#!/bin/sh\nexec '{}' \"$@\"\n", program.display());
     scratch.write("launcher", &script);
     // Written by a child: a file that this process has open for writing leaks into the forks of
@@ -71,9 +77,13 @@ async fn offer_provider(scratch: &Scratch, aws_tools: &Tools) {
 impl Aws {
     /// Commands from `scratch` find the provider afterwards.
     pub async fn start(scratch: &Scratch) -> Self {
-        let aws_tools = Tools::ensure(Set::Aws, &|_| ()).await.unwrap();
-        offer_provider(scratch, &aws_tools).await;
+        offer_provider(scratch).await;
+        Self::listen(scratch, Ipv4Addr::LOCALHOST.into()).await
+    }
 
+    /// Answers on `host`, and offers no provider.
+    pub async fn listen(scratch: &Scratch, host: IpAddr) -> Self {
+        let aws_tools = Tools::ensure(Set::Aws, &|_| ()).await.unwrap();
         let log = File::create(scratch.path("moto.log")).unwrap();
         let mut moto = command(aws_tools.path("moto_server").unwrap());
         moto.args(["--host", "127.0.0.1", "--port", "0"])
@@ -92,7 +102,7 @@ impl Aws {
             client: client.build().unwrap(),
             calls: Mutex::default(),
         });
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let listener = TcpListener::bind((host, 0)).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let router = Router::new().fallback(pass_on).layer(DefaultBodyLimit::disable());
         tokio::spawn(axum::serve(listener, router.with_state(relay.clone())).into_future());

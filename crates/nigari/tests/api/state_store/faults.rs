@@ -6,6 +6,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     ResourceExt,
+    api::ListParams,
     runtime::{WatchStreamExt, watcher},
 };
 use nigari_api::names::{ACCEPT_STATE, CHECKED_RUN};
@@ -226,6 +227,35 @@ async fn what_a_first_apply_had_built_when_its_namespace_went_is_not_built_again
         "+ terraform_data.entry",
     );
     assert_eq!(world.scratch.ledger(), ["apply one"]);
+}
+
+#[tokio::test]
+async fn what_an_apply_has_saved_outlives_both_its_runner_and_its_namespace() {
+    // The engine saves when a resource is done and 20 seconds have passed.
+    let module = r#"
+      resource "terraform_data" "saved" {
+        provisioner "local-exec" { command = "sleep 21" }
+      }
+      resource "terraform_data" "endless" {
+        input = terraform_data.saved.id
+        provisioner "local-exec" { command = "sleep 600" }
+      }"#;
+    let world = World::with(module, "").await;
+    let spec = json!({ "approvePlan": "auto" });
+    world.app(spec.clone()).await;
+    let copies = format!("nigari.dev/kept-state={}", world.name);
+    let trust = kube::Api::<Secret>::namespaced(world.client.clone(), "nigari-trust");
+    eventually("the save is copied", async || {
+        trust.list_metadata(&ListParams::default().labels(&copies)).await.unwrap().items.pop()
+    })
+    .await;
+    world.delete::<Secret>(STATE).await;
+    kill_process_group(world.runners()[0], Signal::KILL).unwrap();
+    lose_namespace(&world).await;
+
+    let message = world.app(spec).await.until_stalled("StateChanged").await;
+    let shown = world.exits(0, &format!("{} --dry-run", advice(&message))).await;
+    assert_has(&shown, "+ terraform_data.saved");
 }
 
 #[tokio::test]

@@ -124,6 +124,13 @@ async fn backups_evict_only_their_own_namespaces_and_never_an_objects_latest(
         "two",
     );
 
+    busy.until_metric(&format!(
+        "nigari_namespace_storage_bytes{{namespace=\"{}\",kind=\"latest-backups\"}} {}",
+        busy.name,
+        nigari_store::usage::stored_size(&latest)
+    ))
+    .await;
+
     second.edit(json!({ "vars": text("refused"), "retryInterval": "1h" })).await;
     let failed = second
         .until("its run has failed", |it| {

@@ -4,7 +4,6 @@ use k8s_openapi::api::{
     core::v1::{ResourceQuota, ServiceAccount},
     rbac::v1::RoleBinding,
 };
-use kube::api::{Patch, PatchParams};
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -39,14 +38,7 @@ async fn a_claim_that_keeps_failing_ends_its_run_and_keeps_its_approval() {
     app.until_ready().await;
     app.edit(json!({ "approvePlan": "", "vars": text("two"), "retryInterval": "1h" })).await;
     let plan = app.until_pending(None).await;
-    let none = json!({ "secrets": "0" });
-    world.put::<ResourceQuota>("full", json!({ "spec": { "hard": none } })).await;
-    let status = Patch::Merge(json!({ "status": { "hard": none, "used": none } }));
-    world
-        .api::<ResourceQuota>()
-        .patch_status("full", &PatchParams::default(), &status)
-        .await
-        .unwrap();
+    world.fill_quota("secrets").await;
 
     app.approve(&plan).await;
     let failed = app.until("its run has failed", |it| it.reconciliation_failures.is_some()).await;

@@ -89,7 +89,9 @@ async fn quick_start(reader: &mut Reader, bench: &Bench) {
 /// Shows that a manager is at work, with runners.
 async fn reconcile(reader: &Reader) {
     reader.improvise("nigari -n flux-system reconcile hello --wait --timeout 2m").await;
-    reader.improvise("kubectl -n flux-system wait --for=delete pod/hello-tf-runner").await;
+    reader
+        .improvise("kubectl -n flux-system wait --for=delete pod -l nigari.dev/terraform=hello")
+        .await;
 }
 
 async fn guards(reader: &mut Reader, bench: &Bench) {

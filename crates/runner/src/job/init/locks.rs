@@ -73,9 +73,6 @@ impl PreparedJob {
 
     /// Reports the copies that `init` has used. `engine` is its name and version.
     pub(super) fn report_carried(&self, journal: &Journal, carried: &CopiedLocks, engine: &str) {
-        if carried.providers.is_empty() {
-            return;
-        }
         let (written, registry) =
             (fs::read_to_string(self.lock_file()).unwrap_or_default(), carried.registry);
         // From 1.10 on, OpenTofu keeps the versions of HashiCorp's providers by itself.
@@ -94,6 +91,10 @@ impl PreparedJob {
 }
 
 impl CopiedLocks {
+    pub fn is_empty(&self) -> bool {
+        self.providers.is_empty()
+    }
+
     /// After a failed `init`, restores the user's lock file, and explains an error about a copy.
     pub fn withdraw(&self, mut failure: Failure) -> Failure {
         if let Some(Err(error)) = self.original.as_ref().map(|(file, text)| fs::write(file, text)) {

@@ -6,7 +6,7 @@ use axum::{
     Json,
     body::Bytes,
     extract::{Path, State},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, ResourceExt};
@@ -14,9 +14,7 @@ use nigari_store::state_lock::{INFO, StateLock, holder, is_fenced, note_run};
 use prost::Message;
 use serde::Deserialize;
 
-use super::{Backend, Refusal, absent, done, fenced};
-
-type Answer = Result<Response, Refusal>;
+use super::{Answer, Backend, Refusal, absent, done, fenced};
 
 /// What Kubernetes' protobuf encoding starts with. Newer engines send that, and older ones JSON.
 const PROTOBUF: &[u8] = b"k8s\0";
@@ -75,7 +73,9 @@ pub(super) async fn get(
 ) -> Answer {
     let (namespace, secret) = (&namespace, secret_of(&name)?);
     let read = |client| async move { Ok(StateLock::of(client, namespace, secret).read().await?) };
-    match backend.cluster.persevere(read).await? {
+    let lease = backend.cluster.persevere(read).await?;
+    backend.lease.note(namespace, secret, lease.clone());
+    match lease {
         lease if is_fenced(&lease, backend.cluster.run_id()) => Err(fenced()),
         lease if lease.metadata.uid.is_none() => Ok(absent(&name)),
         lease => Ok(Json(lease).into_response()),
@@ -117,7 +117,10 @@ impl Backend {
         let ours = &self.held.lock().clone().map(|(_, id)| id);
         let change = |client: Client| async move {
             let lock = StateLock::of(client, namespace, secret);
-            let mut lease = lock.read().await?;
+            let mut lease = match self.lease.take(namespace, secret) {
+                Some(lease) => lease,
+                None => lock.read().await?,
+            };
             let is_as_seen = lease.resource_version().as_ref() == Some(&metadata.resource_version);
             match (wanted, holder(&lease)) {
                 _ if is_fenced(&lease, run) => Err(fenced()),

@@ -15,6 +15,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use nigari_protocol::{Job, MAX_STATE_BYTES};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -40,6 +41,8 @@ const REDIRECTS: [(&str, &str); 7] = [
 const CONTEXT_SETTINGS: [&str; 3] =
     ["config_context", "config_context_auth_info", "config_context_cluster"];
 
+type Answer = Result<Response, Refusal>;
+
 pub(super) struct StateServer {
     /// The file for `-backend-config`.
     pub settings: PathBuf,
@@ -53,6 +56,23 @@ struct Backend {
     cluster: Arc<InCluster>,
     /// The name of the Secret whose lock the engine holds, and the lock's id.
     held: Mutex<Option<(String, String)>>,
+    lease: LastRead<Lease>,
+    head: LastRead<Option<Secret>>,
+}
+
+/// The engine reads each object just before it writes it. So a write's first try starts from that
+/// read, and a conflict shows if the object has changed since.
+#[derive(Default)]
+struct LastRead<T>(Mutex<Option<([String; 2], T)>>);
+
+impl<T> LastRead<T> {
+    fn note(&self, namespace: &str, secret: &str, found: T) {
+        *self.0.lock() = Some(([namespace, secret].map(str::to_owned), found));
+    }
+
+    fn take(&self, namespace: &str, secret: &str) -> Option<T> {
+        self.0.lock().take().filter(|(place, _)| *place == [namespace, secret]).map(|it| it.1)
+    }
 }
 
 /// Whether the job's backend is known to be in this cluster, under the runner's own identity.
@@ -109,7 +129,12 @@ impl StateServer {
             )
             // A state travels in base64.
             .layer(DefaultBodyLimit::max(MAX_STATE_BYTES as usize / 3 * 4))
-            .with_state(Arc::new(Backend { cluster, held: Mutex::default() }));
+            .with_state(Arc::new(Backend {
+                cluster,
+                held: Mutex::default(),
+                lease: LastRead::default(),
+                head: LastRead::default(),
+            }));
         // Never 404, which the engine would take for "no state".
         let routes = Router::new()
             .nest(&format!("/{secret}"), api)

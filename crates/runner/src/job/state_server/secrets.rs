@@ -7,7 +7,7 @@ use axum::{
     body::Bytes,
     extract::{Path, Query, State},
     http::StatusCode,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
@@ -21,9 +21,7 @@ use nigari_store::{
 };
 use serde_json::json;
 
-use super::{Backend, Refusal, absent, done, fenced};
-
-type Answer = Result<Response, Refusal>;
+use super::{Answer, Backend, Refusal, absent, done, fenced};
 
 /// With this selector the engine looks for workspaces, and needs only labels.
 const ALL_STATES: &str = "tfstate=true";
@@ -62,7 +60,9 @@ pub(super) async fn get(
     let (backend, namespace, name) = (&backend, &namespace, &name);
     let read = |client: Client| async move {
         let file = StateFile::of(&client, namespace, name);
-        let Some(head) = file.head().await? else { return Ok(None) };
+        let head = file.head().await?;
+        backend.head.note(namespace, name, head.clone());
+        let Some(head) = head else { return Ok(None) };
         backend.whole(&file, head).await.map(Some)
     };
     let found = backend.cluster.persevere(read).await?;
@@ -124,7 +124,11 @@ impl Backend {
         let write = |client: Client| async move {
             let file = StateFile::of(&client, namespace, name);
             // Read before the lock is checked: whoever fences this run then changes the head.
-            let head = file.head().await?.unwrap_or_else(|| {
+            let head = match self.head.take(namespace, name) {
+                Some(head) => head,
+                None => file.head().await?,
+            };
+            let head = head.unwrap_or_else(|| {
                 let ObjectMeta { labels, annotations, .. } = sent.metadata.clone();
                 let metadata = ObjectMeta { labels, annotations, ..ObjectMeta::default() };
                 Secret { metadata, ..Secret::default() }
@@ -133,7 +137,7 @@ impl Backend {
             Ok(file.write(head, value(sent)).await?)
         };
         let head = self.cluster.persevere(write).await?;
-        self.cluster.remember(&head, value(sent));
+        self.cluster.note_save(&head, value(sent));
         Ok(Secret { data: None, ..head })
     }
 

@@ -1,29 +1,41 @@
 //! Starting, finding and removing runners, as pods or as local processes.
 
+mod delivery;
 mod pod;
+mod pod_inputs;
+mod pod_spares;
 mod pod_spec;
 mod pod_state;
+mod pools;
 mod process;
+mod refilling;
 mod user_directory;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use kube::Client;
+use kube::{Client, ResourceExt};
 use nigari_api::{Run, Terraform, run::RunnerRecord};
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::Trace;
 pub(crate) use pod::remove_pod;
 pub use pod_spec::TLS_ROOT;
 pub(crate) use pod_spec::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL};
+use tokio::time::Instant;
 
-use self::{pod::Pods, process::Processes};
+use self::{
+    delivery::Delivery,
+    pod::Pods,
+    pod_spec::Template,
+    pools::{Pools, REFILL_DELAY},
+    process::Processes,
+};
 use crate::{
     settings::{RunnerMode, Settings},
     trust::Trust,
 };
 
 pub(crate) enum Launch {
-    Started(RunnerRecord),
+    Started { runner: RunnerRecord, was_spare: bool },
     OverQuota(String),
 }
 
@@ -42,51 +54,102 @@ pub(crate) enum RunnerState {
     /// Its container or process is known to have exited, with this trace if it left one.
     Ended(String, Option<Trace>),
     Gone(String),
+    /// The binary has not started in its pod. Launching again tries another way to get it there.
+    Unstartable,
 }
 
-pub(crate) enum Runners {
+pub(crate) struct Runners {
+    kind: Kind,
+    pools: Arc<Pools>,
+    /// How long a spare lives without a run. Its pool removes it well before that.
+    unused_limit: Duration,
+}
+
+enum Kind {
     Pods(Pods),
     Processes(Processes),
 }
 
 impl Runners {
     pub fn new(client: &Client, settings: &Settings, trust: Arc<Trust>) -> Self {
-        match settings.runner.clone() {
-            RunnerMode::Pod(pods) => {
-                Self::Pods(Pods { client: client.clone(), settings: pods, trust })
-            }
-            RunnerMode::Process(process) => Self::Processes(Processes {
+        let pools = Arc::new(Pools::new(settings.behaviour.pools));
+        let kind = match settings.runner.clone() {
+            RunnerMode::Pod(pods) => Kind::Pods(Pods {
+                client: client.clone(),
+                settings: pods,
+                trust,
+                pools: pools.clone(),
+                deliveries: Default::default(),
+            }),
+            RunnerMode::Process(process) => Kind::Processes(Processes {
                 dir: settings.data_dir.clone(),
                 settings: process,
                 trust,
+                pools: pools.clone(),
             }),
+        };
+        let unused_limit = settings.behaviour.pools.idle_limit + settings.runner_creation_timeout;
+        Self { kind, pools, unused_limit }
+    }
+
+    /// A process gets all that the object says of it with the job, so a namespace has one pool.
+    fn template(&self, object: &Terraform) -> Template {
+        match self.kind {
+            Kind::Pods(_) => Template::of(object),
+            Kind::Processes(_) => {
+                Template { namespace: Key::of(object).namespace, ..Template::default() }
+            }
         }
     }
 
     /// Where an object's source is unpacked. It is the same for every run, as saved plans require.
     pub fn directory(&self, object: &Key) -> PathBuf {
-        match self {
-            Self::Pods(_) => pod_spec::directory(object),
-            Self::Processes(processes) => processes.directory(object),
+        match &self.kind {
+            Kind::Pods(_) => pod_spec::directory(object),
+            Kind::Processes(processes) => processes.directory(object),
         }
     }
 
     /// The user's own directory that the object runs in under `nigari dev`, or an empty string.
     pub fn user_directory(&self, object: &Terraform) -> String {
-        match self {
-            Self::Pods(_) => String::new(),
-            Self::Processes(processes) => {
+        match &self.kind {
+            Kind::Pods(_) => String::new(),
+            Kind::Processes(processes) => {
                 user_directory::of(&processes.dir, object).unwrap_or_default()
             }
         }
     }
 
-    /// Starts a runner for `run`, or returns the one that was started for it before.
-    pub async fn launch(&self, object: &Terraform, run: &Run) -> Result<Launch, Problem> {
-        match self {
-            Self::Pods(pods) => pods.launch(object, run).await,
-            Self::Processes(processes) => processes.launch(run).await.map(Launch::Started),
+    /// Starts a runner for `run`, or returns the one that was started for it before. If `is_pooled`,
+    /// a spare serves if there is one.
+    pub async fn launch(
+        &self,
+        object: &Terraform,
+        run: &Run,
+        is_pooled: bool,
+    ) -> Result<Launch, Problem> {
+        let (template, now) = (self.template(object), Instant::now());
+        if is_pooled {
+            self.pools.note_demand(&template, &object.name_any(), now, now + REFILL_DELAY);
         }
+        let launch = match &self.kind {
+            Kind::Pods(pods) => pods.launch(&template, object, run, is_pooled).await,
+            Kind::Processes(processes) => {
+                processes.launch(run, is_pooled.then_some(&template)).await
+            }
+        };
+        match launch {
+            // The run's slot may have been a spare's.
+            Ok(Launch::Started { .. }) => self.pools.changed.notify_one(),
+            _ => self.pools.drain(&template.namespace),
+        }
+        launch
+    }
+
+    /// Has a spare started for a run that is about to come.
+    pub fn expect_run(&self, object: &Terraform) {
+        let now = Instant::now();
+        self.pools.note_demand(&self.template(object), &object.name_any(), now, now);
     }
 
     /// May wait a moment for a runner that is starting.
@@ -96,15 +159,28 @@ impl Runners {
         run: &Run,
         runner: &RunnerRecord,
     ) -> RunnerState {
-        match self {
-            Self::Pods(pods) => pods.locate(&Key::of(object), runner).await,
-            Self::Processes(processes) => processes.locate(run),
+        let state = match &self.kind {
+            Kind::Pods(pods) => pods.locate(&Key::of(object), runner).await,
+            Kind::Processes(processes) => processes.locate(run),
+        };
+        if matches!(state, RunnerState::Pending { serious: true, .. } | RunnerState::Unstartable) {
+            self.pools.drain(&Key::of(run).namespace);
+        }
+        state
+    }
+
+    /// For a runner that has never answered. A kubelet that does not know image volumes leaves
+    /// their pods waiting, and reports nothing in their status.
+    pub fn note_unreached(&self, namespace: &str) {
+        self.pools.drain(namespace);
+        if let Kind::Pods(pods) = &self.kind {
+            pods.deliveries.note(namespace, Delivery::ImageVolume, false);
         }
     }
 
     /// Holds off evictions until the runner is released. An apply goes ahead even if that fails.
     pub async fn protect(&self, run: &Run, runner: &RunnerRecord) {
-        if let Self::Pods(pods) = self
+        if let Kind::Pods(pods) = &self.kind
             && let Err(problem) = pods.protect(run, runner).await
         {
             tracing::warn!(run = %Key::of(run), "{problem}");
@@ -113,26 +189,27 @@ impl Runners {
 
     /// Removes the run's runner, unless it is to be kept. One that is still at work is interrupted.
     pub async fn release(&self, run: &Run, acknowledged: bool, keep: bool) -> Result<(), Problem> {
-        match self {
-            Self::Pods(pods) => pods.release(run, keep).await,
-            Self::Processes(processes) => processes.release(run, acknowledged),
+        self.pools.refill(&Key::of(run).namespace, Instant::now());
+        match &self.kind {
+            Kind::Pods(pods) => pods.release(run, keep).await,
+            Kind::Processes(processes) => processes.release(run, acknowledged),
         }
     }
 
     /// Removes the files that runners have kept for a deleted object. A pod's files go with the
     /// pod.
     pub fn forget(&self, object: &Key) -> Result<(), Problem> {
-        match self {
-            Self::Pods(_) => Ok(()),
-            Self::Processes(processes) => processes.forget(object),
+        match &self.kind {
+            Kind::Pods(_) => Ok(()),
+            Kind::Processes(processes) => processes.forget(object),
         }
     }
 
     /// Renews a namespace's certificate if that is due, where its runners will find it.
     pub async fn renew_certificate(&self, namespace: &str) -> Result<(), Problem> {
-        match self {
-            Self::Pods(pods) => pods.trust.runner_identity(namespace).await.map(drop),
-            Self::Processes(processes) => processes.mount_certificate(namespace).await.map(drop),
+        match &self.kind {
+            Kind::Pods(pods) => pods.trust.runner_identity(namespace).await.map(drop),
+            Kind::Processes(processes) => processes.mount_certificate(namespace).await.map(drop),
         }
     }
 }

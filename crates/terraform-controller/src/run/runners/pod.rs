@@ -3,13 +3,19 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::{
-    core::v1::{ConfigMap, Pod, Secret, Service},
-    policy::v1::PodDisruptionBudget,
+use k8s_openapi::{
+    api::{
+        core::v1::{Pod, PodSpec, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, Preconditions, WatchEvent, WatchParams},
+    api::{
+        DeleteParams, ListParams, ObjectMeta, Patch, PostParams, Preconditions, WatchEvent,
+        WatchParams,
+    },
 };
 use nigari_api::{
     Reason, Run, Terraform,
@@ -27,9 +33,12 @@ use serde_json::{Value, json};
 use tokio::{net::lookup_host, time::timeout};
 
 use super::{
-    Launch, RunnerState, pod_spec,
-    pod_spec::{KEEP_LABEL, RUN_LABEL, SERVICE},
+    Launch, RunnerState,
+    delivery::{Delivery, Findings, is_own_image},
+    pod_inputs, pod_spec,
+    pod_spec::{KEEP_LABEL, RUN_LABEL, SAFE_TO_EVICT, SERVICE, Template},
     pod_state::runner_state,
+    pools::Pools,
 };
 use crate::{settings::PodSettings, trust::Trust};
 
@@ -38,31 +47,41 @@ const CHANGE_WAIT: Duration = Duration::from_secs(2);
 const PROTECT_LIMIT: Duration = Duration::from_secs(15);
 const DNS_LIMIT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Pods {
+pub(super) struct Pods {
     pub client: Client,
     pub settings: PodSettings,
     pub trust: Arc<Trust>,
+    pub pools: Arc<Pools>,
+    pub deliveries: Findings,
 }
 
 impl Pods {
-    pub async fn launch(&self, object: &Terraform, run: &Run) -> Result<Launch, Problem> {
-        let namespace = Key::of(object).namespace;
-        self.trust.runner_identity(&namespace).await?;
-        if self.settings.subdomain {
-            self.ensure_service(&namespace)
-                .await
-                .map_err(Problem::api(Reason::RunnerFailed, "create the Service tf-runner"))?;
-        }
-        match self.reuse_or_create(object, run).await {
-            Ok(pod) => Ok(Launch::Started(RunnerRecord {
-                name: pod.name_any(),
-                pod_uid: pod.uid(),
-                instance: None,
-                host: pod
-                    .spec
-                    .filter(|spec| spec.subdomain.is_none())
-                    .and_then(|spec| spec.hostname),
-            })),
+    pub async fn launch(
+        &self,
+        template: &Template,
+        object: &Terraform,
+        run: &Run,
+        is_pooled: bool,
+    ) -> Result<Launch, Problem> {
+        let ours = ListParams::default()
+            .labels(&format!("{OWNER_UID}={}", object.uid().unwrap_or_default()));
+        let pods = self.api::<Pod>(object);
+        let (prepared, earlier) = tokio::join!(self.prepare(&template.namespace), pods.list(&ours));
+        prepared?;
+        let launch = async {
+            let mut earlier = earlier?.items;
+            earlier.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+            let metadata = pod_spec::run_metadata(template, object, run);
+            self.reuse_or_create(template, metadata, run, earlier, is_pooled).await
+        };
+        match launch.await {
+            Ok((pod, was_spare)) => {
+                let (name, pod_uid, spec) =
+                    (pod.name_any(), pod.uid(), pod.spec.unwrap_or_default());
+                let host = spec.hostname.filter(|_| was_spare || spec.subdomain.is_none());
+                let runner = RunnerRecord { name, pod_uid, instance: None, host };
+                Ok(Launch::Started { runner, was_spare })
+            }
             Err(error) if is_over_quota(&error) => Ok(Launch::OverQuota(api_message(&error))),
             Err(error) => {
                 let permanent = is_status(&error, 422);
@@ -74,100 +93,121 @@ impl Pods {
         }
     }
 
-    async fn reuse_or_create(&self, object: &Terraform, run: &Run) -> Result<Pod, kube::Error> {
-        let pods = self.api::<Pod>(object);
-        let mut wanted = pod_spec::runner_pod(object, run, &self.settings);
-        if object.spec.always_cleanup_runner_pod == Some(false) {
-            let hash = self.origin_hash(object, &wanted).await?;
-            wanted.labels_mut().insert(KEEP_LABEL.to_owned(), hash);
+    /// Makes what every runner of the namespace needs. Returns the Secret with its certificate.
+    pub(super) async fn prepare(&self, namespace: &str) -> Result<Option<OwnerReference>, Problem> {
+        let secret = self.trust.runner_identity(namespace).await?.secret;
+        if self.settings.subdomain {
+            self.ensure_service(namespace)
+                .await
+                .map_err(Problem::api(Reason::RunnerFailed, "create the Service tf-runner"))?;
         }
+        Ok(secret)
+    }
 
-        // A state lock names its holder's host, so give each pod a unique host name.
-        wanted.spec.get_or_insert_default().hostname.get_or_insert(dns_label(&run.name_any()));
-
-        let ours = ListParams::default()
-            .labels(&format!("{OWNER_UID}={}", object.uid().unwrap_or_default()));
-        for pod in pods
-            .list(&ours)
-            .await?
-            .into_iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-        {
+    /// `earlier` are the object's pods. Also returns whether the pod was a spare.
+    async fn reuse_or_create(
+        &self,
+        template: &Template,
+        mut metadata: ObjectMeta,
+        run: &Run,
+        earlier: Vec<Pod>,
+        is_pooled: bool,
+    ) -> Result<(Pod, bool), kube::Error> {
+        let pods = self.api::<Pod>(run);
+        if template.is_kept {
+            let hash = self.origin_hash(template).await?;
+            metadata.labels.get_or_insert_default().insert(KEEP_LABEL.to_owned(), hash);
+        }
+        for pod in earlier {
             let alike = |label: &str| {
-                pod.labels()
-                    .get(label)
-                    .is_some_and(|value| wanted.labels().get(label) == Some(value))
+                let wanted = metadata.labels.as_ref().and_then(|labels| labels.get(label));
+                wanted.is_some() && pod.labels().get(label) == wanted
             };
-            if alike(RUN_LABEL) {
-                return Ok(pod);
-            }
-            if alike(KEEP_LABEL)
-                && matches!(runner_state(&pod, self.trust.names("")), RunnerState::At { .. })
-            {
-                let metadata =
-                    json!({ "labels": wanted.labels(), "annotations": wanted.annotations() });
-                return pods
-                    .patch(
-                        &pod.name_any(),
-                        &patch(),
-                        &Patch::Merge(json!({ "metadata": metadata })),
-                    )
-                    .await;
+            match Delivery::failed_in(&pod) {
+                Some(delivery) if alike(RUN_LABEL) => {
+                    self.deliveries.note(&template.namespace, delivery, false);
+                }
+                None if alike(RUN_LABEL) => return Ok((pod, false)),
+                _ if alike(KEEP_LABEL)
+                    && matches!(
+                        runner_state(&pod, self.trust.names("")),
+                        RunnerState::At { .. }
+                    ) =>
+                {
+                    let marks =
+                        json!({ "labels": metadata.labels, "annotations": metadata.annotations });
+                    let change = Patch::Merge(json!({ "metadata": marks }));
+                    return Ok((pods.patch(&pod.name_any(), &patch(), &change).await?, false));
+                }
+                _ => {}
             }
             remove_pod(&pods, &pod).await?;
         }
+        if is_pooled && let Some(pod) = self.take_spare(template, &metadata).await? {
+            return Ok((pod, true));
+        }
 
+        let mut spec = self.spec(template).await;
+        // A state lock names its holder's host, so each pod gets a unique host name if it can.
+        let host = if self.settings.subdomain { &run.spec.terraform } else { &run.name_any() };
+        spec.hostname = Some(dns_label(host));
+        let mut wanted = Pod { metadata, spec: Some(spec), status: None };
         if let Some(pod) = create_or_find(&pods, &wanted).await? {
-            return Ok(pod);
+            return Ok((pod, false));
         }
         // An earlier pod with the usual name may stay Terminating indefinitely, so use another
         // name.
         wanted.metadata.name = Some(pod_name(&run.name_any(), "-tf-runner"));
         match create_or_find(&pods, &wanted).await? {
-            Some(pod) => Ok(pod),
-            None => pods.create(&post(), &wanted).await,
+            Some(pod) => Ok((pod, false)),
+            None => Ok((pods.create(&post(), &wanted).await?, false)),
         }
+    }
+
+    /// The template's pod, with the quickest delivery of the binary that is not known to fail.
+    pub(super) async fn spec(&self, template: &Template) -> PodSpec {
+        let (namespace, settings) = (&template.namespace, &self.settings);
+        let with = |delivery| pod_spec::runner_spec(template, delivery, settings);
+        if is_own_image(template.image(settings), &settings.nigari_image)
+            && self.deliveries.works(namespace, Delivery::InImage) != Some(false)
+        {
+            return with(Delivery::InImage);
+        }
+        let mut works = self.deliveries.works(namespace, Delivery::ImageVolume);
+        if works.is_none() {
+            let metadata = pod_spec::trial_metadata(template);
+            let trial = Pod { metadata, spec: Some(with(Delivery::ImageVolume)), status: None };
+            works = match self.rehearse(namespace, &trial).await {
+                Ok(admitted) => Some(Delivery::of(&admitted) == Delivery::ImageVolume),
+                Err(kube::Error::Api(status))
+                    if status.code < 429 && !status.message.contains("quota") =>
+                {
+                    Some(false)
+                }
+                Err(_) => None,
+            };
+            works
+                .into_iter()
+                .for_each(|it| self.deliveries.note(namespace, Delivery::ImageVolume, it));
+        }
+        with(if works == Some(true) { Delivery::ImageVolume } else { Delivery::InitContainer })
+    }
+
+    /// The pod as admission would leave it.
+    pub(super) async fn rehearse(&self, namespace: &str, pod: &Pod) -> kube::Result<Pod> {
+        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        pods.create(&PostParams { dry_run: true, ..post() }, pod).await
     }
 
     /// A hash that says whether a kept pod can be reused. Its environment is fixed at its start, so
     /// this includes the versions of the Secrets and ConfigMaps behind that.
-    async fn origin_hash(&self, object: &Terraform, pod: &Pod) -> Result<String, kube::Error> {
-        let container = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let single = container
-            .clone()
-            .flat_map(|runner| runner.env.iter().flatten())
-            .filter_map(|env| env.value_from.as_ref());
-        let whole = container.flat_map(|runner| runner.env_from.iter().flatten());
-        let (mut secrets, mut maps) = (Vec::new(), Vec::new());
-        for from in single {
-            secrets.extend(from.secret_key_ref.iter().map(|key| &key.name));
-            maps.extend(from.config_map_key_ref.iter().map(|key| &key.name));
-        }
-        for from in whole {
-            secrets.extend(from.secret_ref.iter().map(|secret| &secret.name));
-            maps.extend(from.config_map_ref.iter().map(|map| &map.name));
-        }
-        let mut versions = Vec::new();
-        for name in secrets.into_iter().filter(|name| is_name(name)) {
-            versions.push(
-                self.api::<Secret>(object)
-                    .get_metadata_opt(name)
-                    .await?
-                    .and_then(|it| it.resource_version()),
-            );
-        }
-        for name in maps.into_iter().filter(|name| is_name(name)) {
-            versions.push(
-                self.api::<ConfigMap>(object)
-                    .get_metadata_opt(name)
-                    .await?
-                    .and_then(|it| it.resource_version()),
-            );
-        }
-        Ok(sha256(
-            json!([pod.spec, object.spec.runner_pod_template, versions]).to_string().as_bytes(),
-        )[..32]
-            .to_owned())
+    async fn origin_hash(&self, template: &Template) -> Result<String, kube::Error> {
+        // With this delivery, the spec names the manager's image too.
+        let spec = pod_spec::runner_spec(template, Delivery::InitContainer, &self.settings);
+        let inputs = Vec::from_iter(pod_inputs::of_environment(&spec));
+        let versions = pod_inputs::versions(&self.client, &template.namespace, inputs).await?;
+        let versions = Vec::from_iter(versions.into_iter().map(|it| it.1));
+        Ok(sha256(json!([spec, template, versions]).to_string().as_bytes())[..32].to_owned())
     }
 
     async fn ensure_service(&self, namespace: &str) -> Result<(), kube::Error> {
@@ -192,11 +232,15 @@ impl Pods {
             }
         };
         let names = self.trust.names(&object.namespace);
-        let mut state = runner_state(&pod, names);
+        let state_of = |pod: &Pod| match Delivery::failed_in(pod) {
+            Some(_) if runner.instance.is_none() => RunnerState::Unstartable,
+            _ => runner_state(pod, names),
+        };
+        let mut state = state_of(&pod);
         if matches!(state, RunnerState::Pending { .. })
             && let Ok(Some(changed)) = timeout(CHANGE_WAIT, next_change(&pods, &pod)).await
         {
-            state = runner_state(&changed, names);
+            state = state_of(&changed);
         }
         match state {
             // Only the pod's IP is dialled, since its DNS name can still point at an earlier pod.
@@ -285,8 +329,15 @@ async fn create_or_find(pods: &Api<Pod>, wanted: &Pod) -> Result<Option<Pod>, ku
 
 /// Deletes exactly this pod, with its own grace period.
 pub(crate) async fn remove_pod(pods: &Api<Pod>, pod: &impl Resource) -> Result<(), kube::Error> {
-    let same = Preconditions { uid: pod.uid(), resource_version: None };
-    match pods.delete_opt(&pod.name_any(), &DeleteParams::default().preconditions(same)).await {
+    remove_if(pods, &pod.name_any(), Preconditions { uid: pod.uid(), resource_version: None }).await
+}
+
+pub(super) async fn remove_if(
+    pods: &Api<Pod>,
+    name: &str,
+    same: Preconditions,
+) -> kube::Result<()> {
+    match pods.delete_opt(name, &DeleteParams::default().preconditions(same)).await {
         Err(error) if !is_status(&error, 409) => Err(error),
         _ => Ok(()),
     }
@@ -328,7 +379,7 @@ async fn confirmed_by_dns(address: SocketAddr, name: String) -> RunnerState {
 /// What the cluster autoscaler and Karpenter look for.
 fn eviction_annotations(protected: bool) -> Value {
     json!({
-        "cluster-autoscaler.kubernetes.io/safe-to-evict": protected.then_some("false"),
+        SAFE_TO_EVICT: protected.then_some("false"),
         "karpenter.sh/do-not-disrupt": protected.then_some("true"),
     })
 }

@@ -1,14 +1,14 @@
 //! The objects that make up a runner in a cluster, as pure functions.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use k8s_openapi::{
     api::{
         core::v1::{
             Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource,
-            ObjectFieldSelector, Pod, PodSecurityContext, PodSpec, SeccompProfile,
-            SecretVolumeSource, SecurityContext, Service, ServicePort, ServiceSpec, Volume,
-            VolumeMount,
+            ImageVolumeSource, ObjectFieldSelector, Pod, PodSecurityContext, PodSpec,
+            SeccompProfile, SecretVolumeSource, SecurityContext, Service, ServicePort, ServiceSpec,
+            Volume, VolumeMount,
         },
         policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
     },
@@ -20,12 +20,14 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ObjectMeta};
 use nigari_api::{
     Run, Terraform,
-    names::{dns_label, label_value, pod_name},
+    names::{SPARE_RUNNER, label_value, pod_name},
     run::RunnerRecord,
-    terraform::RunnerPodSpec,
+    terraform::{RunnerPodMetadata, RunnerPodSpec},
 };
 use nigari_kube_ext::{key::Key, objects::child_metadata};
+use serde::Serialize;
 
+use super::delivery::Delivery;
 use crate::{settings::PodSettings, trust::RUNNER_SECRET};
 
 /// Label: the UID of the pod's latest run.
@@ -35,12 +37,19 @@ pub(crate) const RUN_ANNOTATION: &str = "nigari.dev/run";
 /// Label on a pod that is kept for its object's next run: a hash of what it was made from.
 pub(crate) const KEEP_LABEL: &str = "nigari.dev/kept-for";
 pub(super) const CONTAINER: &str = "tf-runner";
+/// The init container that copies the binary.
+pub(super) const COPIER: &str = "nigari";
+pub(super) const BINARY_VOLUME: &str = "nigari-bin";
+/// What the cluster autoscaler looks for.
+pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub(super) const SERVICE: &str = "tf-runner";
 pub(super) const PORT_NAME: &str = "grpc";
 
 const USER: i64 = 65532;
 const HOME: &str = "/home/runner";
 const BINARY_DIR: &str = "/nigari/bin";
+/// Where Nigari's own images have it.
+const INSTALLED_BINARY: &str = "/usr/local/bin/nigari";
 /// A runner pod has its TLS Secret mounted under this directory, by the Secret's name.
 pub const TLS_ROOT: &str = "/nigari/tls";
 const SELECTOR: [(&str, &str); 2] =
@@ -57,66 +66,139 @@ pub(super) fn directory(object: &Key) -> PathBuf {
     })
 }
 
-pub(super) fn runner_pod(object: &Terraform, run: &Run, settings: &PodSettings) -> Pod {
-    let template = object.spec.runner_pod_template.clone().unwrap_or_default();
-    let (extra, overrides) =
-        (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
-    let key = Key::of(object);
+/// What an object says about its pod. Objects with equal templates share a pool.
+#[derive(Clone, Default, Serialize)]
+pub(super) struct Template {
+    pub namespace: String,
+    pub service_account: Option<String>,
+    pub grace_seconds: Option<i64>,
+    pub is_kept: bool,
+    pub metadata: RunnerPodMetadata,
+    pub overrides: RunnerPodSpec,
+}
 
-    let mut metadata = child_metadata(object, pod_name(&key.name, "-tf-runner"), true);
+impl Template {
+    pub fn of(object: &Terraform) -> Self {
+        let given = object.spec.runner_pod_template.clone().unwrap_or_default();
+        Self {
+            namespace: Key::of(object).namespace,
+            service_account: object.spec.service_account_name.clone(),
+            grace_seconds: object.spec.runner_termination_grace_period_seconds,
+            is_kept: object.spec.always_cleanup_runner_pod == Some(false),
+            metadata: given.metadata.unwrap_or_default(),
+            overrides: given.spec.unwrap_or_default(),
+        }
+    }
+
+    pub fn image<'a>(&'a self, settings: &'a PodSettings) -> &'a str {
+        self.overrides.image.as_deref().filter(|it| !it.is_empty()).unwrap_or(&settings.image)
+    }
+
+    fn labels(&self, instance: &str) -> BTreeMap<String, String> {
+        let mut labels = strings(SELECTOR);
+        labels.extend(strings([
+            ("app.kubernetes.io/instance", instance),
+            ("infra.contrib.fluxcd.io/terraform", &self.namespace),
+            ("tf.weave.works/tls-secret-name", RUNNER_SECRET),
+        ]));
+        let given = self.metadata.labels.clone().into_iter().flatten();
+        labels.extend(given.filter(|(label, _)| !label.starts_with("nigari.dev/")));
+        labels
+    }
+}
+
+/// The metadata of the pod that serves `run`.
+pub(super) fn run_metadata(template: &Template, object: &Terraform, run: &Run) -> ObjectMeta {
+    let mut metadata = child_metadata(object, pod_name(&object.name_any(), "-tf-runner"), true);
     let hash = run.spec.revision.rsplit([':', '/']).next().unwrap_or_default();
     let short_hash: String = hash.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
-    let mut labels = strings(SELECTOR);
-    labels.extend(strings([
-        ("app.kubernetes.io/instance", format!("tf-runner-{short_hash}").trim_end_matches('-')),
-        ("infra.contrib.fluxcd.io/terraform", &key.namespace),
-        ("tf.weave.works/tls-secret-name", RUNNER_SECRET),
-    ]));
-    labels.extend(
-        extra.labels.into_iter().flatten().filter(|(label, _)| !label.starts_with("nigari.dev/")),
-    );
+    let mut labels = template.labels(format!("tf-runner-{short_hash}").trim_end_matches('-'));
     labels.insert(RUN_LABEL.to_owned(), run.uid().unwrap_or_default());
     metadata.labels.get_or_insert_default().extend(labels);
-    let mut annotations = extra.annotations.unwrap_or_default();
+    let mut annotations = template.metadata.annotations.clone().unwrap_or_default();
     annotations.extend(metadata.annotations.unwrap_or_default());
     annotations.insert(RUN_ANNOTATION.to_owned(), run.name_any());
-    metadata.annotations = Some(annotations);
+    ObjectMeta { annotations: Some(annotations), ..metadata }
+}
 
-    let spec = PodSpec {
+/// For a pod that is only rehearsed.
+pub(super) fn trial_metadata(template: &Template) -> ObjectMeta {
+    ObjectMeta {
+        generate_name: Some("tf-runner-".to_owned()),
+        labels: Some(template.labels("tf-runner")),
+        annotations: template.metadata.annotations.clone(),
+        ..ObjectMeta::default()
+    }
+}
+
+/// A pod for a pool. It exits after `unused_limit` without a run.
+pub(super) fn spare_pod(
+    template: &Template,
+    mut spec: PodSpec,
+    name: &str,
+    owner: Option<OwnerReference>,
+    unused_limit: Duration,
+) -> Pod {
+    let mut labels = template.labels("tf-runner");
+    // NetworkPolicies select runners by the first.
+    labels.extend(strings([(RUN_LABEL, ""), (SPARE_RUNNER, "true")]));
+    let mut annotations = template.metadata.annotations.clone().unwrap_or_default();
+    annotations.insert(SAFE_TO_EVICT.to_owned(), "true".to_owned());
+    let metadata = ObjectMeta {
+        name: Some(name.to_owned()),
+        labels: Some(labels),
+        annotations: Some(annotations),
+        // `kubectl drain` refuses to evict a pod without a controller.
+        owner_references: owner.map(|it| vec![OwnerReference { controller: Some(true), ..it }]),
+        ..ObjectMeta::default()
+    };
+    spec.hostname = Some(name.to_owned());
+    for runner in &mut spec.containers {
+        runner.args.get_or_insert_default().push(unused_limit_flag(unused_limit));
+    }
+    Pod { metadata, spec: Some(spec), status: None }
+}
+
+pub(super) fn unused_limit_flag(limit: Duration) -> String {
+    format!("--unused-limit={}ms", limit.as_millis())
+}
+
+/// The spec of a runner pod, without its host name.
+pub(super) fn runner_spec(
+    template: &Template,
+    delivery: Delivery,
+    settings: &PodSettings,
+) -> PodSpec {
+    let overrides = template.overrides.clone();
+    let copier = (delivery == Delivery::InitContainer).then(|| binary_copier(settings, &overrides));
+    let init_containers = appended(Vec::from_iter(copier), &overrides.init_containers);
+    PodSpec {
         // A restarted container could apply a plan a second time.
         restart_policy: Some("Never".to_owned()),
-        service_account_name: object.spec.service_account_name.clone(),
-        termination_grace_period_seconds: object.spec.runner_termination_grace_period_seconds,
-        hostname: settings.subdomain.then(|| dns_label(&key.name)),
+        service_account_name: template.service_account.clone(),
+        termination_grace_period_seconds: template.grace_seconds,
         subdomain: settings.subdomain.then(|| SERVICE.to_owned()),
         // The pause container then reaps provisioners' orphans, which would pile up in a kept pod.
-        share_process_namespace: (object.spec.always_cleanup_runner_pod == Some(false))
-            .then_some(true),
+        share_process_namespace: template.is_kept.then_some(true),
         security_context: Some(PodSecurityContext {
             seccomp_profile: default_seccomp(),
             ..Default::default()
         }),
-        init_containers: Some(appended(
-            [binary_copier(settings, &overrides)],
-            &overrides.init_containers,
-        )),
-        containers: vec![runner_container(settings, &overrides)],
-        volumes: Some(appended(volumes(), &overrides.volumes)),
+        init_containers: Some(init_containers).filter(|all| !all.is_empty()),
+        containers: vec![runner_container(template, delivery, settings)],
+        volumes: Some(appended(volumes(delivery, settings), &overrides.volumes)),
         node_selector: overrides.node_selector,
         affinity: overrides.affinity,
         tolerations: overrides.tolerations,
         host_aliases: overrides.host_aliases,
         priority_class_name: overrides.priority_class_name,
         ..PodSpec::default()
-    };
-    Pod { metadata, spec: Some(spec), status: None }
+    }
 }
 
-/// An init container that copies the manager's binary into the pod, so that any image works and the
-/// runner has the manager's version.
 fn binary_copier(settings: &PodSettings, overrides: &RunnerPodSpec) -> Container {
     Container {
-        name: "nigari".to_owned(),
+        name: COPIER.to_owned(),
         image: Some(settings.nigari_image.clone()),
         image_pull_policy: Some("IfNotPresent".to_owned()),
         command: Some(
@@ -125,13 +207,19 @@ fn binary_copier(settings: &PodSettings, overrides: &RunnerPodSpec) -> Container
         // A quota may demand these. They add nothing to the pod's total.
         resources: overrides.resources.clone(),
         security_context: Some(hardened()),
-        volume_mounts: Some(vec![mount("nigari-bin", BINARY_DIR, false)]),
+        volume_mounts: Some(vec![mount(BINARY_VOLUME, BINARY_DIR, false)]),
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
         ..Container::default()
     }
 }
 
-fn runner_container(settings: &PodSettings, overrides: &RunnerPodSpec) -> Container {
+fn runner_container(template: &Template, delivery: Delivery, settings: &PodSettings) -> Container {
+    let overrides = &template.overrides;
+    let program = match delivery {
+        Delivery::InImage => INSTALLED_BINARY.to_owned(),
+        Delivery::ImageVolume => format!("{BINARY_DIR}{INSTALLED_BINARY}"),
+        Delivery::InitContainer => format!("{BINARY_DIR}/nigari"),
+    };
     let (port, size) = (settings.port.to_string(), settings.max_message_mib.to_string());
     let arguments = [
         "--grpc-port",
@@ -141,23 +229,17 @@ fn runner_container(settings: &PodSettings, overrides: &RunnerPodSpec) -> Contai
         "--grpc-max-message-size",
         &size,
     ];
-    let mounts = [
+    let mut mounts = vec![
         mount("temp", "/tmp", false),
         mount("home", HOME, false),
-        mount("nigari-bin", BINARY_DIR, true),
         mount("nigari-tls", &format!("{TLS_ROOT}/{RUNNER_SECRET}"), true),
     ];
+    mounts.extend((delivery != Delivery::InImage).then(|| mount(BINARY_VOLUME, BINARY_DIR, true)));
     Container {
         name: CONTAINER.to_owned(),
-        image: Some(
-            overrides
-                .image
-                .clone()
-                .filter(|image| !image.is_empty())
-                .unwrap_or_else(|| settings.image.clone()),
-        ),
+        image: Some(template.image(settings).to_owned()),
         image_pull_policy: Some("IfNotPresent".to_owned()),
-        command: Some(vec![format!("{BINARY_DIR}/nigari"), "runner".to_owned()]),
+        command: Some(vec![program, "runner".to_owned()]),
         args: Some(arguments.map(str::to_owned).into()),
         ports: Some(vec![ContainerPort {
             name: Some(PORT_NAME.to_owned()),
@@ -196,7 +278,7 @@ fn environment(settings: &PodSettings, overrides: &RunnerPodSpec) -> Vec<EnvVar>
     appended(built_in, &overrides.env)
 }
 
-fn volumes() -> [Volume; 4] {
+fn volumes(delivery: Delivery, settings: &PodSettings) -> Vec<Volume> {
     let scratch = |name: &str| Volume {
         name: name.into(),
         empty_dir: Some(EmptyDirVolumeSource::default()),
@@ -206,12 +288,19 @@ fn volumes() -> [Volume; 4] {
         secret_name: Some(RUNNER_SECRET.to_owned()),
         ..Default::default()
     });
-    [
-        scratch("temp"),
-        scratch("home"),
-        scratch("nigari-bin"),
-        Volume { name: "nigari-tls".into(), secret, ..Default::default() },
-    ]
+    let image = Some(ImageVolumeSource {
+        reference: Some(settings.nigari_image.clone()),
+        pull_policy: Some("IfNotPresent".to_owned()),
+    });
+    let binary = match delivery {
+        Delivery::InImage => None,
+        Delivery::ImageVolume => {
+            Some(Volume { name: BINARY_VOLUME.into(), image, ..Default::default() })
+        }
+        Delivery::InitContainer => Some(scratch(BINARY_VOLUME)),
+    };
+    let tls = Volume { name: "nigari-tls".into(), secret, ..Default::default() };
+    [scratch("temp"), scratch("home"), tls].into_iter().chain(binary).collect()
 }
 
 fn mount(volume: &str, path: &str, read_only: bool) -> VolumeMount {

@@ -1,7 +1,8 @@
 //! Runners as detached local processes.
 //!
 //! Each has a directory with its log and its address. The log is its standard error and is locked
-//! before it starts, so the lock is held for exactly as long as the process lives.
+//! before it starts, so the lock is held for exactly as long as the process lives. A run takes a
+//! spare by renaming its directory.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -15,7 +16,7 @@ use std::{
 
 use kube::ResourceExt;
 use nigari_api::{Reason, Run, names::label_value, run::RunnerRecord};
-use nigari_base::files::private_dir;
+use nigari_base::{digest::random_hex, files::private_dir};
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::Trace;
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,19 +25,26 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::RunnerState;
+use super::{
+    Launch, RunnerState,
+    pod_spec::{Template, unused_limit_flag},
+    pools::{Pools, Spare, Started},
+};
 use crate::{settings::ProcessSettings, trust, trust::Trust};
 
+const RUNNERS: &str = "runners";
+const SPARES: &str = "spares";
 const LOG_FILE: &str = "log";
 const ADDRESS_FILE: &str = "address";
 const PID_FILE: &str = "pid";
 const LOCK_LIMIT: Duration = Duration::from_secs(30);
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
-pub(crate) struct Processes {
+pub(super) struct Processes {
     pub dir: PathBuf,
     pub settings: ProcessSettings,
     pub trust: Arc<Trust>,
+    pub pools: Arc<Pools>,
 }
 
 impl Processes {
@@ -44,20 +52,58 @@ impl Processes {
         self.dir.join("work").join(&object.namespace).join(label_value(&object.name))
     }
 
-    pub async fn launch(&self, run: &Run) -> Result<RunnerRecord, Problem> {
+    pub async fn launch(&self, run: &Run, pool: Option<&Template>) -> Result<Launch, Problem> {
         let certificates = self.mount_certificate(&Key::of(run).namespace).await?;
         let run_dir = self.run_dir(run);
-        let failed = || Problem::of(Reason::RunnerFailed, "start a runner process");
-        let _lock = self.launch_lock().await.map_err(failed())?;
-        if !is_alive(&run_dir) {
-            self.spawn(&run_dir, &certificates).map_err(failed())?;
-        }
-        Ok(RunnerRecord {
-            name: run.uid().unwrap_or_default(),
-            pod_uid: None,
-            instance: None,
-            host: None,
-        })
+        let launch = async {
+            let _lock = self.launch_lock().await?;
+            if is_alive(&run_dir) {
+                return Ok(false);
+            }
+            remove(&run_dir)?;
+            private_dir(&self.dir.join(RUNNERS))?;
+            while let Some(spare) = pool.and_then(|template| self.pools.take(template)) {
+                let spare_dir = self.dir.join(SPARES).join(spare.name);
+                if is_alive(&spare_dir) {
+                    return fs::rename(spare_dir, &run_dir).map(|()| true);
+                }
+                remove(&spare_dir)?;
+            }
+            self.spawn(&run_dir, &certificates, None).map(|()| false)
+        };
+        let was_spare =
+            launch.await.map_err(Problem::of(Reason::RunnerFailed, "start a runner process"))?;
+        let name = run.uid().unwrap_or_default();
+        let runner = RunnerRecord { name, pod_uid: None, instance: None, host: None };
+        Ok(Launch::Started { runner, was_spare })
+    }
+
+    pub async fn start_spare(
+        &self,
+        namespace: &str,
+        unused_limit: Duration,
+    ) -> Result<Started, Problem> {
+        let certificates = self.mount_certificate(namespace).await?;
+        let start = async {
+            let (name, _lock) = (random_hex(8)?, self.launch_lock().await?);
+            self.spawn(&self.dir.join(SPARES).join(&name), &certificates, Some(unused_limit))?;
+            io::Result::Ok(Started::Spare(Spare { name, pod_uid: None, inputs: Vec::new() }))
+        };
+        start.await.map_err(Problem::of(Reason::RunnerFailed, "start a spare runner"))
+    }
+
+    /// It exits when its directory has gone.
+    pub fn remove_spare(&self, spare: &Spare) -> io::Result<()> {
+        remove(&self.dir.join(SPARES).join(&spare.name))
+    }
+
+    /// Removes the spares that this manager's pools do not have.
+    pub async fn sweep_spares(&self) -> io::Result<()> {
+        let _lock = self.launch_lock().await?;
+        let spares = fs::read_dir(self.dir.join(SPARES)).into_iter().flatten().flatten();
+        spares
+            .filter(|it| !self.pools.holds(&it.file_name().to_string_lossy()))
+            .try_for_each(|it| remove(&it.path()))
     }
 
     /// Two managers that launch at once must not both find that the run has no process.
@@ -72,8 +118,13 @@ impl Processes {
         }
     }
 
-    fn spawn(&self, run_dir: &Path, certificates: &Path) -> io::Result<()> {
-        remove(run_dir)?;
+    /// Only a spare has an `unused_limit`.
+    fn spawn(
+        &self,
+        run_dir: &Path,
+        certificates: &Path,
+        unused_limit: Option<Duration>,
+    ) -> io::Result<()> {
         private_dir(run_dir)?;
         let log = OpenOptions::new().append(true).create(true).open(run_dir.join(LOG_FILE))?;
         log.lock()?;
@@ -88,11 +139,14 @@ impl Processes {
             "--log-encoding",
             "console",
         ]);
-        command
-            .arg("--tls-dir")
-            .arg(certificates)
-            .arg("--address-file")
-            .arg(run_dir.join(ADDRESS_FILE));
+        command.arg("--tls-dir").arg(certificates).arg("--address-file");
+        match unused_limit {
+            // A relative path follows the directory when that is renamed.
+            Some(limit) => {
+                command.arg(ADDRESS_FILE).arg(unused_limit_flag(limit)).current_dir(run_dir)
+            }
+            None => command.arg(run_dir.join(ADDRESS_FILE)),
+        };
         if let Some(engine) = &self.settings.engine {
             command.arg("--engine").arg(engine);
         }
@@ -157,7 +211,7 @@ impl Processes {
 
     /// Does for processes what the kubelet does for pods: keeps the Secret's keys in a directory.
     pub async fn mount_certificate(&self, namespace: &str) -> Result<PathBuf, Problem> {
-        let identity = self.trust.runner_identity(namespace).await?;
+        let identity = self.trust.runner_identity(namespace).await?.identity;
         let dir = self.dir.join("tls").join(namespace);
         let write = || -> io::Result<()> {
             private_dir(&dir)?;
@@ -179,7 +233,7 @@ impl Processes {
 
     /// Named by the UID, which the API server chose, and never by anything that a user can write.
     fn run_dir(&self, run: &Run) -> PathBuf {
-        self.dir.join("runners").join(run.uid().unwrap_or_default())
+        self.dir.join(RUNNERS).join(run.uid().unwrap_or_default())
     }
 }
 
