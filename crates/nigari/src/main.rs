@@ -14,7 +14,10 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use nigari_base::output::{print, say};
 use nigari_tools::tools::{OPENTOFU_VERSION, Set, Tools};
+use tokio::runtime::Builder;
 
+/// The main thread's usual size. An unoptimised build needs more than tokio's default for a pass.
+const STACK_BYTES: usize = 8 << 20;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const WITHOUT_CONSOLE: &str = concat!(env!("CARGO_PKG_VERSION"), " (without the console)");
 
@@ -72,7 +75,8 @@ fn main() -> ExitCode {
     let command = Cli::parse_from(names::arguments(&Cli::command())).command;
     // This fails only if a crypto provider is already installed.
     let _ = std::sync::Arc::unwrap_or_clone(nigari_pki::provider()).install_default();
-    let outcome = tokio::runtime::Runtime::new().context("failed to start").and_then(|runtime| {
+    let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    let outcome = runtime.context("failed to start").and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(run(command)));
         // Do not wait for leftover blocking tasks.
         runtime.shutdown_background();

@@ -5,9 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::{
     Resource,
+    api::ObjectMeta,
     core::{DeserializeGuard, Request},
 };
-use nigari_api::{Reason, Terraform};
+use nigari_api::{Reason, Terraform, names::TERRAFORM_FINALIZER};
 use nigari_kube_ext::{errors::is_status, key::Key, problem::Problem, scope::ClusterScope};
 use parking_lot::Mutex;
 
@@ -107,7 +108,7 @@ impl Reconciler {
         let (mut seen, inputs) = self.look_at(object, turn).await?;
         loop {
             let step = decide(&seen, Timestamp::now());
-            let taken = self.take_step(&mut seen, &step, inputs.as_ref(), turn).await;
+            let taken = Box::pin(self.take_step(&mut seen, &step, inputs.as_ref(), turn)).await;
             if let Some(pause) = taken.inspect_err(|it| self.note_failure(&seen, &step, it))? {
                 return Ok(pause);
             }
@@ -125,7 +126,12 @@ impl Reconciler {
         let mut acted = self.actor.act(seen, inputs, turn, actions(seen, step)).await;
         let created = match &mut acted {
             Ok(effects) if step.edits_object() => {
-                let Some(edited) = effects.metadata.take() else { return Ok(Some(ERROR_RETRY)) };
+                // A webhook may have undone the edit.
+                let is_edited = |it: &ObjectMeta| {
+                    it.finalizers.iter().flatten().any(|it| it == TERRAFORM_FINALIZER)
+                };
+                let edited = effects.metadata.take().filter(is_edited);
+                let Some(edited) = edited else { return Ok(Some(ERROR_RETRY)) };
                 seen.object.metadata = edited;
                 return Ok(None);
             }

@@ -1,7 +1,8 @@
 //! Started runners that wait for runs.
 
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota, ServiceAccount};
+use kube::{ResourceExt, api::Patch};
+use nigari_api::Run;
 use serde_json::{Value, json};
 
 use crate::{
@@ -78,13 +79,46 @@ async fn spares_stay_within_the_share_go_when_idle_and_are_swept_after_a_restart
     world.kill_manager().await;
     world.start_manager(IN_PODS).await;
     pod_for(&world, "third", json!({})).await;
+    let spare = until_spares(&world, 1).await.remove(0);
+    // It has the last of the four slots, and is given to the run that takes that slot.
+    assert_eq!(pod_for(&world, "fourth", json!({})).await.name_any(), spare);
+    until_spares(&world, 0).await;
+
+    world.kill_manager().await;
+    world.start_manager(&format!("{IN_PODS} --concurrent=9")).await;
+    pod_for(&world, "fifth", json!({})).await;
     until_spares(&world, 1).await;
     world.kill_manager().await;
-    world.start_manager(&format!("{IN_PODS} --concurrent=9 --runner-pool-idle-timeout=6s")).await;
+    world.start_manager(&format!("{IN_PODS} --concurrent=9 --runner-pool-idle-timeout=10s")).await;
     until_spares(&world, 0).await;
-    pod_for(&world, "fourth", json!({})).await;
+    pod_for(&world, "sixth", json!({})).await;
     until_spares(&world, 1).await;
     until_spares(&world, 0).await;
+}
+
+#[tokio::test]
+async fn a_spare_makes_room_for_a_run_that_is_over_quota_or_fits_on_no_node() {
+    let mut world = world().await;
+    world.start_manager(&format!("{IN_PODS} --concurrent=9 --quota-retry-enabled=false")).await;
+    let first = pod_for(&world, "first", json!({})).await;
+    until_spares(&world, 1).await;
+
+    world.fill_quota("pods").await;
+    let other = json!({ "runnerTerminationGracePeriodSeconds": 1 });
+    let release = async {
+        until_spares(&world, 0).await;
+        world.delete::<ResourceQuota>("full").await;
+    };
+    let (_, ()) = tokio::join!(pod_for(&world, "second", other), release);
+
+    pod_for(&world, "third", json!({})).await;
+    until_spares(&world, 1).await;
+    let full =
+        json!({ "type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu" });
+    let status = Patch::Merge(json!({ "status": { "conditions": [full] } }));
+    world.api::<Pod>().patch_status(&first.name_any(), &Default::default(), &status).await.unwrap();
+    until_spares(&world, 0).await;
+    assert_eq!(world.list::<Run>("nigari.dev/result").await, []);
 }
 
 #[tokio::test]

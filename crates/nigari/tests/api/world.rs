@@ -21,7 +21,7 @@ use tokio::{process::Child, sync::OnceCell};
 
 use crate::support::{
     NIGARI, attempt, command, eventually, flux, git, output,
-    plane::Plane,
+    plane::{Plane, with_crds},
     space::{Space, Stack},
     tools, write_files,
 };
@@ -61,13 +61,8 @@ pub async fn shared_kubeconfig() -> &'static Path {
     let start = async || {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("control-plane");
         let _ = fs::remove_dir_all(&dir);
-        let mut plane = ControlPlane::start(&dir, &tools().await, &|_| ()).await.unwrap();
-        attempt(
-            command(NIGARI).args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()),
-            "",
-        )
-        .await
-        .unwrap();
+        let mut plane =
+            with_crds(ControlPlane::start(&dir, &tools().await, &|_| ()).await.unwrap()).await;
         flux::install_crds(plane.kubeconfig()).await;
 
         plane.rediscover().await.unwrap();

@@ -144,7 +144,7 @@ impl Actor {
             }
             Action::ForgetRunner => self.runners.forget(&key)?,
             Action::ExpectRun => self.runners.expect_run(object),
-            Action::NoteCopy => self.runs.note_copy(&run),
+            Action::NoteCopy => self.runs.note_copy(&run, effects.warning.is_none()),
 
             Action::StorePlan { plan, with_source } => {
                 let source = inputs.filter(|_| with_source).map(|inputs| &inputs.source);

@@ -118,7 +118,7 @@ fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
         Step::Collect(artifacts) => vec![(Action::Collect(artifacts.clone()), Retry)],
         Step::CopySave => {
             let copy = keep(seen, seen.progress.as_ref().and_then(Progress::state_at_gate), false);
-            [Action::NoteCopy].into_iter().chain(copy).map(|action| (action, Warn)).collect()
+            copy.into_iter().chain([Action::NoteCopy]).map(|action| (action, Warn)).collect()
         }
         Step::Cancel => vec![(Action::CancelRun, Retry)],
         Step::Finish(ending) => {

@@ -17,7 +17,7 @@ use super::{
     session,
 };
 use crate::model::{
-    End, Ending, Observed, Policy, Progress, Step, Waiting, readable_form, run_problem,
+    CopyOfSave, End, Ending, Observed, Policy, Progress, Step, Waiting, readable_form, run_problem,
 };
 
 enum Wanted<'a> {
@@ -72,7 +72,7 @@ fn after_claim(seen: &Observed, claim: &Claim, must_stop: bool) -> Step {
         None if !must_stop && progress.approved_for.is_none() => {
             Step::OpenGate { runner: claim.runner.clone() }
         }
-        None if progress.has_uncopied_save => Step::CopySave,
+        None if progress.copy == CopyOfSave::Due => Step::CopySave,
         None => Step::Wait(Waiting::Run),
     }
 }

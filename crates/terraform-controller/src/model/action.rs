@@ -35,7 +35,7 @@ pub(crate) enum Action {
     ForgetRunner,
     /// Have the object's pool start a runner, for a run that is about to come.
     ExpectRun,
-    /// Tell the run's task that its latest save is being copied.
+    /// Tell the run's task whether the action before this one has copied its latest save.
     NoteCopy,
 
     /// `plan` is complete except for its digests, which storing it fills in.

@@ -17,7 +17,7 @@ pub(crate) use guards::{BoundGuards, Verdict};
 pub(crate) use observed::{InputSummary, Links, Observed, Unavailable};
 pub(crate) use outputs::{Encoded, as_template_data, encode_outputs};
 pub(crate) use policy::{ApprovalMode, Policy, is_inherited};
-pub(crate) use progress::{End, Obstacle, Progress};
+pub(crate) use progress::{CopyOfSave, End, Obstacle, Progress};
 pub(crate) use run_inputs::{
     Exemptions, Files, Mapped, Recipe, RunInputs, SecretParts, SourceFiles, Variables,
 };

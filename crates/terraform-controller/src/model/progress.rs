@@ -25,8 +25,7 @@ pub(crate) struct Progress {
     pub is_overdue: bool,
     /// Why the latest try at the claim has failed.
     pub failed_claim: Option<Problem>,
-    /// Whether the apply has saved its state since that was last copied.
-    pub has_uncopied_save: bool,
+    pub copy: CopyOfSave,
     pub end: Option<End>,
     /// Whether the run was claimed before this task started, so that its gate may be open already.
     pub may_have_applied: bool,
@@ -47,6 +46,16 @@ pub(crate) struct Progress {
     pub cancelling: bool,
     /// Order: open the gate, if the runner is this process.
     pub approved_for: Option<String>,
+}
+
+/// The copy of what an apply has saved so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum CopyOfSave {
+    #[default]
+    NotDue,
+    Due,
+    /// The run's task makes it due again later.
+    Failed,
 }
 
 impl Progress {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     decide::{checks_at_end, checks_at_gate, checks_health},
-    model::End,
+    model::{CopyOfSave, End},
 };
 
 const PLAN_FORMS: [Artifact; 5] = [
@@ -135,6 +135,9 @@ impl Task<'_> {
                 }
                 self.at_gate_since = None;
                 client.proceed(&id, &instance).await?;
+            }
+            if progress.copy == CopyOfSave::Failed {
+                self.note_save();
             }
             let deadline = self.at_gate_since.map(|since| since + idle_limit);
             let is_overdue = deadline.is_some_and(|deadline| deadline <= Instant::now());

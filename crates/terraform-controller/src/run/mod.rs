@@ -42,7 +42,7 @@ use crate::{
     heavy::HeavyWork,
     keeper::Keeper,
     metrics::Metrics,
-    model::{BoundGuards, Progress, RunInputs},
+    model::{BoundGuards, CopyOfSave, Progress, RunInputs},
     settings::Settings,
     trust::Trust,
     wake::Waker,
@@ -180,8 +180,9 @@ impl RunTasks {
         self.order(run, |progress| progress.failed_claim = Some(problem.clone()));
     }
 
-    pub fn note_copy(&self, run: &Key) {
-        self.order(run, |progress| progress.has_uncopied_save = false);
+    pub fn note_copy(&self, run: &Key, has_worked: bool) {
+        let copy = if has_worked { CopyOfSave::NotDue } else { CopyOfSave::Failed };
+        self.order(run, |progress| progress.copy = copy);
     }
 
     /// Starts and removes the pools' runners. It never ends.

@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     Assignment, RunHandle, RunServices, job::Payload, queue::Ticket, runners::RunnerState,
 };
-use crate::model::{BoundGuards, End, Obstacle, Progress};
+use crate::model::{BoundGuards, CopyOfSave, End, Obstacle, Progress};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -173,9 +173,6 @@ impl Task<'_> {
                 self.services.settings.runner_creation_timeout
             };
             if silence > limit {
-                if !self.has_reached_runner() {
-                    self.services.runners.note_unreached(&Key::of(&self.run).namespace);
-                }
                 return failed(format!(
                     "The runner did not answer within {}s: {why}",
                     limit.as_secs()
@@ -205,7 +202,7 @@ impl Task<'_> {
 
     pub fn ask_for_copy(&mut self) {
         (self.copy_due, self.last_copy) = (None, Some(Instant::now()));
-        self.publish(|progress| progress.has_uncopied_save = true);
+        self.publish(|progress| progress.copy = CopyOfSave::Due);
     }
 
     pub fn set_idle(&mut self, is_idle: bool) {

@@ -72,8 +72,10 @@ impl Task<'_> {
     pub(super) async fn launch(&mut self) -> Result<Option<String>, End> {
         let (launching, is_pooled) =
             (Timestamp::now(), uses_pool(&self.object, self.run.spec.trigger));
-        let launch = self.services.runners.launch(&self.object, &self.run, is_pooled).await;
-        match launch.map_err(End::Failed)? {
+        let replaces = self.record.runner.is_some();
+        let launch = self.services.runners.launch(&self.object, &self.run, is_pooled, replaces);
+        // On the heap, so that a task which only waits is small.
+        match Box::pin(launch).await.map_err(End::Failed)? {
             Launch::Started { runner, was_spare } => {
                 self.record.runner = Some(runner);
                 self.enter(Phase::Starting, launching);

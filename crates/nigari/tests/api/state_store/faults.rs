@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{STATE, advice, commit_ballast, lose_namespace, slices, versions};
 use crate::{
-    support::{NIGARI, assert_has, attempt, command, eventually},
+    support::{assert_has, attempt, eventually, plane::with_crds},
     terminals::garden::control_plane,
     world::{LEDGER, World, processes, text},
 };
@@ -101,10 +101,7 @@ async fn a_kill_between_slices_leaves_the_old_state_whole_and_the_next_write_tid
 
 #[tokio::test]
 async fn a_save_waits_for_a_full_etcd_and_for_an_api_server_that_is_away() {
-    let mut plane = control_plane("full").await;
-    attempt(command(NIGARI).args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()), "")
-        .await
-        .unwrap();
+    let mut plane = with_crds(control_plane("full").await).await;
     let mut world = World::without_manager(plane.kubeconfig()).await;
     world.start_manager("").await;
     let noise = commit_ballast(&world, 1).await;

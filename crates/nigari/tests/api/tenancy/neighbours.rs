@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::{
     support::{
-        NIGARI, assert_has, attempt, command, eventually,
+        assert_has, eventually,
+        plane::with_crds,
         space::{Stack, condition, ready},
     },
     terminals::garden::control_plane,
@@ -22,11 +23,7 @@ const NOISE: &str = r#"resource "terraform_data" "noise" { triggers_replace = fi
 /// One story, since a control plane is slow to start.
 #[tokio::test]
 async fn one_namespace_neither_starves_nor_evicts_another() {
-    let mut plane = control_plane("tenancy").await;
-    let mut crds = command(NIGARI);
-    attempt(crds.args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()), "")
-        .await
-        .unwrap();
+    let mut plane = with_crds(control_plane("tenancy").await).await;
     let mut busy = World::without_manager(plane.kubeconfig()).await;
     let quiet = busy.neighbour().await;
     busy.start_manager("--watch-all-namespaces --concurrent=3 --backup-budget=1 --plan-budget=1")

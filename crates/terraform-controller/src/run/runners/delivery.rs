@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -10,6 +11,8 @@ use super::pod_spec::{BINARY_VOLUME, CONTAINER};
 
 /// A cluster's upgrade is noticed after this long.
 const REMEMBERED_FOR: Duration = Duration::from_hours(6);
+/// A kubelet that does not know image volumes leaves their pods waiting, and says so only in Events.
+const MOUNT_LIMIT: Duration = Duration::from_secs(45);
 /// The kubelet's reasons for a container that its runtime has refused.
 const REFUSED: [&str; 2] = ["CreateContainerError", "RunContainerError"];
 
@@ -66,7 +69,12 @@ impl Delivery {
         let containers = pod.status.as_ref()?.container_statuses.as_ref()?;
         let state = containers.iter().find(|it| it.name == CONTAINER)?.state.as_ref()?;
         let reason = state.waiting.as_ref().and_then(|it| it.reason.as_deref());
-        let has_failed = reason.is_some_and(|reason| REFUSED.contains(&reason))
+        let since = pod.status.as_ref()?.start_time.as_ref().map(|it| it.0);
+        let is_stuck = Self::of(pod) == Self::ImageVolume
+            && reason == Some("ContainerCreating")
+            && since.is_some_and(|since| since + MOUNT_LIMIT < Timestamp::now());
+        let has_failed = is_stuck
+            || reason.is_some_and(|reason| REFUSED.contains(&reason))
             || state.terminated.as_ref().is_some_and(|it| it.exit_code != 0 && it.exit_code <= 128);
         Some(Self::of(pod)).filter(|it| has_failed && *it != Self::InitContainer)
     }
@@ -74,7 +82,38 @@ impl Delivery {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn a_pod_is_replaced_only_if_another_delivery_could_start_it() {
+        let (image, copy) = (
+            json!({ "name": BINARY_VOLUME, "image": {} }),
+            json!({ "name": BINARY_VOLUME, "emptyDir": {} }),
+        );
+        let waiting = |reason: &str| json!({ "waiting": { "reason": reason } });
+        let exited = |code: i32| json!({ "terminated": { "exitCode": code } });
+        for (volume, state, age, expected) in [
+            (&image, waiting("CreateContainerError"), 0, Some(Delivery::ImageVolume)),
+            (&image, waiting("ContainerCreating"), 60, Some(Delivery::ImageVolume)),
+            (&image, waiting("ContainerCreating"), 10, None),
+            (&image, waiting("ImagePullBackOff"), 60, None),
+            (&json!({ "name": "temp" }), waiting("ContainerCreating"), 60, None),
+            (&json!({ "name": "temp" }), exited(128), 0, Some(Delivery::InImage)),
+            (&json!({ "name": "temp" }), exited(137), 0, None),
+            (&copy, exited(128), 0, None),
+        ] {
+            let started = Timestamp::now() - Duration::from_secs(age);
+            let status = json!({ "startTime": started, "containerStatuses": [{ "name": CONTAINER, "state": state }] });
+            let pod = json!({ "spec": { "volumes": [volume] }, "status": status });
+            assert_eq!(
+                Delivery::failed_in(&serde_json::from_value(pod.clone()).unwrap()),
+                expected,
+                "{pod}"
+            );
+        }
+    }
 
     #[test]
     fn only_the_runner_image_of_the_managers_own_build_counts_as_having_its_binary() {

@@ -20,10 +20,9 @@ use nigari_protocol::Trace;
 pub(crate) use pod::remove_pod;
 pub use pod_spec::TLS_ROOT;
 pub(crate) use pod_spec::{KEEP_LABEL, RUN_ANNOTATION, RUN_LABEL};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use self::{
-    delivery::Delivery,
     pod::Pods,
     pod_spec::Template,
     pools::{Pools, REFILL_DELAY},
@@ -33,6 +32,10 @@ use crate::{
     settings::{RunnerMode, Settings},
     trust::Trust,
 };
+
+/// How long a quota may go on counting a pod that was removed to make room for a run's own.
+const QUOTA_RELEASE_LIMIT: Duration = Duration::from_secs(20);
+const QUOTA_RELEASE_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) enum Launch {
     Started { runner: RunnerRecord, was_spare: bool },
@@ -121,29 +124,38 @@ impl Runners {
     }
 
     /// Starts a runner for `run`, or returns the one that was started for it before. If `is_pooled`,
-    /// a spare serves if there is one.
+    /// a spare serves if there is one. `replaces` says that the run's pod could not start.
     pub async fn launch(
         &self,
         object: &Terraform,
         run: &Run,
         is_pooled: bool,
+        replaces: bool,
     ) -> Result<Launch, Problem> {
-        let (template, now) = (self.template(object), Instant::now());
+        let (template, began) = (self.template(object), Instant::now());
+        let may_be_in_own_way = replaces || self.pools.has_spares(&template.namespace);
+        // The run's slot may have been its spare's, which must not go for that.
+        let _reserved = is_pooled.then(|| self.pools.reserve(&template));
         if is_pooled {
-            self.pools.note_demand(&template, &object.name_any(), now, now + REFILL_DELAY);
+            self.pools.note_demand(&template, &object.name_any(), began, began + REFILL_DELAY);
         }
-        let launch = match &self.kind {
-            Kind::Pods(pods) => pods.launch(&template, object, run, is_pooled).await,
-            Kind::Processes(processes) => {
-                processes.launch(run, is_pooled.then_some(&template)).await
+        loop {
+            let launch = match &self.kind {
+                Kind::Pods(pods) => pods.launch(&template, object, run, is_pooled).await,
+                Kind::Processes(processes) => {
+                    processes.launch(run, is_pooled.then_some(&template)).await
+                }
+            };
+            match launch {
+                Ok(Launch::Started { .. }) => self.pools.changed.notify_one(),
+                _ => self.pools.drain(Some(&template.namespace)),
             }
-        };
-        match launch {
-            // The run's slot may have been a spare's.
-            Ok(Launch::Started { .. }) => self.pools.changed.notify_one(),
-            _ => self.pools.drain(&template.namespace),
+            let is_over_quota = matches!(launch, Ok(Launch::OverQuota(_)));
+            if !is_over_quota || !may_be_in_own_way || began.elapsed() > QUOTA_RELEASE_LIMIT {
+                return launch;
+            }
+            sleep(QUOTA_RELEASE_POLL).await;
         }
-        launch
     }
 
     /// Has a spare started for a run that is about to come.
@@ -164,18 +176,9 @@ impl Runners {
             Kind::Processes(processes) => processes.locate(run),
         };
         if matches!(state, RunnerState::Pending { serious: true, .. } | RunnerState::Unstartable) {
-            self.pools.drain(&Key::of(run).namespace);
+            self.pools.drain(Some(&Key::of(run).namespace));
         }
         state
-    }
-
-    /// For a runner that has never answered. A kubelet that does not know image volumes leaves
-    /// their pods waiting, and reports nothing in their status.
-    pub fn note_unreached(&self, namespace: &str) {
-        self.pools.drain(namespace);
-        if let Kind::Pods(pods) = &self.kind {
-            pods.deliveries.note(namespace, Delivery::ImageVolume, false);
-        }
     }
 
     /// Holds off evictions until the runner is released. An apply goes ahead even if that fails.

@@ -37,7 +37,7 @@ use super::{
     delivery::{Delivery, Findings, is_own_image},
     pod_inputs, pod_spec,
     pod_spec::{KEEP_LABEL, RUN_LABEL, SAFE_TO_EVICT, SERVICE, Template},
-    pod_state::runner_state,
+    pod_state::{lacks_capacity, runner_state},
     pools::Pools,
 };
 use crate::{settings::PodSettings, trust::Trust};
@@ -241,6 +241,9 @@ impl Pods {
             && let Ok(Some(changed)) = timeout(CHANGE_WAIT, next_change(&pods, &pod)).await
         {
             state = state_of(&changed);
+        }
+        if lacks_capacity(&pod) {
+            self.pools.drain(None);
         }
         match state {
             // Only the pod's IP is dialled, since its DNS name can still point at an earlier pod.

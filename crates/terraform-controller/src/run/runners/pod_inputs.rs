@@ -41,7 +41,8 @@ pub(super) fn of_environment(pod: &PodSpec) -> BTreeSet<Input> {
 }
 
 /// All that a spare would read. `None` if it may also get what cannot be checked, such as the
-/// credentials that an init container fetches, or if it can tell that it is not its run's own pod.
+/// credentials that an init container fetches, if it can tell that it is not its run's own pod, or
+/// if it could evict another pod only to wait.
 pub(super) fn of_spare(pod: &PodSpec) -> Option<BTreeSet<Input>> {
     let [runner] = &pod.containers[..] else { return None };
     let names_its_pod = runner.env.iter().flatten().any(|it| {
@@ -49,7 +50,11 @@ pub(super) fn of_spare(pod: &PodSpec) -> Option<BTreeSet<Input>> {
         (it.name != "POD_NAME" && field.is_some_and(differs_in_a_spare))
             || it.value.as_ref().is_some_and(|value| value.contains("$(POD_NAME)"))
     });
-    if names_its_pod || pod.init_containers.iter().flatten().any(|it| it.name != COPIER) {
+    let may_preempt = pod.priority > Some(0) && pod.preemption_policy.as_deref() != Some("Never");
+    if names_its_pod
+        || may_preempt
+        || pod.init_containers.iter().flatten().any(|it| it.name != COPIER)
+    {
         return None;
     }
     let mut inputs = of_environment(pod);
@@ -160,6 +165,7 @@ mod tests {
             json!({ "fieldRef": { "fieldPath": "metadata.labels['nigari.dev/terraform']" } });
         for (pod, environment) in [
             (json!({ "initContainers": [{ "name": "vault-agent-init" }] }), json!([])),
+            (json!({ "priority": 1000 }), json!([])),
             (json!({ "containers": [{ "name": "proxy" }] }), json!([])),
             (json!({ "volumes": [{ "name": "a", "csi": { "driver": "secrets" } }] }), json!([])),
             (

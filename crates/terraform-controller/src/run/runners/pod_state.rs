@@ -18,6 +18,15 @@ const MAX_QUOTE_BYTES: usize = 600;
 /// How long after its grace period a pod may go on looking alive.
 const TERMINATION_MARGIN: SignedDuration = SignedDuration::from_mins(1);
 
+/// Whether the scheduler has found no node with room for the pod.
+pub(super) fn lacks_capacity(pod: &Pod) -> bool {
+    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions
+        .filter(|it| it.type_ == "PodScheduled" && it.status == "False")
+        .filter_map(|it| it.message.as_ref())
+        .any(|message| message.contains("Insufficient") || message.contains("Too many pods"))
+}
+
 /// The state of the pod's runner. Its DNS name comes from the pod's spec, so that the DNS mode can
 /// change during a run.
 pub(super) fn runner_state(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {

@@ -53,7 +53,19 @@ pub(super) struct Adjustments {
 pub(super) struct Pools {
     settings: PoolSettings,
     pools: Mutex<HashMap<PoolKey, Pool>>,
+    /// A key for each run that is being launched. Its pool keeps one spare beyond its size.
+    reserved: Mutex<Vec<PoolKey>>,
     pub changed: Notify,
+}
+
+/// Keeps a spare for one run until it is dropped.
+pub(super) struct Reservation<'a>(&'a Pools, PoolKey);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut reserved = self.0.reserved.lock();
+        reserved.iter().position(|key| *key == self.1).map(|at| reserved.swap_remove(at));
+    }
 }
 
 struct Pool {
@@ -73,7 +85,12 @@ fn key_of(template: &Template) -> PoolKey {
 
 impl Pools {
     pub fn new(settings: PoolSettings) -> Self {
-        Self { settings, pools: Mutex::default(), changed: Notify::new() }
+        Self {
+            settings,
+            pools: Mutex::default(),
+            reserved: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
     /// Notes that `object` needs a runner. No spare starts for that before `refill_at`.
@@ -99,6 +116,19 @@ impl Pools {
         self.changed.notify_one();
     }
 
+    pub fn reserve(&self, template: &Template) -> Reservation<'_> {
+        let key = key_of(template);
+        self.reserved.lock().push(key.clone());
+        Reservation(self, key)
+    }
+
+    pub fn has_spares(&self, namespace: &str) -> bool {
+        self.pools
+            .lock()
+            .iter()
+            .any(|(key, pool)| key.0 == namespace && pool.spares.len() + pool.starting > 0)
+    }
+
     /// The pool's oldest spare, which is the likeliest to be up.
     pub fn take(&self, template: &Template) -> Option<Spare> {
         let (key, mut pools) = (key_of(template), self.pools.lock());
@@ -120,17 +150,20 @@ impl Pools {
 
     /// Ends the delay of the namespace's refills.
     pub fn refill(&self, namespace: &str, now: Instant) {
-        self.change(namespace, |pool| pool.refill_at = now);
+        self.change(Some(namespace), |pool| pool.refill_at = now);
     }
 
-    /// Has the namespace's spares removed, since they may be in the way of a run's own pod.
-    pub fn drain(&self, namespace: &str) {
+    /// Has the spares of one namespace or of all removed, since they may be in the way of a run's pod.
+    pub fn drain(&self, namespace: Option<&str>) {
         self.change(namespace, |pool| pool.demand.clear());
     }
 
-    fn change(&self, namespace: &str, change: impl Fn(&mut Pool)) {
+    fn change(&self, namespace: Option<&str>, change: impl Fn(&mut Pool)) {
         let mut pools = self.pools.lock();
-        pools.iter_mut().filter(|(key, _)| key.0 == namespace).for_each(|(_, pool)| change(pool));
+        pools
+            .iter_mut()
+            .filter(|(key, _)| namespace.is_none_or(|it| it == key.0))
+            .for_each(|(_, pool)| change(pool));
         self.changed.notify_one();
     }
 
@@ -160,7 +193,8 @@ impl Pools {
         let mut ranks = HashMap::<&str, usize>::new();
         for ((key, pool), size) in order.into_iter().zip(sizes) {
             let mut surplus = Vec::from_iter(pool.spares.extract_if(.., |(_, at)| is_old(at)));
-            surplus.extend(pool.spares.drain(size.min(pool.spares.len())..));
+            let kept = size + self.reserved.lock().iter().filter(|it| *it == key).count();
+            surplus.extend(pool.spares.drain(kept.min(pool.spares.len())..));
             adjustments.remove.extend(surplus.into_iter().map(|it| (key.0.clone(), it.0)));
             while pool.refill_at <= now && pool.spares.len() + pool.starting < size {
                 pool.starting += 1;
@@ -255,6 +289,9 @@ mod tests {
         assert!(pools.take(&other).is_none() && pools.take(&template).is_some());
         assert_eq!(settle(&pools, 9, now), (1, 0));
 
+        let reservation = pools.reserve(&template);
+        assert_eq!(settle(&pools, 1, now), (0, 0));
+        drop(reservation);
         assert_eq!(settle(&pools, 1, now), (0, 1));
         assert_eq!(settle(&pools, 9, now + IDLE), (0, 1));
         assert!(pools.is_empty());
