@@ -95,13 +95,14 @@ async fn a_resource_that_never_converges_is_named_and_repaired_less_and_less_oft
         };
         app.until("it was repaired again", has).await
     };
-    let (third, fourth) = (repaired(3).await, repaired(4).await);
+    let (fourth, fifth) = (repaired(4).await, repaired(5).await);
     assert_has(
-        &condition(&third, "NotConverging").unwrap().message,
+        &condition(&fourth, "NotConverging").unwrap().message,
         "update terraform_data.restless",
     );
     let finished = |status: TerraformStatus| status.last_run.unwrap().finished_at.0;
-    assert!(finished(fourth).duration_since(finished(third)).as_secs() >= 4);
+    // A check comes at least half of its interval after a run, and this one's has become 8 seconds.
+    assert!(finished(fifth).duration_since(finished(fourth)).as_secs() >= 4);
 
     world.scratch.commit(&[("main.tf", &restless.replace("timestamp()", "1"))]).await;
     app.until("it has converged", |it| condition(it, "NotConverging").is_none()).await;

@@ -25,10 +25,8 @@ const DEFAULT_RETRY: Duration = Duration::from_secs(15);
 const DEFAULT_MAX_RETRY: Duration = Duration::from_hours(24);
 const DEFAULT_GIT_POLL: Duration = Duration::from_mins(1);
 const LONGEST_STRETCH: Duration = Duration::from_hours(24);
-/// The longest extra delay of an object's checks, as a fraction of its interval.
-const JITTER: f64 = 0.1;
-/// Checks that fell due while no manager ran are spread over this time.
-const CATCH_UP: Duration = Duration::from_mins(10);
+/// The fractions of its multiples lie evenly between 0 and 1.
+const GOLDEN_STEP: f64 = 0.618;
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +60,7 @@ pub(crate) struct Policy {
     pub one_off: Option<OneOff>,
     pub lock_wait: Duration,
     pub guards: BoundGuards,
-    /// The object's share of jitter, from 0 to 1. It is derived from its UID.
+    /// Where in each interval the object's checks come, from 0 to 1. It is derived from its UID.
     spread: f64,
     manager_began: Timestamp,
 }
@@ -178,13 +176,27 @@ impl Policy {
         self.interval.map(|interval| stretched(interval).min(interval.max(LONGEST_STRETCH)))
     }
 
-    /// When the next check is due, with jitter, after a run that ended at `finished`.
+    /// When the next check is due, after a run that ended at `finished`.
+    ///
+    /// Each object has its own moment in every interval, so those that ran together are not checked
+    /// together. It takes the one that is nearest to an interval after its run.
     pub fn check_after(&self, finished: Timestamp, interval: Duration) -> Timestamp {
-        let due = finished + interval.mul_f64(1.0 + JITTER * self.spread);
-        if due < self.manager_began {
-            self.manager_began + interval.min(CATCH_UP).mul_f64(self.spread)
-        } else {
-            due
+        let (earliest, moment) = (finished + interval / 2, interval.mul_f64(self.spread));
+        let wait = (moment.as_nanos() as i128 - earliest.as_nanosecond())
+            .rem_euclid(interval.as_nanos().max(1) as i128);
+        let due = earliest + Duration::from_nanos_u128(wait.unsigned_abs());
+        // One that fell due before this manager began waits as long again, so a short outage
+        // delays little, and a long one's checks take a whole interval.
+        match Duration::try_from(self.manager_began.duration_since(due)) {
+            Ok(late) if late < interval => self.manager_began + late,
+            // The order differs from one interval to the next. Otherwise a manager that stops every
+            // night would never reach some objects.
+            Ok(_) => {
+                let round = self.manager_began.as_duration().as_secs_f64() / interval.as_secs_f64();
+                let place = (self.spread + round.floor() * GOLDEN_STEP).rem_euclid(1.0);
+                self.manager_began + interval.mul_f64(place)
+            }
+            Err(_) => due,
         }
     }
 
@@ -241,18 +253,59 @@ mod tests {
     }
 
     #[test]
-    fn checks_are_jittered_and_those_that_a_restart_finds_overdue_are_spread_out() {
-        let (start, hour) = (Timestamp::UNIX_EPOCH, Duration::from_hours(1));
-        let minute = |spread, began_after: u32| {
-            let policy = Policy {
-                spread,
-                manager_began: start + hour * began_after,
-                ..policy(json!({})).unwrap()
-            };
-            policy.check_after(start, hour).as_second() / 60
+    fn checks_are_an_interval_apart_and_a_short_outage_delays_them_little() {
+        let minute = |count: u32| Timestamp::UNIX_EPOCH + Duration::from_mins(1) * count;
+        for (spread, finished, began, due) in [
+            (0.25, 17, 0, 75),
+            (0.25, 44, 0, 75),
+            (0.25, 46, 0, 135),
+            (0.75, 17, 0, 105),
+            (0.25, 17, 74, 75),
+            (0.25, 17, 76, 77),
+        ] {
+            let policy =
+                Policy { spread, manager_began: minute(began), ..policy(json!({})).unwrap() };
+            assert_eq!(policy.check_after(minute(finished), Duration::from_hours(1)), minute(due));
+        }
+    }
+
+    #[test]
+    fn objects_that_ran_together_are_checked_evenly_over_their_interval_also_after_any_outage() {
+        const OBJECTS: usize = 2400;
+        let (ran, hour) = (Timestamp::from_second(1_800_000_000).unwrap(), Duration::from_hours(1));
+        let runner = crate::settings::ProcessSettings {
+            program: "nigari".into(),
+            engine: None,
+            kubeconfig: None,
+            lifeline: None,
         };
-        assert_eq!([0.0, 0.5, 1.0].map(|spread| minute(spread, 0)), [60, 63, 66]);
-        assert_eq!([0.0, 0.5, 1.0].map(|spread| minute(spread, 2)), [120, 125, 130]);
+        let settings = Settings::local("data".into(), runner);
+        for outage in [0, 13, 24, 36, 48, 1000] {
+            let (began, mut by_hour) = (ran + hour * outage, [0; 37]);
+            for number in 0..OBJECTS {
+                let uid = nigari_base::digest::sha256(&number.to_be_bytes());
+                let spec = json!({ "interval": "24h", "git": { "url": "https://example.com/a" } });
+                let object = json!({ "metadata": { "uid": uid }, "spec": spec });
+                let policy = Policy::of(&serde_json::from_value(object).unwrap(), &settings, began);
+                let due = policy.unwrap().check_after(ran, hour * 24);
+                by_hour[usize::try_from(due.duration_since(began).as_hours()).unwrap()] += 1;
+            }
+            // After an outage, those that it has delayed come on top of those that are on time.
+            let most = OBJECTS / 24 * if outage % 1000 == 0 { 13 } else { 25 } / 10;
+            assert!(by_hour.iter().all(|count| *count <= most), "{outage} hours: {by_hour:?}");
+        }
+    }
+
+    #[test]
+    fn a_manager_that_runs_for_ten_hours_a_day_reaches_every_daily_check_within_days() {
+        let (ran, day) = (Timestamp::UNIX_EPOCH, Duration::from_hours(24));
+        for spread in (0..100).map(|percent| f64::from(percent) / 100.0) {
+            let is_reached = (1..=7).map(|number| ran + day * number).any(|manager_began| {
+                let policy = Policy { spread, manager_began, ..policy(json!({})).unwrap() };
+                policy.check_after(ran, day) < manager_began + Duration::from_hours(10)
+            });
+            assert!(is_reached, "{spread}");
+        }
     }
 
     #[test]
