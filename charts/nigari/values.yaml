@@ -72,6 +72,8 @@ idleSlotTimeout: 2m
 networkPolicy:
   # Admit only the manager to runners, and only the ports that they serve to Nigari's other pods.
   enabled: true
+# Divide the namespaces among the manager's replicaCount pods, so that none stands by.
+autoShard: false
 # A further manager for each of these values of the label sharding.fluxcd.io/key.
 shards: []
 # What cached providers and engines may take in the manager's /tmp. With 0, runners fetch their own providers.
@@ -172,7 +174,7 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# The manager's pods. One leads, and the others stand by.
+# The manager's pods. One leads and the others stand by, unless autoShard is set.
 replicaCount: 1
 deploymentLabels: {}
 podLabels: {}

@@ -25,7 +25,7 @@ const PARTS: [(&str, &str); 3] = [
     (
         "terraform-controller",
         "settings model decide wake heavy storage metrics archiver keeper events trust schema downloads guards \
-         status inputs run observe act reconcile sweep watches passes usage_metrics handle controller",
+         status inputs run observe act reconcile sweep watches gains passes usage_metrics handle controller",
     ),
     (
         "terminal-controller",

@@ -62,6 +62,9 @@ spec:
           {{- include "nigari.containerSettings" . | nindent 10 }}
           args:
             - --enable-leader-election
+            {{- if $v.autoShard }}
+            - --auto-shard
+            {{- end }}
             - --trust-namespace={{ $v.trustNamespace }}
             - --watch-all-namespaces={{ $v.watchAllNamespaces }}
             - --allow-cross-namespace-refs={{ $v.allowCrossNamespaceRefs }}

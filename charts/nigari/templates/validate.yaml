@@ -30,6 +30,9 @@
 {{- if and $v.kubeAPIBurst (not $v.kubeAPIQPS) -}}
   {{- $problems = append $problems "kubeAPIBurst needs kubeAPIQPS, without which the manager does not pace itself." -}}
 {{- end -}}
+{{- if and $v.autoShard (not $v.watchAllNamespaces) -}}
+  {{- $problems = append $problems "autoShard divides namespaces, and watchAllNamespaces: false leaves only one. Remove either value." -}}
+{{- end -}}
 {{- if eq (toString $v.usePriorityQueue) "false" -}}
   {{- $problems = append $problems "usePriorityQueue: the order of Nigari's queue cannot be changed. Remove the value." -}}
 {{- end -}}

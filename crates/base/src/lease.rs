@@ -3,6 +3,8 @@
 //! Clocks of different machines are never compared. A candidate takes over when it has itself seen
 //! the Lease unchanged for its whole duration. A leader gives up a shorter time after it *began*
 //! its last successful renewal, so it has stopped before anyone else can start.
+//!
+//! Replicas that divide the namespaces hold the Lease together, as [`crate::sharding`] describes.
 
 use std::time::Duration;
 
@@ -17,7 +19,11 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::errors::api_message;
+use crate::{
+    errors::api_message,
+    process::when,
+    sharding::{GROUP, Member, Table},
+};
 
 /// The election's timing. Each must be longer than the next.
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +45,18 @@ pub enum Lost {
     /// The Lease names someone else.
     #[error("the leader Lease now belongs to {0:?}")]
     Taken(String),
+    /// The replicas that share the Lease no longer list this one.
+    #[error("this replica has been removed from the leader Lease")]
+    Removed,
 }
 
 /// One process in the leader election.
 pub struct Candidate {
     api: Api<Lease>,
     name: String,
+    /// What the Lease names as its holder while this process acts.
     identity: String,
+    member: Option<Member>,
     timing: Timing,
     /// The Lease's version, and when it was first seen here.
     seen: Option<(Option<String>, Instant)>,
@@ -55,7 +66,13 @@ pub struct Candidate {
 impl Candidate {
     /// `identity` must differ between all processes, also between two starts of one pod.
     pub fn new(api: Api<Lease>, name: &str, identity: String, timing: Timing) -> Self {
-        Self { api, name: name.to_owned(), identity, timing, seen: None, renewed: Instant::now() }
+        let (name, renewed) = (name.to_owned(), Instant::now());
+        Self { api, name, identity, member: None, timing, seen: None, renewed }
+    }
+
+    /// A candidate that leads together with the other members, and only for its own shard.
+    pub fn sharing(api: Api<Lease>, name: &str, member: Member, timing: Timing) -> Self {
+        Self { member: Some(member), ..Self::new(api, name, GROUP.to_owned(), timing) }
     }
 
     /// Returns once this process leads.
@@ -78,12 +95,13 @@ impl Candidate {
         loop {
             let deadline = self.renewed + self.timing.renew_deadline;
             let renewal = async {
-                sleep(self.timing.retry).await;
+                let stopped = when(self.member.as_mut(), Member::until_stopped);
+                let _ = timeout(self.timing.retry, stopped).await;
                 self.try_to_lead().await
             };
             match timeout_at(deadline, renewal).await {
                 Ok(Ok(None)) => {}
-                Ok(Ok(Some(holder))) => return Lost::Taken(holder),
+                Ok(Ok(Some(lost))) => return lost,
                 Ok(Err(error)) => {
                     tracing::warn!("failed to renew the leader Lease: {}", api_message(&error))
                 }
@@ -95,27 +113,63 @@ impl Candidate {
     /// Lets the next leader start without waiting. Call it only after all work has stopped.
     pub async fn release(self) {
         let release = async {
-            let mut lease = self.api.get(&self.name).await?;
-            let spec = lease.spec.get_or_insert_default();
-            if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
-                self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+            loop {
+                match self.try_to_release().await {
+                    Err(error) if self.has_lost_a_race(&error) => {}
+                    outcome => return outcome,
+                }
             }
-            Ok::<(), kube::Error>(())
         };
         if !matches!(timeout(self.timing.retry, release).await, Ok(Ok(()))) {
             tracing::warn!("failed to release the leader Lease; it will expire");
         }
     }
 
-    /// Takes or renews the Lease, or returns who else holds it.
-    async fn try_to_lead(&mut self) -> Result<Option<String>, kube::Error> {
+    async fn try_to_release(&self) -> Result<(), kube::Error> {
+        let mut lease = self.api.get(&self.name).await?;
+        let holder = &mut lease.spec.get_or_insert_default().holder_identity;
+        if holder.as_ref() != Some(&self.identity) {
+            return Ok(());
+        }
+        if let Some(member) = &self.member {
+            let mut table = Table::of(&lease.metadata).unwrap_or_default();
+            if !member.leave(&mut table) {
+                return Ok(());
+            }
+            table.write_to(&mut lease.metadata);
+            holder.take_if(|_| table.is_empty());
+        } else {
+            *holder = None;
+        }
+        self.api.replace(&self.name, &PostParams::default(), &lease).await.map(drop)
+    }
+
+    /// Members all write the Lease, so a conflict is ordinary. One of them has won, so trying again
+    /// at once makes progress.
+    fn has_lost_a_race(&self, error: &kube::Error) -> bool {
+        self.member.is_some() && matches!(error, kube::Error::Api(status) if status.code == 409)
+    }
+
+    /// Takes or renews the Lease, or returns why this process does not hold it.
+    async fn try_to_lead(&mut self) -> Result<Option<Lost>, kube::Error> {
+        loop {
+            match self.try_to_write().await {
+                Err(error) if self.has_lost_a_race(&error) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_to_write(&mut self) -> Result<Option<Lost>, kube::Error> {
         let began = Instant::now();
         let existing = self.api.get_opt(&self.name).await?;
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = existing.clone().unwrap_or(Lease { metadata, spec: None });
         let old = lease.spec.take().unwrap_or_default();
         let holder = old.holder_identity.clone().unwrap_or_default();
-        let renewing = holder == self.identity;
+        // Without a table, it is not known who acts. So members wait as for any other holder.
+        let table = Table::of(&lease.metadata).filter(|_| holder == GROUP);
+        let renewing = holder == self.identity && (self.member.is_none() || table.is_some());
 
         if !renewing && !holder.is_empty() {
             let version = lease.metadata.resource_version.clone();
@@ -125,8 +179,16 @@ impl Candidate {
                 .lease_duration_seconds
                 .map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
             if since.elapsed() < promised.unwrap_or(self.timing.duration) {
-                return Ok(Some(holder));
+                return Ok(Some(Lost::Taken(holder)));
             }
+        }
+
+        let mut proposal = None;
+        if let Some(member) = &mut self.member {
+            proposal =
+                member.propose(table.unwrap_or_default(), self.timing.duration, Instant::now());
+            let Some(proposal) = &proposal else { return Ok(Some(Lost::Removed)) };
+            proposal.table.write_to(&mut lease.metadata);
         }
 
         let now = Some(MicroTime(Timestamp::now()));
@@ -145,6 +207,9 @@ impl Candidate {
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
         self.renewed = began;
+        if let Some((member, proposal)) = self.member.as_mut().zip(proposal) {
+            member.adopt(proposal);
+        }
         Ok(None)
     }
 }

@@ -12,6 +12,7 @@ pub mod output;
 pub mod probes;
 pub mod process;
 pub mod relay;
+pub mod sharding;
 pub mod shares;
 pub mod shutdown;
 pub mod spool;

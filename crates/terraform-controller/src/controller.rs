@@ -1,6 +1,7 @@
 //! Builds the controller's parts, and runs its watches, passes and sweeps.
 
 use std::{
+    convert::identity,
     fs::File,
     io,
     path::{Path, PathBuf},
@@ -15,7 +16,7 @@ use kube::{
     runtime::reflector::{self, store::Writer},
 };
 use nigari_api::{GuardPolicy, Reason, Run, Terraform};
-use nigari_base::{egress::Egress, files::private_dir, probes::Readiness};
+use nigari_base::{egress::Egress, files::private_dir, probes::Readiness, process::when};
 use nigari_kube_ext::{flux::FLUX_KINDS, key::Key, problem::Problem, scope::ClusterScope};
 use nigari_source::Sources;
 use prometheus_client::registry::Registry;
@@ -27,6 +28,7 @@ use crate::{
     archiver::Archiver,
     downloads::Downloads,
     events::Announcer,
+    gains::events_and_gains,
     guards::Guards,
     handle::Handle,
     heavy::HeavyWork,
@@ -47,7 +49,8 @@ use crate::{
     usage_metrics::UsageMetrics,
     wake::Waker,
     watches::{
-        Watches, follow_approvals, follow_flux_kind, follow_inputs, follow_policies, follow_runs,
+        Watches, follow_approvals, follow_events, follow_flux_kind, follow_inputs, follow_policies,
+        follow_runs,
     },
 };
 
@@ -242,7 +245,7 @@ impl Controller {
         readiness.report("Terraform objects", Some("not listed yet".to_owned()));
         watches.schema.served().await;
 
-        let object_gone = Notify::new();
+        let (object_gone, shard) = (Notify::new(), &settings.behaviour.shard);
         let flux = FLUX_KINDS.map(|kind| follow_flux_kind(&watches, kind));
         let upkeep = async {
             watches.schema.until_complete().await;
@@ -252,26 +255,22 @@ impl Controller {
                 reconciler.observer.guards.policies.wait_until_ready()
             );
             readiness.report("Terraform objects", None);
-            let mut ticks = tokio::time::interval(settings.sweep_interval);
-            loop {
-                tokio::select! {
-                    _ = ticks.tick() => sweep::sweep(&sweeper).await,
-                    // The next sweep does the same, and reports any failure.
-                    () = object_gone.notified() => drop(sweep::runs(&sweeper).await),
-                }
-            }
+            shard.restarting(identity, |it| sweep::keep_sweeping(&sweeper, it, &object_gone)).await;
         };
+        let secrets = events_and_gains::<PartialObjectMeta<Secret>>;
+        let config_maps = events_and_gains::<PartialObjectMeta<ConfigMap>>;
         tokio::select! {
             () = passes::run(&reconciler, objects, woken, &object_gone) => {}
-            () = sweep::keep_trimming(&sweeper) => {}
-            () = sweep::keep_copying(&sweeper, &reconciler.heavy) => {}
+            () = shard.restarting(identity, |_| sweep::keep_trimming(&sweeper)) => {}
+            () = shard.restarting(identity, |it| sweep::keep_copying(&sweeper, it, &reconciler.heavy)) => {}
+            () = when(sweeper.actor.keeper.archiver.as_ref(), |it| it.keep_sending(shard)) => {}
             () = follow_runs(&watches, runs) => {}
             () = follow_policies(&watches, policies) => {}
             () = follow_approvals(&watches) => {}
             () = follow_inputs(&watches, "Namespace", Api::<PartialObjectMeta<Namespace>>::all(cluster.client.clone())) => {}
-            () = follow_inputs(&watches, "Secret", cluster.watched::<PartialObjectMeta<Secret>>()) => {}
-            () = follow_inputs(&watches, "ConfigMap", cluster.watched::<PartialObjectMeta<ConfigMap>>()) => {}
-            // A dependency may belong to another shard.
+            () = follow_events(&watches, "Secret", secrets("Secret", cluster, settings, Default::default())) => {}
+            () = follow_events(&watches, "ConfigMap", config_maps("ConfigMap", cluster, settings, Default::default())) => {}
+            // A dependency may have the label of another shard.
             () = follow_inputs(&watches, "Terraform", cluster.watched::<PartialObjectMeta<Terraform>>()),
                 if settings.behaviour.label_selector.is_some() => {}
             _ = join_all(flux) => {}

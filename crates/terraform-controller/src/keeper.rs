@@ -271,12 +271,13 @@ impl Keeper {
             None if self.archiver.is_some() => Vec::new(),
             None => return Ok(()),
         };
+        let shard = &self.settings.behaviour.shard;
         let latest =
             kept.into_iter().filter(|it| it.is_latest_of(&it.note.origin)).map(|it| it.note);
         let kept: HashMap<_, _> =
             latest.map(|it| ((it.origin.namespace.clone(), it.origin.name()), it)).collect();
         let is_behind = |object: DeserializeGuard<Terraform>| {
-            let object = object.0.ok()?;
+            let object = object.0.ok().filter(|it| shard.serves(&Key::of(it).namespace))?;
             let origin = StateSecret::of(&object)?;
             let note = kept.get(&(origin.namespace.clone(), origin.name()));
             (!self.is_current(&object, note, resting_state(&object)?)).then(|| Key::of(&object))

@@ -16,6 +16,7 @@ mod controller;
 mod decide;
 mod downloads;
 mod events;
+mod gains;
 mod guards;
 mod handle;
 mod heavy;

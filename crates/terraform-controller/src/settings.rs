@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use nigari_archive::{Archive, Keys};
-use nigari_base::{egress::Egress, shares::Share};
+use nigari_base::{egress::Egress, sharding::Shard, shares::Share};
 
 /// The controller's settings.
 #[derive(Clone, Debug)]
@@ -69,6 +69,8 @@ pub struct Behaviour {
     pub idle_slot_limit: Duration,
     /// Selects the objects that this manager serves, where others serve the rest.
     pub label_selector: Option<String>,
+    /// The namespaces that this replica serves, where others serve the rest.
+    pub shard: Shard,
     /// Where providers and engines come from.
     pub downloads: DownloadSettings,
     /// How long the copy of a state outlives its object. With `None`, no copy is kept.
@@ -170,6 +172,7 @@ impl Default for Behaviour {
             namespaces: BTreeMap::new(),
             idle_slot_limit: Duration::from_mins(2),
             label_selector: None,
+            shard: Shard::default(),
             downloads: DownloadSettings::default(),
             state_retention: None,
             archive: None,

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt, runtime::watcher::Event};
 use nigari_api::Reason;
-use nigari_base::shares::Share;
+use nigari_base::{sharding::Shard, shares::Share};
 use nigari_kube_ext::problem::Problem;
 use nigari_store::{
     backups::series_of,
@@ -24,6 +24,8 @@ use crate::settings::Behaviour;
 pub(crate) struct Storage {
     /// Indexed by `Stored`, as every such array here is.
     shares: [Share; 4],
+    /// Only its namespaces are counted.
+    shard: Shard,
     names: RandomState,
     /// Where the copies of states are, which count toward the namespace that they are from.
     trust_namespace: String,
@@ -56,6 +58,7 @@ impl Storage {
         let budgets = [behaviour.plan_budget, behaviour.log_budget, backups, backups];
         Self {
             shares: budgets.map(|budget| behaviour.share(budget)),
+            shard: behaviour.shard.clone(),
             names: RandomState::new(),
             trust_namespace: trust_namespace.to_owned(),
             namespaces: Mutex::default(),
@@ -88,6 +91,11 @@ impl Storage {
 
     pub fn namespaces(&self) -> Vec<String> {
         self.namespaces.lock().keys().cloned().collect()
+    }
+
+    /// Drops the namespaces that have gone to another replica.
+    pub fn forget_unserved(&self) {
+        self.namespaces.lock().retain(|namespace, _| self.shard.serves(namespace));
     }
 
     /// Refuses `bytes` more of plans, none of which is ever evicted. Pull requests stop at half of
@@ -137,6 +145,9 @@ impl Storage {
                 let origin =
                     object.labels().get(KEPT_LABEL).filter(|_| home == self.trust_namespace);
                 let namespace = origin.unwrap_or(&home).clone();
+                if !self.shard.serves(&namespace) {
+                    return;
+                }
                 let usage = namespaces.entry(namespace.clone()).or_default();
                 let name = self.names.hash_one((is_secret, &home, &object.meta().name));
                 if let Some(earlier) = usage.objects.remove(&name) {

@@ -1,11 +1,15 @@
 //! Periodic upkeep: renewing certificates, and removing what has lost its owner.
 //!
 //! Children are listed before their owners are looked up, so nothing new is taken for an orphan.
+//! A replica keeps to the namespaces of its shard, and begins anew when that changes.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Debug, future::pending, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{Pod, Secret},
+};
 use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, ListParams, PartialObjectMeta},
@@ -15,11 +19,13 @@ use nigari_api::{
     Reason, Run, Terraform,
     names::{RUN_RESULT, is_name},
 };
-use nigari_kube_ext::{key::Key, objects::list_secrets, problem::Problem, scope::ClusterScope};
+use nigari_base::sharding::Parts;
+use nigari_kube_ext::{key::Key, paging, problem::Problem, scope::ClusterScope};
 use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
+use serde::de::DeserializeOwned;
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{interval, sleep, timeout},
 };
 
 use crate::{
@@ -43,13 +49,25 @@ pub(crate) struct Sweeper {
     pub unfinished_runs: Store<PartialObjectMeta<Run>>,
 }
 
-pub(crate) async fn sweep(sweeper: &Sweeper) {
+/// Sweeps at once and then periodically, and closes an object's runs as soon as it has gone.
+pub(crate) async fn keep_sweeping(sweeper: &Sweeper, parts: Parts, object_gone: &Notify) {
+    let mut ticks = interval(sweeper.settings.sweep_interval);
+    loop {
+        tokio::select! {
+            _ = ticks.tick(), if parts != Parts::NONE => sweep(sweeper, parts).await,
+            // The next sweep does the same, and reports any failure.
+            () = object_gone.notified() => drop(runs(sweeper, parts).await),
+        }
+    }
+}
+
+async fn sweep(sweeper: &Sweeper, parts: Parts) {
     let results = [
-        certificates(sweeper).await,
-        runs(sweeper).await,
-        pods(sweeper).await,
-        blobs(sweeper).await,
-        sweeper.actor.keeper.expire().await,
+        certificates(sweeper, parts).await,
+        runs(sweeper, parts).await,
+        pods(sweeper, parts).await,
+        blobs(sweeper, parts).await,
+        if parts.has_first() { sweeper.actor.keeper.expire().await } else { Ok(()) },
     ];
     for error in results.into_iter().filter_map(Result::err) {
         log(Err(Problem::api(Reason::ReconciliationFailed, "sweep")(error)));
@@ -59,6 +77,7 @@ pub(crate) async fn sweep(sweeper: &Sweeper) {
 /// Trims each namespace's logs and backups as soon as they are past its share.
 pub(crate) async fn keep_trimming(sweeper: &Sweeper) {
     let storage = &sweeper.actor.storage;
+    storage.forget_unserved();
     loop {
         for namespace in storage.overflowing().await {
             // Going a tenth below the limit saves listing them all after each run.
@@ -85,17 +104,18 @@ pub(crate) async fn keep_trimming(sweeper: &Sweeper) {
     }
 }
 
-/// Serves the archive, and periodically copies the states that lack a copy. It never ends.
-pub(crate) async fn keep_copying(sweeper: &Sweeper, heavy: &HeavyWork) {
+/// Tidies the archive, and periodically copies the states that lack a copy. It never ends.
+pub(crate) async fn keep_copying(sweeper: &Sweeper, parts: Parts, heavy: &HeavyWork) {
     let (keeper, listed) = (&sweeper.actor.keeper, Notify::new());
+    keeper.archiver.iter().for_each(|archiver| archiver.keep_to(parts));
+    if parts == Parts::NONE {
+        return pending().await;
+    }
     let archive = async {
-        let Some(archiver) = &keeper.archiver else { return std::future::pending().await };
-        let upkeep = async {
-            archiver.list().await;
-            listed.notify_one();
-            archiver.keep_tidy(&sweeper.cluster).await;
-        };
-        tokio::join!(archiver.keep_sending(), upkeep);
+        let Some(archiver) = &keeper.archiver else { return };
+        archiver.list(parts).await;
+        listed.notify_one();
+        archiver.keep_tidy(&sweeper.cluster, parts).await;
     };
     let copies = async {
         let _ = sweeper.objects.wait_until_ready().await;
@@ -120,11 +140,31 @@ fn log(result: Result<(), Problem>) {
     }
 }
 
-async fn certificates(sweeper: &Sweeper) -> Result<(), kube::Error> {
+/// The metadata of what `selection` matches in the namespaces of `parts`, page by page.
+async fn list<K>(
+    sweeper: &Sweeper,
+    parts: Parts,
+    selection: ListParams,
+) -> Result<Vec<PartialObjectMeta<K>>, kube::Error>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + Debug,
+{
+    let api = &sweeper.cluster.watched::<K>();
+    let keep = |mut found: PartialObjectMeta<K>| {
+        found.metadata.managed_fields = None;
+        parts.has(&Key::of(&found).namespace).then_some(found)
+    };
+    paging::collect(selection, |page| async move { api.list_metadata(&page).await }, keep).await
+}
+
+async fn certificates(sweeper: &Sweeper, parts: Parts) -> Result<(), kube::Error> {
     let ours = ListParams::default()
         .labels(RUNNER_SECRET_LABEL)
         .fields(&format!("metadata.name={RUNNER_SECRET}"));
-    for secret in sweeper.cluster.watched::<Secret>().list_metadata(&ours).await? {
+    for secret in list::<Secret>(sweeper, parts, ours).await? {
         let namespace = Key::of(&secret).namespace;
         if sweeper
             .cluster
@@ -147,10 +187,10 @@ async fn certificates(sweeper: &Sweeper) -> Result<(), kube::Error> {
 }
 
 /// Closes the runs of objects whose finalizer someone removed by force.
-pub(crate) async fn runs(sweeper: &Sweeper) -> Result<(), kube::Error> {
+async fn runs(sweeper: &Sweeper, parts: Parts) -> Result<(), kube::Error> {
     let mut orphans = Vec::new();
     for run in sweeper.unfinished_runs.state() {
-        if !has_owner(sweeper, &*run).await? {
+        if parts.has(&Key::of(&*run).namespace) && !has_owner(sweeper, &*run).await? {
             orphans.push(Key::of(&*run));
         }
     }
@@ -164,16 +204,11 @@ pub(crate) async fn runs(sweeper: &Sweeper) -> Result<(), kube::Error> {
     Ok(())
 }
 
-async fn pods(sweeper: &Sweeper) -> Result<(), kube::Error> {
+async fn pods(sweeper: &Sweeper, parts: Parts) -> Result<(), kube::Error> {
     if sweeper.settings.process().is_some() {
         return Ok(());
     }
-    for pod in sweeper
-        .cluster
-        .watched::<Pod>()
-        .list_metadata(&ListParams::default().labels(RUN_LABEL))
-        .await?
-    {
+    for pod in list::<Pod>(sweeper, parts, ListParams::default().labels(RUN_LABEL)).await? {
         let namespace = Key::of(&pod).namespace;
         let needed = match pod.annotations().get(RUN_ANNOTATION).filter(|name| is_name(name)) {
             _ if pod.labels().contains_key(KEEP_LABEL) => has_owner(sweeper, &pod).await?,
@@ -194,10 +229,8 @@ async fn pods(sweeper: &Sweeper) -> Result<(), kube::Error> {
     Ok(())
 }
 
-async fn blobs(sweeper: &Sweeper) -> Result<(), kube::Error> {
-    for secret in
-        list_secrets(&sweeper.cluster.watched(), ListParams::default().labels(BLOB_LABEL)).await?
-    {
+async fn blobs(sweeper: &Sweeper, parts: Parts) -> Result<(), kube::Error> {
+    for secret in list::<Secret>(sweeper, parts, ListParams::default().labels(BLOB_LABEL)).await? {
         if Key::owner_of(&secret).is_some() && !has_owner(sweeper, &secret).await? {
             let key = Key::of(&secret);
             sweeper

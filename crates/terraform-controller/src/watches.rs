@@ -89,7 +89,15 @@ pub(crate) async fn follow_inputs<K>(watches: &Watches, kind: &'static str, api:
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut events = pin!(events(kind, api, watcher::Config::default()));
+    follow_events(watches, kind, events(kind, api, watcher::Config::default())).await;
+}
+
+pub(crate) async fn follow_events<K: Resource>(
+    watches: &Watches,
+    kind: &'static str,
+    events: impl Stream<Item = Event<K>>,
+) {
+    let mut events = pin!(events);
     while let Some(event) = events.next().await {
         watches.storage.note(kind, &event);
         match event {

@@ -19,6 +19,7 @@ async fn values_that_cannot_be_honoured_are_refused_with_the_reason() {
         ("runner.image.tag=v0.16.5", "set runner.image.repository too"),
         ("branchPlanner.enabled=true,branchPlanner.image.tag=a", "runs inside the manager"),
         ("kubeAPIBurst=5", "kubeAPIBurst needs kubeAPIQPS"),
+        ("autoShard=true,watchAllNamespaces=false", "autoShard divides namespaces"),
         ("usePriorityQueue=false", "queue cannot be changed"),
         ("trustNamespace=flux-system", "a namespace that holds nothing else"),
         ("runner.serviceAccount.allowedNamespaces={nigari-trust}", "holds nothing else"),
@@ -123,6 +124,15 @@ async fn the_service_monitor_selects_the_metrics_service() {
         assert_eq!(&service["metadata"]["labels"][label], value);
     }
     assert_eq!(monitor["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
+}
+
+#[tokio::test]
+async fn replicas_divide_the_namespaces_only_if_asked() {
+    for (values, is_divided) in [("replicaCount: 3", false), ("autoShard: true", true)] {
+        let manager = &rendered(values, "Deployment").await[0]["spec"]["template"]["spec"];
+        let flags = manager["containers"][0]["args"].as_array().unwrap();
+        assert_eq!(flags.contains(&json!("--auto-shard")), is_divided, "{values}");
+    }
 }
 
 #[tokio::test]

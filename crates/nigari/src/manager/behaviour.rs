@@ -162,6 +162,7 @@ impl Flags {
             idle_slot_limit: self.idle_slot_timeout,
             runs_per_namespace: self.concurrent_per_namespace.map(usize::from),
             label_selector: self.label_selector().map(str::to_owned),
+            shard: Default::default(),
             downloads: self.downloads(),
         })
     }

@@ -14,6 +14,7 @@ use nigari_base::{
     lease::{Candidate, Timing},
     probes::Readiness,
     process::{Process, when},
+    sharding::{Member, Shard},
     shutdown::Shutdown,
 };
 use nigari_kube_ext::cluster::{client, configure, paced};
@@ -71,6 +72,10 @@ struct Election {
     /// Act only while holding the leader Lease
     #[arg(long, go_bool = "false")]
     enable_leader_election: bool,
+    /// Divide the namespaces among all replicas with this flag, so that none stands by. It implies
+    /// --enable-leader-election
+    #[arg(long, go_bool = "false")]
+    auto_shard: bool,
     /// How long a standby waits for a silent leader
     #[arg(long, default_value = "35s", value_parser = duration)]
     leader_election_lease_duration: Duration,
@@ -97,16 +102,33 @@ pub async fn run(args: Args) -> Result<()> {
         runs(ControllerName::Terraform) || !args.pull_requests.are_given(),
         "the flags for pull requests need --controllers to include terraform"
     );
+    ensure!(
+        runs(ControllerName::Terraform) || !args.election.auto_shard,
+        "--auto-shard needs --controllers to include terraform"
+    );
     let stop = Shutdown::on_signals()?.requested;
     let config = configure(None).await?;
     let client = client(config.clone())?;
     let namespace = args.runtime_namespace.clone().unwrap_or(config.default_namespace.clone());
 
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
+    let (member, shard) = match args.election.auto_shard {
+        true => {
+            let (member, shard) = Member::new(identity()?, &mut registry);
+            (Some(member), shard)
+        }
+        false => (None, Shard::default()),
+    };
     let starting = async {
         let (mut terraform, mut terminals) = (None, None);
         if runs(ControllerName::Terraform) {
-            let settings = args.terraform.settings(&namespace)?;
+            let mut settings = args.terraform.settings(&namespace)?;
+            ensure!(
+                settings.namespace.is_none() || member.is_none(),
+                "--auto-shard divides namespaces, and --watch-all-namespaces=false leaves only \
+                 one; remove either flag"
+            );
+            settings.behaviour.shard = shard.clone();
             // The Lease must not wait behind other requests, so only the controller is paced.
             let paced = args
                 .kube_api_qps
@@ -119,7 +141,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         if runs(ControllerName::Terminal) {
             let embedding = Embedding {
-                elect: args.election.enable_leader_election,
+                elect: args.election.enable_leader_election || args.election.auto_shard,
                 namespace: &namespace,
                 trust_namespace: args.terraform.trust_namespace(),
             };
@@ -143,7 +165,7 @@ pub async fn run(args: Args) -> Result<()> {
     let process = Process {
         candidate: args
             .election
-            .candidate(&client, &namespace, &lease(args.terraform.label_selector()))?
+            .candidate(&client, &namespace, &lease(args.terraform.label_selector()), member)?
             .filter(|_| terraform.is_some()),
         release_on_stop: args.election.leader_election_release_on_cancel,
         health: listen("health", args.health_addr).await?,
@@ -165,7 +187,7 @@ pub async fn run(args: Args) -> Result<()> {
         let handle = controller.handle();
         tokio::select! {
             () = Box::pin(controller.run()) => {}
-            () = Box::pin(args.pull_requests.lead(client, pull_requests, handle)) => {}
+            () = Box::pin(args.pull_requests.lead(client, pull_requests, handle, &shard)) => {}
         }
     });
     let terraform = async {
@@ -181,7 +203,7 @@ pub async fn run(args: Args) -> Result<()> {
     ended
 }
 
-/// The Lease's name. Each shard has its own, and the manager of unsharded objects uses the default.
+/// The Lease's name. Each label has its own, and the manager of unlabelled objects uses the default.
 fn lease(selector: Option<&str>) -> String {
     match selector.filter(|it| *it != "!sharding.fluxcd.io/key") {
         Some(selector) => {
@@ -203,6 +225,7 @@ impl Election {
         client: &Client,
         namespace: &str,
         lease: &str,
+        member: Option<Member>,
     ) -> Result<Option<Candidate>> {
         let timing = Timing {
             duration: self.leader_election_lease_duration,
@@ -214,10 +237,13 @@ impl Election {
             "the leader election's lease duration must exceed \
              its renew deadline, and that its retry period"
         );
-        let identity = identity()?;
-        Ok(self.enable_leader_election.then(|| {
-            Candidate::new(Api::namespaced(client.clone(), namespace), lease, identity, timing)
-        }))
+        let (api, identity) = (Api::namespaced(client.clone(), namespace), identity()?);
+        Ok(match member {
+            Some(member) => Some(Candidate::sharing(api, lease, member, timing)),
+            None => {
+                self.enable_leader_election.then(|| Candidate::new(api, lease, identity, timing))
+            }
+        })
     }
 }
 

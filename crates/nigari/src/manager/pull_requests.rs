@@ -8,6 +8,7 @@ use nigari_api::{
     Terraform,
     names::{is_name, namespace},
 };
+use nigari_base::sharding::{Parts, Shard};
 use nigari_kube_ext::problem::Problem;
 use nigari_pull_requests::{Settings, SourceAccess};
 use nigari_source::{Module, Snapshot};
@@ -64,18 +65,34 @@ impl Flags {
         }
     }
 
-    /// The work that only the leader does. Never returns.
-    pub async fn lead(&self, client: Client, settings: Settings, controller: Handle) {
+    /// The work that only a leader does. Never returns.
+    ///
+    /// Every replica follows the pushes, for its own sources. Only one plans, since a pull request
+    /// has one comment for the objects of all namespaces.
+    pub async fn lead(
+        &self,
+        client: Client,
+        settings: Settings,
+        controller: Handle,
+        shard: &Shard,
+    ) {
         let controller = Arc::new(ControllerSources(controller));
-        let pushes = match self.push_addr.0 {
-            Some(_) => nigari_pull_requests::follow_pushes(&client, &settings, controller.clone())
-                .left_stream(),
-            None => futures::stream::pending().right_stream(),
+        let work = async |is_planner| {
+            let (client, settings, controller) =
+                (client.clone(), settings.clone(), controller.clone());
+            let pushes = match self.push_addr.0 {
+                Some(_) => {
+                    nigari_pull_requests::follow_pushes(&client, &settings, controller.clone())
+                        .left_stream()
+                }
+                None => futures::stream::pending().right_stream(),
+            };
+            match is_planner {
+                true => nigari_pull_requests::run(client, settings, controller, pushes).await,
+                false => pushes.for_each(async |_| {}).await,
+            }
         };
-        match self.branch_planner {
-            true => nigari_pull_requests::run(client, settings, controller, pushes).await,
-            false => pushes.for_each(async |_| {}).await,
-        }
+        shard.restarting(|parts: Parts| self.branch_planner && parts.has_first(), work).await;
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Each goes to an outbox on disk, so nothing here waits for the bucket. `upkeep` sends them.
 
+mod failures;
 mod outbox;
 mod upkeep;
 
@@ -27,7 +28,10 @@ use nigari_archive::{
     layout::{Kind, Version},
     records::{ObjectRecord, StateRecord},
 };
-use nigari_base::files::{blocking, gzip};
+use nigari_base::{
+    files::{blocking, gzip},
+    sharding::Parts,
+};
 use nigari_kube_ext::{events::Notice, key::Key, problem::Problem};
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -37,7 +41,7 @@ use prometheus_client::{
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 
-use self::outbox::Outbox;
+use self::{failures::Failures, outbox::Outbox};
 use crate::settings::ArchiveSettings;
 
 /// How much may wait on disk. History stops at half, so that it never keeps a state out.
@@ -51,14 +55,21 @@ pub(crate) struct Archiver {
     pushed: Notify,
     /// Each object's latest entry among the states, by its directory. `None` is its deletion.
     latest: Mutex<HashMap<String, (Timestamp, Option<Version>)>>,
-    /// Whether `latest` includes what the bucket has. `None` until that has been tried.
-    is_listed: watch::Sender<Option<bool>>,
+    listing: watch::Sender<Listing>,
     /// A hash of each object's latest record.
     objects: Mutex<HashMap<Key, u64>>,
     hasher: RandomState,
     waiting: Gauge,
-    failing: Gauge,
+    failures: Failures,
     dropped: Counter,
+}
+
+/// For which namespaces the bucket's states have been listed since this replica took them over.
+#[derive(Clone, Copy, Default)]
+struct Listing {
+    tried: Parts,
+    /// For these, `latest` includes what the bucket has.
+    done: Parts,
 }
 
 /// The archive has not been listed, so it is not known what it holds.
@@ -66,6 +77,11 @@ pub(crate) struct Unlisted;
 
 fn states_of(object: &Key) -> String {
     Kind::States.directory(Some(&object.namespace), Some(&object.name))
+}
+
+/// The namespace in what [`states_of`] gives.
+fn namespace_of(states: &str) -> &str {
+    states.rsplit('/').nth(1).unwrap_or_default()
 }
 
 fn object_path(object: &Key) -> String {
@@ -78,27 +94,43 @@ impl Archiver {
         dir: PathBuf,
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let (waiting, failing, dropped) = (Gauge::default(), Gauge::default(), Counter::default());
+        let (waiting, failures, dropped) =
+            (Gauge::default(), Failures::default(), Counter::default());
         let registry = registry.sub_registry_with_prefix("nigari_archive");
         registry.register(
             "waiting",
             "Records that are only on the manager's disk",
             waiting.clone(),
         );
-        registry.register("failing", "1 while the archive cannot be reached", failing.clone());
+        registry.register(
+            "failing",
+            "1 while the archive cannot be reached",
+            failures.gauge.clone(),
+        );
         registry.register("dropped", "Records that found no room on that disk", dropped.clone());
         Ok(Self {
             settings,
             outbox: Arc::new(Outbox::open(dir)?),
             pushed: Notify::new(),
             latest: Mutex::default(),
-            is_listed: watch::Sender::new(None),
+            listing: watch::Sender::default(),
             objects: Mutex::default(),
             hasher: RandomState::new(),
             waiting,
-            failing,
+            failures,
             dropped,
         })
+    }
+
+    /// Forgets the other namespaces, since another replica adds to their records.
+    pub fn keep_to(&self, parts: Parts) {
+        self.listing.send_modify(|it| (it.tried, it.done) = (it.tried & parts, it.done & parts));
+        self.latest.lock().retain(|states, _| parts.has(namespace_of(states)));
+        self.objects.lock().retain(|object, _| parts.has(&object.namespace));
+    }
+
+    fn is_listed(&self, object: &Key) -> bool {
+        self.listing.borrow().done.has(&object.namespace)
     }
 
     /// The latest version of the object's state that is known to be archived or on its way.
@@ -108,10 +140,10 @@ impl Archiver {
 
     /// The same, unless the archive may have one that is not known.
     pub async fn latest_state(&self, object: &Key) -> Result<Option<Version>, Unlisted> {
-        let mut listing = self.is_listed.subscribe();
-        let _ = tokio::time::timeout(LISTING_WAIT, listing.wait_for(Option::is_some)).await.is_ok();
-        let is_listed = *listing.borrow() == Some(true);
-        is_listed.then(|| self.known_state(object)).ok_or(Unlisted)
+        let mut listing = self.listing.subscribe();
+        let tried = listing.wait_for(|it| it.tried.has(&object.namespace));
+        let _ = tokio::time::timeout(LISTING_WAIT, tried).await.is_ok();
+        self.is_listed(object).then(|| self.known_state(object)).ok_or(Unlisted)
     }
 
     pub async fn state(
@@ -128,8 +160,7 @@ impl Archiver {
     pub async fn forget(&self, object: &Key, is_over: bool) -> Result<(), Problem> {
         self.objects.lock().remove(object);
         self.push(object_path(object), OUTBOX_BYTES, |_, _| Ok(Vec::new())).await?;
-        let may_have_state =
-            self.known_state(object).is_some() || *self.is_listed.borrow() != Some(true);
+        let may_have_state = self.known_state(object).is_some() || !self.is_listed(object);
         match is_over && may_have_state {
             true => self.add_to_states(object, None, |_, _| Ok(b"\n".into())).await,
             false => Ok(()),

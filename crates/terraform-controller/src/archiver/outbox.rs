@@ -12,6 +12,7 @@ use std::{
 use jiff::Timestamp;
 use nigari_base::files::private_dir;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 const BATCH_FILES: usize = 16;
 const BATCH_BYTES: u64 = 16 << 20;
@@ -21,6 +22,7 @@ const BLOCK_BYTES: u64 = 4096;
 pub(super) struct Outbox {
     pub dir: PathBuf,
     waiting: Mutex<Waiting>,
+    removed: Notify,
 }
 
 #[derive(Default)]
@@ -52,11 +54,23 @@ impl Outbox {
             }
         }
         waiting.bytes = waiting.files.values().sum();
-        Ok(Self { dir, waiting: Mutex::new(waiting) })
+        Ok(Self { dir, waiting: Mutex::new(waiting), removed: Notify::new() })
     }
 
     pub fn count(&self) -> usize {
         self.waiting.lock().files.len()
+    }
+
+    /// Waits until the changes that are in it now have gone. Later ones do not prolong that.
+    pub async fn until_drained(&self) {
+        let Some(newest) = self.waiting.lock().files.keys().next_back().copied() else { return };
+        loop {
+            let removed = self.removed.notified();
+            if self.waiting.lock().files.range(..=newest).next().is_none() {
+                return;
+            }
+            removed.await;
+        }
     }
 
     /// Refuses a change that would take the whole past `limit`. Blocks.
@@ -107,12 +121,27 @@ impl Outbox {
         waiting.bytes -= waiting.files.remove(&number).unwrap_or(0);
         // One that stays is only sent again, after a restart.
         let _ = fs::remove_file(self.dir.join(number.to_string()));
+        self.removed.notify_waiters();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+
+    #[test]
+    fn it_is_drained_once_the_earlier_changes_have_gone_whatever_has_come_since() {
+        let dir = tempfile::tempdir().unwrap();
+        let outbox = Outbox::open(dir.path().into()).unwrap();
+        outbox.push("earlier", b"", u64::MAX).unwrap();
+        let mut drained = std::pin::pin!(outbox.until_drained());
+        assert_eq!(drained.as_mut().now_or_never(), None);
+        outbox.push("later", b"", u64::MAX).unwrap();
+        outbox.remove(outbox.batch(0).unwrap()[0].number);
+        assert_eq!((drained.now_or_never(), outbox.count()), (Some(()), 1));
+    }
 
     #[test]
     fn changes_outlast_a_restart_keep_their_order_for_a_path_and_are_bounded() {

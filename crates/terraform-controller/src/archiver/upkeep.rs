@@ -1,23 +1,28 @@
 //! Everything that calls the bucket: sending the outbox, listing, catching up and expiring.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, hash::BuildHasher, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::api::ListParams;
 use nigari_api::{Reason, Run, names::RUN_RESULT};
 use nigari_archive::layout::{Kind, Version, expired_states, split};
-use nigari_base::files::blocking;
+use nigari_base::{
+    files::blocking,
+    sharding::{Parts, Shard},
+};
 use nigari_kube_ext::{key::Key, paging, problem::Problem, scope::ClusterScope};
 use nigari_store::logs::run_log;
 use tokio::time::{sleep, timeout};
 
-use super::{Archiver, outbox::Change};
+use super::{Archiver, failures::Task, namespace_of, outbox::Change};
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const SLOWEST_RETRY: Duration = Duration::from_secs(15);
-const DRAIN_POLL: Duration = Duration::from_millis(20);
-/// How long a manager that stops goes on sending.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times();
+/// How long a manager goes on sending before it stops, or gives namespaces to another replica.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 const EXPIRY_INTERVAL: Duration = Duration::from_hours(24);
 
@@ -27,13 +32,28 @@ fn unreachable(error: nigari_archive::Error) -> Problem {
 
 impl Archiver {
     /// Sends what waits, for as long as it is polled.
-    pub async fn keep_sending(&self) {
-        loop {
-            self.waiting.set(self.outbox.count() as i64);
-            match self.outbox.count() {
-                0 => self.pushed.notified().await,
-                _ => self.until_done(|| self.send_all()).await,
+    pub async fn keep_sending(&self, shard: &Shard) {
+        let send = async {
+            loop {
+                self.waiting.set(self.outbox.count() as i64);
+                match self.outbox.count() {
+                    0 => self.pushed.notified().await,
+                    _ => self.until_done(Task::Sending, || self.send_all()).await,
+                }
             }
+        };
+        tokio::join!(send, self.drain_between_terms(shard.clone()));
+    }
+
+    /// Holds a namespace back for a moment, so that its next replica's list has what waits here.
+    async fn drain_between_terms(&self, mut shard: Shard) {
+        let mut term = shard.term();
+        loop {
+            let next = shard.next_term().await;
+            if term.parts - next.parts != Parts::NONE {
+                let _ = timeout(FLUSH_LIMIT, self.outbox.until_drained()).await;
+            }
+            term = next;
         }
     }
 
@@ -46,53 +66,66 @@ impl Archiver {
         }
     }
 
-    /// Learns which states the archive has.
-    pub async fn list(&self) {
+    /// Learns which states the archive has in those of `parts` that it has not listed yet.
+    pub async fn list(&self, parts: Parts) {
+        let parts = parts - self.listing.borrow().done;
+        if parts == Parts::NONE {
+            return;
+        }
         let list = || async {
             let note = |path: &str| {
                 let Some((directory, at, details)) = split(path) else { return };
                 let mut latest = self.latest.lock();
-                if latest.get(directory).is_none_or(|known| known.0 < at) {
+                if parts.has(namespace_of(directory))
+                    && latest.get(directory).is_none_or(|known| known.0 < at)
+                {
                     latest.insert(directory.to_owned(), (at, Version::parse(details)));
                 }
             };
             // An earlier manager may have left newer entries.
-            while self.outbox.count() > 0 && self.failing.get() == 0 {
-                sleep(DRAIN_POLL).await;
+            tokio::select! {
+                () = self.outbox.until_drained() => {}
+                () = self.failures.until_failing(Task::Sending) => {}
             }
             let listed =
                 self.settings.archive.visit(&Kind::States.directory(None, None), note).await;
-            self.is_listed.send_replace(Some(listed.is_ok()));
+            self.listing.send_modify(|listing| {
+                listing.tried = listing.tried | parts;
+                if listed.is_ok() {
+                    listing.done = listing.done | parts;
+                }
+            });
             listed.map_err(unreachable)
         };
-        self.until_done(list).await;
+        self.until_done(Task::Listing, list).await;
     }
 
-    /// Each day, adds the finished Runs that the archive lacks, and deletes what has expired.
-    pub async fn keep_tidy(&self, cluster: &ClusterScope) {
+    /// Each day, adds the finished Runs of `parts` that the archive lacks. One replica also deletes
+    /// what has expired.
+    pub async fn keep_tidy(&self, cluster: &ClusterScope, parts: Parts) {
         loop {
-            self.until_drained().await;
-            self.until_done(|| self.add_missing_runs(cluster)).await;
-            self.until_done(|| async { self.expire().await.map_err(unreachable) }).await;
+            self.outbox.until_drained().await;
+            self.until_done(Task::Tidying, || self.add_missing_runs(cluster, parts)).await;
+            if parts.has_first() {
+                let expire = || async { self.expire().await.map_err(unreachable) };
+                self.until_done(Task::Tidying, expire).await;
+            }
             sleep(EXPIRY_INTERVAL.min(self.settings.retention)).await;
         }
     }
 
-    async fn until_drained(&self) {
-        while self.outbox.count() > 0 {
-            sleep(DRAIN_POLL).await;
-        }
-    }
-
-    async fn until_done<F: Future<Output = Result<(), Problem>>>(&self, work: impl Fn() -> F) {
-        let mut pause = FIRST_RETRY;
-        while let Err(problem) = work().await {
-            self.failing.set(1);
+    async fn until_done<F: Future<Output = Result<(), Problem>>>(
+        &self,
+        task: Task,
+        work: impl Fn() -> F,
+    ) {
+        let _attempt = self.failures.attempt(task);
+        let report = |problem: &Problem, _| {
+            self.failures.set(task, true);
             tracing::warn!(waiting = self.outbox.count(), "{problem}");
-            sleep(pause).await;
-            pause = (pause * 2).min(SLOWEST_RETRY);
-        }
-        self.failing.set(0);
+        };
+        // The retries have no limit, so this ends only with a success.
+        let _ = work.retry(RETRIES).notify(report).await;
     }
 
     /// Tries each change once. One that the bucket refuses holds up only those of its own path,
@@ -117,7 +150,7 @@ impl Archiver {
             let sending =
                 join_all(batch.into_iter().filter(|it| !refused.contains(&it.path)).map(send));
             for (path, error) in sending.await.into_iter().flatten() {
-                self.failing.set(1);
+                self.failures.set(Task::Sending, true);
                 outcome = Err(unreachable(error));
                 if path.starts_with(&states) {
                     return outcome;
@@ -131,37 +164,47 @@ impl Archiver {
         Timestamp::now() - self.settings.retention
     }
 
+    /// The hashes of the paths of all records of one kind.
+    async fn hashes(&self, kind: Kind) -> Result<HashSet<u64>, Problem> {
+        let mut hashes = HashSet::new();
+        let note = |path: &str| _ = hashes.insert(self.hasher.hash_one(path));
+        let listed = self.settings.archive.visit(&kind.directory(None, None), note).await;
+        listed.map(|()| hashes).map_err(unreachable)
+    }
+
     /// Those from before there was an archive, or from a manager that took its outbox along.
-    async fn add_missing_runs(&self, cluster: &ClusterScope) -> Result<(), Problem> {
-        let (archive, mut known) = (&self.settings.archive, HashSet::new());
-        let hash = |path: &str| std::hash::BuildHasher::hash_one(&self.hasher, path);
-        for kind in [Kind::Runs, Kind::Logs] {
-            let note = |path: &str| _ = known.insert(hash(path));
-            archive.visit(&kind.directory(None, None), note).await.map_err(unreachable)?;
-        }
+    async fn add_missing_runs(&self, cluster: &ClusterScope, parts: Parts) -> Result<(), Problem> {
+        let archived = self.hashes(Kind::Runs).await?;
         let (runs, limit) = (&cluster.watched::<Run>(), self.expiry_limit());
         let lacks = |run: Run| {
-            let path = Kind::Runs.of_run(&run);
-            (!known.contains(&hash(&path)) && split(&path)?.1 > limit).then(|| Key::of(&run))
+            let (key, path) = (Key::of(&run), Kind::Runs.of_run(&run));
+            let is_wanted = parts.has(&key.namespace) && split(&path)?.1 > limit;
+            (is_wanted && !archived.contains(&self.hasher.hash_one(&path))).then_some(key)
         };
         let finished = ListParams::default().labels(RUN_RESULT);
         let missing =
             paging::collect(finished, |page| async move { runs.list(&page).await }, lacks).await;
         let failed = || Problem::api(Reason::StorageFailed, "read the Runs");
-        for key in missing.map_err(failed())? {
-            // One that has only just finished may still have its whole log in the outbox.
-            self.until_drained().await;
+        let missing = missing.map_err(failed())?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        // One that has only just finished may still have its whole log in the outbox. The cluster's
+        // shorter log must not replace that, so the logs are listed after it has been sent.
+        self.outbox.until_drained().await;
+        let logs = self.hashes(Kind::Logs).await?;
+        for key in missing {
             let run =
                 cluster.api::<Run>(&key.namespace).get_opt(&key.name).await.map_err(failed())?;
             let Some(run) = run else { continue };
-            let path = Kind::Logs.of_run(&run);
-            if !known.contains(&hash(&path))
-                && archive.get(&path).await.map_err(unreachable)?.is_none()
+            if !logs.contains(&self.hasher.hash_one(Kind::Logs.of_run(&run)))
                 && let Ok(Some(text)) = run_log(&cluster.client, &run).await
             {
                 self.log(&run, text.into_bytes()).await?;
             }
             self.run(&run).await?;
+            // One at a time, so that old history leaves the outbox's room to new records.
+            self.outbox.until_drained().await;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 mod order;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     panic::AssertUnwindSafe,
     pin::pin,
     sync::Arc,
@@ -19,16 +19,20 @@ use kube::{
     },
 };
 use nigari_api::Terraform;
+use nigari_base::sharding::{Shard, Term};
 use nigari_kube_ext::key::Key;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::timeout,
 };
-use tokio_util::time::{DelayQueue, delay_queue};
+use tokio_util::{
+    sync::CancellationToken,
+    time::{DelayQueue, delay_queue},
+};
 
 use self::order::PassOrder;
-use crate::{decide::ERROR_RETRY, reconcile::Reconciler, watches::events};
+use crate::{decide::ERROR_RETRY, gains::events_and_gains, reconcile::Reconciler};
 
 /// Passes never wait for a run, so a few workers serve any number of objects.
 const WORKERS: usize = 32;
@@ -41,6 +45,10 @@ type Object = PartialObjectMeta<Terraform>;
 
 struct Passes<'a> {
     reconciler: &'a Arc<Reconciler>,
+    shard: Shard,
+    /// The present term, after the earlier ones in whose namespaces a pass may still be running.
+    terms: Vec<Arc<Term>>,
+    /// Only the objects of the shard.
     known: Store<Object>,
     object_gone: &'a Notify,
     order: PassOrder,
@@ -48,6 +56,7 @@ struct Passes<'a> {
     timer_of: HashMap<Key, delay_queue::Key>,
     /// Each gives its object, and the time until that is due again.
     running: JoinSet<(Arc<Object>, Option<Duration>)>,
+    interrupt_of: HashMap<Key, CancellationToken>,
 }
 
 pub(crate) async fn run(
@@ -56,23 +65,33 @@ pub(crate) async fn run(
     mut woken: BoxStream<'static, Key>,
     object_gone: &Notify,
 ) {
-    let label_selector = reconciler.observer.settings.behaviour.label_selector.clone();
+    let settings = &reconciler.observer.settings;
+    let (label_selector, mut shard) =
+        (settings.behaviour.label_selector.clone(), settings.behaviour.shard.clone());
     let selection = watcher::Config { label_selector, ..Default::default() };
-    let mut changes = pin!(events("Terraform", reconciler.cluster.watched::<Object>(), selection));
+    let mut changes = pin!(events_and_gains("Terraform", &reconciler.cluster, settings, selection));
     let mut schema_changes = pin!(reconciler.schema.changes());
     let workers = Arc::new(Semaphore::new(WORKERS));
     let mut passes = Passes {
         reconciler,
+        terms: vec![shard.term()],
+        shard,
         known: store.as_reader(),
         object_gone,
         order: PassOrder::default(),
         timers: DelayQueue::new(),
         timer_of: HashMap::new(),
         running: JoinSet::new(),
+        interrupt_of: HashMap::new(),
     };
     loop {
         tokio::select! {
             Some(event) = changes.next() => passes.note(&mut store, event),
+            term = passes.shard.next_term() => {
+                passes.terms.push(term);
+                passes.drop_unserved(&mut store);
+                passes.end_earlier_terms();
+            }
             Some(key) = woken.next() => passes.order.push(key),
             Some(()) = schema_changes.next() => passes.push_all(),
             Some(due) = passes.timers.next() => {
@@ -89,6 +108,12 @@ pub(crate) async fn run(
 
 impl Passes<'_> {
     fn note(&mut self, store: &mut Writer<Object>, event: Event<Object>) {
+        if let Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) = &event
+            && !self.shard.serves(&Key::of(object).namespace)
+        {
+            // An object here may depend on it.
+            return self.reconciler.waker.changed(&("Terraform", Key::of(object)));
+        }
         let before = if matches!(event, Event::InitDone) { self.known.state() } else { Vec::new() };
         store.apply_watcher_event(&event);
         match event {
@@ -103,9 +128,40 @@ impl Passes<'_> {
                 let gone =
                     before.iter().filter(|it| known.get(&Key::of(&***it).reference()).is_none());
                 gone.for_each(|object| self.forget(object));
+                // The shard may have shrunk during the list.
+                self.drop_unserved(store);
                 self.push_all();
             }
             Event::Init | Event::InitApply(_) => {}
+        }
+    }
+
+    /// Forgets the objects that have gone to another replica, and interrupts their passes. That
+    /// replica carries on as after a restart.
+    fn drop_unserved(&mut self, store: &mut Writer<Object>) {
+        let mut namespaces = HashSet::new();
+        for object in self.known.state() {
+            let key = Key::of(&*object);
+            if !self.shard.serves(&key.namespace) {
+                store.apply_watcher_event(&Event::Delete(Arc::unwrap_or_clone(object)));
+                self.cancel_timer(&key);
+                self.reconciler.forget(&key);
+                namespaces.insert(key.namespace);
+            }
+        }
+        namespaces.iter().for_each(|it| self.reconciler.status.metrics.forget_namespace(it));
+        self.unserved_passes().for_each(CancellationToken::cancel);
+    }
+
+    fn unserved_passes(&self) -> impl Iterator<Item = &CancellationToken> {
+        self.interrupt_of.iter().filter(|it| !self.shard.serves(&it.0.namespace)).map(|it| it.1)
+    }
+
+    /// Lets other replicas have what the shard has lost, once no pass can start a run's task there.
+    fn end_earlier_terms(&mut self) {
+        if self.terms.len() > 1 && self.unserved_passes().next().is_none() {
+            self.reconciler.runs.abandon_unserved();
+            self.terms.drain(..self.terms.len() - 1);
         }
     }
 
@@ -118,8 +174,12 @@ impl Passes<'_> {
         self.cancel_timer(&key);
         match self.known.get(&key.reference()) {
             Some(object) => {
-                let reconciler = self.reconciler.clone();
-                self.running.spawn(async move { (object, pass(&reconciler, &key, worker).await) });
+                let (reconciler, interrupt) = (self.reconciler.clone(), CancellationToken::new());
+                self.interrupt_of.insert(key.clone(), interrupt.clone());
+                self.running.spawn(async move {
+                    let pause = interrupt.run_until_cancelled(pass(&reconciler, &key, worker));
+                    (object, pause.await.flatten())
+                });
             }
             None => self.order.end(&key),
         }
@@ -128,12 +188,14 @@ impl Passes<'_> {
     fn end(&mut self, object: &Object, pause: Option<Duration>) {
         let key = Key::of(object);
         self.order.end(&key);
+        self.interrupt_of.remove(&key);
         if self.known.get(&key.reference()).is_none() {
             // It went during its pass, which may have subscribed to a source or followed a run.
             self.forget(object);
         } else if let Some(pause) = pause {
             self.timer_of.insert(key.clone(), self.timers.insert(key, pause));
         }
+        self.end_earlier_terms();
     }
 
     fn cancel_timer(&mut self, key: &Key) {
@@ -149,7 +211,7 @@ impl Passes<'_> {
         {
             reconciler.status.metrics.forget_namespace(&key.namespace);
         }
-        // The object may have moved to another shard, which then follows its run.
+        // The object may have the label of another shard now, which then follows its run.
         if reconciler.observer.settings.behaviour.label_selector.is_some() {
             reconciler.runs.abandon(object.metadata.uid.as_ref());
         }

@@ -257,6 +257,13 @@ impl RunTasks {
         self.count.send_replace(by_run.len());
     }
 
+    /// The same for every run in a namespace that has gone to another replica.
+    pub fn abandon_unserved(&self) {
+        let (mut by_run, shard) = (self.by_run.lock(), &self.services.settings.behaviour.shard);
+        by_run.retain(|run, _| shard.serves(&run.namespace));
+        self.count.send_replace(by_run.len());
+    }
+
     /// Stops every run's task, and leaves the runners running.
     pub fn abandon_all(&self) {
         self.by_run.lock().clear();

@@ -2,7 +2,7 @@
 
 mod faults;
 mod people;
-mod relay;
+pub mod relay;
 mod verdict;
 
 use std::{collections::BTreeMap, time::Duration};
