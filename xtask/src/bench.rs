@@ -27,6 +27,9 @@ pub struct Args {
     /// How many objects are created at once in the group pods
     #[arg(long, default_value_t = 100)]
     burst: usize,
+    /// How many objects the group fleet grows to. It also measures a tenth of them
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..))]
+    objects: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -35,7 +38,7 @@ enum Group {
     Runs,
     /// Terminals
     Terminals,
-    /// Up to 10,000 settled objects
+    /// Many settled objects, with one manager and with two shards
     Fleet,
     /// A small state and a large one
     State,
@@ -62,6 +65,7 @@ pub async fn run(args: &Args) -> Result<()> {
         let mut bench = harness();
         bench.args(["--offline", "--quiet", "--", &format!("{group:?}").to_lowercase()]);
         bench.arg(format!("--burst={}", args.burst)).arg("--nigari").arg(&nigari);
+        bench.arg(format!("--objects={}", args.objects));
         let peers = [
             ("--tofu-controller", &args.tofu_controller),
             ("--earlier", &args.earlier),

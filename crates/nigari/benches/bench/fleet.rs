@@ -1,4 +1,4 @@
-//! Many settled objects: memory, restarts, and a commit to one of them.
+//! Many settled objects: a commit to one of them, and what a restart costs as they grow in number.
 
 use std::{
     collections::BTreeMap,
@@ -6,9 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
-use kube::{ResourceExt, api::PostParams};
+use futures::{StreamExt, future::join_all, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, ObjectMeta, PostParams},
+};
 use nigari_api::{Run, Terraform, terraform::TerraformStatus};
+use nigari_kube_ext::{key::Key, paging};
 use nigari_terraform_controller::{Controller, Handle, ProcessSettings, Settings};
 use serde_json::json;
 use tokio::process::Child;
@@ -20,11 +25,16 @@ use crate::{
     support::{
         command, eventually,
         flux::{Artifact, Flux, source_ref},
+        space::{Kind, Space},
     },
     world::World,
 };
 
-const FLAGS: &str = "--log-level=info";
+const FLAGS: &str = "--log-level=info --watch-all-namespaces";
+/// Short tries, so that the time is not that of waiting for the other replica's next look.
+const SHARDED: &str = "--auto-shard --leader-election-retry-period=200ms";
+/// Shards divide namespaces, so the objects are dealt over this many.
+const NAMESPACES: usize = 50;
 const DIRECTORIES: usize = 500;
 /// With one worker, tofu-controller takes longer than this to look at every object.
 const PEER_SAMPLED_AFTER: Duration = Duration::from_mins(6);
@@ -44,6 +54,7 @@ fn repository(round: usize) -> Artifact {
 struct Seeder {
     controller: Handle,
     applied: TerraformStatus,
+    spaces: Vec<Space>,
 }
 
 impl Seeder {
@@ -62,11 +73,32 @@ impl Seeder {
             Default::default(),
         )
         .await;
-        Self { controller: controller.unwrap().handle(), applied }
+        Self {
+            controller: controller.unwrap().handle(),
+            applied,
+            spaces: vec![world.space.clone()],
+        }
     }
 
-    async fn seed(&self, world: &World, numbers: Range<usize>) {
+    /// Later objects go into new namespaces. Their names are fixed, so every run divides them alike.
+    async fn spread(&mut self, world: &World, flux: &Flux, source: &Artifact) {
+        self.spaces.clear();
+        for number in 0..NAMESPACES {
+            let space = Space { client: world.client.clone(), name: format!("fleet-{number}") };
+            let metadata = ObjectMeta { name: Some(space.name.clone()), ..ObjectMeta::default() };
+            let namespace = Namespace { metadata, ..Namespace::default() };
+            Api::all(world.client.clone())
+                .create(&PostParams::default(), &namespace)
+                .await
+                .unwrap();
+            flux.publish(&space, "GitRepository", "infra", source).await;
+            self.spaces.push(space);
+        }
+    }
+
+    async fn seed(&self, numbers: Range<usize>) {
         let one = async |number: usize| {
+            let space = &self.spaces[number % self.spaces.len()];
             let mut spec = source_ref("GitRepository", "infra");
             json_patch::merge(
                 &mut spec,
@@ -76,7 +108,7 @@ impl Seeder {
                 }),
             );
             let metadata = json!({ "finalizers": [nigari_api::names::TERRAFORM_FINALIZER] });
-            let mut object: Terraform = world
+            let mut object: Terraform = space
                 .put(&format!("seeded-{number}"), json!({ "metadata": metadata, "spec": spec }))
                 .await;
             let due = eventually("its source has arrived", async || {
@@ -84,7 +116,7 @@ impl Seeder {
             })
             .await;
             object.status.insert(self.applied.clone()).last_run.as_mut().unwrap().spec = due;
-            world
+            space
                 .api()
                 .replace_status(&object.name_any(), &PostParams::default(), &object)
                 .await
@@ -94,9 +126,25 @@ impl Seeder {
     }
 }
 
-async fn versions(world: &World) -> BTreeMap<String, Option<String>> {
-    let listed = world.api::<Terraform>().list_metadata(&Default::default()).await.unwrap();
-    listed.into_iter().map(|it| (it.name_any(), it.resource_version())).collect()
+/// The resourceVersion of each object of one kind, in all namespaces.
+async fn versions<K: Kind>(world: &World) -> BTreeMap<Key, Option<String>> {
+    let api = &Api::<K>::all(world.client.clone());
+    let list = |page| async move { api.list_metadata(&page).await };
+    let version = |it: kube::api::PartialObjectMeta<K>| Some((Key::of(&it), it.resource_version()));
+    BTreeMap::from_iter(paging::collect(ListParams::default(), list, version).await.unwrap())
+}
+
+/// The requests for resources that the API server has answered. Leases are left out, since their
+/// renewals follow the time and not the objects.
+async fn api_calls(world: &World) -> f64 {
+    let request = axum::http::Request::get("/metrics").body(Vec::new()).unwrap();
+    let metrics = world.client.request_text(request).await.unwrap();
+    let counts = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total{")
+            && !line.contains(r#",resource="","#)
+            && !line.contains(r#",resource="leases","#)
+    });
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 /// The seconds until `process` has come to use under a tenth of a core.
@@ -122,37 +170,66 @@ async fn until_quiet(process: &Child) -> f64 {
         if std::mem::replace(&mut before, ticks()) + 2 < before {
             busy_at = Instant::now();
         }
-        assert!(started.elapsed() < Duration::from_mins(10), "it does not come to rest");
+        assert!(started.elapsed() < Duration::from_hours(1), "it does not come to rest");
     }
     (busy_at - started).as_secs_f64()
 }
 
-/// Returns the time until every object has been looked at, and the memory after that.
-async fn restart(world: &mut World) -> (f64, f64) {
-    let (before, manager) = (versions(world).await, world.managers.len());
-    world.start_manager(FLAGS).await;
-    // It is quiet too while the API server prepares its first list.
-    let begun = eventually("it has looked at an object", async || {
-        world.http(manager, "/metrics").await.1.contains(PASSES).then_some(())
-    });
-    let time = seconds(begun).await + until_quiet(&world.managers[manager]).await;
-    let metrics = world.http(manager, "/metrics").await.1;
-    assert_eq!(metrics.matches(PASSES).count(), before.len());
-    let resident = memory(&world.managers[manager], "VmRSS");
-    println!(
-        "  of its memory, {:.1} MiB are pages of the binary",
-        memory(&world.managers[manager], "RssFile")
-    );
-    let written =
-        versions(world).await.iter().filter(|(name, version)| before[*name] != **version).count();
-    let runs =
-        world.list::<Run>("").await.iter().filter(|run| run.spec.terraform != "real").count();
-    println!(
-        "  restart with {} objects: {time:.1} s, {resident:.1} MiB, {written} written, {runs} runs",
-        before.len()
-    );
-    world.kill_manager().await;
-    (time, resident)
+/// What it takes to look at every object after a restart.
+struct Restart {
+    objects: usize,
+    seconds: f64,
+    /// Of all replicas together.
+    calls: f64,
+    /// Of the largest replica, in MiB.
+    resident: f64,
+}
+
+impl Restart {
+    async fn measure(world: &mut World, replicas: usize) -> Self {
+        let (before, runs) = (versions::<Terraform>(world).await, versions::<Run>(world).await);
+        let (earlier_calls, started) = (api_calls(world).await, Instant::now());
+        let managers = world.managers.len()..world.managers.len() + replicas;
+        for _ in managers.clone() {
+            world
+                .start_manager(&format!("{FLAGS} {}", if replicas > 1 { SHARDED } else { "" }))
+                .await;
+        }
+        // A manager is quiet too while the API server prepares a list, so the objects are counted.
+        let (mut seconds, mut shares) = (0.0, Vec::new());
+        while shares.iter().sum::<usize>() != before.len() || shares.contains(&0) {
+            assert!(started.elapsed() < Duration::from_hours(1), "only {shares:?} were looked at");
+            let since = started.elapsed().as_secs_f64();
+            let quiet = join_all(world.managers[managers.clone()].iter().map(until_quiet)).await;
+            seconds = since + quiet.into_iter().fold(0.0, f64::max);
+            let count = async |it| world.http(it, "/metrics").await.1.matches(PASSES).count();
+            shares = join_all(managers.clone().map(count)).await;
+        }
+        let calls = api_calls(world).await - earlier_calls;
+        let after = versions::<Terraform>(world).await;
+        let written = after.iter().filter(|(key, version)| before[*key] != **version).count();
+        let runs = versions::<Run>(world).await.keys().filter(|it| !runs.contains_key(it)).count();
+        println!(
+            "  restart with {} objects: {seconds:.1} s, {calls} API calls, {written} written, {runs} runs",
+            before.len()
+        );
+        let mut resident = 0.0;
+        for (manager, share) in world.managers[managers].iter_mut().zip(shares) {
+            let [whole, binary] = ["VmRSS", "RssFile"].map(|line| memory(manager, line));
+            println!(
+                "    {share} objects in {whole:.1} MiB, of which {binary:.1} are pages of the binary"
+            );
+            resident = whole.max(resident);
+            manager.kill().await.unwrap();
+        }
+        Self { objects: before.len(), seconds, calls, resident }
+    }
+
+    fn compare(&self, what: &str, (name, other): (&str, &Self)) {
+        compare(&format!("time, {what}"), "s", self.seconds, (name, other.seconds));
+        compare(&format!("API calls, {what}"), "calls", self.calls, (name, other.calls));
+        compare(&format!("memory, {what}"), "MiB", self.resident, (name, other.resident));
+    }
 }
 
 pub async fn measure(args: &Args) {
@@ -166,7 +243,9 @@ pub async fn measure(args: &Args) {
     real.runs().await;
     world.kill_manager().await;
 
-    seeder.seed(&world, 1..DIRECTORIES).await;
+    let tenth = args.objects / 10;
+    let beside_real = DIRECTORIES.min(tenth / 2);
+    seeder.seed(1..beside_real).await;
     world.start_manager(FLAGS).await;
     until_quiet(&world.managers[1]).await;
     let edited = repository(1);
@@ -185,21 +264,24 @@ pub async fn measure(args: &Args) {
         .filter(|run| run.spec.revision == edited.revision)
         .count();
     println!(
-        "  {DIRECTORIES} objects, one directory edited: {runs} runs; all at the revision in {time:.1} s"
+        "  {beside_real} objects, one directory edited: {runs} runs; all at the revision in {time:.1} s"
     );
-    let seeder = Seeder { applied: real.get().await.status.unwrap(), ..seeder };
+    let mut seeder = Seeder { applied: real.get().await.status.unwrap(), ..seeder };
     world.kill_manager().await;
 
-    seeder.seed(&world, DIRECTORIES..1000).await;
-    let (few, _) = restart(&mut world).await;
-    seeder.seed(&world, 1000..10_000).await;
-    let (many, resident) = restart(&mut world).await;
-    compare("restart, 10,000 objects", "s", many, ("1,000", few));
+    seeder.spread(&world, &flux, &edited).await;
+    seeder.seed(beside_real..tenth).await;
+    let few = Restart::measure(&mut world, 1).await;
+    seeder.seed(tenth..args.objects).await;
+    let many = Restart::measure(&mut world, 1).await;
+    let sharded = Restart::measure(&mut world, 2).await;
+    many.compare(&format!("{} objects", many.objects), (&few.objects.to_string(), &few));
+    sharded.compare("two shards", ("one manager", &many));
 
     if let Some(directory) = &args.tofu_controller {
         let mut peer = command(directory.join("tofu-controller"));
         peer.args([
-            "--watch-all-namespaces=false",
+            "--watch-all-namespaces=true",
             "--concurrent=1",
             "--metrics-addr=127.0.0.1:0",
             "--health-addr=127.0.0.1:0",
@@ -215,9 +297,9 @@ pub async fn measure(args: &Args) {
         .await;
         tokio::time::sleep(PEER_SAMPLED_AFTER).await;
         compare(
-            "memory, 10,000 objects",
+            &format!("memory, {} objects", many.objects),
             "MiB",
-            resident,
+            many.resident,
             ("tofu-controller", memory(&peer, "VmRSS")),
         );
     }

@@ -39,6 +39,8 @@ struct Args {
     earlier: Option<PathBuf>,
     #[arg(long)]
     burst: usize,
+    #[arg(long)]
+    objects: usize,
     groups: Vec<String>,
     /// Cargo passes this.
     #[arg(long = "bench")]
