@@ -33,6 +33,9 @@ pub struct Args {
     /// How many objects are created at once in the group pods
     #[arg(long, default_value_t = 100)]
     burst: usize,
+    /// How many objects the group fleet grows to. It also measures a tenth of them
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..))]
+    objects: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -41,7 +44,7 @@ enum Group {
     Runs,
     /// Terminals
     Terminals,
-    /// Up to 10,000 settled objects
+    /// Many settled objects, with one manager and with two shards
     Fleet,
     /// A small state and a large one
     State,
@@ -68,7 +71,7 @@ pub async fn run(args: &Args) -> Result<()> {
         let mut bench = harness();
         bench.args(["--offline", "--quiet", "--", &format!("{group:?}").to_lowercase()]);
         bench.arg(format!("--burst={}", args.burst)).arg("--nigari").arg(&nigari);
-        bench.args(args.aws.then_some("--aws"));
+        bench.arg(format!("--objects={}", args.objects)).args(args.aws.then_some("--aws"));
         let paths = [
             ("--traces", &args.traces),
             ("--tofu-controller", &args.tofu_controller),

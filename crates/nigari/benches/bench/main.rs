@@ -46,6 +46,8 @@ struct Args {
     aws: bool,
     #[arg(long)]
     traces: Option<PathBuf>,
+    #[arg(long)]
+    objects: usize,
     groups: Vec<String>,
     /// Cargo passes this.
     #[arg(long = "bench")]

@@ -172,6 +172,7 @@ impl Flags {
             },
             runs_per_namespace: self.concurrent_per_namespace.map(usize::from),
             label_selector: self.label_selector().map(str::to_owned),
+            shard: Default::default(),
             downloads: self.downloads(),
         })
     }

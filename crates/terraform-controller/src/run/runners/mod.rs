@@ -15,6 +15,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use kube::{Client, ResourceExt};
 use nigari_api::{Run, Terraform, run::RunnerRecord};
+use nigari_base::digest::sha256;
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::Trace;
 pub(crate) use pod::remove_pod;
@@ -83,6 +84,10 @@ impl Runners {
                 trust,
                 pools: pools.clone(),
                 deliveries: Default::default(),
+                spare_label: match &settings.behaviour.label_selector {
+                    Some(selector) => sha256(selector.as_bytes())[..8].to_owned(),
+                    None => "true".to_owned(),
+                },
             }),
             RunnerMode::Process(process) => Kind::Processes(Processes {
                 dir: settings.data_dir.clone(),
@@ -148,7 +153,7 @@ impl Runners {
             };
             match launch {
                 Ok(Launch::Started { .. }) => self.pools.changed.notify_one(),
-                _ => self.pools.drain(Some(&template.namespace)),
+                _ => self.pools.drain(|it| it == template.namespace),
             }
             let is_over_quota = matches!(launch, Ok(Launch::OverQuota(_)));
             if !is_over_quota || !may_be_in_own_way || began.elapsed() > QUOTA_RELEASE_LIMIT {
@@ -176,7 +181,7 @@ impl Runners {
             Kind::Processes(processes) => processes.locate(run),
         };
         if matches!(state, RunnerState::Pending { serious: true, .. } | RunnerState::Unstartable) {
-            self.pools.drain(Some(&Key::of(run).namespace));
+            self.pools.drain(|it| run.metadata.namespace.as_deref() == Some(it));
         }
         state
     }

@@ -53,6 +53,8 @@ pub(super) struct Pods {
     pub trust: Arc<Trust>,
     pub pools: Arc<Pools>,
     pub deliveries: Findings,
+    /// The value of its spares' label. Managers that divide objects by label each have their own.
+    pub spare_label: String,
 }
 
 impl Pods {
@@ -243,7 +245,7 @@ impl Pods {
             state = state_of(&changed);
         }
         if lacks_capacity(&pod) {
-            self.pools.drain(None);
+            self.pools.drain(|_| true);
         }
         match state {
             // Only the pod's IP is dialled, since its DNS name can still point at an earlier pod.

@@ -8,7 +8,7 @@ use kube::{
     api::{ListParams, ObjectMeta, Patch, Preconditions},
 };
 use nigari_api::{Reason, names::SPARE_RUNNER};
-use nigari_base::digest::random_hex;
+use nigari_base::{digest::random_hex, sharding::Parts};
 use nigari_kube_ext::{
     key::Key,
     objects::{patch, post},
@@ -35,8 +35,9 @@ impl Pods {
         let namespace = &template.namespace;
         let unique = random_hex(5).map_err(Problem::of(Reason::RunnerFailed, "choose a name"))?;
         let (name, owner) = (format!("tf-runner-{unique}"), self.prepare(namespace).await?);
-        let pod =
+        let mut pod =
             pod_spec::spare_pod(template, self.spec(template).await, &name, owner, unused_limit);
+        pod.labels_mut().insert(SPARE_RUNNER.to_owned(), self.spare_label.clone());
         let inputs_of = |pod: &Pod| pod_inputs::of_spare(pod.spec.as_ref()?);
         let start = async {
             // A webhook may add containers, volumes and variables.
@@ -107,11 +108,18 @@ impl Pods {
     }
 
     /// Removes the spares that this manager's pools do not have, unless one is taken meanwhile.
-    pub(super) async fn sweep_spares(&self, cluster: &ClusterScope) -> kube::Result<()> {
-        let spares = ListParams::default().labels(SPARE_RUNNER);
+    pub(super) async fn sweep_spares(
+        &self,
+        cluster: &ClusterScope,
+        parts: Parts,
+    ) -> kube::Result<()> {
+        let spares = ListParams::default().labels(&format!("{SPARE_RUNNER}={}", self.spare_label));
         for pod in cluster.watched::<Pod>().list_metadata(&spares).await? {
             let Key { namespace, name } = Key::of(&pod);
-            if !self.pools.holds(&name) && pod.metadata.deletion_timestamp.is_none() {
+            if parts.has(&namespace)
+                && !self.pools.holds(&name)
+                && pod.metadata.deletion_timestamp.is_none()
+            {
                 let as_listed =
                     Preconditions { uid: pod.uid(), resource_version: pod.resource_version() };
                 remove_if(&self.pods(&namespace), &name, as_listed).await?;

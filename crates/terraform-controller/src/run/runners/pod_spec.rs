@@ -20,7 +20,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ObjectMeta};
 use nigari_api::{
     Run, Terraform,
-    names::{SPARE_RUNNER, label_value, pod_name},
+    names::{label_value, pod_name},
     run::RunnerRecord,
     terraform::{RunnerPodMetadata, RunnerPodSpec},
 };
@@ -140,8 +140,8 @@ pub(super) fn spare_pod(
     unused_limit: Duration,
 ) -> Pod {
     let mut labels = template.labels("tf-runner");
-    // NetworkPolicies select runners by the first.
-    labels.extend(strings([(RUN_LABEL, ""), (SPARE_RUNNER, "true")]));
+    // NetworkPolicies select runners by this.
+    labels.insert(RUN_LABEL.to_owned(), String::new());
     let mut annotations = template.metadata.annotations.clone().unwrap_or_default();
     annotations.insert(SAFE_TO_EVICT.to_owned(), "true".to_owned());
     let metadata = ObjectMeta {

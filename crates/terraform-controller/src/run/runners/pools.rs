@@ -150,20 +150,17 @@ impl Pools {
 
     /// Ends the delay of the namespace's refills.
     pub fn refill(&self, namespace: &str, now: Instant) {
-        self.change(Some(namespace), |pool| pool.refill_at = now);
+        self.change(|it| it == namespace, |pool| pool.refill_at = now);
     }
 
-    /// Has the spares of one namespace or of all removed, since they may be in the way of a run's pod.
-    pub fn drain(&self, namespace: Option<&str>) {
-        self.change(namespace, |pool| pool.demand.clear());
+    /// Has the spares of some namespaces removed. Their next runs fill their pools again.
+    pub fn drain(&self, namespaces: impl Fn(&str) -> bool) {
+        self.change(namespaces, |pool| pool.demand.clear());
     }
 
-    fn change(&self, namespace: Option<&str>, change: impl Fn(&mut Pool)) {
+    fn change(&self, namespaces: impl Fn(&str) -> bool, change: impl Fn(&mut Pool)) {
         let mut pools = self.pools.lock();
-        pools
-            .iter_mut()
-            .filter(|(key, _)| namespace.is_none_or(|it| it == key.0))
-            .for_each(|(_, pool)| change(pool));
+        pools.iter_mut().filter(|(key, _)| namespaces(&key.0)).for_each(|(_, pool)| change(pool));
         self.changed.notify_one();
     }
 

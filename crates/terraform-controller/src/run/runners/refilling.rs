@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use nigari_api::Reason;
+use nigari_base::sharding::Parts;
 use nigari_kube_ext::{problem::Problem, scope::ClusterScope};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, timeout};
@@ -72,13 +73,19 @@ impl Runners {
         within_limit(&namespace, remove).await;
     }
 
+    /// Ends the pools of the namespaces that another replica now serves.
+    pub fn keep_pools_to(&self, parts: Parts) {
+        self.pools.drain(|namespace| !parts.has(namespace));
+    }
+
     /// Removes the spares that an earlier manager has left.
-    pub async fn sweep_spares(&self, cluster: &ClusterScope) -> Result<(), Problem> {
+    pub async fn sweep_spares(&self, cluster: &ClusterScope, parts: Parts) -> Result<(), Problem> {
         let action = "sweep spare runners";
         match &self.kind {
-            Kind::Pods(pods) => {
-                pods.sweep_spares(cluster).await.map_err(Problem::api(Reason::RunnerFailed, action))
-            }
+            Kind::Pods(pods) => pods
+                .sweep_spares(cluster, parts)
+                .await
+                .map_err(Problem::api(Reason::RunnerFailed, action)),
             Kind::Processes(processes) => {
                 processes.sweep_spares().await.map_err(Problem::of(Reason::RunnerFailed, action))
             }
