@@ -1,6 +1,6 @@
 //! Several managers, each for the objects with its label, or for its share of the namespaces.
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use nigari_api::Terraform;
 use nigari_base::sharding::Parts;
 use rustix::process::Signal;
@@ -72,7 +72,7 @@ impl Replicas {
         let [bucket, keys] = ["bucket", "keys"].map(|name| self.world.scratch.path(name));
         let flags = format!(
             "{mode} --watch-all-namespaces --allow-cross-namespace-refs --archive-url={} \
-             --archive-key-file={} --leader-election-lease-duration=14s \
+             --archive-key-file={} --branch-planner --leader-election-lease-duration=14s \
              --leader-election-renew-deadline=10s --leader-election-retry-period=500ms",
             bucket.display(),
             keys.display()
@@ -125,6 +125,8 @@ impl Replicas {
 
 const WHOLE: &str = "nigari_shard_parts 128";
 const HALF: &str = "nigari_shard_parts 64";
+/// What a planner says about the story's unusable ConfigMap.
+const PLANNING: &str = "No pull request is planned";
 const FOLLOWING: &str = "nigari_runs_active 1";
 
 async fn namespace_in(world: &World, parts: Parts) -> Space {
@@ -144,6 +146,7 @@ async fn replicas_divide_the_namespaces_and_take_over_with_nothing_applied_twice
     let world = World::without_manager(plane.kubeconfig()).await;
     world.scratch.write("keys", &"5a".repeat(32));
     std::fs::create_dir(world.scratch.path("bucket")).unwrap();
+    world.put::<ConfigMap>("branch-planner", json!({ "data": { "resources": "[" } })).await;
     let half = Parts::ALL.first(64);
     let (stays, moves) =
         (namespace_in(&world, half).await, namespace_in(&world, Parts::ALL - half).await);
@@ -160,7 +163,17 @@ async fn replicas_divide_the_namespaces_and_take_over_with_nothing_applied_twice
     );
     assert_eq!(replicas.world.runners(), []);
 
+    Box::pin(one_that_stops_hands_everything_over(&mut replicas, first)).await;
+}
+
+async fn one_that_stops_hands_everything_over(replicas: &mut Replicas, first: usize) {
+    let last = replicas.start("--auto-shard").await;
+    replicas.until_metrics(last, &[HALF]).await;
     replicas.stop(first).await;
+    replicas.until_metrics(last, &[WHOLE]).await;
+    replicas.world.until_logged(last, PLANNING).await;
+
+    replicas.stop(last).await;
     let lease = replicas.world.api::<Lease>().get("1953de50.contrib.fluxcd.io").await.unwrap();
     assert_eq!(lease.spec.unwrap().holder_identity, None, "the last replica releases the Lease");
 }
@@ -203,6 +216,8 @@ async fn one_that_joins_takes_half_and_follows_its_runs(
         let mut lines = metrics.lines().filter(|line| !line.contains("kind=\"sources\""));
         assert_eq!(lines.find(|line| line.contains(other)), None);
     }
+    replicas.world.until_logged(first, PLANNING).await;
+    assert!(!replicas.world.log(joiner).contains(PLANNING), "only one replica plans");
     joiner
 }
 
@@ -225,8 +240,9 @@ async fn one_that_is_cut_off_stops_before_another_starts(replicas: &mut Replicas
     let relay = tokio::spawn(serve);
     let direct = std::fs::read_to_string(&world.kubeconfig).unwrap();
     world.scratch.write("relayed", &direct.replace(server, &relayed.to_string()));
-    world.kubeconfig = world.scratch.path("relayed");
+    let usual = std::mem::replace(&mut world.kubeconfig, world.scratch.path("relayed"));
     let other = replicas.start("--auto-shard").await;
+    replicas.world.kubeconfig = usual;
     replicas.until_metrics(other, &[HALF]).await;
     // Runner processes use the latest manager's kubeconfig, and only that manager is to be cut off.
     replicas.world.scratch.write("data/runner-kubeconfig", &direct);
