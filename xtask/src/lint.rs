@@ -63,6 +63,8 @@ async fn check(tools: &Tools, program: &str, args: &[&str], paths: Vec<String>) 
     let mut linter = command(tools.path(program)?);
     // tofu warns when this names a missing file, and formatting needs no configuration.
     linter.current_dir(root()).env_remove("TF_CLI_CONFIG_FILE");
+    // With this, cargo-machete takes its first path for the name of a cargo subcommand.
+    linter.env_remove("CARGO");
     show(linter.args(args).args(paths), STEP_LIMIT).await
 }
 
