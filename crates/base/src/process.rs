@@ -1,6 +1,10 @@
 //! A manager's lifecycle: serve probes, become the leader, run the controllers, and stop.
 
-use std::{future::pending, io, pin::pin};
+use std::{
+    future::{pending, ready},
+    io,
+    pin::pin,
+};
 
 use kube::Client;
 use prometheus_client::registry::Registry;
@@ -51,6 +55,16 @@ impl Process {
         work: impl Future<Output = ()>,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
+        self.run_once_able(ready(()), work, stop).await
+    }
+
+    /// Like [`Self::run`], but asks for the Lease only once `able` has resolved.
+    pub async fn run_once_able(
+        self,
+        able: impl Future<Output = ()>,
+        work: impl Future<Output = ()>,
+        stop: &CancellationToken,
+    ) -> Result<(), Error> {
         let Self { client, health, metrics, registry, readiness, mut candidate, release_on_stop } =
             self;
         let endpoints = async {
@@ -60,6 +74,7 @@ impl Process {
             }
         };
         let lead = async {
+            able.await;
             if let Some(candidate) = &mut candidate {
                 tracing::info!("waiting for the leader Lease");
                 candidate.acquire().await;

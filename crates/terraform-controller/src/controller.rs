@@ -190,6 +190,7 @@ impl Controller {
                 runs: tasks.clone(),
                 unfinished_runs: unfinished_runs.clone(),
                 began: Default::default(),
+                watched_version: Default::default(),
                 draining: CancellationToken::new(),
             },
             actor: actor.clone(),
@@ -263,7 +264,7 @@ impl Controller {
             () = passes::run(&reconciler, objects, woken, &object_gone) => {}
             () = shard.restarting(identity, |_| sweep::keep_trimming(&sweeper)) => {}
             () = shard.restarting(identity, |it| sweep::keep_copying(&sweeper, it, &reconciler.heavy)) => {}
-            () = when(sweeper.actor.keeper.archiver.as_ref(), |it| it.keep_sending(shard)) => {}
+            () = when(sweeper.actor.keeper.archiver.as_ref(), |it| it.keep_sending(cluster, shard)) => {}
             () = follow_runs(&watches, runs) => {}
             () = reconciler.runs.keep_pools() => {}
             () = follow_policies(&watches, policies) => {}

@@ -68,10 +68,15 @@ impl Handle {
         self.reconciler.inputs.fingerprint_key.sign(parts)
     }
 
+    /// Resolves once the cluster's CRDs have all that this release needs.
+    pub async fn until_usable(&self) {
+        self.reconciler.schema.until_complete().await;
+    }
+
     /// Call this once the controller has stopped. It sends what still waits for the archive.
     pub async fn flush_archive(&self) {
         if let Some(archiver) = &self.reconciler.actor.keeper.archiver {
-            archiver.flush().await;
+            archiver.flush(&self.reconciler.cluster).await;
         }
     }
 

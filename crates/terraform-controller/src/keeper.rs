@@ -254,7 +254,7 @@ impl Keeper {
                 .and_then(|it| found(it, "the archive", "archived")),
             Err(Unlisted) => {
                 let objection = "the state is empty, and the archive, which may have an earlier one, has \
-                                 not answered since the manager started";
+                                 not answered this manager yet";
                 Some(StateCopy {
                     objection: objection.to_owned(),
                     is_unsure: true,

@@ -111,13 +111,11 @@ pub async fn measure(args: &Args) {
     noisy.scratch.write("hold", "");
     noisy
         .scratch
-        .commit(&[
-            ("main.tf", &LEDGER.replace("0.05", "1")),
-            ("loud/main.tf", LOUD),
-            ("flood/main.tf", FLOOD),
-            ("flood/noise", &random_hex(500_000).unwrap()),
-        ])
+        .commit(&[("main.tf", &LEDGER.replace("0.05", "1")), ("loud/main.tf", LOUD)])
         .await;
+    let flood =
+        Artifact::of(&[("flood/main.tf", FLOOD), ("flood/noise", &random_hex(500_000).unwrap())]);
+    flux.publish(&noisy, "GitRepository", "infra", &flood).await;
     for number in 0..SECRETS {
         let name = format!("large-{number}");
         noisy
@@ -132,7 +130,12 @@ pub async fn measure(args: &Args) {
         if number >= ENDLESS && number.is_multiple_of(2) {
             spec["approvePlan"] = "".into();
         }
-        noisy.named(&format!("noisy-{number}"), spec).await;
+        // Its hanging hosts take all of its polls, so a flood from Git would never begin.
+        let name = format!("noisy-{number}");
+        match spec["path"] == "flood" && spec["git"].is_null() {
+            true => noisy.stack(&name, source_ref("GitRepository", "infra"), spec).await,
+            false => noisy.named(&name, spec).await,
+        };
     };
     stream::iter(0..ENDLESS).for_each(create).await;
     eventually("the large variables are being applied", async || {

@@ -190,9 +190,15 @@ pub async fn run(args: Args) -> Result<()> {
             () = Box::pin(args.pull_requests.lead(client, pull_requests, handle, &shard)) => {}
         }
     });
+    // A replica that can start no run must not take namespaces from one that can.
+    let able = async {
+        if let Some(handle) = handle.as_ref().filter(|_| args.election.auto_shard) {
+            handle.until_usable().await;
+        }
+    };
     let terraform = async {
         tokio::select! {
-            led = Box::pin(process.run(lead, &stop)) => Ok(led?),
+            led = Box::pin(process.run_once_able(able, lead, &stop)) => Ok(led?),
             served = pushes => served.context("failed to take webhooks"),
         }
     };

@@ -29,6 +29,15 @@ async fn pod_for(world: &World, name: &str, spec: Value) -> Pod {
     eventually("it has a pod", async || world.list::<Pod>(&own).await.pop()).await
 }
 
+/// Waits until each run has recorded its pod, so that the next manager launches none.
+async fn restart(world: &mut World, flags: &str) {
+    let has_pod = |run: &Run| run.status.as_ref().is_some_and(|it| it.runner.is_some());
+    let are_recorded = async || world.list::<Run>("").await.iter().all(has_pod).then_some(());
+    eventually("each pod is recorded", are_recorded).await;
+    world.kill_manager().await;
+    world.start_manager(flags).await;
+}
+
 #[tokio::test]
 async fn a_run_takes_a_spare_only_if_a_new_pod_would_be_the_same() {
     let mut world = world().await;
@@ -76,20 +85,17 @@ async fn spares_stay_within_the_share_go_when_idle_and_are_swept_after_a_restart
     pod_for(&world, "second", other).await;
     until_spares(&world, 0).await;
 
-    world.kill_manager().await;
-    world.start_manager(IN_PODS).await;
+    restart(&mut world, IN_PODS).await;
     pod_for(&world, "third", json!({})).await;
     let spare = until_spares(&world, 1).await.remove(0);
     // It has the last of the four slots, and is given to the run that takes that slot.
     assert_eq!(pod_for(&world, "fourth", json!({})).await.name_any(), spare);
     until_spares(&world, 0).await;
 
-    world.kill_manager().await;
-    world.start_manager(&format!("{IN_PODS} --concurrent=9")).await;
+    restart(&mut world, &format!("{IN_PODS} --concurrent=9")).await;
     pod_for(&world, "fifth", json!({})).await;
     until_spares(&world, 1).await;
-    world.kill_manager().await;
-    world.start_manager(&format!("{IN_PODS} --concurrent=9 --runner-pool-idle-timeout=10s")).await;
+    restart(&mut world, &format!("{IN_PODS} --concurrent=9 --runner-pool-idle-timeout=10s")).await;
     until_spares(&world, 0).await;
     pod_for(&world, "sixth", json!({})).await;
     until_spares(&world, 1).await;

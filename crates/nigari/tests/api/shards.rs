@@ -10,8 +10,8 @@ use tokio::time::timeout;
 use crate::{
     chaos::relay::Lines,
     support::{
-        LIMIT, NIGARI, assert_has, attempt, command, eventually,
-        plane::Plane,
+        LIMIT, assert_has, eventually,
+        plane::{Plane, with_crds},
         space::{Space, Stack, ready},
     },
     terminals::garden::control_plane,
@@ -139,10 +139,7 @@ async fn namespace_in(world: &World, parts: Parts) -> Space {
 /// One story, since a manager for all namespaces needs a control plane of its own.
 #[tokio::test]
 async fn replicas_divide_the_namespaces_and_take_over_with_nothing_applied_twice() {
-    let plane = control_plane("shards").await;
-    attempt(command(NIGARI).args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig()), "")
-        .await
-        .unwrap();
+    let plane = with_crds(control_plane("shards").await).await;
     let world = World::without_manager(plane.kubeconfig()).await;
     world.scratch.write("keys", &"5a".repeat(32));
     std::fs::create_dir(world.scratch.path("bucket")).unwrap();
@@ -164,6 +161,15 @@ async fn replicas_divide_the_namespaces_and_take_over_with_nothing_applied_twice
     assert_eq!(replicas.world.runners(), []);
 
     Box::pin(one_that_stops_hands_everything_over(&mut replicas, first)).await;
+    for name in ["handed-over", "killed", "cut-off"] {
+        let path = |kind: &str| {
+            replicas.world.scratch.path(&format!("bucket/v1/{kind}/{}/{name}", replicas.moves.name))
+        };
+        assert!(path("objects").is_file(), "{name} is not archived");
+        for kind in ["states", "runs", "logs"] {
+            assert_ne!(std::fs::read_dir(path(kind)).unwrap().count(), 0, "{kind} of {name}");
+        }
+    }
 }
 
 async fn one_that_stops_hands_everything_over(replicas: &mut Replicas, first: usize) {

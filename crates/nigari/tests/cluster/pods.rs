@@ -29,6 +29,9 @@ async fn a_foreign_image_with_only_terraform_works_unchanged() {
     assert_has(&app.get().await.status.unwrap().plan.saved.unwrap().engine, "terraform ");
     app.approve(&plan).await;
     app.until_reason("TerraformAppliedSucceed").await;
+    // Its first pod had an image volume, which this cluster admits and cannot run.
+    assert_eq!(app.results().await, ["Planned", "Applied"]);
+    assert_has(&site.until_event("Failed").await, "mkdir");
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::api::ListParams;
-use nigari_api::{Reason, Run, names::RUN_RESULT};
+use nigari_api::{Reason, Run, Terraform, names::RUN_RESULT};
 use nigari_archive::layout::{Kind, Version, expired_states, split};
 use nigari_base::{
     files::blocking,
@@ -30,15 +30,28 @@ fn unreachable(error: nigari_archive::Error) -> Problem {
     Problem::transient(Reason::StorageFailed, error.to_string())
 }
 
+/// Whether `change` could undo a newer one. An object's record has no versions, and the replica that
+/// now serves its namespace writes it afresh for each object that exists.
+async fn is_superseded(cluster: &ClusterScope, shard: &Shard, change: &Change) -> bool {
+    let objects = Kind::Objects.directory(None, None) + "/";
+    match change.path.strip_prefix(&objects).and_then(|rest| rest.split_once('/')) {
+        Some((namespace, _)) if shard.serves(namespace) => false,
+        Some((namespace, name)) if change.content.is_empty() => {
+            matches!(cluster.api::<Terraform>(namespace).get_metadata_opt(name).await, Ok(Some(_)))
+        }
+        object => object.is_some(),
+    }
+}
+
 impl Archiver {
     /// Sends what waits, for as long as it is polled.
-    pub async fn keep_sending(&self, shard: &Shard) {
+    pub async fn keep_sending(&self, cluster: &ClusterScope, shard: &Shard) {
         let send = async {
             loop {
                 self.waiting.set(self.outbox.count() as i64);
                 match self.outbox.count() {
                     0 => self.pushed.notified().await,
-                    _ => self.until_done(Task::Sending, || self.send_all()).await,
+                    _ => self.until_done(Task::Sending, || self.send_all(cluster, shard)).await,
                 }
             }
         };
@@ -58,8 +71,8 @@ impl Archiver {
     }
 
     /// For a manager that stops: tries for a moment to send what waits.
-    pub async fn flush(&self) {
-        let _ = timeout(FLUSH_LIMIT, self.send_all()).await;
+    pub async fn flush(&self, cluster: &ClusterScope) {
+        let _ = timeout(FLUSH_LIMIT, self.send_all(cluster, &Shard::default())).await;
         if let count @ 1.. = self.outbox.count() {
             let dir = self.outbox.dir.display();
             tracing::error!("{count} records have not reached the archive, and are left in {dir}");
@@ -130,7 +143,7 @@ impl Archiver {
 
     /// Tries each change once. One that the bucket refuses holds up only those of its own path,
     /// unless it is a state.
-    async fn send_all(&self) -> Result<(), Problem> {
+    async fn send_all(&self, cluster: &ClusterScope, shard: &Shard) -> Result<(), Problem> {
         let (archive, states) = (&self.settings.archive, Kind::States.directory(None, None));
         let (mut from, mut refused, mut outcome) = (0, HashSet::new(), Ok(()));
         loop {
@@ -140,8 +153,11 @@ impl Archiver {
                 batch.map_err(Problem::of(Reason::StorageFailed, "read the archive's outbox"))?;
             let Some(last) = batch.last() else { return outcome };
             from = last.number + 1;
-            let send = |Change { number, path, content }| async move {
+            let send = |change: Change| async move {
+                let is_superseded = is_superseded(cluster, shard, &change).await;
+                let Change { number, path, content } = change;
                 let sent = match content.is_empty() {
+                    _ if is_superseded => Ok(()),
                     true => archive.delete(&path).await,
                     false => archive.put(&path, content).await,
                 };
@@ -189,15 +205,15 @@ impl Archiver {
         if missing.is_empty() {
             return Ok(());
         }
-        // One that has only just finished may still have its whole log in the outbox. The cluster's
-        // shorter log must not replace that, so the logs are listed after it has been sent.
+        // One that has only just finished may still have its whole log in an outbox, here or in another
+        // replica. The cluster's shorter log must not replace that, so each is looked up at the last moment.
         self.outbox.until_drained().await;
-        let logs = self.hashes(Kind::Logs).await?;
         for key in missing {
             let run =
                 cluster.api::<Run>(&key.namespace).get_opt(&key.name).await.map_err(failed())?;
             let Some(run) = run else { continue };
-            if !logs.contains(&self.hasher.hash_one(Kind::Logs.of_run(&run)))
+            let archived = self.settings.archive.get(&Kind::Logs.of_run(&run)).await;
+            if archived.map_err(unreachable)?.is_none()
                 && let Ok(Some(text)) = run_log(&cluster.client, &run).await
             {
                 self.log(&run, text.into_bytes()).await?;

@@ -27,6 +27,8 @@ const DEFAULT_GIT_POLL: Duration = Duration::from_mins(1);
 const LONGEST_STRETCH: Duration = Duration::from_hours(24);
 /// The fractions of its multiples lie evenly between 0 and 1.
 const GOLDEN_STEP: f64 = 0.618;
+/// Each restart puts an overdue check off again, so a long interval must not be its wait.
+const LONGEST_CATCH_UP: Duration = Duration::from_hours(24);
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -186,15 +188,16 @@ impl Policy {
             .rem_euclid(interval.as_nanos().max(1) as i128);
         let due = earliest + Duration::from_nanos_u128(wait.unsigned_abs());
         // One that fell due before this manager began waits as long again, so a short outage
-        // delays little, and a long one's checks take a whole interval.
+        // delays little, and a long one's checks take a whole interval, or a day.
+        let window = interval.min(LONGEST_CATCH_UP);
         match Duration::try_from(self.manager_began.duration_since(due)) {
-            Ok(late) if late < interval => self.manager_began + late,
+            Ok(late) if late < window => self.manager_began + late,
             // The order differs from one interval to the next. Otherwise a manager that stops every
             // night would never reach some objects.
             Ok(_) => {
-                let round = self.manager_began.as_duration().as_secs_f64() / interval.as_secs_f64();
+                let round = self.manager_began.as_duration().as_secs_f64() / window.as_secs_f64();
                 let place = (self.spread + round.floor() * GOLDEN_STEP).rem_euclid(1.0);
-                self.manager_began + interval.mul_f64(place)
+                self.manager_began + window.mul_f64(place)
             }
             Err(_) => due,
         }
@@ -297,14 +300,18 @@ mod tests {
     }
 
     #[test]
-    fn a_manager_that_runs_for_ten_hours_a_day_reaches_every_daily_check_within_days() {
+    fn a_manager_that_runs_for_ten_hours_a_day_reaches_every_check_within_days_of_its_time() {
         let (ran, day) = (Timestamp::UNIX_EPOCH, Duration::from_hours(24));
-        for spread in (0..100).map(|percent| f64::from(percent) / 100.0) {
-            let is_reached = (1..=7).map(|number| ran + day * number).any(|manager_began| {
-                let policy = Policy { spread, manager_began, ..policy(json!({})).unwrap() };
-                policy.check_after(ran, day) < manager_began + Duration::from_hours(10)
-            });
-            assert!(is_reached, "{spread}");
+        for (days, percent) in
+            [1, 7, 30].into_iter().flat_map(|days| (0..100).map(move |it| (days, it)))
+        {
+            let spread = f64::from(percent) / 100.0;
+            let is_reached =
+                (1..=days * 3 / 2 + 7).map(|number| ran + day * number).any(|manager_began| {
+                    let policy = Policy { spread, manager_began, ..policy(json!({})).unwrap() };
+                    policy.check_after(ran, day * days) < manager_began + Duration::from_hours(10)
+                });
+            assert!(is_reached, "{spread} of {days} days");
         }
     }
 

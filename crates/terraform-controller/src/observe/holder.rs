@@ -1,6 +1,10 @@
 //! Which object owns a state. Two that apply to the same one would destroy each other's resources.
 
-use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{
+    ResourceExt,
+    api::{ListParams, VersionMatch},
+    core::DeserializeGuard,
+};
 use nigari_api::{
     Reason, Terraform,
     names::SHARE_STATE,
@@ -13,10 +17,14 @@ use nigari_store::state_secret::StateSecret;
 use crate::model::{held_since, may_apply};
 
 /// The object that has held `state` for longer than `object`, if there is one.
+///
+/// It sees every write up to the resourceVersion `since`. Without that bound, an API server may read
+/// and decode all objects from etcd for each call.
 pub(super) async fn find(
     cluster: &ClusterScope,
     object: &Terraform,
     state: &StateIdentity,
+    since: Option<String>,
 ) -> Result<Option<Key>, Problem> {
     if !may_apply(&object.spec) {
         return Ok(None);
@@ -30,9 +38,11 @@ pub(super) async fn find(
     let lists = selections.map(async |(api, field, value)| {
         let Some(value) = value.filter(|it| !it.is_empty()) else { return Ok(Vec::new()) };
         let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        api.list(&ListParams::default().fields(&format!("status.state.{field}={value}")))
-            .await
-            .map(|list| list.items)
+        let mut holders = ListParams::default().fields(&format!("status.state.{field}={value}"));
+        if let Some(version) = &since {
+            holders = holders.at(version).matching(VersionMatch::NotOlderThan);
+        }
+        api.list(&holders).await.map(|list| list.items)
     });
     let found = futures::future::try_join_all(lists).await;
     let found = found.map_err(Problem::api(

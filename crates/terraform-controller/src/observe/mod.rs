@@ -7,7 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
-use kube::{Api, ResourceExt, api::PartialObjectMeta, runtime::reflector::Store};
+use kube::{
+    Api, ResourceExt,
+    api::PartialObjectMeta,
+    runtime::{reflector::Store, watcher::Event},
+};
 use nigari_api::{
     Reason, Run, Terraform,
     names::{OWNER_UID, is_name},
@@ -20,6 +24,7 @@ use nigari_kube_ext::{
     scope::ClusterScope,
 };
 use nigari_store::approvals;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -40,6 +45,8 @@ pub(crate) struct Observer {
     pub unfinished_runs: Store<PartialObjectMeta<Run>>,
     /// When this manager first looked at an object.
     pub began: OnceLock<Timestamp>,
+    /// The resourceVersion of the latest change that the watch of objects has reported.
+    pub watched_version: Mutex<Option<String>>,
     /// Once cancelled, runs are interrupted and no new one starts.
     pub draining: CancellationToken,
 }
@@ -123,6 +130,16 @@ impl Observer {
         })
     }
 
+    /// Takes in an event from the watch of objects.
+    pub fn note_watched(&self, event: &Event<PartialObjectMeta<Terraform>>) {
+        *self.watched_version.lock() = match event {
+            // With a selector, the watch that reports a holder's change may be another one.
+            _ if self.settings.behaviour.label_selector.is_some() => None,
+            Event::Apply(object) | Event::Delete(object) => object.resource_version(),
+            _ => None,
+        };
+    }
+
     /// The other object that owns the state which the next step depends on.
     pub async fn holder(
         &self,
@@ -130,10 +147,15 @@ impl Observer {
         status: &TerraformStatus,
         progress: Option<&Progress>,
     ) -> Result<Option<Key>, Problem> {
-        match state_to_check(status, progress) {
-            Some(state) => holder::find(&self.cluster, object, &state).await,
-            None => Ok(None),
-        }
+        let Some(state) = state_to_check(status, progress) else { return Ok(None) };
+        // A claim must see each claim before its own. Any other step must see what has woken it.
+        let is_claimed = status.active_run.as_ref().is_some_and(|run| run.claim.is_some());
+        let since = if is_claimed {
+            object.resource_version()
+        } else {
+            self.watched_version.lock().clone()
+        };
+        holder::find(&self.cluster, object, &state, since).await
     }
 
     fn stray_run(&self, object: &Terraform, active: Option<&str>) -> Option<String> {

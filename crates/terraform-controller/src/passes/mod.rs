@@ -108,6 +108,7 @@ pub(crate) async fn run(
 
 impl Passes<'_> {
     fn note(&mut self, store: &mut Writer<Object>, event: Event<Object>) {
+        self.reconciler.observer.note_watched(&event);
         if let Event::Apply(object) | Event::InitApply(object) | Event::Delete(object) = &event
             && !self.shard.serves(&Key::of(object).namespace)
         {

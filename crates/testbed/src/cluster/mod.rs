@@ -134,6 +134,8 @@ fn kind_config() -> Value {
     json!({
         "apiVersion": "kind.x-k8s.io/v1alpha4",
         "kind": "Cluster",
+        // The nodes' runtime lacks them, so runner pods must fall back from them.
+        "featureGates": {"ImageVolume": true},
         // The node image's entrypoint sets this network up.
         "networking": {"disableDefaultCNI": true, "podSubnet": "10.244.0.0/16"},
         "kubeadmConfigPatches": [kubeadm.to_string()],

@@ -135,10 +135,7 @@ async fn a_bucket_that_is_down_delays_no_run_and_gets_everything_later_even_afte
     app.edit(json!({ "vars": text("three") })).await;
     app.until_ready().await;
     let new = world.automatic("new", json!({ "retryInterval": "1s" })).await;
-    assert_has(
-        &world.until_event("StateUnreadable").await,
-        "has not answered since the manager started",
-    );
+    assert_has(&world.until_event("StateUnreadable").await, "has not answered this manager yet");
 
     fs::remove_file(&root).unwrap();
     fs::rename(&aside, &root).unwrap();

@@ -228,9 +228,11 @@ async fn what_a_first_apply_had_built_when_its_namespace_went_is_not_built_again
 
 #[tokio::test]
 async fn what_an_apply_has_saved_outlives_both_its_runner_and_its_namespace() {
-    // The engine saves when a resource is done and 20 seconds have passed.
+    // The engine saves when a resource is done and 20 seconds have passed since the first was.
     let module = r#"
+      resource "terraform_data" "first" {}
       resource "terraform_data" "saved" {
+        input = terraform_data.first.id
         provisioner "local-exec" { command = "sleep 21" }
       }
       resource "terraform_data" "endless" {
