@@ -4,7 +4,11 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use nigari_testbed::{images::BuildContext, process::show, progress};
+use nigari_testbed::{
+    images::{BuildContext, build_static},
+    process::{command, show},
+    progress,
+};
 use nigari_tools::tools::{Set, Tools};
 
 use crate::workspace::{cargo, root};
@@ -30,6 +34,9 @@ pub struct Args {
     /// Keep the manager's log there, with the time of each API call, in the groups runs and tenancy
     #[arg(long, value_name = "DIR")]
     traces: Option<PathBuf>,
+    /// Keep a CPU profile of each group there, for `perf report --input`. Not for the group pods
+    #[arg(long, value_name = "DIR")]
+    profiles: Option<PathBuf>,
     /// How many objects are created at once in the group pods
     #[arg(long, default_value_t = 100)]
     burst: usize,
@@ -56,8 +63,16 @@ enum Group {
 
 pub async fn run(args: &Args) -> Result<()> {
     Tools::ensure(Set::Test, &progress).await?;
+    let groups = if args.groups.is_empty() { Group::value_variants() } else { &args.groups };
+    ensure!(
+        args.profiles.is_none() || !groups.contains(&Group::Pods),
+        "--profiles cannot see into the nodes; name the other groups"
+    );
     let scratch = tempfile::tempdir()?;
-    let nigari = BuildContext::stage(root(), "release", scratch.path(), None).await?.binary();
+    let nigari = match args.profiles {
+        Some(_) => build_static(root(), "release", "none").await?,
+        None => BuildContext::stage(root(), "release", scratch.path(), None).await?.binary(),
+    };
     // The harness only waits, so it shares the tests' build.
     let harness = || {
         let mut bench = cargo();
@@ -67,9 +82,9 @@ pub async fn run(args: &Args) -> Result<()> {
     };
     show(harness().arg("--no-run"), LIMIT).await?;
 
-    for group in if args.groups.is_empty() { Group::value_variants() } else { &args.groups } {
-        let mut bench = harness();
-        bench.args(["--offline", "--quiet", "--", &format!("{group:?}").to_lowercase()]);
+    for group in groups {
+        let (name, mut bench) = (format!("{group:?}").to_lowercase(), harness());
+        bench.args(["--offline", "--quiet", "--", &name]);
         bench.arg(format!("--burst={}", args.burst)).arg("--nigari").arg(&nigari);
         bench.arg(format!("--objects={}", args.objects)).args(args.aws.then_some("--aws"));
         let paths = [
@@ -89,6 +104,11 @@ pub async fn run(args: &Args) -> Result<()> {
             let status =
                 nigari_testbed::run(root(), "release", bench.get_program(), &arguments).await?;
             ensure!(status.success(), "the measurement failed ({status})");
+        } else if let Some(dir) = &args.profiles {
+            std::fs::create_dir_all(dir)?;
+            let (bench, mut perf) = (bench.as_std(), command("perf"));
+            perf.args(["record", "--freq=499", "--output"]).arg(dir.join(format!("{name}.data")));
+            show(perf.arg("--").arg(bench.get_program()).args(bench.get_args()), LIMIT).await?;
         } else {
             show(&mut bench, LIMIT).await?;
         }

@@ -40,7 +40,7 @@ impl BuildContext {
         root: &Path,
         engine: Option<&Path>,
     ) -> Result<Self> {
-        let built = build_static(workspace, profile).await?;
+        let built = build_static(workspace, profile, "symbols").await?;
         let context = Self { root: root.to_owned(), dockerfile: workspace.join("Dockerfile") };
         let engine_dir = root.join(STAGED).join("engine");
         cache::remove_dir(&root.join(STAGED))?;
@@ -98,7 +98,8 @@ impl BuildContext {
     }
 }
 
-async fn build_static(workspace: &Path, profile: &str) -> Result<PathBuf> {
+/// Builds the static binary, and returns its path. `strip` is a value of rustc's option of that name.
+pub async fn build_static(workspace: &Path, profile: &str, strip: &str) -> Result<PathBuf> {
     // Flags after `--` reach only the last crate. That is enough to link glibc statically, and
     // all else is shared with an ordinary build.
     let mut rustc = cargo();
@@ -106,7 +107,7 @@ async fn build_static(workspace: &Path, profile: &str) -> Result<PathBuf> {
         .current_dir(workspace)
         .args(["rustc", "--package=nigari", "--bin=nigari", "--profile", profile])
         .arg("--message-format=json-render-diagnostics")
-        .args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+        .args(["--", "-Ctarget-feature=+crt-static", &format!("-Cstrip={strip}")]);
     let messages = read(&mut rustc, LONG_LIMIT).await?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let executable = messages.find_map(|message| message["executable"].as_str().map(Into::into));
