@@ -53,6 +53,8 @@ enum Group {
     Terminals,
     /// Many settled objects, with one manager and with two shards
     Fleet,
+    /// An edit to one of 1,000 directories in three stages, with and without a set
+    Sets,
     /// A small state and a large one
     State,
     /// A quiet namespace beside a noisy one

@@ -10,17 +10,19 @@ use crate::workspace::root;
 const LAYERS: [&[&str]; 6] = [
     &["testing", "api", "base"],
     &["pki", "template", "guard", "source", "tools", "testbed", "kube-ext", "protocol", "tofu"],
-    &["store", "archive", "runner", "client"],
+    &["store", "archive", "runner", "generators", "client"],
     CONTROLLERS,
     &["cli", "console", "install", "kind-provider", "dev"],
     &["nigari"],
 ];
-const CONTROLLERS: &[&str] = &["terraform-controller", "terminal-controller", "pull-requests"];
+const CONTROLLERS: &[&str] =
+    &["terraform-controller", "terminal-controller", "pull-requests", "sets"];
 /// Only these may use a controller.
 const HOSTS: [&str; 2] = ["dev", "nigari"];
 
 /// Within these crates, a top-level module may use only those before it.
-const PARTS: [(&str, &str); 3] = [
+const PARTS: [(&str, &str); 4] = [
+    ("sets", "model decide host metrics inbox revisions act task upkeep watches"),
     ("runner", "journal engine masking job server"),
     (
         "terraform-controller",

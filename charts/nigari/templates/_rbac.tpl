@@ -45,7 +45,7 @@ annotations: {{- . | nindent 2 }}
 {{- define "nigari.rules.reconcile" -}}
 - apiGroups: [infra.contrib.fluxcd.io]
   resources: [terraforms]
-  verbs: [get, list, watch, patch]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [infra.contrib.fluxcd.io]
   resources: [terraforms/status]
   verbs: [update, patch]
@@ -65,13 +65,19 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [nigari.dev]
   resources: [approvals]
   verbs: [list, watch, create, deletecollection]
+- apiGroups: [nigari.dev]
+  resources: [promotions]
+  verbs: [list, watch, create, delete]
+- apiGroups: [nigari.dev]
+  resources: [terraformsets]
+  verbs: [get, list, watch, patch]
+- apiGroups: [nigari.dev]
+  resources: [terraformsets/status, promotions/status]
+  verbs: [update, patch]
 - apiGroups: [source.toolkit.fluxcd.io]
   resources: [gitrepositories, ocirepositories, buckets]
   verbs: [get, list, watch, patch]
 {{- if .Values.branchPlanner.enabled }}
-- apiGroups: [infra.contrib.fluxcd.io]
-  resources: [terraforms]
-  verbs: [create, update, delete]
 - apiGroups: [source.toolkit.fluxcd.io]
   resources: [gitrepositories]
   verbs: [create, update, delete]
@@ -112,9 +118,13 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get, list, watch]
+{{- /* To ask whether a set's account may write members in another namespace. */}}
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [approver.nigari.dev]
+  resourceNames: [approver.nigari.dev, promoter.nigari.dev]
   verbs: [get]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -140,10 +150,12 @@ annotations: {{- . | nindent 2 }}
     - approvals.nigari.dev
     - guardpolicies.nigari.dev
     - planviews.nigari.dev
+    - terraformsets.nigari.dev
+    - promotions.nigari.dev
   verbs: [get, list, watch, create, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [approver.nigari.dev]
+  resourceNames: [approver.nigari.dev, promoter.nigari.dev]
   verbs: [create, patch]
 {{- end }}
 

@@ -1,6 +1,6 @@
 {{- /* Roles to bind people to, each in a namespace or in the whole cluster. */}}
 {{- if and (include "nigari.runsTerraform" .) .Values.rbac.create }}
-{{- range $role := list "viewer" "approver" }}
+{{- range $role := list "viewer" "approver" "promoter" "stage-skipper" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -12,12 +12,21 @@ rules:
     resources: [terraforms]
     verbs: [get, list, watch]
   - apiGroups: [nigari.dev]
-    resources: [runs, planviews, approvals]
+    resources: [runs, planviews, approvals, terraformsets, promotions]
     verbs: [get, list, watch]
   {{- if eq $role "approver" }}
   - apiGroups: [nigari.dev]
     resources: [approvals]
     verbs: [create, delete]
+  {{- else if ne $role "viewer" }}
+  - apiGroups: [nigari.dev]
+    resources: [promotions]
+    verbs: [create]
+  {{- end }}
+  {{- if eq $role "stage-skipper" }}
+  - apiGroups: [nigari.dev]
+    resources: [terraformsets]
+    verbs: [skip-stages]
   {{- end }}
 {{- end }}
 {{- end }}

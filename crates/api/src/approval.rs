@@ -1,18 +1,10 @@
-//! The `Approval` kind, and the admission policy that checks its approver's name.
+//! The `Approval` kind.
 
-use k8s_openapi::api::admissionregistration::v1::{
-    MatchResources, NamedRuleWithOperations, ValidatingAdmissionPolicy,
-    ValidatingAdmissionPolicyBinding, ValidatingAdmissionPolicyBindingSpec,
-    ValidatingAdmissionPolicySpec, Validation,
-};
 use kube::{CustomResource, Resource, ResourceExt, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Terraform, names::dns_label, terraform::SavedPlan};
-
-/// The name of the admission policy, and of its binding.
-pub const APPROVER_POLICY: &str = "approver.nigari.dev";
 
 /// One person's approval of one stored plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -75,44 +67,6 @@ impl Approval {
     pub fn is_for(&self, plan: &SavedPlan) -> bool {
         self.spec.plan == plan.id && self.spec.digest == plan.digest
     }
-}
-
-/// Makes the API server refuse an `Approval` in another person's name.
-pub fn approver_policy() -> (ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding) {
-    let metadata = ObjectMeta { name: Some(APPROVER_POLICY.to_owned()), ..ObjectMeta::default() };
-    let only = |word: &str| Some(vec![word.to_owned()]);
-    let creations = NamedRuleWithOperations {
-        api_groups: only("nigari.dev"),
-        api_versions: only("*"),
-        operations: only("CREATE"),
-        resources: only("approvals"),
-        ..NamedRuleWithOperations::default()
-    };
-    let policy = ValidatingAdmissionPolicySpec {
-        failure_policy: Some("Fail".to_owned()),
-        match_constraints: Some(MatchResources {
-            resource_rules: Some(vec![creations]),
-            ..MatchResources::default()
-        }),
-        validations: Some(vec![Validation {
-            expression: "object.spec.approver == request.userInfo.username".to_owned(),
-            message_expression: Some(
-                "'spec.approver must be your own name, ' + request.userInfo.username".to_owned(),
-            ),
-            reason: Some("Forbidden".to_owned()),
-            message: None,
-        }]),
-        ..ValidatingAdmissionPolicySpec::default()
-    };
-    let binding = ValidatingAdmissionPolicyBindingSpec {
-        policy_name: Some(APPROVER_POLICY.to_owned()),
-        validation_actions: only("Deny"),
-        ..ValidatingAdmissionPolicyBindingSpec::default()
-    };
-    (
-        ValidatingAdmissionPolicy { metadata: metadata.clone(), spec: Some(policy), status: None },
-        ValidatingAdmissionPolicyBinding { metadata, spec: Some(binding) },
-    )
 }
 
 /// The values of `approvedBy` for a plan that a setting in the spec approves, and no person.

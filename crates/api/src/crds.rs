@@ -5,15 +5,20 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Approval, GuardPolicy, PlanView, Run, Terraform};
+use crate::{Approval, GuardPolicy, PlanView, Promotion, Run, Terraform, TerraformSet};
 
 /// The paths under which Kubernetes' own types are embedded. Their descriptions would take the CRD
 /// past the 256 KiB that `kubectl apply` can record, and their fields vary with the release.
 const EMBEDDED_TYPES: [&str; 3] =
     ["spec.runnerPodTemplate.spec.", "spec.vars.valueFrom", "status.conditions"];
 
-/// Every CRD that the Terraform controller needs.
+/// Every CRD but those for Terminals.
 pub fn all() -> Vec<CustomResourceDefinition> {
+    for_runs().into_iter().chain([TerraformSet::crd(), Promotion::crd()].map(tidied)).collect()
+}
+
+/// The CRDs without which no run may start.
+pub fn for_runs() -> Vec<CustomResourceDefinition> {
     let ours = [Run::crd(), Approval::crd(), GuardPolicy::crd(), PlanView::crd()].map(tidied);
     [with_v1alpha1(tidied(Terraform::crd()))].into_iter().chain(ours).collect()
 }

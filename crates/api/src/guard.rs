@@ -128,7 +128,7 @@ pub struct Selector {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Requirement {
-    /// The label. Every namespace has its name in `kubernetes.io/metadata.name`.
+    /// The label. A namespace has its name in `kubernetes.io/metadata.name`.
     pub key: String,
     /// How the label is compared.
     pub operator: Operator,

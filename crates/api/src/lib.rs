@@ -10,14 +10,17 @@ pub mod names;
 mod reason;
 pub mod recording;
 pub mod run;
+pub mod set;
 pub mod terminal;
 pub mod terraform;
 pub mod view;
+pub mod vouching;
 
 pub use approval::Approval;
 pub use duration::go_duration;
 pub use guard::GuardPolicy;
 pub use reason::Reason;
 pub use run::Run;
+pub use set::{Promotion, TerraformSet};
 pub use terraform::Terraform;
 pub use view::PlanView;

@@ -57,6 +57,17 @@ pub const SENSITIVE_OUTPUTS: &str = "nigari.dev/sensitive-outputs";
 /// Annotation on an outputs Secret: the keys that hold no secret, joined by commas.
 pub const PLAIN_OUTPUTS: &str = "nigari.dev/plain-outputs";
 
+/// Label on a member of a set, and on the sources that the set keeps: the set's name, shortened.
+pub const SET: &str = "nigari.dev/set";
+/// Annotation on a member: its [`crate::set::Membership`], as JSON.
+pub const MEMBERSHIP: &str = "nigari.dev/membership";
+/// Annotation on a member: the members' or stacks' names that it stands for, joined by commas.
+pub const RENAMED_TO: &str = "nigari.dev/renamed-to";
+/// Annotation on a member that its set no longer generates: destroy it, and then delete it.
+pub const RETIRE: &str = "nigari.dev/retire";
+/// Finalizer on a set whose members are deleted with it.
+pub const SET_FINALIZER: &str = "nigari.dev/members";
+
 /// Label on a runner pod that waits in a pool, and has had no run.
 pub const SPARE_RUNNER: &str = "nigari.dev/spare";
 /// Label on what is made for a pull request: `true`.

@@ -112,6 +112,14 @@ pub enum Reason {
     RecordingError,
     RecordingFull,
     PullRequestsNotPlanned,
+    GeneratorFailed,
+    InvalidMember,
+    MemberFailed,
+    MemberGone,
+    MemberWaits,
+    Soaking,
+    AwaitingPromotion,
+    Promoted,
 }
 
 /// Compares a stored reason, which another release or controller may have written.

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, pin::pin, process::ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
 use kube::{
     Api, ResourceExt,
@@ -30,7 +30,7 @@ const MAX_MESSAGE_BYTES: usize = 160;
 #[derive(clap::Args)]
 pub struct Args {
     /// The objects to show [default: all]
-    #[arg(value_parser = name, conflicts_with = "all_namespaces")]
+    #[arg(value_parser = name)]
     names: Vec<String>,
     /// Look in every namespace
     #[arg(short = 'A', long)]
@@ -44,6 +44,17 @@ pub struct Args {
 }
 
 pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
+    // An object that has this name is meant, as it was before there were sets.
+    if args.names.first().is_some_and(|it| it == "sets")
+        && !context.api::<Terraform>().get_metadata_opt("sets").await.is_ok_and(|it| it.is_some())
+    {
+        ensure!(!args.watch, "--watch is not for sets; use `kubectl get terraformsets --watch`");
+        return crate::sets::get(context, &args.names[1..], args.all_namespaces, args.output).await;
+    }
+    ensure!(
+        args.names.is_empty() || !args.all_namespaces,
+        "names cannot be used with --all-namespaces"
+    );
     // tfctl shows one object as `get get NAME`.
     if args.names.len() == 2 && args.names[0] == "get" {
         args.names.remove(0);

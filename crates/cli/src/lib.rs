@@ -14,6 +14,7 @@ mod policy;
 mod recover;
 mod requests;
 mod restore;
+mod sets;
 mod state;
 pub mod terminal;
 
@@ -39,8 +40,14 @@ pub struct Program {
 #[allow(private_interfaces, reason = "only clap builds these")]
 #[derive(Subcommand)]
 pub enum Command {
-    /// List Terraform objects, or show some
+    /// List Terraform objects, or show some. `get sets [NAME]...` shows sets
     Get(At<get::Args>),
+    /// Show all about a set: its grid, what holds each stage, and who has promoted what
+    Describe(At<sets::Describe>),
+    /// Move a set's stage on, or back to an earlier revision
+    Promote(At<sets::Promote>),
+    /// Write a set or try it out without a cluster, and deal with the members that have left one
+    Set(At<sets::Args>),
     /// Create a Terraform object, or print one
     Create(At<edit::Create>),
     /// Delete a Terraform object
@@ -119,6 +126,9 @@ enum MigrateStep {
 pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
     match command {
         Command::Get(at) => at.run(program, get::run).await,
+        Command::Describe(at) => at.run(program, sets::describe).await,
+        Command::Promote(at) => at.run(program, sets::promote).await,
+        Command::Set(at) => sets::run(at, program).await,
         Command::Create(at) if at.args.export => {
             edit::export(&at.args, &at.namespace(program).await)
         }

@@ -1,9 +1,10 @@
-//! What the CLI and the console both do: connect, approve plans, and open shells.
+//! What the CLI and the console both do: connect, approve plans, promote sets, and open shells.
 
 pub mod approvals;
 pub mod break_glass;
 mod connection;
 mod pod;
 pub mod session;
+pub mod sets;
 pub mod terminals;
 pub use connection::{Connected, Connection, duration};

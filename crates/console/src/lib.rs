@@ -11,6 +11,7 @@ mod identity;
 mod login;
 mod object;
 mod page;
+mod sets;
 mod shells;
 mod socket;
 mod summary;
@@ -105,6 +106,9 @@ impl Console {
             .route("/session", get(login::session).post(login::with_token).delete(login::log_out))
             .route("/fleet", get(fleet::watch))
             .nest("/objects/{namespace}/{name}", object)
+            .route("/sets", get(sets::list))
+            .route("/sets/{namespace}/{name}", get(sets::grid))
+            .route("/sets/{namespace}/{name}/promote", post(sets::promote))
             .route("/runs/{namespace}/{name}/log", get(object::log))
             .route("/terminals/{namespace}", get(terminals::list).post(terminals::open))
             .route("/terminals/{namespace}/{name}", delete(terminals::close))

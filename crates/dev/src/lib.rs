@@ -13,6 +13,8 @@ mod embedded_state;
 mod follow;
 mod predecessors;
 mod project;
+mod set;
+mod set_host;
 mod terminals;
 mod web;
 
@@ -29,7 +31,8 @@ use nigari_tools::{
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-use self::{directory::Directory, follow::Follower, project::Project};
+pub use self::set_host::SetHost;
+use self::{directory::Directory, follow::Follower, project::Project, set::SetFollower};
 
 /// How long interrupted runs have to write their state.
 const DRAIN_LIMIT: Duration = Duration::from_mins(10);
@@ -54,6 +57,8 @@ pub struct Source {
     pub reference: Option<String>,
     /// The module's directory inside it.
     pub path: Option<String>,
+    /// A manifest with a set, whose members are followed in place of one module.
+    pub set: Option<PathBuf>,
     /// Whether to approve every plan without asking.
     pub approve: bool,
     /// Whether to stop after the first result.
@@ -68,6 +73,12 @@ pub trait Console: Sync {
     fn show(&self, text: &str);
 }
 
+enum Followed<'a> {
+    Nothing,
+    Module(Box<Project>),
+    Set(Box<SetFollower<'a>>),
+}
+
 /// Runs until it is asked to stop, or `once` is done, and stops everything that it started.
 pub async fn run(options: Options, console: &dyn Console, shutdown: &Shutdown) -> Result<()> {
     let progress = |message: &str| console.say(message);
@@ -75,8 +86,13 @@ pub async fn run(options: Options, console: &dyn Console, shutdown: &Shutdown) -
         let name = options.source.as_ref().map(project::Name::of).transpose()?;
         let directory = Directory::claim(options.dir.clone(), name.as_ref())?;
         let project = match options.source.as_ref().zip(name) {
-            Some((source, name)) => Some(Project::open(source, name, &directory).await?),
-            None => None,
+            Some((source, name)) if source.set.is_some() => Followed::Set(Box::new(
+                SetFollower::open(source, &name, &directory, console).await?,
+            )),
+            Some((source, name)) => {
+                Followed::Module(Box::new(Project::open(source, name, &directory).await?))
+            }
+            None => Followed::Nothing,
         };
         let tools = Tools::ensure(Set::Dev, &progress).await?;
         let plane = ControlPlane::start(&directory.control_plane(), &tools, &progress).await?;
@@ -94,15 +110,20 @@ pub async fn run(options: Options, console: &dyn Console, shutdown: &Shutdown) -
 
 async fn serve(
     options: &Options,
-    project: Option<Project>,
+    followed: Followed<'_>,
     directory: &Directory,
     tools: &Tools,
     plane: &mut ControlPlane,
     console: &dyn Console,
     shutdown: &Shutdown,
 ) -> Result<()> {
+    let (project, mut set) = match followed {
+        Followed::Nothing => (None, None),
+        Followed::Module(project) => (Some(*project), None),
+        Followed::Set(set) => (None, Some(set)),
+    };
     let client = connect(Some(plane.kubeconfig())).await?;
-    nigari_install::apply_approver_policy(&client).await?;
+    nigari_install::apply_policies(&client).await?;
     let (crds, terminals) = tokio::join!(
         nigari_install::apply_crds(&client),
         terminals::prepare(options, &client, plane.kubeconfig())
@@ -144,6 +165,9 @@ async fn serve(
         }
         None => None,
     };
+    if let Some(set) = &mut set {
+        set.publish(&client).await?;
+    }
     let web = web::start(options, directory, plane.kubeconfig(), console).await?;
     let kubeconfig = std::fs::read(plane.kubeconfig()).context("failed to read the kubeconfig")?;
     let kubeconfig = directory.publish(directory::KUBECONFIG, &kubeconfig)?;
@@ -151,14 +175,18 @@ async fn serve(
 
     let mut manager = pin!(async {
         match controller {
-            Some(controller) => Box::pin(controller.run()).await,
+            Some(controller) => {
+                let sets = SetHost::serve(controller.handle(), nigari_sets::Metrics::default());
+                tokio::select! { () = Box::pin(controller.run()) => {}, () = Box::pin(sets) => {} }
+            }
             None => pending().await,
         }
     });
     let following = async {
-        match follower {
-            Some(follower) => follower.follow().await,
-            None => pending().await,
+        match (follower, set.zip(handle.as_ref())) {
+            (Some(follower), _) => follower.follow().await,
+            (_, Some((set, handle))) => set.follow(&client, handle).await,
+            _ => pending().await,
         }
     };
     let outcome = tokio::select! {

@@ -5,10 +5,10 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd,
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
-use nigari_api::approval::{APPROVER_POLICY, approver_policy};
+use nigari_api::vouching::policies;
 use nigari_kube_ext::crds::{INSTALLER, apply_these, kept};
 
 use crate::Error;
@@ -18,26 +18,31 @@ pub fn crds_yaml() -> Result<String, Error> {
     yaml_of(nigari_api::crds::all())
 }
 
-/// The admission policy without which no `Approval` counts, and its binding, as YAML documents.
-pub fn approver_policy_yaml() -> Result<String, Error> {
-    let (policy, binding) = approver_policy();
-    let documents = [serde_saphyr::to_string(&policy), serde_saphyr::to_string(&binding)];
-    documents.into_iter().map(|yaml| Ok(format!("---\n{}", yaml.map_err(Error::Yaml)?))).collect()
+/// The admission policies without which no `Approval` or `Promotion` counts, as YAML documents.
+pub fn policies_yaml() -> Result<String, Error> {
+    let documents = policies().into_iter().flat_map(|(policy, binding)| {
+        [serde_saphyr::to_string(&policy), serde_saphyr::to_string(&binding)]
+    });
+    documents.map(|yaml| Ok(format!("---\n{}", yaml.map_err(Error::Yaml)?))).collect()
 }
 
-/// Creates or updates that policy. Returns false if the user may not.
-pub async fn apply_approver_policy(client: &Client) -> Result<bool, Error> {
-    let ((policy, binding), params) = (approver_policy(), PatchParams::apply(INSTALLER).force());
-    let apply = async {
-        let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
-        policies.patch(APPROVER_POLICY, &params, &Patch::Apply(policy)).await?;
-        let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-        bindings.patch(APPROVER_POLICY, &params, &Patch::Apply(binding)).await
-    };
-    match apply.await {
-        Err(kube::Error::Api(status)) if status.code == 403 => Ok(false),
-        applied => applied.map(|_| true).map_err(Error::api(format!("apply {APPROVER_POLICY}"))),
+/// Creates or updates those policies. Returns false if the user may not.
+pub async fn apply_policies(client: &Client) -> Result<bool, Error> {
+    let params = PatchParams::apply(INSTALLER).force();
+    for (policy, binding) in policies() {
+        let name = policy.name_any();
+        let apply = async {
+            let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+            policies.patch(&name, &params, &Patch::Apply(policy)).await?;
+            let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+            bindings.patch(&name, &params, &Patch::Apply(binding)).await
+        };
+        match apply.await {
+            Err(kube::Error::Api(status)) if status.code == 403 => return Ok(false),
+            applied => applied.map_err(Error::api(format!("apply {name}")))?,
+        };
     }
+    Ok(true)
 }
 
 /// Like [`crds_yaml`], for these CRDs.

@@ -12,7 +12,7 @@ mod options;
 mod release;
 mod rollout;
 
-pub use crds::{apply_approver_policy, apply_crds, approver_policy_yaml, crds_yaml, yaml_of};
+pub use crds::{apply_crds, apply_policies, crds_yaml, policies_yaml, yaml_of};
 pub use error::Error;
 pub use options::{InstallOptions, UninstallOptions};
 pub use release::{install, uninstall};

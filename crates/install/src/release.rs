@@ -10,10 +10,9 @@ use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use crate::{
-    Error, InstallOptions, UninstallOptions, apply_approver_policy, apply_crds,
-    approver_policy_yaml, crds_yaml,
+    Error, InstallOptions, UninstallOptions, apply_crds, apply_policies, crds_yaml,
     helm::{Helm, Inputs, WITHOUT_CRD_JOB},
-    images, rollout,
+    images, policies_yaml, rollout,
 };
 
 /// This line is in the manifests only if the values ask for the CRDs.
@@ -35,7 +34,7 @@ pub async fn install(
     let manifests = helm.template(&inputs, &[]).await?;
     let with_crds = manifests.contains(CRD_JOB);
     if options.export {
-        let crds = if with_crds { crds_yaml()? + &approver_policy_yaml()? } else { String::new() };
+        let crds = if with_crds { crds_yaml()? + &policies_yaml()? } else { String::new() };
         let rest = helm.template(&inputs, &[WITHOUT_CRD_JOB]).await?;
         return Ok(Some(namespace_yaml(&target.namespace)? + &crds + &rest));
     }
@@ -46,7 +45,7 @@ pub async fn install(
     }
     if with_crds {
         progress("Applying the CRDs");
-        if !apply_approver_policy(&client).await? {
+        if !apply_policies(&client).await? {
             progress("You may not create admission policies, so no Approval will count");
         }
         apply_crds(&client).await?;

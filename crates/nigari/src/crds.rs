@@ -5,13 +5,13 @@ use nigari_api::{crds, recording, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Create or update them on the cluster instead, with the admission policy for Approvals
+    /// Create or update them on the cluster instead, with the admission policies
     #[arg(long)]
     apply: bool,
     /// The CRDs for Terminals, in place of those for Terraform
     #[arg(long)]
     terminals: bool,
-    /// Also print the admission policy without which no Approval counts
+    /// Also print the admission policies without which no Approval or Promotion counts
     #[arg(long, conflicts_with_all = ["apply", "terminals"])]
     with_policy: bool,
 }
@@ -23,11 +23,11 @@ pub async fn run(args: Args) -> Result<()> {
         crds::all()
     };
     if !args.apply {
-        let policy = args.with_policy.then(nigari_install::approver_policy_yaml).transpose()?;
+        let policy = args.with_policy.then(nigari_install::policies_yaml).transpose()?;
         return crate::print(&(policy.unwrap_or_default() + &nigari_install::yaml_of(crds)?));
     }
     let client = nigari_kube_ext::cluster::connect(None).await?;
-    if !args.terminals && !nigari_install::apply_approver_policy(&client).await? {
+    if !args.terminals && !nigari_install::apply_policies(&client).await? {
         crate::say("warning: you may not create admission policies, so no Approval will count");
     }
     nigari_kube_ext::crds::apply_these(&client, crds).await?;

@@ -28,6 +28,9 @@ pub struct Args {
     /// The module's directory inside the source
     #[arg(long, requires = "source")]
     path: Option<String>,
+    /// Run the TerraformSet in this manifest, with the directory as its source
+    #[arg(long, value_name = "FILE", requires = "source", conflicts_with_all = ["path", "reference"])]
+    set: Option<PathBuf>,
     /// Run only the control plane, for a manager that you start yourself
     #[arg(long, conflicts_with = "source")]
     no_manager: bool,
@@ -51,11 +54,12 @@ impl Console for Terminal {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { source, dir, approve, once, reference, path, no_manager, terminal_config } = args;
+    let Args { source, dir, approve, once, reference, path, set, no_manager, terminal_config } =
+        args;
     // With a source, the object's status says all that the log would.
     let level = if source.is_some() { Level::ERROR } else { Level::INFO };
     crate::flags::start_logs(level, false, Default::default());
-    let source = source.map(|location| Source { location, reference, path, approve, once });
+    let source = source.map(|location| Source { location, reference, path, set, approve, once });
     nigari_dev::run(
         Options { source, dir, manager: !no_manager, terminal_config },
         &Terminal,

@@ -53,6 +53,17 @@ pub enum Outcome {
     },
     Failed(String),
     Skipped(&'static str),
+    /// Its set would generate it.
+    Added,
+    /// Its set would no longer generate it.
+    Removed,
+}
+
+impl Row {
+    /// A row that has no followers.
+    pub fn of(object: impl ToString, outcome: Outcome) -> Self {
+        Self { object: object.to_string(), outcome, followers: Vec::new() }
+    }
 }
 
 pub fn is_report(body: &str) -> bool {
@@ -140,6 +151,8 @@ fn cells(row: &Row, columns: &[Column]) -> String {
         Outcome::NoChanges => "No changes",
         Outcome::Failed(_) => "**Failed**",
         Outcome::Skipped(why) => why,
+        Outcome::Added => "Would join its set",
+        Outcome::Removed => "**Would leave its set,** and wait to be retired, orphaned or renamed",
         Outcome::Planned { .. } => match row.outcome.worst_effect() {
             Some(Effect::Deny) => "**Denied**",
             Some(Effect::Hold) => "Would be held",
@@ -257,13 +270,17 @@ pub fn status(rows: &[Row]) -> (State, String) {
         moved: sum.moved + it.moved,
         outputs: sum.outputs + it.outputs,
     });
+    let total = match (count(|it| *it == Outcome::Added), count(|it| *it == Outcome::Removed)) {
+        (0, 0) => total.to_string(),
+        (added, removed) => format!("{total}; {added} members would join, and {removed} leave"),
+    };
     match (count(Outcome::is_bad), count(|it| matches!(it, Outcome::Skipped(_)))) {
         _ if rows.is_empty() => (State::Success, "No object is affected".to_owned()),
         _ if count(|it| *it == Outcome::Untrusted) > 0 => {
             (State::Pending, "Waits for a maintainer".to_owned())
         }
         _ if count(|it| *it == Outcome::Planning) > 0 => (State::Pending, "Planning".to_owned()),
-        (0, 0) => (State::Success, total.to_string()),
+        (0, 0) => (State::Success, total),
         (0, skipped) => (State::Success, format!("{total}; {skipped} not planned")),
         (bad, _) => (State::Failure, format!("{bad} of {} failed or denied", rows.len())),
     }

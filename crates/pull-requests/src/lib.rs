@@ -4,6 +4,7 @@
 //! planner --> `repository`: one task for each --> `forge`: pull requests, files, comments
 //!    ^             |-> `scope`: which objects a pull request affects
 //! pushes           |-> `copies`: a plan-only copy of each, which the Terraform controller runs
+//!                  |-> `sets`: the members that it would add, remove or edit
 //!                  '-> `comment`: the plans' results, as a comment and a commit status
 //! ```
 //!
@@ -19,6 +20,7 @@ mod primaries;
 mod pushes;
 mod repository;
 mod scope;
+mod sets;
 
 use std::{sync::Arc, time::Duration};
 

@@ -120,8 +120,11 @@ impl Base {
                 .iter()
                 .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
         };
-        !self.never_had_access
-            && self.branch.iter().all(|branch| *branch == pull.base)
-            && files.is_none_or(|files| files.iter().any(counts))
+        self.is_base_of(pull) && files.is_none_or(|files| files.iter().any(counts))
+    }
+
+    /// Whether merging the pull request could reach the object.
+    pub fn is_base_of(&self, pull: &PullRequest) -> bool {
+        !self.never_had_access && self.branch.iter().all(|branch| *branch == pull.base)
     }
 }

@@ -14,16 +14,19 @@ use nigari_base::{egress::Egress, shares::Share};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     runtime::Handle,
-    sync::{Notify, watch},
+    sync::{Notify, futures::Notified, watch},
     task::AbortHandle,
 };
 
 use crate::{
-    Error, Origin, Snapshot,
+    Error, Loader, Origin, Snapshot,
     archive::Limits,
     follow::{Fetcher, Schedule},
     scratch::Scratch,
 };
+
+/// The poll interval of a subscriber that needs no poll.
+const NEVER: Duration = Duration::from_hours(24);
 
 /// What is known about an origin.
 #[derive(Clone, Debug)]
@@ -37,7 +40,8 @@ pub enum Availability {
 }
 
 impl Availability {
-    fn same_as(&self, other: &Self) -> bool {
+    /// Whether both are the same snapshot, or the same failure.
+    pub fn same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Ready(a), Self::Ready(b)) => Arc::ptr_eq(a, b),
             (Self::Failed(a), Self::Failed(b)) => format!("{a:?}") == format!("{b:?}"),
@@ -121,6 +125,31 @@ impl Sources {
         })))
     }
 
+    /// Says how the copies that sets keep are read.
+    pub fn with_loader(self, loader: Loader) -> Self {
+        self.0.fetcher.loader.get_or_init(|| loader);
+        self
+    }
+
+    /// Binds `subscriber` to `origin`, a copy that was just made of `snapshot`. Its subscribers then
+    /// share that snapshot and its analyses, and nothing is read.
+    pub fn want_copy(&self, subscriber: &str, origin: Origin, snapshot: Arc<Snapshot>) {
+        if matches!(self.want(subscriber, origin.clone(), NEVER), Availability::Ready(_)) {
+            return;
+        }
+        let waiting = self.0.state().followed.get_mut(&origin).map(|followed| {
+            followed.task.abort();
+            (followed.availability, followed.answered) = (Availability::Ready(snapshot), u64::MAX);
+            Vec::from_iter(followed.subscribers.keys().cloned())
+        });
+        waiting.iter().flatten().for_each(|subscriber| (self.0.wake)(subscriber));
+    }
+
+    /// Resolves when any fetch has ended after this call.
+    pub fn any_fetched(&self) -> Notified<'_> {
+        self.0.published.notified()
+    }
+
     /// Binds `subscriber` to `origin`, in place of its earlier one, and returns at once. The
     /// subscriber's name starts with its namespace and a slash.
     ///
@@ -191,7 +220,7 @@ impl Sources {
         );
         loop {
             let published = self.0.published.notified();
-            match self.want(&visit.1, origin.clone(), Duration::from_hours(24)) {
+            match self.want(&visit.1, origin.clone(), NEVER) {
                 Availability::Fetching => published.await,
                 Availability::Ready(snapshot) => return Ok(snapshot),
                 Availability::Failed(error) => return Err(error),
@@ -246,8 +275,9 @@ fn publish(shared: &Weak<Shared>, origin: &Origin, news: Availability, answered:
     let subscribers: Vec<String> = {
         let mut state = shared.state();
         let Some(followed) = state.followed.get_mut(origin) else { return };
-        // An aborted task can get this far after its origin was dropped and wanted again.
-        if followed.task.id() != tokio::task::id() {
+        // An aborted task can get this far after its origin was dropped and wanted again, or was
+        // given a copy.
+        if followed.task.id() != tokio::task::id() || followed.answered == u64::MAX {
             return;
         }
         let has_changed = !followed.availability.same_as(&news);

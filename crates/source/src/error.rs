@@ -71,6 +71,8 @@ pub enum Error {
     WholeSource(#[source] Box<Error>),
     #[error("{0}")]
     NotFetched(&'static str),
+    #[error("{message}")]
+    Kept { message: String, is_lost: bool },
     #[error("the LFS server of {url} {problem}")]
     Lfs { url: String, problem: String },
 
@@ -96,6 +98,7 @@ impl Error {
                 source.retry_can_help()
             }
             Self::WholeSource(source) => source.retry_can_help(),
+            Self::Kept { is_lost, .. } => !is_lost,
             Self::Io { .. }
             | Self::Lfs { .. }
             | Self::ShareFull { .. }

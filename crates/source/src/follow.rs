@@ -1,6 +1,9 @@
 //! The background task of one origin: a loop of fetch, publish and wait.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::{
@@ -9,7 +12,7 @@ use tokio::{
 };
 
 use crate::{
-    Availability, Credentials, Error, GitRef, Origin, Settings, Snapshot, artifact,
+    Availability, Credentials, Error, GitRef, Loader, Origin, Settings, Snapshot, artifact,
     error::blocking,
     git::{Access, Assembly, FetchCache, Remote, Repository, Tip},
     scratch::Scratch,
@@ -38,6 +41,7 @@ pub(crate) struct Schedule {
 pub(crate) struct Fetcher {
     settings: Settings,
     pub tenants: Tenants,
+    pub loader: OnceLock<Loader>,
 }
 
 /// State kept between the polls of one origin.
@@ -78,7 +82,7 @@ async fn until_due_again(last_fetch: &mut Option<LastFetch>) {
 
 impl Fetcher {
     pub fn new(settings: Settings) -> Self {
-        Self { tenants: Tenants::new(settings.share.clone()), settings }
+        Self { tenants: Tenants::new(settings.share.clone()), settings, loader: OnceLock::new() }
     }
 
     /// Publishes every outcome, with the refresh count at which its attempt began. Returns once the
@@ -101,6 +105,10 @@ impl Fetcher {
                 }
                 Origin::Git { url, reference, credentials } => {
                     self.poll(url, reference, credentials.as_ref(), &mut state, followers).await
+                }
+                Origin::Kept { namespace, set, digest, revision } => {
+                    let place = [namespace, set, digest].map(String::clone);
+                    self.load(place, revision.clone(), followers).await.map(ready)
                 }
             };
             let retry = match outcome {
@@ -146,6 +154,20 @@ impl Fetcher {
         let (revision, limits) = (revision.to_owned(), self.settings.limits.clone());
         let snapshot = blocking(move || Snapshot::of_artifact(home, revision, &limits)).await?;
         self.charged(snapshot, namespace).await
+    }
+
+    async fn load(
+        &self,
+        place: [String; 3],
+        revision: String,
+        followers: &Followers,
+    ) -> Result<Snapshot, Error> {
+        let (_permit, namespace) = self.tenants.turn_to_fetch(followers, None).await?;
+        let loader = self.loader.get().ok_or(Error::NotFetched("no copies are kept here"))?;
+        let (bytes, home) = (loader(place).await?, SnapshotDir::new(&self.settings.dir)?);
+        let limits = self.settings.limits.clone();
+        let snapshot = blocking(move || Snapshot::from_bytes(home, &bytes, revision, &limits));
+        self.charged(snapshot.await?, namespace).await
     }
 
     async fn charged(&self, snapshot: Snapshot, namespace: String) -> Result<Snapshot, Error> {

@@ -32,6 +32,10 @@ impl Gaps {
         self.by_path.insert(path, gap);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&PathBuf, &Gap)> {
+        self.by_path.iter()
+    }
+
     /// Adds the links that leave `root`. Makes them and LFS pointers unreadable, so that a read
     /// which the analysis missed fails. Returns their paths. Blocks.
     pub fn withhold(&mut self, root: &Path) -> Result<Vec<PathBuf>, Error> {

@@ -3,6 +3,7 @@
 //! ```text
 //! Origin --(Sources: one fetch per revision)--> Snapshot --(per path)--> Module
 //!   |- a Flux artifact, checked against its digest
+//!   |- a copy that a set has kept
 //!   '- a Git repository with its submodules and LFS content; `checkout` makes one of a directory
 //! ```
 
@@ -12,9 +13,11 @@ mod cache;
 pub mod checkout;
 mod credentials;
 mod error;
+mod files;
 mod follow;
 mod gaps;
 mod git;
+mod kept;
 mod lfs;
 mod module;
 mod origin;
@@ -27,7 +30,9 @@ pub use artifact::is_artifact_of;
 pub use cache::{Availability, Settings, Sources};
 pub use credentials::Credentials;
 pub use error::Error;
+pub use files::Files;
 pub use git::GitPart;
+pub use kept::Loader;
 pub use module::{
     Backend, FingerprintKey, Module, References, Scope, Sensitive, TEMPLATE, with_approval,
 };

@@ -25,6 +25,17 @@ pub enum Origin {
         /// The only credentials that will be used.
         credentials: Option<Credentials>,
     },
+    /// A snapshot that was stored, and that the [`crate::Loader`] reads.
+    Kept {
+        /// The namespace of the set that keeps it.
+        namespace: String,
+        /// That set's name.
+        set: String,
+        /// The SHA-256 of what [`crate::Snapshot::to_bytes`] gave.
+        digest: String,
+        /// The revision to report.
+        revision: String,
+    },
 }
 
 impl Origin {
@@ -73,6 +84,9 @@ impl fmt::Debug for Origin {
                 .field("reference", reference)
                 .field("credentials", credentials)
                 .finish(),
+            Self::Kept { namespace, set, revision, .. } => {
+                write!(f, "Kept({namespace}/{set}, {revision})")
+            }
         }
     }
 }

@@ -79,9 +79,9 @@ pub struct Snapshot {
     tree: PathBuf,
     gaps: Gaps,
     /// Whether it comes with a `.git`.
-    has_metadata: bool,
+    pub(crate) has_metadata: bool,
     /// The files that differ from their blobs in Git.
-    converted: Vec<PathBuf>,
+    pub(crate) converted: Vec<PathBuf>,
     analyses: Memo<(PathBuf, Vec<PathBuf>), Analysis>,
     matches: Memo<String, Vec<PathBuf>>,
     /// Keyed by reach, so that modules with the same reach share one hash.

@@ -1,15 +1,13 @@
 //! Finding, verifying and deleting `Approval` objects.
 
-use k8s_openapi::api::admissionregistration::v1::{
-    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
-};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams},
+    api::{DeleteParams, ListParams},
 };
-use nigari_api::{Approval, Reason, Terraform, approval::APPROVER_POLICY, terraform::SavedPlan};
-use nigari_base::errors::api_message;
+use nigari_api::{Approval, Reason, Terraform, terraform::SavedPlan, vouching::APPROVER_POLICY};
 use nigari_kube_ext::{key::Key, problem::Problem};
+
+use crate::vouching::{self, NOBODY};
 
 /// Who has approved the pending plan, or why their `Approval` does not count.
 pub type Approver = Result<String, String>;
@@ -30,19 +28,8 @@ pub async fn check_approver_policy(
     object: &Terraform,
     plan: &SavedPlan,
 ) -> Result<Result<(), String>, Problem> {
-    let dry_run_params = PostParams { dry_run: true, field_manager: None };
-    let forged = Approval::of(object, plan, "nigari:nobody");
-    match approvals(client, object).create(&dry_run_params, &forged).await {
-        Err(error) if api_message(&error).contains(APPROVER_POLICY) => Ok(Ok(())),
-        Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => {
-            Ok(Err(status.message))
-        }
-        // An outage says nothing about the policy or about the user's rights.
-        Err(error) => Err(Problem::api(Reason::ApprovalFailed, "check the approver policy")(error)),
-        Ok(_) => Ok(Err(format!(
-            "the admission policy {APPROVER_POLICY} is not in force; run `nigari crds --apply`"
-        ))),
-    }
+    let forged = Approval::of(object, plan, NOBODY);
+    vouching::check(&approvals(client, object), &forged, APPROVER_POLICY).await
 }
 
 /// The approver in the newest `Approval` of `plan`, if there is one. It counts only if the
@@ -62,14 +49,7 @@ pub async fn find(
     if let Err(why) = checked.unwrap_or_else(|outage| Err(outage.message)) {
         return Ok(Some(Err(why)));
     }
-    let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
-    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let (policy, binding) = tokio::try_join!(
-        policies.get_metadata(APPROVER_POLICY),
-        bindings.get_metadata(APPROVER_POLICY)
-    )
-    .map_err(Problem::api(Reason::ApprovalFailed, format!("read the policy {APPROVER_POLICY}")))?;
-    let checked_since = policy.creation_timestamp().max(binding.creation_timestamp());
+    let checked_since = vouching::in_force_since(client, APPROVER_POLICY).await?;
     Ok(Some(match checked_since <= approval.creation_timestamp() {
         true => Ok(approval.spec.approver),
         false => Err(format!(

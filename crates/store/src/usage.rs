@@ -2,7 +2,10 @@
 
 use kube::{Resource, ResourceExt};
 
-use crate::{backups::BACKUP_KEY, bundle::BLOB_LABEL, kept::KEPT_LABEL, logs::KIND_LABEL};
+use crate::{
+    backups::BACKUP_KEY, bundle::BLOB_LABEL, kept::KEPT_LABEL, logs::KIND_LABEL,
+    pinned::PINNED_LABEL,
+};
 
 /// Annotation: the size of an object's data, so that a list of metadata can be summed.
 pub const SIZE_ANNOTATION: &str = "nigari.dev/bytes";
@@ -15,7 +18,7 @@ const MAX_DATA_BYTES: u64 = 1 << 20;
 /// One of the shares that a namespace has in etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stored {
-    /// Saved plans, their copies, and what a destroy needs.
+    /// Saved plans, their copies, what a destroy needs, and the revisions that sets keep.
     Plans,
     /// Logs of runs.
     Logs,
@@ -34,6 +37,7 @@ impl Stored {
         let kinds = [
             (BLOB_LABEL, Self::Plans),
             (PLAN_COPY_LABEL, Self::Plans),
+            (PINNED_LABEL, Self::Plans),
             (KIND_LABEL, Self::Logs),
             (BACKUP_KEY, Self::Backups),
             (KEPT_LABEL, Self::KeptStates),

@@ -2,7 +2,7 @@
 
 use crate::{
     Environment, NO_VALUE, budget,
-    functions::{self, Arguments},
+    functions::{self, Arguments, Dialect},
     syntax::{Branch, Node, Operand, Pipeline, Template, Term},
     value::{Outcome, Value, each},
 };
@@ -10,6 +10,8 @@ use crate::{
 const MAX_ROUNDS: usize = 1_000_000;
 /// Counts blocks and included templates together.
 const MAX_NESTING: usize = 1000;
+/// The functions that a member's template may give a missing key.
+const TAKE_MISSING: [&str; 7] = ["default", "coalesce", "empty", "not", "eq", "ne", "required"];
 
 #[derive(PartialEq)]
 enum Flow {
@@ -27,6 +29,8 @@ struct Execution<'a> {
     place: usize,
     rounds: usize,
     nesting: usize,
+    /// The key that was last looked up in vain, or found to be null.
+    missing: &'a str,
 }
 
 /// An error comes with its [`Pipeline::place`].
@@ -43,6 +47,7 @@ pub(crate) fn execute<'a>(
         place: 0,
         rounds: 0,
         nesting: 0,
+        missing: "",
     };
     execution.nodes(&template.body, data).map_err(|why| (execution.place, why))?;
     Ok(execution.output)
@@ -71,7 +76,9 @@ impl<'a> Execution<'a> {
             Node::Text(text) => self.write(text)?,
             Node::Action(pipeline) => match self.pipeline(pipeline, dot)? {
                 _ if !pipeline.variables.is_empty() => {}
-                value if value.is_nil() => self.write(NO_VALUE)?,
+                value if value.is_nil() => {
+                    self.allow_missing().and_then(|()| self.write(NO_VALUE))?
+                }
                 value => self.write(&value.shown()?)?,
             },
             Node::Block(branches, otherwise) => {
@@ -92,6 +99,16 @@ impl<'a> Execution<'a> {
             Node::Continue => return Ok(Flow::Continue),
         }
         Ok(Flow::Next)
+    }
+
+    fn allow_missing(&self) -> Outcome<()> {
+        match (self.template.dialect, self.missing) {
+            (Dialect::Member, "") => Err("a value is missing; add it, or a default".to_owned()),
+            (Dialect::Member, key) => {
+                Err(format!("the key {key} is missing; add it, or a default"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn write(&mut self, text: &str) -> Outcome<()> {
@@ -202,6 +219,9 @@ impl<'a> Execution<'a> {
             Operand::Function(name, function) => {
                 let values =
                     if fields.is_empty() { std::mem::take(&mut arguments) } else { vec![] };
+                if values.iter().any(Value::is_nil) && !TAKE_MISSING.contains(name) {
+                    self.allow_missing()?;
+                }
                 let called = function.call(&Arguments { values, environment: self.environment });
                 called.map_err(|why| format!("{name}: {why}"))?
             }
@@ -218,6 +238,9 @@ impl<'a> Execution<'a> {
                         .map_err(|why| format!(".{name}: {why}"))?
                 }
             };
+            if value.is_nil() {
+                self.missing = name;
+            }
         }
         if !arguments.is_empty() {
             return Err("only a function takes arguments".to_owned());

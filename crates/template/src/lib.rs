@@ -1,4 +1,4 @@
-//! Go templates over JSON, in the two dialects that tofu-controller has.
+//! Go templates over JSON, in the two dialects that tofu-controller has and the one for sets.
 //!
 //! `syntax` parses a template and `execute` runs it. They replace `gtmpl_ng`'s engine, which copies
 //! each value, because Sprig's `set` and `merge` change a shared dictionary in place.
@@ -24,6 +24,9 @@ const NO_VALUE: &str = "<no value>";
 
 /// Opens an action in a field of a spec.
 pub const INLINE_START: &str = "${{";
+
+/// Opens an action in a set's template.
+pub const MEMBER_START: &str = "<<";
 
 /// Variables for `env`, which take precedence over this process's.
 pub type Environment = HashMap<String, String>;
@@ -68,6 +71,40 @@ pub fn file_in(
     render(name, text, Dialect::File, data, environment)
 }
 
+/// Renders each of `fields`, a name and a text, with each of `rows`. They share one rendering's
+/// time and memory, and `max_bytes` of output. The result has a list of fields for each row. Blocks.
+pub fn members(
+    fields: &[(&str, &str)],
+    rows: &[&Value],
+    max_bytes: usize,
+) -> Result<Vec<Vec<Result<String, String>>>, Error> {
+    on_own_thread(|| {
+        let parsed = fields.iter().map(|(name, text)| {
+            syntax::parse(text, Dialect::Member)
+                .map_err(|(_, why)| Error::Syntax(format!("{name}: {why}")))
+        });
+        let (templates, mut bytes) = (parsed.collect::<Result<Vec<_>, _>>()?, 0);
+        let render = |row: &&Value| {
+            let data = value::Value::from_json(row);
+            let mut rendered = Vec::new();
+            for (template, (name, _)) in templates.iter().zip(fields) {
+                let text = data.clone().and_then(|data| {
+                    execute::execute(template, &data, &Environment::new()).map_err(|it| it.1)
+                });
+                bytes += text.as_ref().map_or_else(String::len, String::len);
+                budget::check().map_err(|why| Error::Execution(format!("{name}: {why}")))?;
+                if bytes > max_bytes {
+                    let limit = max_bytes >> 20;
+                    return Err(Error::Execution(format!("it gives over {limit} MiB in all")));
+                }
+                rendered.push(text.map_err(|why| format!("{name}: {why}")));
+            }
+            Ok(rendered)
+        };
+        rows.iter().map(render).collect()
+    })
+}
+
 /// Whether [`file`] could parse this.
 pub fn check_file(name: &str, text: &str) -> Result<(), Error> {
     with_parsed(name, text, Dialect::File, |_| Ok(()))
@@ -96,7 +133,6 @@ fn render(
     }
 }
 
-/// Parses `text` and calls `work` on a new thread, which has its own `budget`.
 fn with_parsed<T: Send>(
     name: &str,
     text: &str,
@@ -107,10 +143,14 @@ fn with_parsed<T: Send>(
         return Err(Error::TooLarge);
     }
     let source = if dialect == Dialect::File { text.trim_start_matches('\u{feff}') } else { text };
-    let work = || {
+    on_own_thread(|| {
         let parsed = syntax::parse(source, dialect);
         work(&parsed.map_err(|problem| Error::Syntax(located(name, text, problem)))?)
-    };
+    })
+}
+
+/// A new thread has its own `budget`.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
         let ended = thread.ok().and_then(|thread| thread.join().ok());

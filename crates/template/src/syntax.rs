@@ -9,7 +9,6 @@ use crate::{
     value::{Outcome, Value},
 };
 
-const CLOSE: &str = "}}";
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
 pub(crate) struct Template<'a> {
@@ -17,6 +16,7 @@ pub(crate) struct Template<'a> {
     pub definitions: HashMap<String, Vec<Node<'a>>>,
     /// Whether it calls a function that Go does not have built in.
     pub calls_sprig: bool,
+    pub dialect: Dialect,
 }
 
 pub(crate) enum Node<'a> {
@@ -74,7 +74,8 @@ struct Parser<'a> {
 
 /// An error comes with its [`Pipeline::place`].
 pub(crate) fn parse(text: &str, dialect: Dialect) -> Result<Template<'_>, (usize, String)> {
-    let template = Template { body: Vec::new(), definitions: HashMap::new(), calls_sprig: false };
+    let template =
+        Template { body: Vec::new(), definitions: HashMap::new(), calls_sprig: false, dialect };
     let mut parser = Parser {
         rest: text,
         dialect,
@@ -93,7 +94,7 @@ pub(crate) fn parse(text: &str, dialect: Dialect) -> Result<Template<'_>, (usize
 impl<'a> Parser<'a> {
     fn nodes(&mut self) -> Outcome<(Vec<Node<'a>>, Ending)> {
         let mut nodes = Vec::new();
-        while let Some((text, action)) = self.rest.split_once(self.dialect.opening()) {
+        while let Some((text, action)) = self.rest.split_once(self.dialect.delimiters().0) {
             let trimmed = action.strip_prefix('-').filter(|it| it.starts_with(SPACE));
             nodes.push(Node::Text(trimmed.map_or(text, |_| text.trim_end_matches(SPACE))));
             self.rest = trimmed.unwrap_or(action);
@@ -309,10 +310,10 @@ impl<'a> Parser<'a> {
 
     /// What follows the action, if it ends here.
     fn after_close(&self) -> Option<&'a str> {
-        let rest = self.rest.trim_start_matches(SPACE);
+        let (rest, close) = (self.rest.trim_start_matches(SPACE), self.dialect.delimiters().1);
         match rest.strip_prefix('-').filter(|_| self.rest.starts_with(SPACE)) {
-            Some(rest) => Some(rest.strip_prefix(CLOSE)?.trim_start_matches(SPACE)),
-            None => rest.strip_prefix(CLOSE),
+            Some(rest) => Some(rest.strip_prefix(close)?.trim_start_matches(SPACE)),
+            None => rest.strip_prefix(close),
         }
     }
 
@@ -328,7 +329,7 @@ impl<'a> Parser<'a> {
     fn unexpected(&self) -> String {
         match self.rest.trim_start_matches(SPACE).chars().next() {
             Some(letter) => format!("{letter:?} is out of place"),
-            None => format!("an action is not closed with {CLOSE}"),
+            None => format!("an action is not closed with {}", self.dialect.delimiters().1),
         }
     }
 }

@@ -15,10 +15,11 @@ use kube::{
     api::{ListParams, PartialObjectMeta},
     runtime::reflector::{self, store::Writer},
 };
-use nigari_api::{GuardPolicy, Reason, Run, Terraform};
+use nigari_api::{GuardPolicy, Reason, Run, Terraform, names::is_name};
 use nigari_base::{egress::Egress, files::private_dir, probes::Readiness, process::when};
 use nigari_kube_ext::{flux::FLUX_KINDS, key::Key, problem::Problem, scope::ClusterScope};
 use nigari_source::Sources;
+use nigari_store::pinned;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, broadcast};
 use tokio_util::sync::CancellationToken;
@@ -105,7 +106,9 @@ impl Controller {
         };
         let sources = Sources::new(source_settings, move |subscriber| {
             let mut parts = subscriber.split('/').map(str::to_owned);
-            if let Some((namespace, name)) = parts.next().zip(parts.next()) {
+            // A subscriber that is no object has no valid name.
+            if let Some((namespace, name)) = parts.next().zip(parts.next().filter(|it| is_name(it)))
+            {
                 on_fetch.wake(&Key { namespace, name });
             }
         });
@@ -119,6 +122,7 @@ impl Controller {
         };
         let sources =
             sources.map_err(Problem::of(Reason::ArtifactFailed, "prepare the source cache"))?;
+        let sources = sources.with_loader(pinned::loader(client.clone()));
         let (settings, behaviour) = (Arc::new(settings.clone()), settings.behaviour);
         let cluster = ClusterScope {
             client: client.clone(),

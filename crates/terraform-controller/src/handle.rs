@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use kube::{api::PartialObjectMeta, runtime::reflector::Store};
 use nigari_api::{Terraform, run::RunSpec};
-use nigari_kube_ext::{key::Key, problem::Problem};
-use nigari_source::{Module, Snapshot};
+use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
+use nigari_source::{Module, Origin, Snapshot, Sources};
 use tokio::sync::broadcast;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     inputs::{module_of, origin_of},
     model::{Step, source_problem},
     reconcile::Reconciler,
+    settings::Behaviour,
 };
 
 /// A handle to a running controller.
@@ -41,10 +42,29 @@ impl Handle {
 
     /// The source of `object`, which need not be stored, fetched with that object's credentials.
     pub async fn snapshot(&self, object: &Terraform) -> Result<Arc<Snapshot>, Problem> {
-        let origin = origin_of(&self.reconciler.inputs, object).await?;
-        let fetched =
-            self.reconciler.inputs.sources.fetch(&Key::of(object).namespace, origin).await;
+        let origin = self.origin(object).await?;
+        let fetched = self.sources().fetch(&Key::of(object).namespace, origin).await;
         fetched.map_err(|error| source_problem(&error))
+    }
+
+    /// Where the source of `object`, which need not be stored, is fetched from.
+    pub async fn origin(&self, object: &Terraform) -> Result<Origin, Problem> {
+        origin_of(&self.reconciler.inputs, object).await
+    }
+
+    /// The namespaces and objects that it serves.
+    pub fn scope(&self) -> (&ClusterScope, &Behaviour) {
+        (&self.reconciler.cluster, &self.reconciler.inputs.settings.behaviour)
+    }
+
+    /// The cache that every source is fetched into.
+    pub fn sources(&self) -> &Sources {
+        &self.reconciler.inputs.sources
+    }
+
+    /// Refuses `bytes` more past half of the namespace's share for plans, so that a plan always fits.
+    pub fn admit(&self, namespace: &str, bytes: u64) -> Result<(), Problem> {
+        self.reconciler.actor.storage.admit_plan(namespace, bytes, true)
     }
 
     /// The module that `object` would run from `snapshot`. With `named_only`, only the paths that

@@ -27,7 +27,7 @@ pub(crate) struct Schema(watch::Receiver<Vec<(String, CrdState)>>);
 impl Schema {
     /// Follows the CRDs in the background for as long as a clone lives.
     pub fn follow(client: &Client, readiness: Readiness) -> Self {
-        let ours = crds::all();
+        let ours = crds::for_runs();
         let (states, receiver) = watch::channel(
             ours.iter().map(|crd| (crd.name_any(), CrdState::Unknown)).collect::<Vec<_>>(),
         );

@@ -98,15 +98,15 @@ impl Storage {
         self.namespaces.lock().retain(|namespace, _| self.shard.serves(namespace));
     }
 
-    /// Refuses `bytes` more of plans, none of which is ever evicted. Pull requests stop at half of
-    /// the share, so that they cannot keep a real plan from being stored.
+    /// Refuses `bytes` more of plans, none of which is ever evicted. Pull requests and the revisions
+    /// of sets stop at half of the share, so that they cannot keep a real plan from being stored.
     pub fn admit_plan(
         &self,
         namespace: &str,
         bytes: u64,
-        is_pull_request: bool,
+        is_secondary: bool,
     ) -> Result<(), Problem> {
-        let limit = self.limit(namespace, Stored::Plans) >> u8::from(is_pull_request);
+        let limit = self.limit(namespace, Stored::Plans) >> u8::from(is_secondary);
         if self.used(namespace, Stored::Plans) + bytes <= limit {
             return Ok(());
         }
@@ -116,7 +116,7 @@ impl Storage {
              to raise --plan-budget",
             bytes.div_ceil(1 << 10),
             limit >> 10,
-            if is_pull_request { "pull requests" } else { "they" },
+            if is_secondary { "pull requests and sets" } else { "they" },
         );
         Err(Problem::transient(Reason::StorageFull, message))
     }

@@ -4,6 +4,7 @@ import "@xterm/xterm/css/xterm.css";
 import "./styles/base.css";
 import "./styles/fleet.css";
 import "./styles/object.css";
+import "./styles/sets.css";
 import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { call, type Failure, LOGGED_OUT, TOKEN } from "./api";
@@ -14,6 +15,8 @@ import { Shortcuts } from "./keys";
 import { Login } from "./login";
 import { ObjectPage } from "./object/page";
 import { setParameter, useAddress } from "./router";
+import { SetPage } from "./sets/grid";
+import { SetsPage } from "./sets/list";
 import { TerminalsPage } from "./terminals/list";
 import { ReplayPage } from "./terminals/replay";
 import { TerminalPage } from "./terminals/shell";
@@ -49,6 +52,8 @@ function Console({
     if (section === "") return <FleetPage fleet={fleet} query={address.searchParams} />;
     if (section === "graph") return <GraphPage fleet={fleet} query={address.searchParams} />;
     if (section === "objects" && name) return <ObjectPage key={id} id={id} tab={tab} run={detail} />;
+    if (section === "sets" && name) return <SetPage key={id} id={id} />;
+    if (section === "sets") return <SetsPage namespace={namespace} />;
     if (section === "terminals" && name) return <TerminalPage key={id} id={id} />;
     if (section === "terminals") return <TerminalsPage namespace={namespace || "terminals"} />;
     if (section === "recordings" && name) return <ReplayPage key={id} id={id} />;
@@ -72,6 +77,7 @@ function Console({
         </a>
         <nav class="pages" aria-label="Main">
           {link("/", "Fleet", ["", "objects"])}
+          {link("/sets", "Sets", ["sets"])}
           {link("/graph", "Dependencies", ["graph"])}
           {link("/terminals", "Terminals", ["terminals", "recordings"])}
         </nav>

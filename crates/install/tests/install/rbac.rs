@@ -67,6 +67,8 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "patch nigari.dev/runs/status default",
         "watch source.toolkit.fluxcd.io/buckets -",
         "create /pods default",
+        "create infra.contrib.fluxcd.io/terraforms default",
+        "update nigari.dev/terraformsets/status default",
         "create /services default",
         "watch nigari.dev/guardpolicies -",
         "create policy/poddisruptionbudgets default",
@@ -80,7 +82,8 @@ async fn the_manager_can_do_its_work_and_is_no_admin() {
         "create /pods/exec default",
         "create /serviceaccounts/token default",
         "delete /namespaces -",
-        "delete infra.contrib.fluxcd.io/terraforms default",
+        "delete nigari.dev/terraformsets default",
+        "skip-stages nigari.dev/terraformsets default",
         "list apiextensions.k8s.io/customresourcedefinitions -",
         "patch apiextensions.k8s.io/customresourcedefinitions - runs.nigari.dev",
         "delete coordination.k8s.io/leases default",
@@ -99,6 +102,7 @@ async fn an_approver_may_neither_edit_an_object_nor_read_a_secret() {
     let denied = [
         "patch infra.contrib.fluxcd.io/terraforms people",
         "get /secrets people",
+        "create nigari.dev/promotions people",
         "create nigari.dev/approvals default",
     ];
     assert_rights(&cluster, "a", &allowed, &denied).await;

@@ -15,7 +15,7 @@ use kube::{
 use nigari_api::{Run, Terraform, terraform::TerraformStatus};
 use nigari_kube_ext::{key::Key, paging};
 use nigari_terraform_controller::{Controller, Handle, ProcessSettings, Settings};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Child;
 
 use crate::{
@@ -51,14 +51,14 @@ fn repository(round: usize) -> Artifact {
 }
 
 /// Gives objects the status of one that was applied, with their own fingerprints.
-struct Seeder {
+pub struct Seeder {
     controller: Handle,
     applied: TerraformStatus,
     spaces: Vec<Space>,
 }
 
 impl Seeder {
-    async fn new(world: &World, applied: TerraformStatus) -> Self {
+    pub async fn new(world: &World, applied: TerraformStatus) -> Self {
         let runner = ProcessSettings {
             program: world.program.clone(),
             engine: None,
@@ -107,22 +107,25 @@ impl Seeder {
                     "backendConfig": { "customConfiguration": "backend \"kubernetes\" {}" },
                 }),
             );
-            let metadata = json!({ "finalizers": [nigari_api::names::TERRAFORM_FINALIZER] });
-            let mut object: Terraform = space
-                .put(&format!("seeded-{number}"), json!({ "metadata": metadata, "spec": spec }))
-                .await;
-            let due = eventually("its source has arrived", async || {
-                self.controller.due_run(object.clone()).await.unwrap()
-            })
-            .await;
-            object.status.insert(self.applied.clone()).last_run.as_mut().unwrap().spec = due;
-            space
-                .api()
-                .replace_status(&object.name_any(), &PostParams::default(), &object)
-                .await
-                .unwrap();
+            self.put(space, &format!("seeded-{number}"), spec).await;
         };
         stream::iter(numbers).for_each_concurrent(16, one).await;
+    }
+
+    pub async fn put(&self, space: &Space, name: &str, spec: Value) {
+        let metadata = json!({ "finalizers": [nigari_api::names::TERRAFORM_FINALIZER] });
+        let mut object: Terraform =
+            space.put(name, json!({ "metadata": metadata, "spec": spec })).await;
+        let due = eventually("its source has arrived", async || {
+            self.controller.due_run(object.clone()).await.unwrap()
+        })
+        .await;
+        object.status.insert(self.applied.clone()).last_run.as_mut().unwrap().spec = due;
+        space
+            .api()
+            .replace_status(&object.name_any(), &PostParams::default(), &object)
+            .await
+            .unwrap();
     }
 }
 
@@ -136,7 +139,7 @@ async fn versions<K: Kind>(world: &World) -> BTreeMap<Key, Option<String>> {
 
 /// The requests for resources that the API server has answered. Leases are left out, since their
 /// renewals follow the time and not the objects.
-async fn api_calls(world: &World) -> f64 {
+pub async fn api_calls(world: &World) -> f64 {
     let request = axum::http::Request::get("/metrics").body(Vec::new()).unwrap();
     let metrics = world.client.request_text(request).await.unwrap();
     let counts = metrics.lines().filter(|line| {
@@ -148,7 +151,7 @@ async fn api_calls(world: &World) -> f64 {
 }
 
 /// The seconds until `process` has come to use under a tenth of a core.
-async fn until_quiet(process: &Child) -> f64 {
+pub async fn until_quiet(process: &Child) -> f64 {
     let ticks = || -> u64 {
         let status =
             std::fs::read_to_string(format!("/proc/{}/stat", process.id().unwrap())).unwrap();

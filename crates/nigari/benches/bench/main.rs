@@ -13,6 +13,7 @@ mod aws;
 mod fleet;
 mod pods;
 mod runs;
+mod sets;
 #[path = "../../tests/cluster/site.rs"]
 mod site;
 mod state;
@@ -62,6 +63,7 @@ async fn main() {
         match group.as_str() {
             "runs" => runs::measure(&args).await,
             "fleet" => fleet::measure(&args).await,
+            "sets" => sets::measure(&args).await,
             "state" => state::measure(&args).await,
             "tenancy" => tenancy::measure(&args).await,
             "terminals" => terminals::measure(&args).await,

@@ -17,6 +17,7 @@ use nigari_base::{
     sharding::{Member, Shard},
     shutdown::Shutdown,
 };
+use nigari_dev::SetHost;
 use nigari_kube_ext::cluster::{client, configure, paced};
 use nigari_terminal_controller::config::Embedding;
 use nigari_terraform_controller::Controller;
@@ -137,7 +138,8 @@ pub async fn run(args: Args) -> Result<()> {
             let new = Controller::new(paced.clone(), settings, &mut registry, readiness.clone());
             let controller =
                 timeout(START_LIMIT, new).await.context("the API server did not answer")??;
-            terraform = Some((controller, paced, pull_requests));
+            let sets = nigari_sets::Metrics::register(&mut registry);
+            terraform = Some((controller, paced, pull_requests, sets));
         }
         if runs(ControllerName::Terminal) {
             let embedding = Embedding {
@@ -157,7 +159,7 @@ pub async fn run(args: Args) -> Result<()> {
     let push_listener = push_listener.zip(
         terraform
             .as_ref()
-            .map(|(_, client, pull_requests)| (client.clone(), pull_requests.clone())),
+            .map(|(_, client, pull_requests, _)| (client.clone(), pull_requests.clone())),
     );
     let pushes = when(push_listener, |(listener, (client, pull_requests))| {
         nigari_pull_requests::serve_pushes(listener, client, pull_requests)
@@ -183,10 +185,11 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     let handle = terraform.as_ref().map(|(controller, ..)| controller.handle());
-    let lead = when(terraform, async |(controller, client, pull_requests)| {
+    let lead = when(terraform, async |(controller, client, pull_requests, sets)| {
         let handle = controller.handle();
         tokio::select! {
             () = Box::pin(controller.run()) => {}
+            () = Box::pin(SetHost::serve(handle.clone(), sets)) => {}
             () = Box::pin(args.pull_requests.lead(client, pull_requests, handle, &shard)) => {}
         }
     });

@@ -388,3 +388,27 @@ async fn each_start_plans_with_its_own_environment_and_workspace() {
     assert_eq!(scratch.ledger(), ["apply meant"]);
     assert_eq!(by_hand(&scratch, "module", "workspace list").await.trim(), "* default\n  prod");
 }
+
+#[tokio::test]
+async fn a_set_is_run_from_uncommitted_files_and_each_plan_is_asked_about() {
+    let scratch = Scratch::new().await;
+    let set = "{apiVersion: nigari.dev/v1alpha1, kind: TerraformSet, metadata: {name: s}, spec: {sourceRef: {kind: GitRepository, name: x}, \
+        generators: [{directories: {include: ['*']}}], template: {metadata: {name: '<< .name >>'}, \
+        spec: {interval: 1h, path: '<< .path >>', approvePlan: auto, serviceAccountName: admin, changeDetection: {skip: Always}}}}}";
+    scratch.write("set.yaml", set);
+    scratch.write("infra/first/main.tf", LEDGER);
+    let mut dev = Dev::start(&scratch, "infra --set set.yaml");
+    dev.until_shown("approvePlan, serviceAccountName do not count").await;
+    dev.until_shown("to first? [yes/no]").await;
+    assert_eq!(scratch.ledger(), [""; 0]);
+    dev.answer("yes").await;
+    dev.until_shown("All 1 members are ready").await;
+    scratch.write("infra/second/main.tf", &LEDGER.replace("one", "two"));
+    dev.until_shown("to second? [yes/no]").await;
+    dev.answer("no").await;
+    dev.until_shown("was not applied").await;
+    assert!(dev.stop(Signal::INT).await);
+
+    attempt(&mut dev_command(&scratch, "infra --set set.yaml --approve --once"), "").await.unwrap();
+    assert_eq!(scratch.ledger(), ["apply one", "apply two"]);
+}

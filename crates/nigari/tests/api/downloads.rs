@@ -164,3 +164,32 @@ async fn each_object_gets_its_own_engine_checked_against_signed_or_listed_sums()
         assert_has(&ready(&app.until_reason("TFExecNewFailed").await).message, complaint);
     }
 }
+
+#[tokio::test]
+async fn a_provider_that_the_runner_has_already_is_linked_and_not_downloaded() {
+    let origin = Origin::start(Ipv4Addr::LOCALHOST.into()).await;
+    let sum = origin.publish_provider().await;
+    let link = "resource \"terraform_data\" \"it\" {\n provisioner \"local-exec\" {\n \
+                command = \"find -H .terraform/providers -type l >>$SCRATCH/ledger\"\n}\n}\n";
+    let module = format!("{PROVIDER_MODULE}{link}");
+    let (world, _closed) = world_behind(&origin, &module).await;
+    bare_lock_file(&world, &origin).await;
+    origin.asked.lock().unwrap().clear();
+    let env = json!([{ "name": "NIGARI_PROVIDERS", "value": world.scratch.path("bare/.terraform/providers") }]);
+    let spec = json!({ "runnerPodTemplate": { "spec": { "env": env } } });
+    world.automatic("app", spec.clone()).await.until_reason("TerraformAppliedSucceed").await;
+    assert_eq!((origin.downloads(), world.scratch.ledger().len()), (0, 1));
+
+    // Only the archive has a checksum here, so the engine cannot accept the unpacked copy.
+    let locked = format!(
+        "provider \"registry.test/team/random\" {{\n  version = \"3.9.0\"\n  hashes = [\"zh:{sum}\"]\n}}\n"
+    );
+    world
+        .scratch
+        .commit(&[("other/main.tf", &module), ("other/.terraform.lock.hcl", &locked)])
+        .await;
+    let mut spec = spec;
+    spec["path"] = "other".into();
+    world.automatic("other", spec).await.until_reason("TerraformAppliedSucceed").await;
+    assert_eq!((origin.downloads(), world.scratch.ledger().len()), (1, 1));
+}

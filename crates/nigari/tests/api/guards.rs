@@ -213,7 +213,7 @@ async fn without_the_admission_policy_no_approval_counts() {
     let mut world = World::without_manager(plane.kubeconfig()).await;
     nigari_install::apply_crds(&world.client).await.unwrap();
     // Only the binding is there, and so it is older than the forgery.
-    let binding = nigari_api::approval::approver_policy().1;
+    let [(_, binding), _] = nigari_api::vouching::policies();
     Api::all(world.client.clone()).create(&Default::default(), &binding).await.unwrap();
     world.start_manager("").await;
     let app = world.app(json!({})).await;
@@ -230,7 +230,7 @@ async fn without_the_admission_policy_no_approval_counts() {
     let made = forged.metadata.creation_timestamp.unwrap().0.as_second();
     eventually("a second has passed", async || (Timestamp::now().as_second() > made).then_some(()))
         .await;
-    nigari_install::apply_approver_policy(&world.client).await.unwrap();
+    nigari_install::apply_policies(&world.client).await.unwrap();
     app.until("it says why", |status| ready(status).message.contains("before names were checked"))
         .await;
     assert_eq!(world.scratch.ledger(), [""; 0]);

@@ -47,6 +47,7 @@ mod repositories;
 mod restarts;
 mod review;
 mod secrecy;
+mod sets;
 mod shards;
 mod skipping;
 mod sources;

@@ -17,7 +17,7 @@ use kube::{
     api::{DynamicObject, ListParams},
     runtime::{WatchStreamExt, watcher},
 };
-use nigari_api::{Reason, names::PULL_REQUEST};
+use nigari_api::{Reason, TerraformSet, names::PULL_REQUEST};
 use nigari_kube_ext::events::{EventKind, Notice, publish};
 use tokio::{
     sync::{Notify, watch},
@@ -35,6 +35,7 @@ use crate::{
     primaries::{Primary, sources},
     scope,
     scope::Base,
+    sets,
 };
 
 /// A pause after a copy changes, so that changes of several copies make one edit of the comment.
@@ -67,6 +68,8 @@ struct RepositoryTask {
     pulls: BTreeMap<u64, Pull>,
     /// From the latest poll, and in the order of its primaries. `None` if that has failed.
     bases: Option<Vec<Base>>,
+    /// From the same poll, each with the index of one of its members among the primaries.
+    sets: Vec<(Arc<TerraformSet>, usize)>,
     complaint: Option<Error>,
 }
 
@@ -84,6 +87,7 @@ pub async fn run(
         repository,
         pulls: BTreeMap::new(),
         bases: None,
+        sets: Vec::new(),
         complaint: None,
     };
     let mut assignment = assigned.borrow_and_update().clone();
@@ -133,6 +137,7 @@ impl RepositoryTask {
                 .map(|it| (it.number, Pull::update(known.remove(&it.number), it)))
                 .collect();
             let primaries = if self.pulls.is_empty() { &[][..] } else { &assignment.primaries };
+            self.sets = sets::of_primaries(&self.context, primaries).await?;
             self.bases = Some(scope::bases(&self.context, primaries).await?);
         }
         let Some(bases) = &self.bases else { return Ok(()) };
@@ -141,6 +146,7 @@ impl RepositoryTask {
             forge,
             assignment,
             bases,
+            sets: &self.sets,
             id: &self.id,
             repository: &self.repository,
             is_poll,

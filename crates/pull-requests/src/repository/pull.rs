@@ -1,12 +1,15 @@
 //! One pull request: who may have it planned, its copies, and its report.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use kube::{ResourceExt, api::DynamicObject};
-use nigari_api::Terraform;
+use nigari_api::{Terraform, TerraformSet};
+use nigari_kube_ext::key::Key;
+use nigari_source::Snapshot;
 use nigari_store::views::plan_view;
 
 use super::{Assignment, Wanted, key};
@@ -20,6 +23,7 @@ use crate::{
     forge::{Comment, Forge, Head, PullRequest, Repository, Status, User},
     primaries::{Primary, label, sources},
     scope::{Base, Snapshots, counts_named_paths_only},
+    sets::{self, Preview},
 };
 
 const PERMISSION_LIFE: Duration = Duration::from_mins(5);
@@ -33,6 +37,7 @@ pub struct PassContext<'a> {
     pub forge: &'a dyn Forge,
     pub assignment: &'a Assignment,
     pub bases: &'a [Base],
+    pub sets: &'a [(Arc<TerraformSet>, usize)],
     pub id: &'a str,
     pub repository: &'a Repository,
     /// False if only a copy has changed, so that the forge need not be read.
@@ -48,6 +53,8 @@ pub struct Pull {
     writers: HashMap<User, (Instant, bool)>,
     /// Each object's fingerprint at the commit, by its UID and generation.
     fingerprints: HashMap<(Option<String>, Option<i64>), Option<String>>,
+    /// By the set's UID and generation, for the files as they were last read.
+    previews: HashMap<(Option<String>, Option<i64>), Arc<Preview>>,
     /// The id of our comment, and its text without the marker.
     report: Option<(String, String)>,
     status: Option<Status>,
@@ -76,6 +83,7 @@ impl Pull {
                 comments: None,
                 writers: HashMap::new(),
                 fingerprints: HashMap::new(),
+                previews: HashMap::new(),
                 report: None,
                 status: None,
                 awaits_flux: false,
@@ -89,19 +97,27 @@ impl Pull {
         if self.files.as_ref().is_none_or(|files| visit.is_poll && may_change(files)) {
             let (paths, now) = (visit.forge.changed_files(&self.request).await?, Instant::now());
             let same = self.files.take().filter(|earlier| earlier.paths == paths);
+            if same.is_none() {
+                self.previews.clear();
+            }
             let first_read = same.map_or(now, |earlier| earlier.first_read);
             self.files = Some(Files { paths, first_read, last_read: now });
         }
         let files = self.files.as_ref().and_then(|files| files.paths.as_deref());
         let all = visit.assignment.primaries.iter().zip(visit.bases);
         let touched = Vec::from_iter(all.filter(|(_, base)| base.is_touched(&self.request, files)));
+        let sets = visit.sets.iter().filter(|(set, at)| {
+            visit.bases[*at].is_base_of(&self.request) && sets::may_change(set, files)
+        });
+        let sets = Vec::from_iter(sets);
+        let is_affected = !touched.is_empty() || !sets.is_empty();
         let may_have_news = |(activity, _): &(Option<String>, _)| {
             activity.is_none() || *activity != self.request.activity
         };
         if self
             .comments
             .as_ref()
-            .is_none_or(|read| visit.is_poll && !touched.is_empty() && may_have_news(read))
+            .is_none_or(|read| visit.is_poll && is_affected && may_have_news(read))
         {
             self.read_comments(visit).await?;
         }
@@ -113,7 +129,7 @@ impl Pull {
             followers: primary.followers.clone(),
         };
         let mut rows = Vec::new();
-        if !touched.is_empty() && self.is_trusted(visit).await? {
+        if is_affected && self.is_trusted(visit).await? {
             let (pull, replan) =
                 (&self.request.clone(), self.latest_by_writer(visit, asks_for_replan).await?);
             let copier = Copier {
@@ -123,9 +139,42 @@ impl Pull {
                 pull,
                 replan,
             };
-            let mut snapshots = Snapshots::new();
-            for (primary, base) in touched {
-                let outcome = self.plan(&copier, primary, base, &mut snapshots, wanted).await;
+            let (mut snapshots, mut previews) = (Snapshots::new(), HashMap::new());
+            for (set, at) in sets {
+                let (primary, base) = (&visit.assignment.primaries[*at], &visit.bases[*at]);
+                let found = match &base.unreadable {
+                    Some(why) => Err(why.clone()),
+                    None => self.preview(&copier, set, primary, &mut snapshots, wanted).await,
+                };
+                rows.extend(set_rows(set, &found));
+                previews.extend(found.ok().flatten().map(|it| (Key::of(&**set), it)));
+            }
+            let touched = HashSet::<_>::from_iter(touched.iter().map(|it| label(&it.0.object)));
+            for (primary, base) in visit.assignment.primaries.iter().zip(visit.bases) {
+                let place = sets::place_of(visit.context, primary);
+                let preview =
+                    place.as_ref().and_then(|(set, member)| Some((previews.get(set)?, member)));
+                let fields = preview.and_then(|(preview, member)| preview.edited.get(member));
+                if preview.is_some_and(|(preview, member)| preview.removed.contains(member))
+                    || (fields.is_none() && !touched.contains(&label(&primary.object)))
+                {
+                    continue;
+                }
+                let edited = fields.map(|fields| sets::edited(primary, fields));
+                let same = base.fingerprint.as_ref().filter(|_| edited.is_none());
+                let outcome = match &base.unreadable {
+                    Some(why) => Err(why.clone()),
+                    None => {
+                        self.plan(
+                            &copier,
+                            edited.as_ref().unwrap_or(primary),
+                            same,
+                            &mut snapshots,
+                            wanted,
+                        )
+                        .await
+                    }
+                };
                 rows.extend(
                     outcome
                         .unwrap_or_else(|error| Some(Outcome::Failed(error.to_string())))
@@ -134,6 +183,9 @@ impl Pull {
             }
         } else {
             rows.extend(touched.into_iter().map(|(primary, _)| row(primary, Outcome::Untrusted)));
+            rows.extend(
+                sets.into_iter().map(|(set, _)| Row::of(Key::of(&**set), Outcome::Untrusted)),
+            );
         }
         self.write_comment(visit, &rows).await?;
         Ok(rows)
@@ -200,35 +252,70 @@ impl Pull {
         Ok(answer)
     }
 
-    /// `None` if the commit leaves the object's fingerprint as it is.
+    /// Has Flux fetch the commit, if the primary has a Flux source. Returns whether it is there.
+    async fn await_source(
+        &mut self,
+        copier: &Copier<'_>,
+        primary: &Primary,
+        is_known: bool,
+        wanted: &mut Wanted,
+    ) -> Result<bool> {
+        let source = copier.source(primary);
+        let is_new_source =
+            source.as_ref().is_some_and(|source| wanted.sources.insert(key(source)));
+        let Some(source) = source.filter(|_| is_new_source || !is_known) else { return Ok(true) };
+        let stored = copies::ensure(
+            &sources(copier.context, source.namespace().as_deref()),
+            source,
+            |_, _| {},
+        )
+        .await?;
+        let is_there = has_fetched(&stored, &copier.pull.commit);
+        self.awaits_flux |= is_there != Ok(true);
+        is_there
+    }
+
+    /// `None` until the commit has been fetched, with the source of `primary`, a member.
+    async fn preview(
+        &mut self,
+        copier: &Copier<'_>,
+        set: &Arc<TerraformSet>,
+        primary: &Primary,
+        snapshots: &mut Snapshots,
+        wanted: &mut Wanted,
+    ) -> Result<Option<Arc<Preview>>> {
+        let version = (set.uid(), set.metadata.generation);
+        let known = self.previews.get(&version).cloned();
+        if !self.await_source(copier, primary, known.is_some(), wanted).await? || known.is_some() {
+            return Ok(known);
+        }
+        let Some(head) = snapshot(copier, primary, &copier.object(primary), snapshots).await?
+        else {
+            return Ok(None);
+        };
+        let base = copier.context.controller.snapshot(&primary.object).await?;
+        let files = self.files.as_ref().and_then(|files| files.paths.clone());
+        let preview = Arc::new(sets::preview(set.clone(), [base, head], files).await?);
+        self.previews.insert(version, preview.clone());
+        Ok(Some(preview))
+    }
+
+    /// `None` if the object's fingerprint at the commit is `same`.
     async fn plan(
         &mut self,
         copier: &Copier<'_>,
         primary: &Primary,
-        base: &Base,
+        same: Option<&String>,
         snapshots: &mut Snapshots,
         wanted: &mut Wanted,
     ) -> Result<Option<Outcome>> {
-        if let Some(why) = &base.unreadable {
-            return Err(why.clone());
-        }
         let (context, copy) = (copier.context, copier.object(primary));
         let copy_key = key(&copy);
         wanted.objects.insert(copy_key.clone());
-        let source = copier.source(primary);
-        let is_new_source =
-            source.as_ref().is_some_and(|source| wanted.sources.insert(key(source)));
         let version = (primary.object.uid(), primary.object.metadata.generation);
         let is_known = self.fingerprints.contains_key(&version);
-        if let Some(source) = source.filter(|_| is_new_source || !is_known) {
-            let stored =
-                copies::ensure(&sources(context, source.namespace().as_deref()), source, |_, _| {})
-                    .await?;
-            let is_there = has_fetched(&stored, &copier.pull.commit);
-            self.awaits_flux |= is_there != Ok(true);
-            if !is_there? {
-                return Ok(Some(Outcome::Planning));
-            }
+        if !self.await_source(copier, primary, is_known, wanted).await? {
+            return Ok(Some(Outcome::Planning));
         }
         if !is_known {
             let Some(fingerprint) = fingerprint(copier, primary, &copy, snapshots).await? else {
@@ -236,8 +323,7 @@ impl Pull {
             };
             self.fingerprints.insert(version.clone(), fingerprint);
         }
-        if base.fingerprint.is_some() && self.fingerprints.get(&version) == Some(&base.fingerprint)
-        {
+        if same.is_some() && self.fingerprints.get(&version).and_then(Option::as_ref) == same {
             wanted.objects.remove(&copy_key);
             return Ok(None);
         }
@@ -324,6 +410,36 @@ fn has_fetched(source: &DynamicObject, commit: &str) -> Result<bool> {
     })
 }
 
+fn set_rows(set: &TerraformSet, found: &Result<Option<Arc<Preview>>>) -> Vec<Row> {
+    let of_set = |outcome| Row::of(Key::of(set), outcome);
+    match found {
+        Err(error) => vec![of_set(Outcome::Failed(error.to_string()))],
+        Ok(None) => vec![of_set(Outcome::Planning)],
+        Ok(Some(preview)) => {
+            let added = preview.added.iter().map(|key| Row::of(key, Outcome::Added));
+            let removed = preview.removed.iter().map(|key| Row::of(key, Outcome::Removed));
+            let errors = (!preview.errors.is_empty())
+                .then(|| of_set(Outcome::Failed(preview.errors.join("\n"))));
+            added.chain(removed).chain(errors).collect()
+        }
+    }
+}
+
+/// The source of `copy`. `None` while it is at another commit.
+async fn snapshot(
+    copier: &Copier<'_>,
+    primary: &Primary,
+    copy: &Terraform,
+    snapshots: &mut Snapshots,
+) -> Result<Option<Arc<Snapshot>>> {
+    let snapshot = match snapshots.get(&primary.source_key()) {
+        Some(known) => known.clone(),
+        None => copier.context.controller.snapshot(copy).await.map_err(Into::into),
+    };
+    let snapshot = snapshots.entry(primary.source_key()).or_insert(snapshot).clone()?;
+    Ok(Some(snapshot).filter(|it| it.is_at(&copier.pull.commit)))
+}
+
 /// `None` while the source is at another commit. A module that cannot be read has no fingerprint,
 /// and its copy will say why.
 async fn fingerprint(
@@ -332,15 +448,8 @@ async fn fingerprint(
     copy: &Terraform,
     snapshots: &mut Snapshots,
 ) -> Result<Option<Option<String>>> {
-    let controller = &copier.context.controller;
-    let snapshot = match snapshots.get(&primary.source_key()) {
-        Some(known) => known.clone(),
-        None => controller.snapshot(copy).await.map_err(Into::into),
-    };
-    let snapshot = snapshots.entry(primary.source_key()).or_insert(snapshot).clone()?;
-    if !snapshot.is_at(&copier.pull.commit) {
-        return Ok(None);
-    }
-    let module = controller.module(copy, &snapshot, counts_named_paths_only(primary)).await;
+    let Some(snapshot) = snapshot(copier, primary, copy, snapshots).await? else { return Ok(None) };
+    let module =
+        copier.context.controller.module(copy, &snapshot, counts_named_paths_only(primary)).await;
     Ok(Some(module.ok().map(|module| module.fingerprint)))
 }

@@ -140,8 +140,28 @@ impl PreparedJob {
                 .await?
                 .require_success(Stage::Init)
         };
-        let mirror = Mirror::start(journal, &self.job, |name| self.engine.variable(name));
-        let Some(mirror) = mirror.await.map_err(unwritable)? else { return init(&[]).await };
+        let start = async |uses_bundled| {
+            let mirror =
+                Mirror::start(journal, &self.job, uses_bundled, |name| self.engine.variable(name));
+            mirror.await.map_err(unwritable)
+        };
+        let mut mirror = start(true).await?;
+        if let Some(bundling) = mirror.take_if(|it| it.has_bundled) {
+            match init(&bundling.environment).await {
+                Err(failure)
+                    if failure.message.contains("provider")
+                        && !failure.message.contains(LOCKS_CHANGED) =>
+                {
+                    journal.record(Kind::Log(format!(
+                        "Trying without the image's providers, after: {}",
+                        failure.message
+                    )));
+                }
+                ended => return ended,
+            }
+            mirror = start(false).await?;
+        }
+        let Some(mirror) = mirror else { return init(&[]).await };
         let may_be_cache_error = |message: &str| {
             // The mirror hides a host's other services, such as a backend's.
             let names_a_host = self.job.cached_registries.iter().any(|it| message.contains(it));

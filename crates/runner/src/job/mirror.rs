@@ -6,7 +6,7 @@
 use std::{
     io::{self, Read},
     net::Ipv4Addr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -29,9 +29,16 @@ use crate::journal::Journal;
 /// The user's CLI configuration under `HOME`, which our `TF_CLI_CONFIG_FILE` would hide.
 const USER_CONFIG_PATHS: [&str; 3] = [".tofurc", ".terraformrc", ".config/opentofu"];
 
+/// Where a runner's image may have unpacked providers, which then reach each node once.
+const BUNDLED: &str = "/usr/share/nigari/providers";
+/// The variable that names another place.
+const BUNDLED_VARIABLE: &str = "NIGARI_PROVIDERS";
+
 pub(super) struct Mirror {
     /// The environment variable that makes `init` use it.
     pub environment: [(&'static str, String); 1],
+    /// Whether it also offers the providers in the image.
+    pub has_bundled: bool,
     relay: Arc<Relay>,
     _files: TempDir,
     _server: AbortOnDropHandle<io::Result<()>>,
@@ -48,6 +55,7 @@ impl Mirror {
     pub async fn start(
         journal: &Arc<Journal>,
         job: &Job,
+        uses_bundled: bool,
         variable: impl Fn(&str) -> Option<String>,
     ) -> io::Result<Option<Self>> {
         if job.cached_registries.is_empty() || is_configured(&variable) {
@@ -56,13 +64,22 @@ impl Mirror {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         // A `host` block replaces all of a host's services, so modules need an address too.
-        let config = String::from_iter(job.cached_registries.iter().map(|host| {
+        let mut config = String::from_iter(job.cached_registries.iter().map(|host| {
             format!(
                 "host \"{host}\" {{\n  services = {{\n    \
                  \"providers.v1\" = \"http://{address}/{host}/providers/\"\n    \
                  \"modules.v1\" = \"http://{address}/{host}/modules/\"\n  }}\n}}\n"
             )
         }));
+        let bundled = variable(BUNDLED_VARIABLE).unwrap_or_else(|| BUNDLED.to_owned());
+        let is_bundled = uses_bundled && Path::new(&bundled).is_dir();
+        if is_bundled {
+            let path = hcl::format::to_string(&hcl::Expression::from(bundled));
+            config += &format!(
+                "provider_installation {{\n  filesystem_mirror {{\n    path = {}\n  }}\n  direct {{}}\n}}\n",
+                path.map_err(io::Error::other)?
+            );
+        }
         let files = nigari_base::files::private_temp_dir()?;
         let config_file = files.path().join("cli.tfrc");
         std::fs::write(&config_file, config)?;
@@ -76,6 +93,7 @@ impl Mirror {
         let routes = Router::new().fallback(async move |uri: Uri| serving.answer(&uri).await);
         Ok(Some(Self {
             environment: [("TF_CLI_CONFIG_FILE", config_file.display().to_string())],
+            has_bundled: is_bundled,
             relay,
             _files: files,
             _server: AbortOnDropHandle::new(tokio::spawn(

@@ -65,12 +65,7 @@ impl Directory {
                 problem: "it lies inside Nigari's data directory; choose another with --dir",
             });
         }
-        let work_tree = source.ancestors().find(|directory| directory.join(".git").exists());
-        let scope = Scope {
-            base: from_root(work_tree.unwrap_or(source)),
-            in_repository: work_tree.is_some(),
-            excluded: excluded.iter().map(|path| from_root(path)).collect(),
-        };
+        let scope = Scope::around(source, excluded);
         Ok(Self {
             location: Arc::new(Location { module, scope, repository }),
             last: None,
@@ -118,7 +113,7 @@ impl Location {
     }
 
     fn scan(&self) -> Result<Seen, Error> {
-        let cutoff = SystemTime::now().duration_since(UNIX_EPOCH + CLOCK_TICK).unwrap_or_default();
+        let began = SystemTime::now();
         let directory = self.directory()?;
         let backend = Backend::declared_in(&directory)?;
         let state = state::of_directory(&directory, backend.as_ref())?;
@@ -129,11 +124,10 @@ impl Location {
             let changed = std::io::Error::other("its backend keeps changing");
             return Err(Error::io("capture", &directory)(changed));
         }
-        let (commit, top) = self.import(&files)?;
+        let (commit, top) = import(&self.repository, &self.scope, &files)?;
         let path = self.module.strip_prefix(&top).unwrap_or(&self.module).to_string_lossy().into();
         let capture = Capture { commit, path, state, workspace: state::workspace(&directory)? };
-        let has_reliable_times =
-            files.values().all(|file| file.ctime().unsigned_abs() < cutoff.as_secs());
+        let has_reliable_times = has_reliable_times(&files, began);
         Ok(Seen { trace, backend, files, has_reliable_times, capture })
     }
 
@@ -150,29 +144,39 @@ impl Location {
     fn directory(&self) -> Result<PathBuf, Error> {
         Ok(root().join(module::locate(root(), &self.module)?))
     }
+}
 
-    /// Commits `files`, and returns the commit and the directory that became its root.
-    fn import(&self, files: &Listing) -> Result<(String, PathBuf), Error> {
-        let mut top = self.scope.base.clone();
-        let mut contents = Vec::new();
-        for (path, metadata) in files {
-            let on_disk = root().join(path);
-            widen(&mut top, path);
-            let content = if metadata.is_symlink() {
-                let target = tree::resolve(root(), path)?.target.unwrap_or_default();
-                widen(&mut top, &target);
-                Content::Link(portable_link(path, tree::read_link(&on_disk)?, &target, &mut top))
-            } else {
-                Content::File { on_disk, executable: tree::is_executable(metadata) }
-            };
-            contents.push((path, content));
-        }
-        let mut import = Import::start(&self.repository)?;
-        for (path, content) in contents {
-            import.add(path.strip_prefix(&top).unwrap_or(path), &content)?;
-        }
-        Ok((import.finish()?, top))
+/// Commits `files`, and returns the commit and the directory that became its root.
+pub(super) fn import(
+    repository: &Repository,
+    scope: &Scope,
+    files: &Listing,
+) -> Result<(String, PathBuf), Error> {
+    let mut top = scope.base.clone();
+    let mut contents = Vec::new();
+    for (path, metadata) in files {
+        let on_disk = root().join(path);
+        widen(&mut top, path);
+        let content = if metadata.is_symlink() {
+            let target = tree::resolve(root(), path)?.target.unwrap_or_default();
+            widen(&mut top, &target);
+            Content::Link(portable_link(path, tree::read_link(&on_disk)?, &target, &mut top))
+        } else {
+            Content::File { on_disk, executable: tree::is_executable(metadata) }
+        };
+        contents.push((path, content));
     }
+    let mut import = Import::start(repository)?;
+    for (path, content) in contents {
+        import.add(path.strip_prefix(&top).unwrap_or(path), &content)?;
+    }
+    Ok((import.finish()?, top))
+}
+
+/// Whether an edit after the moment `listed` is sure to change a file's times.
+pub(super) fn has_reliable_times(files: &Listing, listed: SystemTime) -> bool {
+    let cutoff = listed.duration_since(UNIX_EPOCH + CLOCK_TICK).unwrap_or_default();
+    files.values().all(|file| file.ctime().unsigned_abs() < cutoff.as_secs())
 }
 
 fn stamp(file: &Metadata) -> impl PartialEq + use<> {

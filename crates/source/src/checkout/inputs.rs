@@ -37,6 +37,16 @@ pub(super) struct Scope {
 }
 
 impl Scope {
+    /// `source` and `excluded` are real, absolute paths.
+    pub fn around(source: &Path, excluded: &[PathBuf]) -> Self {
+        let work_tree = source.ancestors().find(|directory| directory.join(".git").exists());
+        Self {
+            base: from_root(work_tree.unwrap_or(source)),
+            in_repository: work_tree.is_some(),
+            excluded: excluded.iter().map(|path| from_root(path)).collect(),
+        }
+    }
+
     /// The files and links that the traced module may read. Blocks.
     pub fn inputs(&self, trace: &Trace, state: &StateHome) -> Result<Listing, Error> {
         let limits = Limits::default();
@@ -72,6 +82,11 @@ impl Scope {
         let mut tally = Tally::new(&limits);
         listing.values().try_for_each(|metadata| tally.add(metadata.len()))?;
         Ok(listing)
+    }
+
+    /// The files and links that a commit of the whole source would hold. Blocks.
+    pub fn everything(&self) -> Result<Listing, Error> {
+        self.inputs(&Trace { unbounded: true, ..Trace::default() }, &StateHome::Embedded)
     }
 
     /// Adds what a commit of the whole source would hold.

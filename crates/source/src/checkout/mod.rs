@@ -7,6 +7,7 @@ mod directory;
 mod inputs;
 mod mirror;
 mod state;
+mod whole;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +19,7 @@ use std::{
 
 use tokio::sync::Mutex;
 
+pub use self::whole::WorkTree;
 use self::{directory::Directory, mirror::Mirror};
 use crate::{
     Error,
@@ -105,13 +107,8 @@ impl Checkout {
         state::check_environment()?;
         let place = SourceLocation::of(source)?;
         let path = module::normalise(path.unwrap_or_default())?;
-        let store = Scratch::prepare(store)?;
-        // Captures include Git-ignored files, which often hold secrets.
-        fs::set_permissions(&store, fs::Permissions::from_mode(0o700))
-            .map_err(Error::io("protect", &store))?;
-        let repository = Repository::init(&store.join(REPOSITORY), "sha1").await?;
+        let (store, repository, url) = open_store(store).await?;
         let (repository_path, mut logical) = (repository.path().to_owned(), None);
-        let url = Remote::parse(&repository.path().to_string_lossy(), true)?.url().to_owned();
 
         let (poll_interval, follower) = match place {
             SourceLocation::Directory(_) if reference.is_some() => {
@@ -178,6 +175,17 @@ impl Checkout {
             Follower::Mirror(mirror) => mirror.capture().await,
         }
     }
+}
+
+/// The real path of `store`, the repository of captures in it, and that one's URL.
+async fn open_store(store: &Path) -> Result<(PathBuf, Repository, String), Error> {
+    let store = Scratch::prepare(store)?;
+    // Captures include Git-ignored files, which often hold secrets.
+    fs::set_permissions(&store, fs::Permissions::from_mode(0o700))
+        .map_err(Error::io("protect", &store))?;
+    let repository = Repository::init(&store.join(REPOSITORY), "sha1").await?;
+    let url = Remote::parse(&repository.path().to_string_lossy(), true)?.url().to_owned();
+    Ok((store, repository, url))
 }
 
 /// Runs `git` in `repository` and returns its output, or `None` on failure.

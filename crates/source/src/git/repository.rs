@@ -44,6 +44,10 @@ impl Repository {
         self.run(&["update-ref", &format!("refs/kept/{commit}"), commit]).await.map(drop)
     }
 
+    pub async fn set_branch(&self, name: &str, commit: &str) -> Result<(), Error> {
+        self.run(&["update-ref", &format!("refs/heads/{name}"), commit]).await.map(drop)
+    }
+
     pub async fn commit_of(&self, name: &str) -> Result<String, Error> {
         let commit = self.run(&["rev-parse", "--verify", &format!("{name}^{{commit}}")]).await?;
         Ok(commit.trim().to_owned())

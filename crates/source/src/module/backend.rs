@@ -47,6 +47,34 @@ impl Backend {
         })
     }
 
+    /// The backends of the `terraform_remote_state` blocks in `directory`. Blocks.
+    pub(crate) fn read_in(directory: &Path) -> Result<Vec<Self>, Error> {
+        let mut found = BTreeMap::<String, Self>::new();
+        let mut note = |keys: &[String], value: Option<&Expression>| {
+            let [block, kind, name, field, setting @ ..] = keys else { return };
+            let Some(value) = value.filter(|_| block == "data" && kind == "terraform_remote_state")
+            else {
+                return;
+            };
+            let (backend, text) =
+                (found.entry(name.clone()).or_default(), value.as_str().map(str::to_owned));
+            match field.as_str() {
+                "backend" => backend.kind = text.unwrap_or_default(),
+                "config" => drop(backend.settings.insert(setting.to_vec(), text)),
+                _ => {}
+            }
+        };
+        config::with_parser_stack(directory, || {
+            for name in config::names(directory)?.iter().filter(|it| config::stem(it).is_some()) {
+                // The engine reports a file that cannot be read.
+                let _ = config::read(&directory.join(name))
+                    .and_then(|text| config::visit(name, &text, &mut note));
+            }
+            Ok(())
+        })?;
+        Ok(found.into_values().collect())
+    }
+
     fn in_file(directory: &Path, name: &str) -> Result<Option<Self>, Unreadable> {
         let text = config::read(&directory.join(name))?;
         // Errors in a file that cannot hold a backend are for OpenTofu to report.

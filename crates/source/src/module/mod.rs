@@ -21,7 +21,7 @@ pub use approval::with_approval;
 pub use backend::Backend;
 pub use fingerprint::FingerprintKey;
 pub(crate) use fingerprint::content_digest;
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobMatcher};
 pub use references::References;
 pub use sensitive::Sensitive;
 pub(crate) use trace::Trace;
@@ -153,8 +153,8 @@ fn named(root: &Path, trace: &Trace, also: &[PathBuf]) -> Result<Vec<PathBuf>, E
     Ok(named)
 }
 
-/// The paths that `glob` matches. Only `**` crosses a `/`. Blocks.
-pub(crate) fn matching(root: &Path, glob: &str) -> Result<Vec<PathBuf>, Error> {
+/// Also returns the path below which all its matches lie. Only `**` crosses a `/`.
+pub(crate) fn compile_glob(glob: &str) -> Result<(GlobMatcher, PathBuf), Error> {
     let pattern = normalise(glob)?;
     let matcher = GlobBuilder::new(&pattern.to_string_lossy()).literal_separator(true).build();
     let problem = "is not a valid glob; close each [ and {";
@@ -162,8 +162,12 @@ pub(crate) fn matching(root: &Path, glob: &str) -> Result<Vec<PathBuf>, Error> {
         matcher.map_err(|_| Error::BadPath { path: glob.to_owned(), problem })?.compile_matcher();
     let is_fixed =
         |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
-    let start = PathBuf::from_iter(pattern.iter().take_while(is_fixed));
-    let mut listing = Listing::new();
+    Ok((matcher, PathBuf::from_iter(pattern.iter().take_while(is_fixed))))
+}
+
+/// The paths that `glob` matches. Blocks.
+pub(crate) fn matching(root: &Path, glob: &str) -> Result<Vec<PathBuf>, Error> {
+    let ((matcher, start), mut listing) = (compile_glob(glob)?, Listing::new());
     tree::walk(root, &start, &|_| true, &mut listing)?;
     Ok(listing.into_keys().filter(|path| matcher.is_match(path)).collect())
 }

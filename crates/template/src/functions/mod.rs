@@ -23,7 +23,7 @@ use gtmpl_ng::{Func, funcs::BUILTINS, helm_functions::HELM_FUNCTIONS};
 
 pub(crate) use self::{layout::format_time, versions::Version};
 use crate::{
-    Environment, INLINE_START, budget,
+    Environment, INLINE_START, MEMBER_START, budget,
     value::{Dict, Outcome, Value},
 };
 
@@ -46,6 +46,19 @@ const SPRIG: &[&[Entry]] = &[
     versions::FUNCTIONS,
 ];
 
+/// The groups whose results depend on their arguments alone. The others read the clock, chance, the
+/// network or the environment, which for a set is the manager's.
+const REPEATABLE: &[&[Entry]] = &[
+    cases::FUNCTIONS,
+    collections::FUNCTIONS,
+    json::FUNCTIONS,
+    numbers::FUNCTIONS,
+    patterns::FUNCTIONS,
+    texts::FUNCTIONS,
+    versions::FUNCTIONS,
+];
+const REPEATABLE_ELSEWHERE: &str = "base dir clean ext b64dec b64enc sha256sum required toYaml";
+
 /// A function's names, how many arguments it takes, and what it does.
 type Entry = (&'static str, RangeInclusive<usize>, fn(&Arguments) -> Outcome);
 
@@ -55,6 +68,9 @@ pub(crate) enum Dialect {
     Inline,
     /// With Sprig's too.
     File,
+    /// For a set's members: in `<< >>`, with those of Sprig's that always give the same result, and
+    /// where a missing key is an error.
+    Member,
 }
 
 pub(crate) enum Function {
@@ -68,17 +84,27 @@ pub(crate) struct Arguments<'a> {
 }
 
 impl Dialect {
-    pub fn opening(self) -> &'static str {
-        if self == Self::Inline { INLINE_START } else { "{{" }
+    /// What opens an action, and what closes it.
+    pub fn delimiters(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Inline => (INLINE_START, "}}"),
+            Self::File => ("{{", "}}"),
+            Self::Member => (MEMBER_START, ">>"),
+        }
     }
 }
 
 pub(crate) fn named(name: &str, dialect: Dialect) -> Option<Function> {
     let is_among = |names: &str| names.contains(name) && names.split(' ').any(|it| it == name);
-    let sprig = SPRIG.iter().copied().filter(|_| dialect == Dialect::File);
-    let own = sprig.chain([builtin::FUNCTIONS]).flatten().find(|entry| is_among(entry.0));
+    let sprig = match dialect {
+        Dialect::Inline => &[],
+        Dialect::Member if !is_among(REPEATABLE_ELSEWHERE) => REPEATABLE,
+        _ => SPRIG,
+    };
+    let own =
+        sprig.iter().copied().chain([builtin::FUNCTIONS]).flatten().find(|entry| is_among(entry.0));
     own.map(Function::Own).or_else(|| {
-        let borrows = dialect == Dialect::File && is_among(FROM_LIBRARY);
+        let borrows = is_among(FROM_LIBRARY) && sprig.len() == SPRIG.len();
         in_library(if borrows { HELM_FUNCTIONS } else { BUILTINS }, name)
     })
 }

@@ -20,7 +20,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt, api::ObjectMeta};
 use nigari_api::{
     Reason, Run, Terraform,
-    names::{BREAK_GLASS, RECONCILE_REQUEST, RESTORED_FROM, SHARE_STATE},
+    names::{BREAK_GLASS, MEMBERSHIP, RECONCILE_REQUEST, RENAMED_TO, RESTORED_FROM, SHARE_STATE},
     terraform::TerraformStatus,
 };
 use nigari_archive::{
@@ -262,7 +262,7 @@ impl Archiver {
 fn lasting_parts(object: &Terraform, status: &TerraformStatus) -> Terraform {
     let ObjectMeta { name, namespace, uid, labels, mut annotations, .. } = object.metadata.clone();
     annotations.get_or_insert_default().retain(|name, _| {
-        [SHARE_STATE, RESTORED_FROM].contains(&name.as_str())
+        [SHARE_STATE, RESTORED_FROM, MEMBERSHIP, RENAMED_TO].contains(&name.as_str())
             || !(name.starts_with("nigari.dev/")
                 || name == RECONCILE_REQUEST
                 || name == BREAK_GLASS)

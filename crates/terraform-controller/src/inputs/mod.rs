@@ -113,7 +113,8 @@ pub(crate) fn inputs_of(object: &Terraform) -> Vec<Input> {
         .map(|it| (kind_name(it.kind), key.sibling(it.name)))
         .chain(files::cli_config_of(object).map(|secret| ("Secret", secret)))
         .chain(dependency_keys(object).into_iter().map(|other| ("Terraform", other)));
-    let flux = spec.source_ref.iter().map(|reference| source::flux_input(&key, reference));
+    let followed = spec.source_ref.iter().filter(|_| !source::is_member(object));
+    let flux = followed.map(|reference| source::flux_input(&key, reference));
     // The namespace's labels select the GuardPolicies.
     let namespace = ("Namespace", Key { namespace: String::new(), name: key.namespace.clone() });
     secrets.chain(variables).chain(flux).chain([namespace]).collect()

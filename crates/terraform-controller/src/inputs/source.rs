@@ -1,11 +1,12 @@
 //! Finding an object's source: a Flux artifact, or a Git repository.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{Api, ResourceExt, api::DynamicObject};
 use nigari_api::{
     Reason, Terraform,
-    names::{ACCEPT_STATE, BREAK_GLASS, ONE_OFF, RECONCILE_REQUEST, REPLAN},
+    names::{ACCEPT_STATE, BREAK_GLASS, MEMBERSHIP, ONE_OFF, RECONCILE_REQUEST, REPLAN, SET},
+    set::Membership,
     terraform::{DataKind, GitReference, GitSource, SourceKind, SourceRef, TerraformSpec},
 };
 use nigari_base::digest::sha256;
@@ -63,11 +64,15 @@ pub(super) async fn latest(
     policy: &Policy,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let key = Key::of(object);
+    if is_member(object) {
+        return pinned(reader, object).await;
+    }
     reader.flux_reads.note(object, object.spec.source_ref.as_ref().map(|it| flux_input(&key, it)));
     let found = find(reader, object).await;
     // Credentials that were withdrawn must not go on being used.
     let (origin, lag) = found.inspect_err(|_| reader.sources.forget(&key.to_string()))?;
-    let snapshot = want(reader, &key, &key.to_string(), origin, policy, edits(object, policy));
+    let snapshot =
+        want(reader, &key, &key.to_string(), origin, policy.git_poll, edits(object, policy));
     if let Some(lag) = lag {
         return Err(lag);
     }
@@ -77,6 +82,44 @@ pub(super) async fn latest(
             Err(Unavailable::Fetching { revision: None })
         }
         (snapshot, _) => Ok(snapshot),
+    }
+}
+
+/// A pull request's copy has its member's labels, and runs the request's commit.
+pub(super) fn is_member(object: &Terraform) -> bool {
+    (object.labels().contains_key(SET) || object.annotations().contains_key(MEMBERSHIP))
+        && object.spec.pull_request_commit().is_none()
+}
+
+/// The revision that a member's set has given it. The source's latest would skip the stages.
+async fn pinned(reader: &InputReader, object: &Terraform) -> Result<Arc<Snapshot>, Unavailable> {
+    let key = Key::of(object);
+    let sign = |parts: &[&[u8]]| reader.fingerprint_key.sign(parts);
+    let membership = Membership::of(object).filter(|it| it.is_genuine(&key.namespace, sign));
+    let Membership { namespace, set, pin, .. } = membership.ok_or_else(|| {
+        let message = format!(
+            "It is marked as a member, and no set has given it a revision. Apply its set, or, to \
+             follow the source, remove the label {SET} and the annotation {MEMBERSHIP}"
+        );
+        Problem::permanent(Reason::InvalidSpec, message)
+    })?;
+    let (revision, by_commit) = (pin.revision.clone(), format!("{key}/commit"));
+    let kept = pin.kept.map(|digest| {
+        let origin = Origin::Kept { namespace, set, digest, revision };
+        want(reader, &key, &key.to_string(), origin, Duration::MAX, Vec::new())
+    });
+    let is_lost =
+        |found: &Result<_, _>| matches!(found, Err(Unavailable::Unusable(it)) if it.permanent);
+    match (kept, &object.spec.git) {
+        (Some(found), git) if git.is_none() || !is_lost(&found) => {
+            reader.sources.forget(&by_commit);
+            found
+        }
+        (_, Some(git)) => {
+            let origin = git_origin(reader, &key, git, pin.revision.rsplit(':').next()).await?;
+            want(reader, &key, &by_commit, origin, Duration::MAX, Vec::new())
+        }
+        _ => Err(Problem::permanent(Reason::ArtifactFailed, "Its set has kept no copy").into()),
     }
 }
 
@@ -115,7 +158,7 @@ pub(super) async fn at_revision(
     let key = Key::of(object);
     if let (Some(git), Some((_, commit))) = (&object.spec.git, revision.rsplit_once(':')) {
         let origin = git_origin(reader, &key, git, Some(commit)).await?;
-        return want(reader, &key, &pinned_subscriber(&key), origin, policy, Vec::new());
+        return want(reader, &key, &pinned_subscriber(&key), origin, policy.git_poll, Vec::new());
     }
     match latest(reader, object, policy).await? {
         snapshot if snapshot.revision() == revision => Ok(snapshot),
@@ -130,6 +173,7 @@ pub(super) async fn at_revision(
 pub(crate) fn forget(reader: &InputReader, key: &Key) {
     reader.sources.forget(&key.to_string());
     reader.sources.forget(&pinned_subscriber(key));
+    reader.sources.forget(&format!("{key}/commit"));
 }
 
 /// A subscriber's name starts with its object's key, so that a finished fetch can wake that object.
@@ -142,14 +186,14 @@ fn want(
     object: &Key,
     subscriber: &str,
     origin: Origin,
-    policy: &Policy,
+    poll: Duration,
     edits: Vec<String>,
 ) -> Result<Arc<Snapshot>, Unavailable> {
     let revision = match &origin {
-        Origin::Artifact { revision, .. } => Some(revision.clone()),
+        Origin::Artifact { revision, .. } | Origin::Kept { revision, .. } => Some(revision.clone()),
         Origin::Git { .. } => None,
     };
-    match reader.sources.want_after(subscriber, origin, policy.git_poll, edits) {
+    match reader.sources.want_after(subscriber, origin, poll, edits) {
         Availability::Ready(snapshot) => Ok(snapshot),
         Availability::Fetching => Err(Unavailable::Fetching { revision }),
         Availability::Failed(error) => {

@@ -3,8 +3,9 @@
 use kube::core::DeserializeGuard;
 use nigari_api::{
     Reason, Terraform,
-    names::is_name,
+    names::{MEMBERSHIP, is_name},
     run::RunResult,
+    set::{Membership, Standing},
     terraform::{DataKind, TerraformStatus},
 };
 use nigari_kube_ext::{
@@ -74,7 +75,8 @@ pub(crate) async fn get_terraform(
 /// Drops what can be large and says nothing to a dependant, since one may have many dependencies.
 fn without_bulk(mut object: Terraform) -> Terraform {
     let (metadata, spec) = (&mut object.metadata, &mut object.spec);
-    (metadata.managed_fields, metadata.annotations) = (None, None);
+    metadata.managed_fields = None;
+    metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == MEMBERSHIP));
     (spec.vars, spec.values, spec.runner_pod_template, spec.guard) = (None, None, None, None);
     if let Some(status) = &mut object.status {
         (status.inventory, status.secret_traces) = (None, Vec::new());
@@ -143,7 +145,17 @@ impl Upstream {
     }
 }
 
+/// Whether the two move through the same revisions. Members do so only within their stage.
 fn has_same_source(one: &Terraform, other: &Terraform) -> bool {
+    match [one, other].map(Membership::of) {
+        [None, None] => {}
+        [Some(one), Some(other)] => {
+            return (&one.namespace, &one.set, &one.stage)
+                == (&other.namespace, &other.set, &other.stage)
+                && ![one.standing, other.standing].contains(&Standing::Gone);
+        }
+        _ => return false,
+    }
     let identity = |object: &Terraform| {
         let flux =
             object.spec.source_ref.as_ref().map(|source| flux_input(&Key::of(object), source));

@@ -85,6 +85,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 fn a_test_turns_to_every_page_that_has_commands() {
     let tests = [
         include_str!("commands.rs"),
+        include_str!("../sets/guide.rs"),
         include_str!("../state_store/commands.rs"),
         include_str!("../../cluster/local_cluster/lifetime.rs"),
         include_str!("../../cluster/local_cluster/manual.rs"),

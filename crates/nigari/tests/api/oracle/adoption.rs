@@ -1,4 +1,4 @@
-//! A team's monorepo on the real AWS provider, from applies by hand to a runner that is killed.
+//! A team's monorepo on the real AWS provider, from applies by hand to a set.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,9 @@ use super::{
     tree::{Tree, fixture},
 };
 use crate::{
+    sets::{guide::example_set, until_set},
     support::{
-        assert_has, attempt, eventually,
+        assert_has, attempt, eventually, kubectl,
         space::{Stack, ready},
         tools,
     },
@@ -62,6 +63,7 @@ async fn a_monorepo_on_aws_is_taken_over_changed_in_order_and_never_built_twice(
     assert_eq!(team.aws.describe(owners, "value").await, ["platform/platform/platform"; 3]);
 
     team.kill_in_mid_create(&stacks[2][2]).await;
+    team.hand_over_to_a_set().await;
     assert_eq!(built.map(|action| team.changes()[action]), [3; 3]);
     assert_eq!(team.things().await, things);
 }
@@ -157,6 +159,57 @@ impl Team {
             assert_has(&shown, "0 to add, 1 to change, 0 to destroy");
             assert_eq!(stack.until_ready_at(revision).await.plan.last_applied, Some(plan));
         }
+    }
+
+    /// The example's set takes the nine objects over, and with them a bad commit, its fix and a rename.
+    async fn hand_over_to_a_set(&self) {
+        let (world, scratch) = (&self.world, &self.world.scratch);
+        let (first, set) = (
+            scratch.revision().await,
+            example_set(world).replace("# backendConfig", "backendConfig"),
+        );
+        for stack in
+            ENVIRONMENTS.iter().flat_map(|env| LAYERS.map(|layer| format!("{env}-{layer}")))
+        {
+            crate::sets::member(world, &stack).until_ready_at(&first).await;
+        }
+        kubectl(&world.kubeconfig, &format!("-n {} apply -f -", world.name), &set).await.unwrap();
+        until_set(world, "Reconciled", &first).await;
+
+        let commit = async |from: &str, to: &str| {
+            let paths = ENVIRONMENTS.map(|env| format!("repo/envs/{env}/application/main.tf"));
+            paths
+                .iter()
+                .for_each(|path| scratch.write(path, &scratch.read(path).replace(from, to)));
+            scratch.commit(&[]).await
+        };
+        let tagged = async || {
+            self.aws
+                .describe("DescribeTags&Filter.1.Name=key&Filter.1.Value.1=Tier", "value")
+                .await
+                .len()
+        };
+        let status = until_set(
+            world,
+            "MemberFailed",
+            &commit("Owners =", "Tier = var.absent, Owners =").await,
+        )
+        .await;
+        assert!(status.stages[1..].iter().all(|it| it.pin.as_ref().unwrap().revision == first));
+        let mended = commit("var.absent", "\"web\"").await;
+        until_set(world, "AwaitingPromotion", &mended).await;
+        assert_eq!(tagged().await, 2);
+        world.exits(0, "promote platform prod").await;
+        until_set(world, "Reconciled", &mended).await;
+        assert_eq!(tagged().await, 3);
+
+        let before = self.changes();
+        scratch.git("mv envs/dev/application envs/dev/web").await;
+        let renamed = scratch.commit(&[]).await;
+        until_set(world, "MemberGone", &renamed).await;
+        world.exits(0, "set rename platform dev-application dev-web").await;
+        until_set(world, "Reconciled", &renamed).await;
+        assert_eq!(self.changes(), before);
     }
 
     /// The first address is made and not yet in the state. AWS has made the second, and its

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::gitea::Gitea;
 use crate::{
+    sets::{put_set, until_set},
     support::{
         assert_has, eventually,
         flux::{Artifact, Flux, source_ref},
@@ -289,4 +290,55 @@ async fn a_flux_source_is_copied_and_only_the_named_commit_runs() {
     })
     .await;
     copy.until_gone().await;
+}
+
+#[tokio::test]
+async fn a_pull_request_shows_the_members_that_join_and_leave_and_plans_those_that_change() {
+    let files = [
+        ("app/main.tf", LEDGER),
+        ("config/a.yaml", "text: a"),
+        ("config/b.yaml", "text: b"),
+        ("config/c.yaml", "text: c"),
+    ];
+    let (world, gitea) = start(&files, "--polling-interval=1s").await;
+    let template = json!({
+        "interval": "1h", "path": "app", "approvePlan": "auto", "changeDetection": { "skip": "Always" },
+        "vars": [{ "name": "text", "value": "<< .text >>" }],
+    });
+    let spec = json!({
+        "git": { "url": gitea.git_url(), "interval": "1h" },
+        "generators": [{ "files": { "include": ["config/*.yaml"] } }],
+        "template": { "metadata": { "name": "<< base .file | trimSuffix \".yaml\" >>" }, "spec": template },
+    });
+    put_set(&world, &spec).await;
+    until_set(&world, "Reconciled", &world.scratch.revision().await).await;
+
+    world.scratch.remove("repo/config/b.yaml");
+    world.scratch.commit(&[("config/a.yaml", "text: edited"), ("config/d.yaml", "text: d")]).await;
+    let commit = gitea.push(&world.scratch, "acme", "topic").await;
+    gitea.open("writer", "topic").await;
+    gitea
+        .until_status(
+            &commit,
+            "success: 1 to add, 0 to change, 1 to destroy; 1 members would join, and 1 leave",
+        )
+        .await;
+    let (_, text) = report(&gitea, 1).await;
+    for part in
+        ["/b` |  |  |  | **Would leave its set", "/d` |  |  |  | Would join", "\"a\" -> \"edited\""]
+    {
+        assert_has(&text, part);
+    }
+    assert_eq!(
+        (copies(&world).await, world.scratch.ledger().len()),
+        (vec!["a-pr-1".to_owned()], 3)
+    );
+
+    world.scratch.commit(&[("config/c.yaml", "other: key")]).await;
+    let commit = gitea.push(&world.scratch, "acme", "topic").await;
+    gitea.until_status(&commit, "failure: 1 of 4 failed or denied").await;
+    assert_has(
+        &report(&gitea, 1).await.1,
+        "config/c.yaml (c): spec.vars[0].value: the key text is missing",
+    );
 }

@@ -38,7 +38,11 @@ pub async fn survives_its_pod(bench: &Bench) {
     assert_eq!(get().await, "ok\n");
     cluster.kubectl("scale deployment nigari-manager -n flux-system --replicas 0").await;
     eventually("the pod is gone", async || {
-        cluster.kubectl("get pods -n flux-system -o name").await.is_empty().then_some(())
+        cluster
+            .kubectl("get pods -n flux-system -l app.kubernetes.io/component=manager -o name")
+            .await
+            .is_empty()
+            .then_some(())
     })
     .await;
     let (answer, _) = tokio::join!(

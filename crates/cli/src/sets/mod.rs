@@ -1,0 +1,54 @@
+//! The commands for sets.
+
+mod init;
+mod leavers;
+mod promote;
+mod render;
+mod show;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nigari_api::TerraformSet;
+pub use promote::{Promote, promote};
+pub use show::{Describe, describe, get};
+
+use crate::{
+    Program,
+    context::{At, CommandContext, failed},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a first set for a checkout, with the backends and dependencies that its files show
+    Init(init::Args),
+    /// Print the members that a set gives for a checkout. Exits with 1 if any is invalid
+    Render(render::Args),
+    #[command(flatten)]
+    Leaver(leavers::Command),
+}
+
+pub async fn run(at: At<Args>, program: &Program) -> Result<ExitCode> {
+    match &at.args.command {
+        Command::Init(args) => init::run(args, &at.namespace(program).await),
+        Command::Render(args) => render::run(args, &at.namespace(program).await),
+        Command::Leaver(command) => {
+            let command = command.clone();
+            at.run(program, async |context, _| leavers::run(context, command).await).await
+        }
+    }
+}
+
+async fn read(context: &CommandContext, name: &str) -> Result<TerraformSet> {
+    context
+        .api()
+        .get(name)
+        .await
+        .map_err(failed(format!("read the set {}/{name}", context.namespace)))
+}

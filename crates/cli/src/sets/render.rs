@@ -1,0 +1,90 @@
+//! `set render`.
+
+use std::{
+    fs::File,
+    io::stdin,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, anyhow};
+use nigari_base::{
+    output::{print, say, table},
+    text::read_text,
+};
+use nigari_generators::{generate, parse_set};
+use nigari_source::{Files, checkout::WorkTree};
+use serde_json::Value;
+
+use crate::paint::{Format, list_of, print_data, row};
+
+const MAX_MANIFEST_MIB: u64 = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The manifest with the TerraformSet; - for standard input
+    file: PathBuf,
+    /// The source's root [default: the root of the Git work tree around the current directory]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// The output's format
+    #[arg(short, long, default_value = "yaml")]
+    output: Format,
+}
+
+pub fn run(args: &Args, namespace: &str) -> Result<ExitCode> {
+    let unusable = || format!("cannot use {}", args.file.display());
+    let text = match args.file == Path::new("-") {
+        true => read_text(stdin(), MAX_MANIFEST_MIB),
+        false => File::open(&args.file).and_then(|file| read_text(file, MAX_MANIFEST_MIB)),
+    };
+    let mut set = parse_set(&text.with_context(unusable)?)
+        .map_err(|why| anyhow!(why))
+        .with_context(unusable)?;
+    set.metadata.namespace.get_or_insert_with(|| namespace.to_owned());
+    let root = match &args.root {
+        Some(root) => {
+            root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?
+        }
+        None => WorkTree::root_of(Path::new("."))?,
+    };
+    let mut generated =
+        generate(&set, &Files::at(&root)).map_err(|why| anyhow!(why)).with_context(unusable)?;
+    generated.members.sort_by_key(|member| member.stage);
+
+    let manifests =
+        generated.members.iter().map(|member| serde_json::from_str::<Value>(&member.manifest));
+    let (manifests, stages) = (manifests.collect::<Result<Vec<_>, _>>()?, set.spec.stages());
+    match args.output {
+        Format::Yaml => manifests.iter().try_for_each(|it| print_data(it, Format::Yaml))?,
+        Format::Json => print_data(&list_of(manifests.into()), Format::Json)?,
+        Format::Table => {
+            let rows = generated.members.iter().zip(&manifests).map(|(member, manifest)| {
+                let spec = &manifest["spec"];
+                let after = spec["dependsOn"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|it| it["name"].as_str());
+                let (key, path) = (&member.key, spec["path"].as_str().unwrap_or("."));
+                row([
+                    &stages[member.stage].name,
+                    &key.namespace,
+                    &key.name,
+                    path,
+                    &Vec::from_iter(after).join(","),
+                ])
+            });
+            let header = row(["STAGE", "NAMESPACE", "NAME", "PATH", "DEPENDS ON"]);
+            print(&table(&Vec::from_iter([header].into_iter().chain(rows))))?;
+        }
+    }
+    generated.faults.iter().for_each(|fault| say(&format!("error: {fault}")));
+    if generated.members.is_empty() && generated.faults.is_empty() {
+        say(&format!(
+            "error: the generators find no module in {}; check their globs, or --root",
+            root.display()
+        ));
+    }
+    Ok(u8::from(!generated.faults.is_empty() || generated.members.is_empty()).into())
+}

@@ -1,0 +1,84 @@
+//! Reads the rows in one YAML or JSON file.
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// An empty file is one row with no keys.
+pub(crate) fn rows_in(name: &str, text: &str) -> Result<Vec<Map<String, Value>>, String> {
+    let value = match name.ends_with(".json") {
+        true => serde_json::from_str(text).map_err(|error| error.to_string())?,
+        false => yaml(text).map_err(|error| error.to_string())?,
+    };
+    let items = match value {
+        Value::Array(items) => items,
+        Value::Null => vec![Map::new().into()],
+        one => vec![one],
+    };
+    let row = |item| match item {
+        Value::Object(row) => Ok(row),
+        _ => Err("it must hold keys and values, or a list of such".to_owned()),
+    };
+    items.into_iter().map(row).collect()
+}
+
+/// Errors show no part of the file, since they reach status.
+pub(crate) fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! { strict_booleans: true, with_snippet: false }
+}
+
+fn yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
+    match serde_saphyr::from_str_with_options(text, options())? {
+        Value::Null => Ok(Value::Null),
+        shape => serde_saphyr::with_deserializer_from_str_with_options(text, options(), |again| {
+            AsWritten(&shape).deserialize(again)
+        }),
+    }
+}
+
+/// Reads a document again, given its first reading. A number that would print otherwise than it is
+/// written, such as the version `1.10` or the account `012345678901`, becomes its text.
+struct AsWritten<'a>(&'a Value);
+
+impl<'de> DeserializeSeed<'de> for AsWritten<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        match self.0 {
+            Value::Object(_) => deserializer.deserialize_map(self),
+            Value::Array(_) => deserializer.deserialize_seq(self),
+            Value::Number(number) => {
+                let text: String = serde::Deserialize::deserialize(deserializer)?;
+                let is_plain = number.is_i64() && number.to_string() == text;
+                Ok(if is_plain { self.0.clone() } else { text.into() })
+            }
+            _ => serde::Deserialize::deserialize(deserializer),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for AsWritten<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a mapping or a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut read = Vec::new();
+        while let Some(item) = items.next_element_seed(AsWritten(&self.0[read.len()]))? {
+            read.push(item);
+        }
+        Ok(read.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut read = Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            let shape = self.0.get(&key);
+            let shape =
+                shape.ok_or_else(|| Error::custom(format!("put the key {key} in quotes")))?;
+            read.insert(key, entries.next_value_seed(AsWritten(shape))?);
+        }
+        Ok(read.into())
+    }
+}

@@ -1,0 +1,230 @@
+//! Runs the generators, each of which gives rows of values.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
+
+use nigari_api::set::{Factor, Generator, Paths};
+use nigari_base::{digest::sha256, errors::error_chain};
+use nigari_source::Files;
+use nigari_template::MEMBER_START;
+use serde_json::{Map, Value, json};
+
+use crate::{Fault, MAX_MEMBERS, Origin, data};
+
+const MAX_FILE_MIB: u64 = 1;
+/// For the values of all rows together.
+const MAX_BYTES: usize = 16 << 20;
+/// For the different globs that a set's templated ones give.
+const MAX_SEARCHES: usize = 1000;
+
+#[derive(Clone, Default)]
+pub(crate) struct Row {
+    pub values: Map<String, Value>,
+    /// Those of them that the set itself lists.
+    pub listed: Map<String, Value>,
+    pub paths: Vec<String>,
+    pub stack: Option<String>,
+}
+
+impl Row {
+    pub fn origin(&self) -> Origin {
+        let listed = || self.listed.get("name")?.as_str().map(str::to_owned);
+        Origin {
+            paths: self.paths.clone(),
+            variant: sha256(json!(self.listed).to_string().as_bytes())[..12].to_owned(),
+            stack: self.stack.clone().or_else(listed).unwrap_or_default(),
+        }
+    }
+
+    fn fault(&self, path: Option<&str>, why: String) -> Fault {
+        let mut origin = self.origin();
+        origin.paths.extend(path.map(str::to_owned));
+        if let Some(directory) = path.and_then(|path| Path::new(path).parent()?.file_name()) {
+            origin.stack = directory.to_string_lossy().into_owned();
+        }
+        Fault { origin, why, ..Fault::default() }
+    }
+}
+
+struct Search<'a> {
+    files: &'a Files,
+    found: HashMap<(String, bool), Vec<String>>,
+    faults: Vec<Fault>,
+    bytes: usize,
+}
+
+pub(crate) fn of_all(
+    generators: &[Generator],
+    files: &Files,
+) -> Result<(Vec<Row>, Vec<Fault>), String> {
+    let mut search = Search { files, found: HashMap::new(), faults: Vec::new(), bytes: 0 };
+    let mut all = Vec::new();
+    for (index, generator) in generators.iter().enumerate() {
+        let located = |why| format!("spec.generators[{index}]: {why}");
+        let mut rows = vec![Row::default()];
+        for factor in factors(generator).map_err(located)? {
+            rows = search.multiply(&rows, factor, MAX_MEMBERS - all.len()).map_err(located)?;
+        }
+        all.extend(rows);
+    }
+    Ok((all, search.faults))
+}
+
+/// Whether a change of `file` may change the generators' rows.
+pub fn may_read(generators: &[Generator], file: &str) -> bool {
+    let factors = generators.iter().flat_map(|it| factors(it).unwrap_or_default());
+    let paths = factors.flat_map(|it| it.directories.iter().chain(&it.files));
+    paths.flat_map(|it| &it.include).any(|glob| {
+        let is_fixed = |part: &&str| !part.contains(['*', '?', '[', '{', '<']);
+        let fixed = glob.split('/').filter(|it| !["", "."].contains(it)).take_while(is_fixed);
+        Path::new(file).starts_with(Vec::from_iter(fixed).join("/"))
+    })
+}
+
+fn factors(generator: &Generator) -> Result<&[Factor], String> {
+    match &generator.matrix {
+        None => Ok(std::slice::from_ref(&generator.single)),
+        Some(factors) if generator.single == Factor::default() => Ok(factors),
+        Some(_) => Err("it has matrix and another generator; give each a list item".to_owned()),
+    }
+}
+
+impl Search<'_> {
+    /// Each of `rows`, with each row of `factor`.
+    fn multiply(&mut self, rows: &[Row], factor: &Factor, room: usize) -> Result<Vec<Row>, String> {
+        let mut product = Vec::new();
+        for row in rows {
+            let parts = match (&factor.directories, &factor.files, &factor.list) {
+                (Some(paths), None, None) => self.rows_of_paths(row, paths, true)?,
+                (None, Some(paths), None) => self.rows_of_paths(row, paths, false)?,
+                (None, None, Some(list)) => Vec::from_iter(list.iter().map(|values| Row {
+                    values: values.clone(),
+                    listed: values.clone(),
+                    ..Row::default()
+                })),
+                _ => return Err("set exactly one of directories, files and list".to_owned()),
+            };
+            for part in parts {
+                if product.len() + self.faults.len() >= room {
+                    return Err(format!("it gives over {MAX_MEMBERS} members; split the set"));
+                }
+                match joined(row, part) {
+                    Ok(whole) => {
+                        self.count(json!(whole.values).to_string().len())?;
+                        product.push(whole);
+                    }
+                    Err(fault) => self.faults.push(*fault),
+                }
+            }
+        }
+        Ok(product)
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes += bytes;
+        if self.bytes > MAX_BYTES {
+            return Err(format!("its values take over {} MiB; split the set", MAX_BYTES >> 20));
+        }
+        Ok(())
+    }
+
+    fn rows_of_paths(
+        &mut self,
+        earlier: &Row,
+        paths: &Paths,
+        are_directories: bool,
+    ) -> Result<Vec<Row>, String> {
+        let mut rows = Vec::new();
+        for path in self.find(earlier, paths, are_directories)? {
+            let (directory, contents) = match are_directories {
+                true => (path.as_str(), vec![Map::new()]),
+                false => {
+                    let text = self.files.read(&path, MAX_FILE_MIB).map_err(|it| it.to_string());
+                    let read = text.and_then(|text| data::rows_in(&path, &text));
+                    self.count(read.as_ref().map_or(0, |rows| json!(rows).to_string().len()))?;
+                    let note = |why| self.faults.push(earlier.fault(Some(&path), why));
+                    (
+                        path.rsplit_once('/').map_or("", |it| it.0),
+                        read.map_err(note).unwrap_or_default(),
+                    )
+                }
+            };
+            for content in contents {
+                let segments = Vec::from_iter(directory.split('/'));
+                let mut values = Map::from_iter([
+                    ("path".to_owned(), directory.into()),
+                    ("name".to_owned(), segments.last().copied().into()),
+                    ("segments".to_owned(), segments.into()),
+                ]);
+                values.extend(content);
+                values
+                    .extend((!are_directories).then(|| ("file".to_owned(), path.as_str().into())));
+                let stack = values["name"].as_str().map(str::to_owned);
+                let (values, stack) = match &paths.key {
+                    Some(key) => (Map::from_iter([(key.clone(), values.into())]), None),
+                    None => (values, stack),
+                };
+                rows.push(Row { values, stack, paths: vec![path.clone()], ..Row::default() });
+            }
+        }
+        Ok(rows)
+    }
+
+    fn find(
+        &mut self,
+        earlier: &Row,
+        paths: &Paths,
+        are_directories: bool,
+    ) -> Result<BTreeSet<String>, String> {
+        let globs = Vec::from_iter(paths.include.iter().chain(paths.exclude.iter().flatten()));
+        let mut include = Vec::from_iter(globs.iter().map(|glob| (*glob).clone()));
+        if globs.iter().any(|glob| glob.contains(MEMBER_START)) {
+            let fields = Vec::from_iter(globs.iter().map(|glob| (glob.as_str(), glob.as_str())));
+            let filled = nigari_template::members(&fields, &[&json!(earlier.values)], MAX_BYTES);
+            match filled.map_err(|error| error.to_string())?.concat().into_iter().collect() {
+                Ok(filled) => include = filled,
+                Err(why) => {
+                    self.faults.push(earlier.fault(None, why));
+                    return Ok(BTreeSet::new());
+                }
+            }
+            // The set's limit on time is for each rendering, so their number is limited too.
+            self.count(MAX_BYTES / MAX_SEARCHES / 2)?;
+        }
+        let (exclude, mut found) = (include.split_off(paths.include.len()), BTreeSet::new());
+        for glob in include {
+            let asked = (glob, are_directories);
+            if !self.found.contains_key(&asked) {
+                if self.found.len() >= MAX_SEARCHES {
+                    return Err(format!("it has over {MAX_SEARCHES} globs; use wider ones"));
+                }
+                let paths = self.files.find(&asked.0, are_directories);
+                self.found.insert(asked.clone(), paths.map_err(|error| error_chain(&error))?);
+            }
+            found.extend(self.found[&asked].iter().cloned());
+        }
+        for glob in exclude {
+            let is_excluded = Files::covered_by(&glob).map_err(|error| error_chain(&error))?;
+            found.retain(|path| !is_excluded(path));
+        }
+        Ok(found)
+    }
+}
+
+fn joined(earlier: &Row, part: Row) -> Result<Row, Box<Fault>> {
+    let shared = part.values.keys().find(|key| earlier.values.contains_key(*key)).cloned();
+    let mut whole = earlier.clone();
+    whole.values.extend(part.values);
+    whole.listed.extend(part.listed);
+    whole.paths.extend(part.paths);
+    whole.stack = part.stack.or(whole.stack);
+    match shared {
+        Some(key) => {
+            let why = format!("two generators give the key {key}; rename it, or give one an `as`");
+            Err(Box::new(whole.fault(None, why)))
+        }
+        None => Ok(whole),
+    }
+}

@@ -1,0 +1,204 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const STACKS: [(&str, &str); 4] = [
+    ("stacks/app/main.tf", ""),
+    ("stacks/network/main.tf", ""),
+    ("stacks/docs/README.md", ""),
+    ("stacks/.hidden/main.tf", ""),
+];
+
+/// `spec` is YAML for all but the source.
+fn try_with(files: &[(&str, &str)], spec: &str) -> Result<Generated, String> {
+    let dir = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        std::fs::create_dir_all(dir.path().join(name).parent().unwrap()).unwrap();
+        std::fs::write(dir.path().join(name), text).unwrap();
+    }
+    let text = format!(
+        "{{apiVersion: nigari.dev/v1alpha1, kind: TerraformSet, metadata: {{name: s, namespace: home}}, \
+         spec: {{git: {{url: 'https://git.example/a'}}, {spec}}}}}"
+    );
+    generate(&parse_set(&text)?, &Files::at(dir.path()))
+}
+
+/// One member for each `app/*.yaml`, with `fields` in its spec.
+fn of_files(files: &[(&str, &str)], fields: &str) -> Generated {
+    let spec = format!(
+        "generators: [{{files: {{include: ['app/*.yaml', 'app/*.json']}}}}], template: {{metadata: \
+         {{name: '<< base .file | replace \".\" \"-\" >>'}}, spec: {{interval: 1h, path: app, {fields}}}}}"
+    );
+    try_with(&[files, &[("app/main.tf", "")]].concat(), &spec).unwrap()
+}
+
+fn names(generated: &Generated) -> Vec<&str> {
+    generated.members.iter().map(|it| it.key.name.as_str()).collect()
+}
+
+fn faults(generated: &Generated) -> Vec<String> {
+    generated.faults.iter().map(ToString::to_string).collect()
+}
+
+fn spec(member: &Member) -> Value {
+    serde_json::from_str::<Value>(&member.manifest).unwrap()["spec"].take()
+}
+
+#[test]
+fn a_matrix_gives_each_module_in_each_stage_after_its_dependencies() {
+    let set = r#"
+        generators: [{matrix: [{directories: {include: [stacks/*]}}, {list: [{env: dev}, {env: prod}]}]}],
+        template: {
+          metadata: {name: "<< .env >>-<< .name >>", labels: {env: "<< .env >>"}},
+          spec: {interval: 1h, path: "<< .path >>", dependsOn: [{name: '<< if eq .name "app" >><< .env >>-network shared<< end >>'}]}},
+        stages: [{name: dev, selector: {matchLabels: {env: dev}}}, {name: prod, selector: {matchLabels: {env: prod}}}]"#;
+    let generated = try_with(&STACKS, set).unwrap();
+    assert_eq!(faults(&generated), [""; 0]);
+    assert_eq!(names(&generated), ["dev-network", "prod-network", "dev-app", "prod-app"]);
+    let (network, app) = (&generated.members[1], &generated.members[3]);
+    assert_eq!((app.stage, app.origin.stack.as_str()), (1, "app"));
+    assert_eq!(app.after, std::slice::from_ref(&network.key));
+    assert_eq!(spec(app)["dependsOn"], json!([{ "name": "prod-network" }, { "name": "shared" }]));
+    let source = json!({ "url": "https://git.example/a" });
+    assert_eq!(spec(network), json!({ "interval": "1h", "path": "stacks/network", "git": source }));
+}
+
+#[test]
+fn a_glob_may_use_earlier_values_and_exclude_what_is_below_a_directory() {
+    let files = [
+        ("a/x/main.tf", ""),
+        ("a/old/y/main.tf", ""),
+        ("b/z/deep/main.tf", ""),
+        ("c/w/main.tf", ""),
+    ];
+    let set = r#"
+        generators: [{matrix: [{list: [{top: a}, {top: b}]}, {directories: {include: ["<< .top >>/**"], exclude: ["*/old"], as: it}}]}],
+        template: {metadata: {name: '<< join "-" .it.segments >>'}, spec: {interval: 1h, path: "<< .it.path >>"}}"#;
+    assert_eq!(names(&try_with(&files, set).unwrap()), ["a-x", "b-z-deep"]);
+}
+
+#[test]
+fn a_bad_row_names_its_file_and_the_others_go_on() {
+    let files = [
+        ("app/good.yaml", "size: 2"),
+        ("app/lacks.yaml", "other: 1"),
+        ("app/broken.yaml", "size: [hunter2"),
+        ("app/twice.json", r#"[{"size": 1}, {"size": 2}]"#),
+        ("app/Upper.yaml", "size: 1"),
+        ("app/word.yaml", "size: many"),
+    ];
+    let generated = of_files(&files, "parallelism: '<< .size >>'");
+    assert_eq!(names(&generated), ["good-yaml"]);
+    assert_eq!(spec(&generated.members[0])["parallelism"], 2);
+    let all = faults(&generated).join("\n");
+    for part in [
+        "app/broken.yaml: ",
+        "app/lacks.yaml (lacks-yaml): spec.parallelism: the key size is missing",
+        "app/twice.json (twice-json): 2 rows give this name",
+        "app/Upper.yaml (Upper-yaml): \"Upper-yaml\" is no name",
+        "app/word.yaml (word-yaml): spec.parallelism is \"many\", and must be a whole number",
+    ] {
+        assert!(all.contains(part), "{part} is not in {all}");
+    }
+    assert!(!all.contains("hunter2"));
+}
+
+#[test]
+fn a_missing_key_fails_in_any_function_but_those_that_test_for_it() {
+    let value = |action: &str| {
+        let generated = of_files(&[("app/a.yaml", "")], &format!("workspace: 'x<< {action} >>'"));
+        generated.members.first().map(|it| spec(it)["workspace"].clone())
+    };
+    for action in [".absent", ".absent | quote", "printf \"%v\" .absent", "cat .absent", ".a.b"] {
+        assert_eq!(value(action), None, "{action}");
+    }
+    assert_eq!(value(".absent | default \"y\""), Some("xy".into()));
+    assert_eq!(value("with .absent >>y<< end"), Some("x".into()));
+}
+
+#[test]
+fn a_files_values_are_filled_in_as_they_are_written() {
+    let texts = ["1.10", "012345678901", "0x1F", "1e3", "no", "2026-01-02", "12", "true", "1_000"];
+    for text in texts {
+        let file = format!("\u{feff}# Saved on Windows.\r\nnested:\r\n  - value: {text}\r\n");
+        let fields = "vars: [{name: v, value: '<< (first .nested).value >>'}]";
+        let generated = of_files(&[("app/a.yaml", &file)], fields);
+        assert_eq!(faults(&generated), [""; 0]);
+        assert_eq!(spec(&generated.members[0])["vars"][0]["value"], text);
+    }
+}
+
+#[test]
+fn the_repository_chooses_no_account_or_namespace_and_writes_no_code() {
+    let file = [(
+        "app/a.yaml",
+        r#"{who: admin, key: 'a" } x { "', run: '${{ .secret }}', yaml: "a\nb: c"}"#,
+    )];
+    for (fields, why) in [
+        ("serviceAccountName: '<< .who >>'", "may not choose it"),
+        ("serviceAccountName: '<< .who | default \"x\" >>'", "may not choose it"),
+        ("dependsOn: [{name: a, namespace: '<< .name >>'}]", "may not choose it"),
+        ("backendConfig: {customConfiguration: 'key = \"<< .key >>\"'}", "has a quote"),
+        ("values: {a: '<< .run >>'}", "which would run"),
+    ] {
+        let all = faults(&of_files(&file, fields));
+        assert!(all.len() == 1 && all[0].contains(why), "{fields}: {all:?}");
+    }
+    let generated = of_files(&file, "vars: [{name: v, value: {namespace: '<< .yaml >>'}}]");
+    assert_eq!(spec(&generated.members[0])["vars"][0]["value"], json!({ "namespace": "a\nb: c" }));
+
+    let listed = r#"generators: [{list: [{team: shop}]}], template: {metadata: {name: a, namespace: "<< .team >>"},
+        spec: {interval: 1h, path: stacks/app, serviceAccountName: "<< .team >>"}}"#;
+    assert_eq!(try_with(&STACKS, listed).unwrap().members[0].key.to_string(), "shop/a");
+}
+
+#[test]
+fn a_member_needs_one_stage_and_dependencies_that_can_come_first() {
+    let set = r#"
+        generators: [{list: [{n: a, env: dev, after: b}, {n: b, env: dev, after: a}, {n: c, env: dev, after: d},
+                             {n: d, env: prod, after: ""}, {n: e, env: test, after: ""}]}],
+        template: {metadata: {name: "<< .n >>", labels: {env: "<< .env >>"}},
+                   spec: {interval: 1h, path: stacks/app, dependsOn: [{name: "<< .after >>"}]}},
+        stages: [{name: dev, selector: {matchLabels: {env: dev}}}, {name: prod, selector: {matchLabels: {env: prod}}}]"#;
+    let generated = try_with(&STACKS, set).unwrap();
+    assert_eq!(names(&generated), ["d"]);
+    let starts =
+        ["e: no stage selects", "c: it depends on d", "a: its dependencies lead", "b: its"];
+    let all = faults(&generated);
+    assert!(
+        all.len() == 4 && all.iter().zip(starts).all(|(it, start)| it.starts_with(start)),
+        "{all:?}"
+    );
+}
+
+#[test]
+fn a_fault_of_the_set_itself_is_refused_with_its_remedy() {
+    let many = json!(Vec::from_iter((0..80).map(|at| json!({ "a": at })))).to_string();
+    let too_many = format!("{{matrix: [{{list: {many}}}, {{list: {}}}]}}", many.replace('a', "b"));
+    let one = "{list: [{}]}";
+    for (generator, fields, rest, why) in [
+        (one, "intervall: 1h", "", "did you mean interval?"),
+        (one, "git: {url: x}", "", "members have the set's source"),
+        (one, "path: '<< env \"HOME\" >>'", "", "there is no function env"),
+        (one, "path: '<< now >>'", "", "there is no function now"),
+        (one, "path: '<< .a'", "", "not closed with >>"),
+        (one, "values: {'<< .a >>': b}", "", "only values are filled"),
+        (one, "", ", stages: [{name: a, selector: {}, soak: 1h}]", "nothing soaks before it"),
+        (one, "", ", stages: [{name: a, selector: {}, manuel: true}]", "did you mean manual?"),
+        ("{}", "", "", "exactly one of"),
+        ("{directories: {include: ['../*']}}", "", "", "leaves the source"),
+        (&too_many, "", "", "over 5000 members"),
+        (
+            "{list: [{}, {}, {}, {}, {}, {}]}",
+            "path: '<< repeat 4000000 \"x\" >>'",
+            "",
+            "MiB in all",
+        ),
+    ] {
+        let set = format!(
+            "generators: [{generator}], template: {{metadata: {{name: a}}, spec: {{{fields}}}}}{rest}"
+        );
+        let refusal = try_with(&STACKS, &set).unwrap_err();
+        assert!(refusal.contains(why), "{refusal}");
+    }
+}

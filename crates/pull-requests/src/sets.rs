@@ -1,0 +1,138 @@
+//! What a pull request would do to a set's members.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use kube::Api;
+use nigari_api::{
+    TerraformSet,
+    set::{Membership, STATE_FIELDS, Standing},
+};
+use nigari_base::files::blocking;
+use nigari_generators::{Generated, Member, Origin, generate, may_read};
+use nigari_kube_ext::key::Key;
+use nigari_source::Snapshot;
+use serde_json::{Map, Value, json};
+
+use crate::{Context, Error, Result, primaries::Primary};
+
+/// The members of one set that differ at a pull request's commit.
+#[derive(Clone, Default)]
+pub struct Preview {
+    pub added: Vec<Key>,
+    pub removed: Vec<Key>,
+    /// The fields of each one's spec that differ. A field that goes is null.
+    pub edited: BTreeMap<Key, Map<String, Value>>,
+    pub errors: Vec<String>,
+}
+
+/// The primary's set, and its name there, which after a rename is not its object's.
+pub fn place_of(context: &Context, primary: &Primary) -> Option<(Key, Key)> {
+    let (key, sign) = (Key::of(&primary.object), |parts: &[&[u8]]| context.controller.sign(parts));
+    let place = Membership::of(&primary.object)
+        .filter(|it| it.is_genuine(&key.namespace, sign) && it.standing != Standing::Gone)?;
+    Some((Key { namespace: place.namespace, name: place.set }, key.sibling(&place.name)))
+}
+
+/// The sets of `primaries`, each with the index of one of its members.
+pub async fn of_primaries(
+    context: &Context,
+    primaries: &[Primary],
+) -> Result<Vec<(Arc<TerraformSet>, usize)>> {
+    let members = primaries
+        .iter()
+        .enumerate()
+        .rev()
+        .filter_map(|(at, it)| Some((place_of(context, it)?.0, at)));
+    let mut sets = Vec::new();
+    for (key, at) in BTreeMap::from_iter(members) {
+        let found =
+            Api::namespaced(context.client.clone(), &key.namespace).get_opt(&key.name).await;
+        sets.extend(
+            found
+                .map_err(Error::api(format!("read the set {key}")))?
+                .map(|set| (Arc::new(set), at)),
+        );
+    }
+    Ok(sets)
+}
+
+/// `files` is `None` if the forge cannot list them all.
+pub fn may_change(set: &TerraformSet, files: Option<&[String]>) -> bool {
+    files.is_none_or(|files| files.iter().any(|file| may_read(&set.spec.generators, file)))
+}
+
+/// Only the members that come from one of `files` count: the base may have moved on since the pull
+/// request branched off.
+pub async fn preview(
+    set: Arc<TerraformSet>,
+    [base, head]: [Arc<Snapshot>; 2],
+    files: Option<Vec<String>>,
+) -> Result<Preview> {
+    let compare = move || {
+        let after = match generate(&set, &head.files()) {
+            Ok(after) => after,
+            Err(why) => return Ok(Preview { errors: vec![why], ..Preview::default() }),
+        };
+        let is_touched = |origin: &Origin| {
+            let is_below =
+                |file: &String| origin.paths.iter().any(|path| Path::new(file).starts_with(path));
+            origin.paths.is_empty() || files.as_ref().is_none_or(|files| files.iter().any(is_below))
+        };
+        Ok(difference(generate(&set, &base.files()).unwrap_or_default(), after, is_touched))
+    };
+    blocking(compare).await.map_err(|error| Error::new(error.to_string()))
+}
+
+fn difference(
+    before: Generated,
+    after: Generated,
+    is_touched: impl Fn(&Origin) -> bool,
+) -> Preview {
+    let is_new = |fault: &&nigari_generators::Fault| {
+        is_touched(&fault.origin) && !before.faults.contains(fault)
+    };
+    let mut preview = Preview {
+        errors: after.faults.iter().filter(is_new).map(ToString::to_string).collect(),
+        ..Preview::default()
+    };
+    let mut earlier: BTreeMap<_, _> = before.members.iter().map(|it| (&it.key, it)).collect();
+    let spec = |member: &Member| {
+        serde_json::from_str::<Value>(&member.manifest).unwrap_or_default()["spec"].take()
+    };
+    for member in &after.members {
+        match earlier.remove(&member.key) {
+            _ if !is_touched(&member.origin) => {}
+            None => preview.added.push(member.key.clone()),
+            Some(old) if old.manifest != member.manifest => {
+                let (old, new) = (spec(old), spec(member));
+                let names =
+                    [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+                // A copy plans against the state that the member has.
+                let edited =
+                    names.filter(|it| old[it] != new[it] && !STATE_FIELDS.contains(&it.as_str()));
+                preview.edited.insert(
+                    member.key.clone(),
+                    edited.map(|it| (it.clone(), new[it].clone())).collect(),
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    let is_invalid = |member: &Member| {
+        after.faults.iter().any(|it| {
+            it.key.as_ref() == Some(&member.key) || it.origin.paths == member.origin.paths
+        })
+    };
+    let removed = earlier.into_values().filter(|it| is_touched(&it.origin) && !is_invalid(it));
+    preview.removed = removed.map(|member| member.key.clone()).collect();
+    preview.edited.retain(|_, fields| !fields.is_empty());
+    preview
+}
+
+/// The primary, with the spec that it would have.
+pub fn edited(primary: &Primary, fields: &Map<String, Value>) -> Primary {
+    let (mut spec, mut primary) = (json!(primary.object.spec), primary.clone());
+    fields.iter().for_each(|(name, value)| spec[name] = value.clone());
+    primary.object.spec = serde_json::from_value(spec).unwrap_or(primary.object.spec);
+    primary
+}

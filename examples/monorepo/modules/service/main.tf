@@ -1,0 +1,7 @@
+variable "name" { type = string }
+
+resource "terraform_data" "service" {
+  input = { name = var.name, release = 1 }
+}
+
+output "address" { value = "${terraform_data.service.output.name}.example.com" }
