@@ -7796,7 +7796,7 @@ spec:
                     items:
                       properties:
                         key:
-                          description: The label. Every namespace has its name in `kubernetes.io/metadata.name`.
+                          description: The label. A namespace has its name in `kubernetes.io/metadata.name`.
                           type: string
                         operator:
                           description: How the label is compared.
@@ -7884,3 +7884,762 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: terraformsets.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: TerraformSet
+    plural: terraformsets
+    shortNames:
+    - tfset
+    singular: terraformset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.members
+      name: Members
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Many Terraform objects from one repository, promoted through stages.
+        properties:
+          spec:
+            description: >-
+              Which `Terraform` objects a repository gives, and the order in which a revision
+              reaches them.
+            properties:
+              adopt:
+                description: >-
+                  Take over existing objects that have a member's name, with their state and
+                  history.
+                type: boolean
+              deletionPolicy:
+                description: |-
+                  What deleting the set does. `Orphan`, the default, leaves each member at its revision.
+                  `Delete` deletes each, which destroys those with `destroyResourcesOnDeletion`.
+                enum:
+                - Orphan
+                - Delete
+                type: string
+              generators:
+                description: Each gives rows of values, and each row gives one member.
+                items:
+                  properties:
+                    directories:
+                      description: A row for each directory, with `path`, `name` and `segments`.
+                      properties:
+                        as:
+                          description: >-
+                            Put the values under this key, so that they do not collide with another
+                            generator's.
+                          type: string
+                        exclude:
+                          description: Globs for what to leave out, with all that is below it.
+                          items:
+                            type: string
+                          maxItems: 256
+                          type: array
+                        include:
+                          description: Globs from the source's root. Only `**` crosses a `/`.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - include
+                      type: object
+                    files:
+                      description: |-
+                        A row for each YAML or JSON file, or for each item of one that is a list. It has the file's
+                        keys, `file`, and its directory's `path`, `name` and `segments`.
+                      properties:
+                        as:
+                          description: >-
+                            Put the values under this key, so that they do not collide with another
+                            generator's.
+                          type: string
+                        exclude:
+                          description: Globs for what to leave out, with all that is below it.
+                          items:
+                            type: string
+                          maxItems: 256
+                          type: array
+                        include:
+                          description: Globs from the source's root. Only `**` crosses a `/`.
+                          items:
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - include
+                      type: object
+                    list:
+                      description: These rows.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    matrix:
+                      description: >-
+                        Each combination of these generators' rows. A glob may use the values of
+                        earlier ones.
+                      items:
+                        properties:
+                          directories:
+                            description: A row for each directory, with `path`, `name` and `segments`.
+                            properties:
+                              as:
+                                description: >-
+                                  Put the values under this key, so that they do not collide with another
+                                  generator's.
+                                type: string
+                              exclude:
+                                description: Globs for what to leave out, with all that is below it.
+                                items:
+                                  type: string
+                                maxItems: 256
+                                type: array
+                              include:
+                                description: Globs from the source's root. Only `**` crosses a `/`.
+                                items:
+                                  type: string
+                                maxItems: 256
+                                minItems: 1
+                                type: array
+                            required:
+                            - include
+                            type: object
+                          files:
+                            description: |-
+                              A row for each YAML or JSON file, or for each item of one that is a list. It has the file's
+                              keys, `file`, and its directory's `path`, `name` and `segments`.
+                            properties:
+                              as:
+                                description: >-
+                                  Put the values under this key, so that they do not collide with another
+                                  generator's.
+                                type: string
+                              exclude:
+                                description: Globs for what to leave out, with all that is below it.
+                                items:
+                                  type: string
+                                maxItems: 256
+                                type: array
+                              include:
+                                description: Globs from the source's root. Only `**` crosses a `/`.
+                                items:
+                                  type: string
+                                maxItems: 256
+                                minItems: 1
+                                type: array
+                            required:
+                            - include
+                            type: object
+                          list:
+                            description: These rows.
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                        type: object
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+              git:
+                description: The Git repository that holds the modules. Set this or `sourceRef`.
+                properties:
+                  interval:
+                    description: The time between checks for a new commit. Defaults to 1m.
+                    type: string
+                  ref:
+                    description: What to follow. Defaults to the remote's HEAD.
+                    properties:
+                      branch:
+                        description: A branch's name.
+                        type: string
+                      commit:
+                        description: A whole commit hash.
+                        type: string
+                      tag:
+                        description: A tag's name.
+                        type: string
+                    type: object
+                  secretRef:
+                    description: A Secret with credentials, under the keys that Flux uses.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: An HTTPS or SSH URL.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                required:
+                - url
+                type: object
+              serviceAccountName:
+                description: "For members in other namespaces: the account whose rights there count."
+                maxLength: 253
+                minLength: 1
+                type: string
+              sourceRef:
+                description: The Flux source that holds the modules. Set this or `git`.
+                properties:
+                  apiVersion:
+                    description: |-
+                      The source's API version, in the group `source.toolkit.fluxcd.io`. It is always read as
+                      `v1`.
+                    type: string
+                  kind:
+                    description: The source's kind.
+                    enum:
+                    - GitRepository
+                    - Bucket
+                    - OCIRepository
+                    type: string
+                  name:
+                    description: The source's name.
+                    type: string
+                  namespace:
+                    description: >-
+                      The source's namespace. Another than this object's needs
+                      `--allow-cross-namespace-refs`.
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              stages:
+                description: >-
+                  The order in which a revision reaches the members. By default it reaches all at
+                  once.
+                items:
+                  properties:
+                    manual:
+                      description: A revision that changes its members waits for `nigari promote`.
+                      type: boolean
+                    maxParallel:
+                      description: >-
+                        How many of its members may be on their way to a change at once. Defaults to
+                        all.
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    name:
+                      description: Its name.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    selector:
+                      description: Its members, by their labels. Each member must be in exactly one stage.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                description: The label. A namespace has its name in `kubernetes.io/metadata.name`.
+                                type: string
+                              operator:
+                                description: How the label is compared.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For `In` and `NotIn`.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all have these values.
+                          type: object
+                      type: object
+                    soak:
+                      description: >-
+                        How long the earlier stages' members that a revision changes must have been
+                        ready at it.
+                      type: string
+                  required:
+                  - name
+                  - selector
+                  type: object
+                maxItems: 16
+                type: array
+              suspend:
+                description: Move no stage, and write no member. The members go on at their revisions.
+                type: boolean
+              template:
+                description: >-
+                  A member. Its strings are Go templates in `<< >>`, which are filled from its
+                  row.
+                properties:
+                  metadata:
+                    description: Its name, namespace, labels and annotations.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Its annotations.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Its labels, by which stages select it.
+                        type: object
+                      name:
+                        description: Its name, which its state's name follows.
+                        type: string
+                      namespace:
+                        description: Its namespace. Defaults to the set's.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  spec:
+                    description: A `Terraform` object's spec, without `git` and `sourceRef`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - metadata
+                - spec
+                type: object
+            required:
+            - generators
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of sourceRef and git
+              rule: has(self.sourceRef) != has(self.git)
+          status:
+            default:
+              observedGeneration: -1
+            description: Where each stage is, and what holds it.
+            properties:
+              conditions:
+                description: "`Ready`, `Reconciling` and `Stalled`."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              errors:
+                description: >-
+                  The first 50 members that cannot be generated or written, each with its
+                  directory.
+                items:
+                  type: string
+                type: array
+              gone:
+                description: The first 50 members that are no longer generated, and wait for a person.
+                items:
+                  type: string
+                type: array
+              held:
+                description: >-
+                  The first 50 new members that are not created meanwhile, since each may be one
+                  of those.
+                items:
+                  type: string
+                type: array
+              latest:
+                description: The source's latest revision.
+                properties:
+                  id:
+                    description: Tells its files from others that the source has served under the same revision.
+                    type: string
+                  kept:
+                    description: >-
+                      The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                      it is needed.
+                    type: string
+                  revision:
+                    description: The revision.
+                    type: string
+                  sequence:
+                    description: Counts the revisions in the order in which the set has seen them.
+                    format: int64
+                    type: integer
+                required:
+                - id
+                - revision
+                - sequence
+                type: object
+              members:
+                description: How many members the stages have at their revisions.
+                format: int64
+                type: integer
+              namespaces:
+                description: The other namespaces that have members.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that the conditions describe.
+                format: int64
+                type: integer
+              renamed:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The name of the object that stands for each renamed member, by the member's
+                  `NAMESPACE/NAME`.
+                type: object
+              stages:
+                description: Each stage, in order.
+                items:
+                  properties:
+                    candidate:
+                      description: A later revision that the earlier stages have yet to prove.
+                      properties:
+                        id:
+                          description: Tells its files from others that the source has served under the same revision.
+                          type: string
+                        kept:
+                          description: >-
+                            The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                            it is needed.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                        sequence:
+                          description: Counts the revisions in the order in which the set has seen them.
+                          format: int64
+                          type: integer
+                      required:
+                      - id
+                      - revision
+                      - sequence
+                      type: object
+                    history:
+                      description: Its latest ten moves that changed a member or that a person made, newest first.
+                      items:
+                        properties:
+                          at:
+                            description: When it moved.
+                            format: date-time
+                            type: string
+                          from:
+                            description: The revision before.
+                            properties:
+                              id:
+                                description: Tells its files from others that the source has served under the same revision.
+                                type: string
+                              kept:
+                                description: >-
+                                  The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                                  it is needed.
+                                type: string
+                              revision:
+                                description: The revision.
+                                type: string
+                              sequence:
+                                description: Counts the revisions in the order in which the set has seen them.
+                                format: int64
+                                type: integer
+                            required:
+                            - id
+                            - revision
+                            - sequence
+                            type: object
+                          promoter:
+                            description: The user who promoted it, if a person did.
+                            type: string
+                          promotion:
+                            description: The UID of the `Promotion`.
+                            type: string
+                          reason:
+                            description: Their reason.
+                            type: string
+                          skipped:
+                            description: True if the earlier stages had not proven the revision.
+                            type: boolean
+                          to:
+                            description: The revision after.
+                            properties:
+                              id:
+                                description: Tells its files from others that the source has served under the same revision.
+                                type: string
+                              kept:
+                                description: >-
+                                  The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                                  it is needed.
+                                type: string
+                              revision:
+                                description: The revision.
+                                type: string
+                              sequence:
+                                description: Counts the revisions in the order in which the set has seen them.
+                                format: int64
+                                type: integer
+                            required:
+                            - id
+                            - revision
+                            - sequence
+                            type: object
+                        required:
+                        - at
+                        - to
+                        type: object
+                      type: array
+                    members:
+                      description: How many members it has.
+                      format: int64
+                      type: integer
+                    message:
+                      description: The same, in words.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    offered:
+                      description: A later revision that has passed the earlier stages, and can be promoted.
+                      properties:
+                        id:
+                          description: Tells its files from others that the source has served under the same revision.
+                          type: string
+                        kept:
+                          description: >-
+                            The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                            it is needed.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                        sequence:
+                          description: Counts the revisions in the order in which the set has seen them.
+                          format: int64
+                          type: integer
+                      required:
+                      - id
+                      - revision
+                      - sequence
+                      type: object
+                    overtaken:
+                      description: >-
+                        True if a commit has replaced a candidate before it was proven. The next one is
+                        not replaced.
+                      type: boolean
+                    paused:
+                      description: |-
+                        True after going back, or after starting at an earlier revision that its members had, until a
+                        person promotes.
+                      type: boolean
+                    pin:
+                      description: The revision that its members run. Absent until one has reached it.
+                      properties:
+                        id:
+                          description: Tells its files from others that the source has served under the same revision.
+                          type: string
+                        kept:
+                          description: >-
+                            The SHA-256 of the stored copy. Without one, the commit is fetched again when
+                            it is needed.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                        sequence:
+                          description: Counts the revisions in the order in which the set has seen them.
+                          format: int64
+                          type: integer
+                      required:
+                      - id
+                      - revision
+                      - sequence
+                      type: object
+                    ready:
+                      description: How many of them are ready at its revision.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: What it is doing, or waits for.
+                      type: string
+                    soakingSince:
+                      description: Since when the members that prove it have been ready.
+                      format: date-time
+                      type: string
+                  required:
+                  - members
+                  - message
+                  - name
+                  - ready
+                  - reason
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: TerraformSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: promotions.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: Promotion
+    plural: promotions
+    singular: promotion
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.set
+      name: Set
+      type: string
+    - jsonPath: .spec.stage
+      name: Stage
+      type: string
+    - jsonPath: .spec.promoter
+      name: Promoter
+      type: string
+    - jsonPath: .status.message
+      name: Result
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Moves one stage of a TerraformSet, once. Whoever may create these may promote.
+        properties:
+          spec:
+            description: One person's request to move one stage.
+            properties:
+              from:
+                description: >-
+                  The revision that the stage is at, if any. The request is refused if it has
+                  moved since.
+                maxLength: 1024
+                type: string
+              promoter:
+                description: >-
+                  Your user name, as `kubectl auth whoami` prints it. The API server refuses any
+                  other.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              reason:
+                description: Why. Going back and skipping need one.
+                maxLength: 1024
+                type: string
+              revision:
+                description: The revision to move it to, as the set's status has it.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              set:
+                description: The name of the `TerraformSet`.
+                maxLength: 253
+                minLength: 1
+                type: string
+              skip:
+                description: |-
+                  Move even if the earlier stages have not proven the revision. This needs the verb
+                  `skip-stages` on the set.
+                type: boolean
+              stage:
+                description: The stage's name.
+                maxLength: 63
+                minLength: 1
+                type: string
+            required:
+            - promoter
+            - revision
+            - set
+            - stage
+            type: object
+            x-kubernetes-validations:
+            - message: a Promotion cannot be changed; create another
+              rule: self == oldSelf
+          status:
+            description: The manager's answer.
+            properties:
+              accepted:
+                description: Whether the stage has moved.
+                type: boolean
+              message:
+                description: What has happened, or why nothing has.
+                type: string
+            required:
+            - accepted
+            - message
+            type: object
+        required:
+        - spec
+        title: Promotion
+        type: object
+    selectableFields:
+    - jsonPath: .spec.set
+    served: true
+    storage: true
+    subresources:
+      status: {}

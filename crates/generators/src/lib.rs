@@ -55,7 +55,7 @@ pub struct Member {
     pub origin: Origin,
     /// The whole object, as JSON.
     pub manifest: String,
-    /// The members of its stage that it depends on.
+    /// What it depends on, apart from the members of earlier stages.
     pub after: Vec<Key>,
 }
 
@@ -68,6 +68,8 @@ pub struct Fault {
     pub key: Option<Key>,
     /// The index of its stage, if that is known.
     pub stage: Option<usize>,
+    /// Whether its `path` holds no module, as after a directory is moved.
+    pub lacks_module: bool,
     /// What is wrong.
     pub why: String,
 }
@@ -85,7 +87,13 @@ impl std::fmt::Display for Fault {
 
 impl Member {
     fn into_fault(self, why: String) -> Fault {
-        Fault { origin: self.origin, key: Some(self.key), stage: Some(self.stage), why }
+        Fault {
+            origin: self.origin,
+            key: Some(self.key),
+            stage: Some(self.stage),
+            lacks_module: false,
+            why,
+        }
     }
 
     fn place(&self) -> String {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use crate::{Fault, Member};
 
-/// Keeps in each `after` only the members of its stage. One that could never run becomes a fault.
+/// Takes the members of earlier stages out of each `after`. One that could never run becomes a fault.
 pub(crate) fn by_dependency(members: Vec<Member>, faults: &mut Vec<Fault>) -> Vec<Member> {
     let stages: HashMap<_, _> = members.iter().map(|it| (it.key.clone(), it.stage)).collect();
     let mut valid = Vec::new();
@@ -15,7 +15,7 @@ pub(crate) fn by_dependency(members: Vec<Member>, faults: &mut Vec<Fault>) -> Ve
                 faults.push(member.into_fault(why));
             }
             None => {
-                member.after.retain(|other| stages.get(other) == Some(&member.stage));
+                member.after.retain(|other| stages.get(other).is_none_or(|it| *it == member.stage));
                 valid.push(member);
             }
         }

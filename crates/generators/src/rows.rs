@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     path::Path,
+    time::{Duration, Instant},
 };
 
 use nigari_api::set::{Factor, Generator, Paths};
@@ -18,6 +19,7 @@ const MAX_FILE_MIB: u64 = 1;
 const MAX_BYTES: usize = 16 << 20;
 /// For the different globs that a set's templated ones give.
 const MAX_SEARCHES: usize = 1000;
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Default)]
 pub(crate) struct Row {
@@ -53,13 +55,20 @@ struct Search<'a> {
     found: HashMap<(String, bool), Vec<String>>,
     faults: Vec<Fault>,
     bytes: usize,
+    began: Instant,
 }
 
 pub(crate) fn of_all(
     generators: &[Generator],
     files: &Files,
 ) -> Result<(Vec<Row>, Vec<Fault>), String> {
-    let mut search = Search { files, found: HashMap::new(), faults: Vec::new(), bytes: 0 };
+    let mut search = Search {
+        files,
+        found: HashMap::new(),
+        faults: Vec::new(),
+        bytes: 0,
+        began: Instant::now(),
+    };
     let mut all = Vec::new();
     for (index, generator) in generators.iter().enumerate() {
         let located = |why| format!("spec.generators[{index}]: {why}");
@@ -96,6 +105,7 @@ impl Search<'_> {
     fn multiply(&mut self, rows: &[Row], factor: &Factor, room: usize) -> Result<Vec<Row>, String> {
         let mut product = Vec::new();
         for row in rows {
+            self.count(0)?;
             let parts = match (&factor.directories, &factor.files, &factor.list) {
                 (Some(paths), None, None) => self.rows_of_paths(row, paths, true)?,
                 (None, Some(paths), None) => self.rows_of_paths(row, paths, false)?,
@@ -122,8 +132,14 @@ impl Search<'_> {
         Ok(product)
     }
 
+    /// Fails once the generators have used up their memory or their time.
     fn count(&mut self, bytes: usize) -> Result<(), String> {
         self.bytes += bytes;
+        if self.began.elapsed() > TIME_LIMIT {
+            return Err(format!(
+                "it takes over {TIME_LIMIT:?}; use narrower globs, or split the set"
+            ));
+        }
         if self.bytes > MAX_BYTES {
             return Err(format!("its values take over {} MiB; split the set", MAX_BYTES >> 20));
         }
@@ -190,11 +206,10 @@ impl Search<'_> {
                     return Ok(BTreeSet::new());
                 }
             }
-            // The set's limit on time is for each rendering, so their number is limited too.
-            self.count(MAX_BYTES / MAX_SEARCHES / 2)?;
         }
         let (exclude, mut found) = (include.split_off(paths.include.len()), BTreeSet::new());
         for glob in include {
+            self.count(glob.len())?;
             let asked = (glob, are_directories);
             if !self.found.contains_key(&asked) {
                 if self.found.len() >= MAX_SEARCHES {
@@ -206,6 +221,7 @@ impl Search<'_> {
             found.extend(self.found[&asked].iter().cloned());
         }
         for glob in exclude {
+            self.count(glob.len())?;
             let is_excluded = Files::covered_by(&glob).map_err(|error| error_chain(&error))?;
             found.retain(|path| !is_excluded(path));
         }

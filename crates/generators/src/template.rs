@@ -19,6 +19,8 @@ use crate::{Fault, Member, rows::Row};
 
 /// For the manifests of all members together.
 const MAX_BYTES: usize = 16 << 20;
+/// For one list whose items are repeated.
+const MAX_LIST_BYTES: usize = 128 << 10;
 /// A member must have its set's shard.
 const SHARD_LABEL: &str = "sharding.fluxcd.io/key";
 /// The fields that the manager itself renders as templates.
@@ -161,9 +163,8 @@ impl Template {
         files: &Files,
     ) -> Result<Vec<Result<Member, Box<Fault>>>, String> {
         let fixed = self.manifest.to_string().len() * rows.len();
-        let room = MAX_BYTES.checked_sub(fixed).ok_or_else(|| {
-            format!("its members take over {} MiB; split the set", MAX_BYTES >> 20)
-        })?;
+        let too_large = || format!("its members take over {} MiB; split the set", MAX_BYTES >> 20);
+        let room = MAX_BYTES.checked_sub(fixed).ok_or_else(too_large)?;
         let render = |guard: Option<Guard>| {
             let chosen = self.fields.iter().filter(|it| guard.is_none() || it.guard() == guard);
             let fields = Vec::from_iter(chosen.map(|it| (it.name.as_str(), it.text.as_str())));
@@ -186,9 +187,16 @@ impl Template {
                 }
             }
         }
-        let members =
-            rows.iter().zip(all).map(|(row, texts)| self.member(row, texts, stages, files));
-        Ok(members.filter_map(Result::transpose).collect())
+        let (mut members, mut bytes) = (Vec::new(), 0);
+        for (row, texts) in rows.iter().zip(all) {
+            let made = self.member(row, texts, stages, files).transpose();
+            bytes += made.iter().flatten().map(|member| member.manifest.len()).sum::<usize>();
+            if bytes > MAX_BYTES {
+                return Err(too_large());
+            }
+            members.extend(made);
+        }
+        Ok(members)
     }
 
     fn member(
@@ -219,9 +227,10 @@ impl Template {
         if origin.stack.is_empty() {
             origin.stack = key.iter().map(|it| it.name.as_str()).collect();
         }
+        let lacks_module = failure.is_none() && no_module.is_some();
         let fault = |why| {
             let (origin, key, stage) = (origin.clone(), key.clone(), stage.clone().ok());
-            Box::new(Fault { origin, key, stage, why })
+            Box::new(Fault { origin, key, stage, lacks_module, why })
         };
         if let Some(why) = failure.or(no_module) {
             return Err(fault(why));
@@ -250,6 +259,12 @@ impl Template {
         }
         for list in ["dependsOn", "varsFrom"] {
             if let Some(Value::Array(items)) = spec.get_mut(list) {
+                if items.iter().map(repeated_bytes).sum::<usize>() > MAX_LIST_BYTES {
+                    return Err(format!(
+                        "spec.{list} is past {} KiB; name fewer",
+                        MAX_LIST_BYTES >> 10
+                    ));
+                }
                 *items = items.iter().flat_map(one_for_each_name).collect();
             }
         }
@@ -274,11 +289,19 @@ impl Template {
     }
 }
 
+/// The size of what [`one_for_each_name`] would copy.
+fn repeated_bytes(item: &Value) -> usize {
+    let names = item["name"].as_str().unwrap_or_default();
+    names.split_whitespace().count() * (item.to_string().len() - names.len()) + names.len()
+}
+
 /// A name has no space, so an item's may be filled with none or several.
 fn one_for_each_name(item: &Value) -> Vec<Value> {
     let Some(names) = item["name"].as_str() else { return vec![item.clone()] };
+    let mut nameless = item.clone();
+    nameless["name"].take();
     let named = |name: &str| {
-        let mut item = item.clone();
+        let mut item = nameless.clone();
         item["name"] = name.into();
         item
     };

@@ -57,7 +57,7 @@ fn a_matrix_gives_each_module_in_each_stage_after_its_dependencies() {
     assert_eq!(names(&generated), ["dev-network", "prod-network", "dev-app", "prod-app"]);
     let (network, app) = (&generated.members[1], &generated.members[3]);
     assert_eq!((app.stage, app.origin.stack.as_str()), (1, "app"));
-    assert_eq!(app.after, std::slice::from_ref(&network.key));
+    assert_eq!(app.after, [network.key.clone(), network.key.sibling("shared")]);
     assert_eq!(spec(app)["dependsOn"], json!([{ "name": "prod-network" }, { "name": "shared" }]));
     let source = json!({ "url": "https://git.example/a" });
     assert_eq!(spec(network), json!({ "interval": "1h", "path": "stacks/network", "git": source }));
@@ -140,6 +140,7 @@ fn the_repository_chooses_no_account_or_namespace_and_writes_no_code() {
         ("dependsOn: [{name: a, namespace: '<< .name >>'}]", "may not choose it"),
         ("backendConfig: {customConfiguration: 'key = \"<< .key >>\"'}", "has a quote"),
         ("values: {a: '<< .run >>'}", "which would run"),
+        ("varsFrom: [{kind: Secret, name: '<< repeat 20000 \"a \" >>'}]", "name fewer"),
     ] {
         let all = faults(&of_files(&file, fields));
         assert!(all.len() == 1 && all[0].contains(why), "{fields}: {all:?}");

@@ -28,8 +28,8 @@ pub struct Preview {
 /// The primary's set, and its name there, which after a rename is not its object's.
 pub fn place_of(context: &Context, primary: &Primary) -> Option<(Key, Key)> {
     let (key, sign) = (Key::of(&primary.object), |parts: &[&[u8]]| context.controller.sign(parts));
-    let place = Membership::of(&primary.object)
-        .filter(|it| it.is_genuine(&key.namespace, sign) && it.standing != Standing::Gone)?;
+    let place =
+        Membership::verified(&primary.object, sign).filter(|it| it.standing != Standing::Gone)?;
     Some((Key { namespace: place.namespace, name: place.set }, key.sibling(&place.name)))
 }
 

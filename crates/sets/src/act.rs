@@ -118,7 +118,7 @@ impl Writer<'_> {
     fn signed(&self, key: &Key, mut membership: Membership) -> String {
         if key.namespace != membership.namespace {
             membership.signature =
-                membership.signature_for(&key.namespace, |parts| self.host.sign(parts));
+                membership.signature_for(&key.to_string(), |parts| self.host.sign(parts));
         }
         json!(membership).to_string()
     }
@@ -171,11 +171,20 @@ impl Writer<'_> {
             self.permit(key, "update").await?;
             next = self.without_our_fields(stored).await?;
         }
+        let templated = nigari_generators::templated_state_fields(self.set);
+        if stored.is_none() && *key != wanted.member.key && !templated.is_empty() {
+            return Err(Failure::Refused(format!(
+                "its object {} was deleted, and with it the {} from before its rename; create that \
+                 object again with those, and set spec.adopt",
+                key.name,
+                templated.join(" and ")
+            )));
+        }
         // A renamed member keeps its state where it is.
         if let Some(stored) =
             stored.as_ref().filter(|_| *key != wanted.member.key).map(|it| json!(it.spec))
         {
-            for field in nigari_generators::templated_state_fields(self.set) {
+            for field in templated {
                 manifest["spec"][field] = stored[field].clone();
             }
         }

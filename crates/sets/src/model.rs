@@ -153,6 +153,14 @@ pub(crate) fn hash_of_fields(object: &Value, pointers: &[String]) -> String {
     sha256(json!(values).to_string().as_bytes())[..16].to_owned()
 }
 
+/// Why an object's last write was refused.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub why: String,
+    /// Whether it is time to try again. It is reported until that has worked.
+    pub is_due: bool,
+}
+
 /// All that one pass decides from.
 pub(crate) struct Observed<'a> {
     pub set: &'a Key,
@@ -161,8 +169,7 @@ pub(crate) struct Observed<'a> {
     pub latest: &'a Pin,
     pub renders: &'a Renders,
     pub members: &'a Members,
-    /// The members whose last write was refused, and why. They are not written again for a while.
-    pub refusals: &'a HashMap<Key, String>,
+    pub refusals: &'a HashMap<Key, Refusal>,
     /// The objects that may be adopted, and have run the latest revision.
     pub adoptable: &'a HashSet<Key>,
     /// The oldest request that has no answer, and whose name the API server has vouched for.
@@ -171,6 +178,14 @@ pub(crate) struct Observed<'a> {
 }
 
 impl<'a> Observed<'a> {
+    pub fn is_refused(&self, key: &Key) -> bool {
+        self.refusals.get(key).is_some_and(|refusal| !refusal.is_due)
+    }
+
+    pub fn refusal(&self, key: &Key) -> Option<&'a String> {
+        self.refusals.get(key).map(|refusal| &refusal.why)
+    }
+
     pub fn render(&self, pin: Option<&Pin>) -> Option<&'a Render> {
         self.renders.get(&pin?.id)?.as_deref().ok()
     }
@@ -185,7 +200,7 @@ pub(crate) struct Write<'a> {
 
 #[derive(Debug)]
 pub(crate) enum Change<'a> {
-    /// Creates, adopts or updates it. `renamed` maps its dependencies' names to their objects'.
+    /// Creates, adopts or updates it. `renamed` has each renamed member, with its object.
     Put {
         wanted: &'a Wanted,
         stage: &'a str,

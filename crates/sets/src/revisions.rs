@@ -183,7 +183,12 @@ impl Revisions {
                     }
                     None => revision.to_owned(),
                 };
-                let sequence = known.iter().map(|pin| pin.sequence).max().unwrap_or_default() + 1;
+                let sequence = known
+                    .iter()
+                    .map(|pin| pin.sequence)
+                    .max()
+                    .unwrap_or_default()
+                    .saturating_add(1);
                 Pin { revision, sequence, kept: self.keep(set, &snapshot).await?, id }
             }
         };

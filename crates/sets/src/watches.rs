@@ -174,9 +174,9 @@ impl Dispatcher<'_> {
             Update::Gone(key) => (key, None),
             Update::Listed => return self.note_listed(1),
         };
-        let is_genuine =
-            |it: &Membership| it.is_genuine(&key.namespace, |parts| self.host.sign(parts));
-        let membership = object.as_deref().and_then(Membership::of).filter(is_genuine);
+        let membership = object
+            .as_deref()
+            .and_then(|it| Membership::verified(it, |parts| self.host.sign(parts)));
         let set = membership
             .as_ref()
             .map(|it| Key { namespace: it.namespace.clone(), name: it.set.clone() });

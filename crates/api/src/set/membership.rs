@@ -2,6 +2,7 @@
 
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Pin;
 use crate::{
@@ -82,16 +83,18 @@ impl Membership {
             .then_some(found)
     }
 
-    /// What [`Self::signature`] is for a member in `namespace`. Anyone can write an annotation, so
-    /// without it a tenant could name another's set.
-    pub fn signature_for(&self, namespace: &str, sign: impl Fn(&[&[u8]]) -> String) -> String {
-        let kept = self.pin.kept.as_deref().unwrap_or_default();
-        sign(&["member", &self.namespace, &self.set, namespace, kept].map(str::as_bytes))
+    /// What [`Self::signature`] is for the object `NAMESPACE/NAME`. Anyone can write an annotation,
+    /// so without it a tenant could name another's set.
+    pub fn signature_for(&self, object: &str, sign: impl Fn(&[&[u8]]) -> String) -> String {
+        let whole = json!(Self { signature: String::new(), ..self.clone() }).to_string();
+        sign(&["member", object, &whole].map(str::as_bytes))
     }
 
-    /// Whether an object in `namespace` may be taken for a member.
-    pub fn is_genuine(&self, namespace: &str, sign: impl Fn(&[&[u8]]) -> String) -> bool {
-        self.namespace == namespace || self.signature == self.signature_for(namespace, sign)
+    /// Like [`Self::of`], but also `None` unless `object` is in the set's namespace or was signed.
+    pub fn verified(object: &impl Resource, sign: impl Fn(&[&[u8]]) -> String) -> Option<Self> {
+        let (found, namespace) = (Self::of(object)?, object.namespace()?);
+        let signature = || found.signature_for(&format!("{namespace}/{}", object.name_any()), sign);
+        (found.namespace == namespace || found.signature == signature()).then_some(found)
     }
 
     /// How far `object`, whose membership this is, has come.

@@ -1,5 +1,7 @@
 //! A set's `status`, which also stores each stage's revision.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,9 @@ pub struct TerraformSetStatus {
     /// The first 50 new members that are not created meanwhile, since each may be one of those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held: Vec<String>,
+    /// The name of the object that stands for each renamed member, by the member's `NAMESPACE/NAME`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renamed: BTreeMap<String, String>,
 }
 
 /// One revision of the source, which the set can supply after the source has moved on.
@@ -68,7 +73,8 @@ pub struct StageStatus {
     pub soaking_since: Option<Time>,
     /// True if a commit has replaced a candidate before it was proven. The next one is not replaced.
     pub overtaken: Option<bool>,
-    /// True after going back, until a person promotes.
+    /// True after going back, or after starting at an earlier revision that its members had, until a
+    /// person promotes.
     pub paused: Option<bool>,
     /// How many members it has.
     pub members: i64,

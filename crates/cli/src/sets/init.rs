@@ -156,8 +156,10 @@ fn find_stacks(files: &Files) -> Result<(Vec<Stack>, Vec<String>)> {
             _ if is_library => others.push(path),
             Ok((backend, reads)) => stacks.push(Stack { path, backend, reads }),
             Err(error) => {
-                say(&format!("warning: {path} is left out: {error}"));
-                others.push(path);
+                // The file mentions a backend, and the engine accepts some that cannot be parsed here.
+                say(&format!("warning: {path} is taken to have its own backend: {error}"));
+                let unknown = Backend { kind: "cloud".to_owned(), ..Backend::default() };
+                stacks.push(Stack { path, backend: Some(unknown), reads: Vec::new() });
             }
         }
     }

@@ -62,7 +62,8 @@ impl Seeder {
         let runner = ProcessSettings {
             program: world.program.clone(),
             engine: None,
-            kubeconfig: None,
+            // The default backend names the manager's copy, and so it is in the fingerprint.
+            kubeconfig: Some(world.scratch.path("data/runner-kubeconfig")),
             lifeline: None,
         };
         let settings = Settings::local(world.scratch.path("seeder"), runner);

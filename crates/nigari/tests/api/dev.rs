@@ -403,7 +403,7 @@ async fn a_set_is_run_from_uncommitted_files_and_each_plan_is_asked_about() {
     assert_eq!(scratch.ledger(), [""; 0]);
     dev.answer("yes").await;
     dev.until_shown("All 1 members are ready").await;
-    scratch.write("infra/second/main.tf", &LEDGER.replace("one", "two"));
+    scratch.write("infra/second/main.tf", &crate::sets::saying("two"));
     dev.until_shown("to second? [yes/no]").await;
     dev.answer("no").await;
     dev.until_shown("was not applied").await;

@@ -180,9 +180,10 @@ async fn a_provider_that_the_runner_has_already_is_linked_and_not_downloaded() {
     world.automatic("app", spec.clone()).await.until_reason("TerraformAppliedSucceed").await;
     assert_eq!((origin.downloads(), world.scratch.ledger().len()), (0, 1));
 
-    // Only the archive has a checksum here, so the engine cannot accept the unpacked copy.
+    // The unpacked checksum is of another platform, so only the archive can be accepted.
     let locked = format!(
-        "provider \"registry.test/team/random\" {{\n  version = \"3.9.0\"\n  hashes = [\"zh:{sum}\"]\n}}\n"
+        "provider \"registry.test/team/random\" {{\n  version = \"3.9.0\"\n  hashes = [\"h1:{}=\", \"zh:{sum}\"]\n}}\n",
+        "A".repeat(43)
     );
     world
         .scratch

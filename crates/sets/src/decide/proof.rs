@@ -89,7 +89,7 @@ pub(super) fn judge<'a>(
             continue;
         }
         let object = roster.object(key);
-        let refusal = seen.refusals.get(roster.object_key(key)).or(roster.conflicts.get(key));
+        let refusal = seen.refusal(roster.object_key(key)).or(roster.conflicts.get(key));
         let reason = match object.map(|it| (it.progress, it.membership.content == wanted.content)) {
             _ if let Some(ready) = object.filter(|it| it.is_ready_with(&wanted.content)) => {
                 since = since.max(Some(ready.since));

@@ -52,10 +52,17 @@ pub(super) fn status(
         errors.extend(faults.filter(|it| it.stage == Some(index)).map(ToString::to_string));
         errors.extend(members.iter().filter_map(|wanted| {
             let key = &wanted.member.key;
-            let why = roster.conflicts.get(key).or(seen.refusals.get(roster.object_key(key)))?;
+            let why = roster.conflicts.get(key).or(seen.refusal(roster.object_key(key)))?;
             let (origin, key) = (wanted.member.origin.clone(), Some(key.clone()));
             Some(
-                nigari_generators::Fault { origin, key, stage: None, why: why.clone() }.to_string(),
+                nigari_generators::Fault {
+                    origin,
+                    key,
+                    stage: None,
+                    why: why.clone(),
+                    lacks_module: false,
+                }
+                .to_string(),
             )
         }));
         let own = own_state(seen, roster, rollout, stage, &members);
@@ -127,13 +134,20 @@ pub(super) fn status(
                 }
             }
         });
+    // While a stage's members are unknown, none of them is forgotten.
+    let is_whole =
+        stages.iter().all(|it| it.pin.is_none() || seen.render(it.pin.as_ref()).is_some());
+    let earlier = seen.status.renamed.clone().into_iter().filter(|_| !is_whole);
+    let renamed =
+        roster.renamed.iter().map(|(member, object)| (member.to_string(), object.name.clone()));
     let status = TerraformSetStatus {
+        renamed: earlier.chain(renamed).collect(),
         latest: Some(seen.latest.clone()),
         members: Some(members),
         namespaces: namespaces.into_iter().collect(),
         errors: errors.iter().take(MAX_LISTED).map(|it| shorten(it, MAX_ERROR_BYTES)).collect(),
         gone: gone.iter().take(MAX_LISTED).map(|key| key.name.clone()).collect(),
-        held: rollout.held.iter().take(MAX_LISTED).map(|it| it.member.key.name.clone()).collect(),
+        held: rollout.held.iter().take(MAX_LISTED).map(|it| it.0.member.key.name.clone()).collect(),
         stages,
         ..seen.status.clone()
     };
@@ -151,7 +165,7 @@ fn remedies(seen: &Observed, name: &str, count: usize, rollout: &Rollout) -> Str
     let command = |verb: &str, rest: &str| {
         format!("`nigari set {verb} {} {name}{rest} -n {}`", seen.set.name, seen.set.namespace)
     };
-    let new = rollout.held.first().map(|it| it.member.key.name.as_str());
+    let new = rollout.held.first().map(|it| it.0.member.key.name.as_str());
     let held =
         new.map(|new| format!(", so {} is not created", with_count(new, rollout.held.len())));
     format!(
@@ -209,11 +223,18 @@ fn own_state(
             return Some(Summary { reason, message: format!("{name} {what}: {}", object.trouble) });
         }
     }
-    let is_held = rollout.held.iter().any(|it| seen.rules[it.member.stage].name == stage.name);
-    let reason = if is_held { Reason::MemberGone } else { Reason::Progressing };
+    if let Some((new, old)) =
+        rollout.held.iter().find(|it| seen.rules[it.0.member.stage].name == stage.name)
+    {
+        let message = format!(
+            "{} is not created, since it may be {} under another name",
+            new.member.key.name, old.name
+        );
+        return Some(Summary { reason: Reason::MemberGone, message });
+    }
     let message =
         format!("{} of {} members are ready at {}", stage.ready, stage.members, pin.short());
-    (!unready.is_empty()).then_some(Summary { reason, message })
+    (!unready.is_empty()).then_some(Summary { reason: Reason::Progressing, message })
 }
 
 fn describe(entry: &Move) -> String {

@@ -1,6 +1,9 @@
 //! Chooses the members to write, so that each stage comes to its revision.
 
-use std::collections::HashSet;
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+};
 
 use nigari_api::set::{Pin, Progress, StageStatus, Standing};
 use nigari_kube_ext::key::Key;
@@ -17,8 +20,8 @@ const MAX_LAG: i64 = 5;
 #[derive(Default)]
 pub(super) struct Rollout<'a> {
     pub writes: Vec<Write<'a>>,
-    /// New members that may be a gone one under another name.
-    pub held: Vec<&'a Wanted>,
+    /// Each new member that may be an object under another name, with that object.
+    pub held: Vec<(&'a Wanted, &'a Key)>,
     /// For members that only get the new revision's name.
     later: Vec<Write<'a>>,
     is_busy: bool,
@@ -47,7 +50,7 @@ pub(super) fn plan<'a>(
             rollout.add_stage(seen, roster, index, pin, &roster.of_stage(seen, index, stage));
         }
     }
-    let is_allowed = |write: &Write| !seen.refusals.contains_key(&write.key);
+    let is_allowed = |write: &Write| !seen.is_refused(&write.key);
     rollout.writes.retain(is_allowed);
     if rollout.writes.is_empty() && (!rollout.is_busy || rollout.is_lagging) {
         rollout.writes.extend(rollout.later.drain(..).filter(is_allowed));
@@ -65,23 +68,36 @@ impl<'a> Rollout<'a> {
         pin: &Pin,
         members: &[&'a Wanted],
     ) {
-        let object = |wanted: &Wanted| roster.object(&wanted.member.key);
+        let (stage, object) =
+            (&seen.rules[index].name, |wanted: &Wanted| roster.object(&wanted.member.key));
         let is_ready =
             |wanted: &Wanted| object(wanted).is_some_and(|it| it.is_ready_with(&wanted.content));
         // A member that moved before its dependencies were through could be taken for ready on their
         // old outputs.
         let is_free = |wanted: &Wanted| {
-            wanted.member.after.iter().filter_map(|key| roster.claim(key)).all(is_ready)
+            let is_through =
+                |key| roster.claim(key).map_or_else(|| !roster.is_invalid(key, stage), is_ready);
+            wanted.member.after.iter().all(is_through)
         };
         let has_slot =
             |wanted: &Wanted| is_free(wanted) && object(wanted).is_some_and(is_on_its_way);
         let taken = members.iter().filter(|wanted| has_slot(wanted)).count();
         let mut slots =
             seen.rules[index].max_parallel.map_or(usize::MAX, |it| it.saturating_sub(taken));
-        let may_be_rename = roster
-            .gone
-            .iter()
-            .any(|(_, it)| it.may_have_resources && !it.is_retiring && !it.is_deleted);
+        let undecided = roster.gone.iter().find(|(_, it)| !it.is_retiring && !it.is_deleted);
+        // A directory that has moved here from a later stage is not gone from that one yet.
+        let moved = LazyCell::new(|| {
+            let is_dropped = |key: &Key, it: &Member| {
+                let named = key.sibling(&it.membership.name);
+                it.membership.stage != *stage
+                    && roster.claim(&named).is_some_and(|it| it.member.stage > index)
+                    && seen.render(Some(pin)).is_some_and(|render| {
+                        render.get(&named).is_none() && render.faults.is_empty()
+                    })
+            };
+            let dropped = seen.members.iter().filter(|(key, it)| is_dropped(key, it));
+            HashMap::<_, _>::from_iter(dropped.map(|(key, it)| (&it.membership.stack, key)))
+        });
 
         let (mut unchanged, mut changed): (Vec<&Wanted>, Vec<&Wanted>) = members
             .iter()
@@ -94,11 +110,15 @@ impl<'a> Rollout<'a> {
             // What a person has edited, or is destroying by mistake, is put right at once.
             let is_repair =
                 present.is_some_and(|it| it.is_retiring || it.membership.content == wanted.content);
-            if present.is_none() && may_be_rename {
-                self.held.push(wanted);
+            if present.is_none()
+                && let Some(other) = undecided
+                    .map(|it| it.0)
+                    .or_else(|| moved.get(&wanted.member.origin.stack).copied())
+            {
+                self.held.push((wanted, other));
                 continue;
             }
-            let is_stopped = seen.refusals.contains_key(key)
+            let is_stopped = seen.is_refused(key)
                 || roster.conflicts.contains_key(&wanted.member.key)
                 || present.is_some_and(|it| it.is_deleted);
             let is_covered = is_repair || has_slot(wanted);
@@ -107,10 +127,11 @@ impl<'a> Rollout<'a> {
             }
             slots -= usize::from(!is_covered);
             needed.extend(&wanted.member.after);
-            let renamed =
-                wanted.member.after.iter().map(|it| (it.clone(), roster.object_key(it).clone()));
-            let (stage, renamed) =
-                (&seen.rules[index].name, renamed.filter(|it| it.0 != it.1).collect());
+            let renamed = roster
+                .renamed
+                .iter()
+                .map(|(member, object)| ((*member).clone(), object.clone()))
+                .collect();
             self.writes.push(Write {
                 key: key.clone(),
                 change: Change::Put { wanted, stage, pin: pin.clone(), renamed },
@@ -124,11 +145,15 @@ impl<'a> Rollout<'a> {
             self.is_busy |= is_on_its_way(present) && present.progress == Progress::Running;
             let is_urgent = is_unready || needed.contains(&wanted.member.key);
             needed.extend(wanted.member.after.iter().filter(|_| is_urgent));
-            if place.pin != *pin && !present.is_deleted {
+            // Otherwise its next run, such as a drift check, would seem to have a slot.
+            let frees_slot = !is_unready
+                && place.standing == Standing::Changed
+                && seen.rules[index].max_parallel.is_some();
+            if (place.pin != *pin || frees_slot) && !present.is_deleted {
                 self.is_lagging |= (pin.sequence - place.pin.sequence).abs() >= MAX_LAG;
                 let standing = if is_unready { place.standing } else { Standing::Unchanged };
                 let key = roster.object_key(&wanted.member.key).clone();
-                let list = if is_urgent { &mut self.writes } else { &mut self.later };
+                let list = if is_urgent || frees_slot { &mut self.writes } else { &mut self.later };
                 list.push(Write { key, change: Change::Mark { pin: pin.clone(), standing } });
             }
         }

@@ -1,8 +1,11 @@
 //! Which object each member is, at the stages' revisions, and which objects are left over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use nigari_api::set::StageStatus;
+use nigari_api::{names::RENAMED_TO, set::StageStatus};
 use nigari_generators::Fault;
 use nigari_kube_ext::key::Key;
 
@@ -13,7 +16,7 @@ pub(super) struct Roster<'a> {
     /// By the name that the template gives.
     claims: HashMap<&'a Key, &'a Wanted>,
     /// The objects that stand for a member of another name.
-    renamed: HashMap<&'a Key, &'a Key>,
+    pub renamed: HashMap<&'a Key, Key>,
     /// The members that have no object of their own to be, and why.
     pub conflicts: BTreeMap<&'a Key, String>,
     /// The objects that are no longer generated.
@@ -35,51 +38,82 @@ impl<'a> Roster<'a> {
             gone: Vec::new(),
         };
         for (key, member) in seen.members {
-            let is_claimed =
-                roster.follow_rename(seen, key, member) || roster.claims.contains_key(key);
-            if !is_claimed && is_gone(seen, stages, key, member) {
+            if !roster.place(seen, key, member) && is_gone(seen, stages, key, member) {
                 roster.gone.push((key, member));
+            }
+        }
+        // A renamed member's object that was deleted comes back under its name, which its state has.
+        for (member, object) in &seen.status.renamed {
+            let Some((namespace, name)) = member.split_once('/') else { continue };
+            let member = Key { namespace: namespace.to_owned(), name: name.to_owned() };
+            let object = member.sibling(object);
+            if let Some(wanted) = roster.claim(&member)
+                && [&member, &object].iter().all(|it| !seen.members.contains_key(it))
+            {
+                roster.stand_for(&object, &wanted.member.key);
             }
         }
         roster
     }
 
-    /// Returns whether a person has said which member the object stands for.
-    fn follow_rename(&mut self, seen: &Observed, key: &'a Key, member: &Member) -> bool {
+    /// Finds the member that an object is: the one that it has been, or else the one of its own name,
+    /// or else the one that a person has named. Returns whether there is one.
+    fn place(&mut self, seen: &Observed, key: &Key, member: &Member) -> bool {
         let place = &member.membership;
+        if member.renamed_to.is_empty() && place.name == key.name {
+            return self.claims.contains_key(key);
+        }
+        let is_vacant = |other: &Key| {
+            other == key || !(seen.members.contains_key(other) || self.renamed.contains_key(other))
+        };
         let is_meant = |wanted: &Wanted, name: &String| {
             let (other, origin) = (&wanted.member.key, &wanted.member.origin);
             let is_its_stack = origin.stack == *name
                 && origin.variant == place.variant
                 && seen.rules[wanted.member.stage].name == place.stage;
             other.namespace == key.namespace
-                && !seen.members.contains_key(other)
+                && is_vacant(other)
                 && (other.name == *name || is_its_stack)
         };
-        let meant = member.renamed_to.iter().rev().map(|name| {
-            let all = self.claims.values().filter(|wanted| is_meant(wanted, name));
-            Vec::from_iter(all.map(|wanted| &wanted.member.key))
-        });
-        match meant.into_iter().find(|all| !all.is_empty()).as_deref() {
-            None => false,
-            Some([only]) if !self.renamed.contains_key(only) => {
-                self.renamed.insert(only, key);
-                if self.claims.contains_key(key) {
-                    let why =
-                        format!("its object was renamed to {}; give it another name", only.name);
-                    self.conflicts.insert(key, why);
-                }
-                true
-            }
-            Some(several) => {
-                let why = format!(
-                    "the rename of {} fits several members; rename each by its name",
-                    key.name
-                );
-                self.conflicts.extend(several.iter().map(|other| (*other, why.clone())));
-                false
+        let named = self
+            .claims
+            .values()
+            .filter(|it| member.renamed_to.iter().any(|name| is_meant(it, name)));
+        let named = Vec::from_iter(named.map(|wanted| &wanted.member.key));
+        let own = [&key.sibling(&place.name), key]
+            .into_iter()
+            .find_map(|it| self.claim(it).filter(|_| is_vacant(it)));
+        let chosen =
+            own.map(|it| &it.member.key).or(named.first().copied().filter(|_| named.len() == 1));
+        for other in named.into_iter().filter(|other| Some(*other) != chosen) {
+            let why = format!(
+                "{} was renamed to it, and another member fits that object too; remove that one, or \
+                 the object's annotation {RENAMED_TO}",
+                key.name
+            );
+            self.conflicts.insert(other, why);
+        }
+        chosen.inspect(|member| self.stand_for(key, member)).is_some()
+    }
+
+    fn stand_for(&mut self, object: &Key, member: &'a Key) {
+        if object != member {
+            self.renamed.insert(member, object.clone());
+            if let Some(namesake) = self.claim(object) {
+                let why =
+                    format!("its object was renamed to {}; give it another name", member.name);
+                self.conflicts.insert(&namesake.member.key, why);
             }
         }
+    }
+
+    /// Whether an object that the stage's revision fails to generate has this name.
+    pub fn is_invalid(&self, key: &Key, stage: &str) -> bool {
+        let is_of_stage =
+            |it: &&Arc<Member>| it.membership.stage == stage && it.membership.name == key.name;
+        self.members.get(key).filter(is_of_stage).is_some()
+            && !self.claims.contains_key(key)
+            && self.gone.iter().all(|it| it.0 != key)
     }
 
     /// The member of this name at its own stage's revision.
@@ -87,11 +121,8 @@ impl<'a> Roster<'a> {
         self.claims.get(key).copied()
     }
 
-    pub fn object_key<'k>(&self, key: &'k Key) -> &'k Key
-    where
-        'a: 'k,
-    {
-        self.renamed.get(key).copied().unwrap_or(key)
+    pub fn object_key<'k>(&'k self, key: &'k Key) -> &'k Key {
+        self.renamed.get(key).unwrap_or(key)
     }
 
     pub fn object(&self, key: &Key) -> Option<&'a Member> {
@@ -123,7 +154,8 @@ fn is_gone(seen: &Observed, stages: &[StageStatus], key: &Key, member: &Member) 
     };
     let named = key.sibling(&place.name);
     let may_be_its = |fault: &Fault| match &fault.key {
-        Some(faulty) => *faulty == named,
+        Some(faulty) => *faulty == named && !fault.lacks_module,
+        None if fault.origin.paths.is_empty() => fault.origin.variant == place.variant,
         None => fault.origin.paths.iter().all(|path| place.origins.contains(path)),
     };
     render.get(&named).is_none() && !render.faults.iter().any(may_be_its)

@@ -22,7 +22,7 @@ use crate::model::{Change, Member, Members, Observed, Render, Renders, Rule};
 pub const HOUR: Duration = Duration::from_hours(1);
 
 /// Each stage has a member `STAGE-STACK` for each stack. A member whose text has `bad` fails, one
-/// with `invalid` is not generated, and `app` depends on `net`.
+/// with `invalid` is a fault, whose module is missing if it also has `moved`, and `app` depends on `net`.
 pub struct World {
     pub rules: Vec<Rule>,
     pub files: BTreeMap<String, String>,
@@ -97,6 +97,7 @@ impl World {
                     origin,
                     key: None,
                     stage: Some(stage),
+                    lacks_module: text.contains("moved"),
                     why: "invalid".into(),
                 });
                 continue;

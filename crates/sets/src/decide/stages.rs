@@ -42,7 +42,15 @@ pub(super) fn initial(seen: &Observed) -> Vec<StageStatus> {
         let stored = seen.status.stages.iter().find(|stage| stage.name == *name).cloned();
         let stage =
             stored.unwrap_or_else(|| StageStatus { name: name.clone(), ..StageStatus::default() });
-        StageStatus { pin: stage.pin.or_else(|| pin_of_objects(seen, index)), ..stage }
+        match stage.pin.is_none().then(|| pin_of_objects(seen, index)).flatten() {
+            // It may have gone back, which only the lost status knew.
+            Some(pin) => StageStatus {
+                paused: (pin.id != seen.latest.id).then_some(true),
+                pin: Some(pin),
+                ..stage
+            },
+            None => stage,
+        }
     };
     seen.rules.iter().map(|rule| &rule.name).enumerate().map(stage).collect()
 }
@@ -111,16 +119,19 @@ fn prove<'a>(
         stages[..index].iter().map(|it| sequence(it.pin.as_ref())).min().unwrap_or(i64::MAX);
     let present = sequence(stages[index].pin.as_ref());
     // An offer ends when an earlier stage goes back from it, or fails at it.
-    let has_failed = |pin: &Pin| matches!(judge(seen, roster, stages, index, pin).verdict, Verdict::Stuck(reason, _) if reason != Reason::MemberWaits);
+    let has_failed = |pin: &Pin| match judge(seen, roster, stages, index, pin).verdict {
+        Verdict::Stuck(reason, _) => reason != Reason::MemberWaits,
+        _ => false,
+    };
     let offered = stages[index].offered.clone();
     stages[index].offered =
         offered.filter(|it| present < it.sequence && it.sequence <= least && !has_failed(it));
 
     let floor = present.max(sequence(stages[index].offered.as_ref()));
-    let is_ahead = |pin: &Pin| floor < pin.sequence && pin.sequence <= sequence(source.as_ref());
+    let is_ahead = |pin: &Pin| floor < pin.sequence && pin.sequence <= least;
     let kept = stages[index].candidate.take().filter(is_ahead);
     let since = stages[index].soaking_since.take().filter(|_| kept.is_some());
-    let source = source.clone().filter(is_ahead)?;
+    let source = source.filter(is_ahead).or(kept.clone())?;
     let mut candidate = kept.unwrap_or_else(|| source.clone());
     let (mut verdict, mut since) =
         (judge(seen, roster, stages, index, &candidate).verdict, since.map(|it| it.0));
@@ -176,7 +187,7 @@ fn take_offer<'a>(
     let (short, set) = (offered.short(), seen.set);
     let command = format!("`nigari promote {} {} -n {}`", set.name, stage.name, set.namespace);
     if stage.paused == Some(true) || (seen.rules[index].is_manual && is_change) {
-        let why = if stage.paused == Some(true) { "It has gone back, so " } else { "" };
+        let why = if stage.paused == Some(true) { "It is paused, so " } else { "" };
         return wait(Reason::AwaitingPromotion, format!("{why}{short} waits for {command}"));
     }
     let needs_witnesses =

@@ -204,6 +204,105 @@ fn a_set_that_is_made_again_takes_each_stage_back_where_it_was() {
 }
 
 #[test]
+fn a_stage_gets_no_revision_that_any_earlier_one_has_gone_back_from() {
+    let rules = [("dev", false), ("test", false), ("prod", true)];
+    let mut world = World::new(
+        rules.map(|(name, is_manual)| rule(name, Duration::ZERO, is_manual)).into(),
+        &["dns"],
+    );
+    world.commit(&[("dev-dns", "2")]);
+    world.settle();
+    world.commit(&[("prod-dns", "2")]);
+    world.promote("dev", "r1", false).unwrap();
+    assert_eq!((world.pins(), &world.status.stages[2].offered), (vec!["r1", "r3", "r2"], &None));
+
+    world.status = Default::default();
+    world.settle();
+    assert_eq!(world.text_of("dev-dns"), "1", "a new set must not undo going back");
+}
+
+#[test]
+fn a_rename_never_takes_the_object_of_a_member_that_is_still_there() {
+    let mut world = World::new(vec![rule("all", Duration::ZERO, false)], &["old"]);
+    world.edit("all-old", |it| it.renamed_to = vec!["new".into()]);
+    world.files.insert("all-new".into(), "other".into());
+    assert_eq!((world.commit(&[]).reason, world.given.len()), (Reason::InvalidMember, 0));
+    world.commit(&[("old", "")]);
+    assert_eq!((world.settle().reason, world.text_of("all-old")), (Reason::Reconciled, "other"));
+
+    world.members.clear();
+    world.pass();
+    assert_eq!(
+        (world.settle().reason, Vec::from_iter(world.members.keys())),
+        (Reason::Reconciled, vec![&key("all-old")])
+    );
+}
+
+#[test]
+fn nothing_is_created_that_may_be_a_moved_or_unbuilt_member() {
+    for (removed, text) in [("dev-dns", "invalid moved"), ("dev-dns", ""), ("prod-only", "")] {
+        let mut world = two_stages(Duration::ZERO, false);
+        world.files.insert("prod-only".into(), "1".into());
+        world.commit(&[]);
+        world.settle();
+        world.edit(removed, |it| it.may_have_resources = false);
+        world.files.insert("dev-only".into(), "1".into());
+        world.commit(&[(removed, text)]);
+        world.settle();
+        assert_eq!(world.status.held, ["dev-only"], "{removed}");
+    }
+}
+
+#[test]
+fn a_run_for_another_cause_gives_no_slot_and_an_invalid_dependency_holds_its_dependant() {
+    let mut world = World::new(vec![rule("all", Duration::ZERO, false)], &["net", "app", "x", "y"]);
+    world.rules[0].max_parallel = Some(1);
+    world.pass();
+    world.edit("all-y", |it| it.progress = Progress::Running);
+    world.commit(&[("-x", "2"), ("-y", "2")]);
+    assert_eq!(world.given.len(), 1);
+    world.settle();
+    world.commit(&[("net", "invalid"), ("app", "2"), ("-x", "3")]);
+    world.settle();
+    assert_eq!((world.text_of("all-app"), world.text_of("all-x")), ("1", "3"));
+}
+
+#[test]
+fn fuzzed_promotions_skips_and_faults_leave_no_stage_stuck() {
+    for round in 0..nigari_testing::rounds(40) {
+        let mut chance = fastrand::Rng::with_seed(nigari_testing::seed() + round);
+        let stages = ["a", "b", "c"];
+        let rules = stages
+            .map(|name| rule(name, if name == "c" { HOUR } else { Duration::ZERO }, chance.bool()));
+        let (mut world, mut commits) = (World::new(rules.into(), &["net", "app"]), 1);
+        for step in 0..80 {
+            let stage = stages[chance.usize(..3)];
+            match chance.u8(..6) {
+                0 | 1 => {
+                    let text =
+                        ["v", "bad", "invalid"][chance.usize(..3)].to_owned() + &step.to_string();
+                    world.commit(&[([stage, "net", "app"][chance.usize(..3)], &text)]);
+                    commits += 1;
+                }
+                2 => drop(world.promote(
+                    stage,
+                    &format!("r{}", chance.usize(1..=commits)),
+                    chance.bool(),
+                )),
+                3 => drop(world.wait(HOUR)),
+                _ => chance.choice(world.running()).iter().for_each(|name| world.finish(name)),
+            }
+        }
+        world.commit(&[("-", "last")]);
+        for stage in stages.repeat(4) {
+            let _ = world.promote(stage, &format!("r{}", commits + 1), false);
+            (0..2).for_each(|_| drop(world.wait(2 * HOUR)));
+        }
+        assert_eq!(world.pass().reason, Reason::Reconciled, "round {round}: {:#?}", world.status);
+    }
+}
+
+#[test]
 fn fuzzed_commits_reach_a_stage_in_order_proven_and_at_last() {
     let seed = nigari_testing::seed();
     for round in 0..nigari_testing::rounds(40) {

@@ -36,7 +36,7 @@ use crate::{
     host::Host,
     inbox::{Inbox, Seen},
     metrics::Series,
-    model::{Change, Member, Observed, Rule, Write},
+    model::{Change, Member, Observed, Refusal, Rule, Write},
     revisions::{ORIGIN_LIFE, Revisions},
 };
 
@@ -58,7 +58,7 @@ pub(crate) struct Task {
     status: StatusWriter,
     copies: Copies,
     adoptable: Adoptable,
-    refusals: HashMap<Key, String>,
+    refusals: HashMap<Key, Refusal>,
     /// The set's generation and latest revision when failures were last forgotten, and the time.
     retried: (Option<i64>, Option<Pin>, Instant),
 }
@@ -170,7 +170,8 @@ impl Task {
         if self.retried.2.elapsed() >= REFUSAL_RETRY
             || (self.retried.0, &self.retried.1) != (set.metadata.generation, &stored.latest)
         {
-            self.refusals.clear();
+            self.refusals.retain(|_, _| self.retried.0 == set.metadata.generation);
+            self.refusals.values_mut().for_each(|refusal| refusal.is_due = true);
             self.revisions.forget_failures();
             self.retried = (set.metadata.generation, stored.latest.clone(), Instant::now());
         }
@@ -258,6 +259,10 @@ impl Task {
         if has_written {
             return Ok(SETTLE);
         }
+        // Their writes are no longer wanted.
+        if self.refusals.extract_if(|_, refusal| refusal.is_due).count() > 0 {
+            return Ok(SETTLE);
+        }
         self.copies.sweep(&self.cluster, &self.key, &decision.status, &seen.members).await?;
         let soak = decision.wake_at.map(|until| until.duration_since(now).unsigned_abs());
         Ok(soak
@@ -271,15 +276,14 @@ impl Task {
         set: &TerraformSet,
         seen: &Seen,
     ) -> Result<(Reason, String), Problem> {
-        let left = seen
-            .members
-            .iter()
-            .filter(|(key, it)| !it.is_deleted && !self.refusals.contains_key(key));
+        let left = seen.members.iter().filter(|(key, it)| {
+            !it.is_deleted && self.refusals.get(key).is_none_or(|it| it.is_due)
+        });
         let writes =
             Vec::from_iter(left.map(|(key, _)| Write { key: key.clone(), change: Change::Delete }));
         self.write_members(set, seen, &writes).await?;
-        Ok(match self.refusals.iter().min() {
-            Some((key, why)) => (
+        Ok(match self.refusals.iter().min_by_key(|it| it.0) {
+            Some((key, Refusal { why, .. })) => (
                 Reason::DeletionBlocked,
                 format!("{key}: {why}. Or set spec.deletionPolicy to Orphan"),
             ),
@@ -301,6 +305,9 @@ impl Task {
                 .map(|write| writer.perform(write, seen.members.get(&write.key).map(|it| &**it)));
             for (write, outcome) in batch.iter().zip(futures::future::join_all(performed).await) {
                 let key = write.key.clone();
+                if outcome.is_ok() {
+                    self.refusals.remove(&key);
+                }
                 match outcome {
                     Ok(Some(object)) if let Some(membership) = Membership::of(&object) => {
                         let mut now = self.inbox.seen.lock();
@@ -310,7 +317,9 @@ impl Task {
                         }
                     }
                     Ok(_) | Err(Failure::Outdated) => {}
-                    Err(Failure::Refused(why)) => drop(self.refusals.insert(key, why)),
+                    Err(Failure::Refused(why)) => {
+                        drop(self.refusals.insert(key, Refusal { why, is_due: false }))
+                    }
                     Err(Failure::Unavailable(why)) => {
                         outage = Some(format!("Failed to write {}: {why}", key.name))
                     }

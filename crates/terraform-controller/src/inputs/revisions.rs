@@ -12,6 +12,7 @@ use nigari_api::{
     Terraform,
     names::{RECONCILE_REQUEST, REPLAN},
     run::RunResult,
+    set::Membership,
     terraform::{TerraformSpec, TerraformStatus},
 };
 use nigari_base::digest::sha256;
@@ -35,6 +36,8 @@ pub(crate) struct Revisions(Mutex<HashMap<Key, RevisionChoice>>);
 struct RevisionChoice {
     /// A hash of the spec and the request annotations. A change resets the choice to the latest.
     request_hash: String,
+    /// Of a member's pin. When that falls, a person has gone back, and `current` must not go on.
+    sequence: Option<i64>,
     current: Arc<Snapshot>,
     /// Whether a commit has superseded a run or a plan since a run last completed.
     was_superseded: bool,
@@ -57,16 +60,20 @@ impl Revisions {
         let (key, spec, status) =
             (Key::of(object), &object.spec, object.status.clone().unwrap_or_default());
         let request_hash = request_hash(object);
-        let earlier =
-            self.0.lock().get(&key).filter(|choice| choice.request_hash == request_hash).cloned();
+        let sequence = Membership::of(object).map(|it| it.pin.sequence);
+        let holds =
+            |it: &&RevisionChoice| it.request_hash == request_hash && it.sequence <= sequence;
+        let earlier = self.0.lock().get(&key).filter(holds).cloned();
         let mut choice = earlier.unwrap_or_else(|| RevisionChoice {
             request_hash,
+            sequence,
             current: latest.clone(),
             was_superseded: false,
             changed_mid_plan: false,
             is_abandoned: false,
             recent: Vec::new(),
         });
+        choice.sequence = sequence;
         choice.recent.retain(|it| {
             it.revision() != latest.revision()
                 && upstream.iter().any(|other| other.is_at(it.revision()))

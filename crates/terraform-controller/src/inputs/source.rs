@@ -95,7 +95,7 @@ pub(super) fn is_member(object: &Terraform) -> bool {
 async fn pinned(reader: &InputReader, object: &Terraform) -> Result<Arc<Snapshot>, Unavailable> {
     let key = Key::of(object);
     let sign = |parts: &[&[u8]]| reader.fingerprint_key.sign(parts);
-    let membership = Membership::of(object).filter(|it| it.is_genuine(&key.namespace, sign));
+    let membership = Membership::verified(object, sign);
     let Membership { namespace, set, pin, .. } = membership.ok_or_else(|| {
         let message = format!(
             "It is marked as a member, and no set has given it a revision. Apply its set, or, to \

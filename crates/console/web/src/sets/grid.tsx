@@ -70,7 +70,9 @@ export function SetPage({ id }: { id: string }): JSX.Element {
           {error}
         </Notice>
       ))}
-      {grid.hidden.length > 0 && <p class="hint">You may not list the members in {grid.hidden.join(", ")}.</p>}
+      {grid.hidden.length > 0 && (
+        <p class="hint">You may not list the members in {grid.hidden.join(", ")}.</p>
+      )}
       {!rights.promote && stages.some((it) => it.offered) && (
         <p class="hint">To promote, you need the right to create promotions.</p>
       )}
@@ -136,7 +138,9 @@ function Member({ cell }: { cell: Cell }): JSX.Element {
 }
 
 function History({ stages }: { stages: Stage[] }): JSX.Element {
-  const moves = stages.flatMap((stage) => (stage.history ?? []).map((move) => ({ ...move, stage: stage.name })));
+  const moves = stages.flatMap((stage) =>
+    (stage.history ?? []).map((move) => ({ ...move, stage: stage.name })),
+  );
   return (
     <>
       <h2 class="section">Moves</h2>
@@ -160,7 +164,8 @@ function History({ stages }: { stages: Stage[] }): JSX.Element {
                 </td>
                 <td>{move.stage}</td>
                 <td>
-                  <code>{shorten(move.to.revision)}</code> {move.skipped && <span class="mark">skipped stages</span>}
+                  <code>{shorten(move.to.revision)}</code>{" "}
+                  {move.skipped && <span class="mark">skipped stages</span>}
                 </td>
                 <td>{move.promoter}</td>
                 <td>{move.reason}</td>
@@ -176,7 +181,12 @@ function Confirm({ id, asked, onClose }: { id: string; asked: Asked; onClose(): 
   const { isBusy, failure, act } = useAction();
   const { stage, to, kind } = asked;
   const send = (event: SubmitEvent) => {
-    const move = { stage: stage.name, revision: to.revision, from: stage.pin?.revision, skip: kind === "skip" };
+    const move = {
+      stage: stage.name,
+      revision: to.revision,
+      from: stage.pin?.revision,
+      skip: kind === "skip",
+    };
     const request = { ...move, reason: submitted(event).reason };
     act(() => call("POST", `sets/${id}/promote`, request).then(onClose));
   };

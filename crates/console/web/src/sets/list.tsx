@@ -20,7 +20,10 @@ export function SetsPage({ namespace }: { namespace: string }): JSX.Element {
           <h1>Sets</h1>
           <p>{value?.namespace ? `Only those in ${place}.` : "A repository's stacks, stage by stage."}</p>
         </div>
-        <form class="actions" onSubmit={(event) => go(`/sets/${encodeURIComponent(submitted(event).namespace ?? "")}`)}>
+        <form
+          class="actions"
+          onSubmit={(event) => go(`/sets/${encodeURIComponent(submitted(event).namespace ?? "")}`)}
+        >
           <label class="inline">
             Namespace <input name="namespace" key={namespace} defaultValue={namespace} placeholder="All" />
           </label>

@@ -168,6 +168,17 @@ async fn members_that_go_wait_to_be_renamed_retired_or_orphaned() {
     let mut later = world.scratch.ledger().split_off(names.len());
     later.sort();
     assert_eq!(later, ["apply user", "destroy retired"]);
+
+    // A new object would have the template's workspace, which is empty.
+    let renamed = member(&world, "dev-old");
+    world.merge::<TerraformSet>("platform", json!({ "spec": { "suspend": true } })).await;
+    until_set(&world, "Suspended", &revision).await;
+    member(&world, "dev-user").edit(json!({ "dependsOn": null })).await;
+    renamed.edit(json!({ "destroyResourcesOnDeletion": false })).await;
+    renamed.delete().await;
+    renamed.until_gone().await;
+    world.merge::<TerraformSet>("platform", json!({ "spec": { "suspend": false } })).await;
+    until_set_has(&world, "InvalidMember", &revision, "its object dev-old was deleted").await;
 }
 
 #[tokio::test]

@@ -105,7 +105,7 @@ async fn a_set_runs_what_flux_has_deleted_and_keeps_only_what_it_can_go_back_to(
     assert_eq!(world.scratch.ledger().last().unwrap(), "apply dev 1");
     assert_has(
         message(&until_set(&world, "AwaitingPromotion", &second.revision).await),
-        "It has gone back",
+        "It is paused",
     );
 
     // Each is offered in turn, and only the last is needed.
