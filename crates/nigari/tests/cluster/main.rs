@@ -14,6 +14,7 @@ mod disruption;
 mod isolation;
 mod local_cluster;
 mod pods;
+mod sets;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;

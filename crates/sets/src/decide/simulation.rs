@@ -95,7 +95,7 @@ impl World {
             if text.contains("invalid") {
                 render.faults.push(Fault {
                     origin,
-                    key: None,
+                    key: text.contains("moved").then(|| key(name)),
                     stage: Some(stage),
                     lacks_module: text.contains("moved"),
                     why: "invalid".into(),
@@ -153,6 +153,7 @@ impl World {
                         stage: stage.into(),
                         name: wanted.member.key.name.clone(),
                         origins: wanted.member.origin.paths.clone(),
+                        stack: wanted.member.origin.stack.clone(),
                         content: wanted.content.clone(),
                         pin,
                         ..Membership::default()
