@@ -74,7 +74,9 @@ async fn contest(site: &Site, prefix: &str, burst: usize) -> [f64; 3] {
             for (at, name) in names.iter().enumerate() {
                 let before =
                     names[..at].last().filter(|_| are_chained).map(|name| json!({ "name": name }));
-                automatic(site, name, json!({ "dependsOn": Vec::from_iter(before) })).await;
+                // tofu-controller looks at a dependency again only after this interval.
+                let spec = json!({ "dependsOn": Vec::from_iter(before), "retryInterval": "1s" });
+                automatic(site, name, spec).await;
             }
             until_all(site, &names, is_applied).await
         })
@@ -151,8 +153,8 @@ async fn new_objects(site: &Site, workload: &Workload, is_pooled: bool) -> [f64;
     times.map(median)
 }
 
-/// Puts tofu-controller in Nigari's place, with the same engine and base image, and with its delays
-/// and rate limits out of the way.
+/// Puts tofu-controller in Nigari's place, with the same engine and base image, and with its rate
+/// limits out of the way.
 async fn switch_to_peer(site: &Site, binaries: &Path) {
     let dockerfile = format!(
         "FROM {}\nCOPY tofu-controller tf-runner /usr/local/bin/\nENTRYPOINT [\"tf-runner\"]\n",
@@ -185,7 +187,7 @@ async fn switch_to_peer(site: &Site, binaries: &Path) {
     run(format!(
         "run peer --image={PEER_IMAGE} --env=RUNTIME_NAMESPACE={MANAGER_NAMESPACE} --env=RUNNER_POD_IMAGE={PEER_IMAGE} \
          --command -- tofu-controller --concurrent={CONCURRENCY} --cluster-domain={} \
-         --requeue-dependency=1s --kube-api-qps=1000 --kube-api-burst=1000",
+         --kube-api-qps=1000 --kube-api-burst=1000",
         site.env.cluster_domain
     ))
     .await;
