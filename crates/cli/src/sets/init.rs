@@ -8,9 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nigari_base::output::{print, say};
-use nigari_source::{Backend, Files, checkout::WorkTree, redact_url};
+use nigari_source::{Backend, Files, redact_url};
 use serde_json::json;
 
+use super::source_root;
 use crate::context::name;
 
 /// The names that mark a directory as an environment, in the order of their stages.
@@ -67,12 +68,7 @@ struct Stack {
 }
 
 pub fn run(args: &Args, namespace: &str) -> Result<ExitCode> {
-    let root = match &args.directory {
-        Some(root) => {
-            root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?
-        }
-        None => WorkTree::root_of(".".as_ref())?,
-    };
+    let root = source_root(args.directory.as_deref())?;
     let files = Files::at(&root);
     let (stacks, others) = find_stacks(&files)?;
     ensure!(!stacks.is_empty(), "no directory below {} holds a root module", root.display());

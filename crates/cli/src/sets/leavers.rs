@@ -16,7 +16,7 @@ use nigari_base::{output::say, text::suggestion};
 use nigari_kube_ext::key::Key;
 use serde_json::{Value, json};
 
-use super::read;
+use super::{read, warn_of_hidden};
 use crate::{
     context::{CommandContext, failed, merge, name},
     paint::is_confirmed,
@@ -86,9 +86,7 @@ pub async fn run(context: &CommandContext, command: Command) -> Result<ExitCode>
 async fn members(context: &CommandContext, set: &str) -> Result<Members> {
     let (members, hidden) =
         nigari_client::sets::members(&context.cluster.client, &read(context, set).await?).await?;
-    if !hidden.is_empty() {
-        say(&format!("warning: you may not list the members in {}", hidden.join(", ")));
-    }
+    warn_of_hidden(&hidden);
     Ok(members)
 }
 

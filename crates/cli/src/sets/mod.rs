@@ -6,10 +6,15 @@ mod promote;
 mod render;
 mod show;
 
-use std::process::ExitCode;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nigari_api::TerraformSet;
+use nigari_base::output::say;
+use nigari_source::checkout::WorkTree;
 pub use promote::{Promote, promote};
 pub use show::{Describe, describe, get};
 
@@ -51,4 +56,18 @@ async fn read(context: &CommandContext, name: &str) -> Result<TerraformSet> {
         .get(name)
         .await
         .map_err(failed(format!("read the set {}/{name}", context.namespace)))
+}
+
+/// The directory that the user named, or else the root of the Git work tree around the current one.
+fn source_root(named: Option<&Path>) -> Result<PathBuf> {
+    match named {
+        Some(root) => root.canonicalize().with_context(|| format!("cannot use {}", root.display())),
+        None => Ok(WorkTree::root_of(Path::new("."))?),
+    }
+}
+
+fn warn_of_hidden(namespaces: &[String]) {
+    if !namespaces.is_empty() {
+        say(&format!("warning: you may not list the members in {}", namespaces.join(", ")));
+    }
 }

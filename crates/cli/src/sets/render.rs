@@ -13,9 +13,10 @@ use nigari_base::{
     text::read_text,
 };
 use nigari_generators::{generate, parse_set};
-use nigari_source::{Files, checkout::WorkTree};
+use nigari_source::Files;
 use serde_json::Value;
 
+use super::source_root;
 use crate::paint::{Format, list_of, print_data, row};
 
 const MAX_MANIFEST_MIB: u64 = 8;
@@ -42,12 +43,7 @@ pub fn run(args: &Args, namespace: &str) -> Result<ExitCode> {
         .map_err(|why| anyhow!(why))
         .with_context(unusable)?;
     set.metadata.namespace.get_or_insert_with(|| namespace.to_owned());
-    let root = match &args.root {
-        Some(root) => {
-            root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?
-        }
-        None => WorkTree::root_of(Path::new("."))?,
-    };
+    let root = source_root(args.root.as_deref())?;
     let mut generated =
         generate(&set, &Files::at(&root)).map_err(|why| anyhow!(why)).with_context(unusable)?;
     generated.members.sort_by_key(|member| member.stage);

@@ -13,7 +13,7 @@ use nigari_client::sets::{Cell, Grid};
 use nigari_kube_ext::{conditions::find, key::Key};
 use serde_json::json;
 
-use super::read;
+use super::{read, warn_of_hidden};
 use crate::{
     context::{CommandContext, list, name},
     paint::{Colour, Format, list_of, print_data, print_lines, row},
@@ -145,9 +145,7 @@ async fn print_set(context: &CommandContext, set: &TerraformSet, is_whole: bool)
     if let left_out @ 1.. = grid.stacks.len() + 1 - rows.len() {
         print(&format!("{left_out} more are ready in every stage.\n"))?;
     }
-    if !grid.hidden.is_empty() {
-        say(&format!("warning: you may not list the members in {}", grid.hidden.join(", ")));
-    }
+    warn_of_hidden(&grid.hidden);
     let holds =
         status.stages.iter().map(|stage| row([&format!("{}:", stage.name), &stage.message]));
     print(&format!("\n{}", table(&Vec::from_iter(holds))))?;

@@ -20,7 +20,7 @@ use kube::{
 use nigari_api::{
     Reason, TerraformSet,
     names::{SET_FINALIZER, is_name},
-    set::{DeletionPolicy, Membership, Pin},
+    set::{DeletionPolicy, Membership, Pin, TerraformSetStatus},
 };
 use nigari_base::{process::when, shares::FairSemaphore};
 use nigari_kube_ext::{
@@ -189,11 +189,15 @@ impl Task {
             self.status.write(set, stored, Summary { reason, message }, Vec::new()).await?;
             return Ok(if is_deleted { REFUSAL_RETRY } else { Duration::MAX });
         }
-        self.roll(set, seen).await
+        self.roll(set, stored, seen).await
     }
 
-    async fn roll(&mut self, set: &Arc<TerraformSet>, seen: &Seen) -> Result<Duration, Problem> {
-        let stored = set.status.clone().unwrap_or_default();
+    async fn roll(
+        &mut self,
+        set: &Arc<TerraformSet>,
+        stored: TerraformSetStatus,
+        seen: &Seen,
+    ) -> Result<Duration, Problem> {
         let known =
             Vec::from_iter(stored.pins().chain(seen.members.values().map(|it| &it.membership.pin)));
         // While the source cannot be read, the stages go on with the revisions that they have.
