@@ -103,7 +103,7 @@ async fn pinned(reader: &InputReader, object: &Terraform) -> Result<Arc<Snapshot
         );
         Problem::permanent(Reason::InvalidSpec, message)
     })?;
-    let (revision, by_commit) = (pin.revision.clone(), format!("{key}/commit"));
+    let (revision, by_commit) = (pin.revision.clone(), commit_subscriber(&key));
     let kept = pin.kept.map(|digest| {
         let origin = Origin::Kept { namespace, set, digest, revision };
         want(reader, &key, &key.to_string(), origin, Duration::MAX, Vec::new())
@@ -173,12 +173,17 @@ pub(super) async fn at_revision(
 pub(crate) fn forget(reader: &InputReader, key: &Key) {
     reader.sources.forget(&key.to_string());
     reader.sources.forget(&pinned_subscriber(key));
-    reader.sources.forget(&format!("{key}/commit"));
+    reader.sources.forget(&commit_subscriber(key));
 }
 
 /// A subscriber's name starts with its object's key, so that a finished fetch can wake that object.
 fn pinned_subscriber(key: &Key) -> String {
     format!("{key}/pinned")
+}
+
+/// For a member whose revision is fetched from Git, since its set has no copy.
+fn commit_subscriber(key: &Key) -> String {
+    format!("{key}/commit")
 }
 
 fn want(
