@@ -173,6 +173,12 @@ terminals:
   gardenSecret: garden-kubeconfig
   # For garden: the user in that kubeconfig. Empty means the ServiceAccount that the chart makes.
   gardenUser: ""
+  # Where the recordings of Terminals are copied to. The keys are those of `archive`, whose bucket
+  # it may share. Its Secrets are in terminals.namespace.
+  archive:
+    url: ""
+    keySecret: ""
+    envSecret: ""
   # For single: what a plain `nigari terminal open` uses. Whoever can get tokens in this namespace
   # administers the cluster.
   shells:

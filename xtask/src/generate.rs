@@ -20,7 +20,7 @@ const KNOWN_VALUES: &str = "charts/nigari/files/known-values.yaml";
 const FIELDS: &str = "docs/reference/fields.md";
 const COMMANDS: &str = "docs/reference/commands.md";
 /// Each is a template of the chart, and a base of the kustomize overlays.
-const TERMINAL_PARTS: [&str; 4] = ["account", "garden", "runtime", "shells"];
+const TERMINAL_PARTS: [&str; 5] = ["account", "garden", "people", "runtime", "shells"];
 
 /// Each file's path, and what it should hold.
 async fn files() -> Result<Vec<(String, String)>> {

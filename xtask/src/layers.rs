@@ -10,7 +10,7 @@ use crate::workspace::root;
 const LAYERS: [&[&str]; 6] = [
     &["testing", "api", "base"],
     &["pki", "template", "guard", "source", "tools", "testbed", "kube-ext", "protocol", "tofu"],
-    &["store", "archive", "runner", "generators", "client"],
+    &["store", "archive", "recordings", "runner", "generators", "client"],
     CONTROLLERS,
     &["cli", "console", "install", "kind-provider", "dev"],
     &["nigari"],
@@ -23,7 +23,7 @@ const HOSTS: [&str; 2] = ["dev", "nigari"];
 /// Within these crates, a top-level module may use only those before it.
 const PARTS: [(&str, &str); 4] = [
     ("sets", "model decide host metrics inbox revisions act task upkeep watches"),
-    ("runner", "journal engine masking job server"),
+    ("runner", "transcript journal shells engine masking job server"),
     (
         "terraform-controller",
         "settings model decide wake heavy storage metrics traces archiver keeper events trust schema downloads guards \
@@ -31,8 +31,8 @@ const PARTS: [(&str, &str); 4] = [
     ),
     (
         "terminal-controller",
-        "config metrics stragglers ledger context children access_reviews admission serving \
-         backoff recording accounts lifecycle sweep manager",
+        "config metrics stragglers ledger context children access_reviews grants admission serving \
+         backoff recording requests accounts lifecycle sweep manager",
     ),
 ];
 

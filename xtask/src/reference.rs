@@ -25,7 +25,11 @@ pub fn fields(crds: &str) -> Result<String> {
         "{GENERATED}\n# Fields\n\nEvery field of every kind, as `kubectl explain` has them. \
          Kubernetes' own types are not expanded.\n"
     );
-    for crd in serde_saphyr::from_multiple::<Value>(crds)? {
+    let mut crds = serde_saphyr::from_multiple::<Value>(crds)?;
+    // Terminals and the Terraform controller share some.
+    let mut seen = std::collections::HashSet::new();
+    crds.retain(|crd| seen.insert(crd["metadata"]["name"].to_string()));
+    for crd in crds {
         let spec = &crd["spec"];
         let mut versions = spec["versions"].as_array().into_iter().flatten();
         let version = versions.find(|it| it["storage"] == true).context("no version is stored")?;

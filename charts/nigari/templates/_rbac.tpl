@@ -41,6 +41,19 @@ annotations: {{- . | nindent 2 }}
 {{- end }}
 {{- end }}
 
+{{/* Either manager, to record shells and serve their watchers. It only rehearses creating a watch. */}}
+{{- define "nigari.rules.record" -}}
+- apiGroups: [nigari.dev]
+  resources: [recordings, recordingparts]
+  verbs: [get, list, create, patch, delete]
+- apiGroups: [nigari.dev]
+  resources: [shellwatches]
+  verbs: [list, watch, create, delete]
+- apiGroups: [nigari.dev]
+  resources: [shellwatches/status]
+  verbs: [patch]
+{{- end }}
+
 {{/* The manager, in each namespace that it serves. */}}
 {{- define "nigari.rules.reconcile" -}}
 - apiGroups: [infra.contrib.fluxcd.io]
@@ -77,6 +90,7 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [nigari.dev]
   resources: [notifiers]
   verbs: [list, watch]
+{{ include "nigari.rules.record" . }}
 - apiGroups: [source.toolkit.fluxcd.io]
   resources: [gitrepositories, ocirepositories, buckets]
   verbs: [get, list, watch, patch]
@@ -119,6 +133,9 @@ annotations: {{- . | nindent 2 }}
 - apiGroups: [nigari.dev]
   resources: [guardpolicies]
   verbs: [list, watch]
+- apiGroups: [nigari.dev]
+  resources: [recordingkeys]
+  verbs: [get, create, update]
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get, list, watch]
@@ -157,10 +174,14 @@ annotations: {{- . | nindent 2 }}
     - terraformsets.nigari.dev
     - promotions.nigari.dev
     - notifiers.nigari.dev
+    - recordings.nigari.dev
+    - recordingparts.nigari.dev
+    - recordingkeys.nigari.dev
+    - shellwatches.nigari.dev
   verbs: [get, list, watch, create, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [approver.nigari.dev, promoter.nigari.dev]
+  resourceNames: [approver.nigari.dev, promoter.nigari.dev, break-glass.nigari.dev, watcher.nigari.dev, recordings.nigari.dev, recorded-entry.nigari.dev]
   verbs: [create, patch]
 {{- end }}
 

@@ -25,6 +25,7 @@ app.kubernetes.io/component: terminals
 {{- $t := .Values.terminals -}}
 {{- $policy := dict "deniedNamespaces" (list .Values.trustNamespace $t.namespace) -}}
 {{- $ours := dict "leaderElection" (dict "resourceNamespace" $t.namespace) "policy" $policy "server" (dict "healthProbes" (dict "port" 8081) "metrics" (dict "port" 8443)) -}}
+{{- $_ := set $ours "access" (dict "namespace" $t.shells.namespace "image" (include "nigari.image" (list . $t.shells.image))) -}}
 {{ mergeOverwrite $ours (deepCopy ($t.config | default dict)) | toJson }}
 {{- end }}
 
@@ -88,12 +89,33 @@ metadata:
 {{- if .Values.terminals.installCRD }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [terminals.dashboard.gardener.cloud, recordings.nigari.dev, recordingparts.nigari.dev]
+  resourceNames:
+    - terminals.dashboard.gardener.cloud
+    - accesspolicies.nigari.dev
+    - accessrequests.nigari.dev
+    - recordings.nigari.dev
+    - recordingparts.nigari.dev
+    - recordingkeys.nigari.dev
+    - shellwatches.nigari.dev
   verbs: [get, list, watch, create, patch]
 {{- end }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [watcher.nigari.dev, recordings.nigari.dev, recorded-entry.nigari.dev]
+  verbs: [get{{ if .Values.terminals.installCRD }}, create, patch{{ end }}]
+{{ include "nigari.rules.record" . }}
 - apiGroups: [nigari.dev]
-  resources: [recordings, recordingparts]
-  verbs: [get, list, create, patch, delete]
+  resources: [recordingkeys]
+  verbs: [get, create, update]
+- apiGroups: [nigari.dev]
+  resources: [accesspolicies]
+  verbs: [get, list, watch]
+- apiGroups: [nigari.dev]
+  resources: [accessrequests]
+  verbs: [get, list, watch, delete]
+- apiGroups: [nigari.dev]
+  resources: [accessrequests/status]
+  verbs: [patch]
 - apiGroups: [core.gardener.cloud]
   resources: [projects]
   verbs: [get, list, patch]
@@ -105,7 +127,7 @@ metadata:
   verbs: [create]
 {{- end }}
 
-{{/* The Lease, the ledger and the webhooks' authority. */}}
+{{/* The Lease, the ledger, the webhooks' authority and the signing key. */}}
 {{- define "nigari.rules.terminalsAtHome" -}}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -118,7 +140,7 @@ metadata:
   verbs: [create]
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [terminal-webhook-authority]
+  resourceNames: [terminal-webhook-authority, nigari-signing-key]
   verbs: [get]
 {{- end }}
 
@@ -138,5 +160,5 @@ metadata:
   verbs: [get, create, update, delete]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles, roles]
-  verbs: [bind]
+  verbs: [get, bind]
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* It acts only with each person's own token, so its account has no role. */}}
+{{- /* It acts only with each person's own token, so its account may do no more than keep the list of logouts. */}}
 {{- $c := .Values.console }}
 {{- if $c.enabled }}
 {{- $name := print (include "nigari.fullname" .) "-console" }}
@@ -9,6 +9,17 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "nigari.labels" . | nindent 4 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-logouts
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nigari.labels" . | nindent 4 }}
+{{- if .Values.rbac.create }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list (print $name "-logouts")) "verbs" (list "get" "list" "watch" "patch") }}
+{{- include "nigari.grant" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace "rules" (toYaml (list $rule))) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -43,6 +54,7 @@ spec:
           {{- include "nigari.containerSettings" . | nindent 10 }}
           command: [/usr/local/bin/nigari, console, --shared, --listen=:8080]
           args:
+            - --logouts={{ .Release.Namespace }}/{{ $name }}-logouts
             {{- with $c.url }}
             - {{ print "--url=" . | quote }}
             {{- end }}

@@ -2,6 +2,7 @@
 {{- $t := .Values.terminals }}
 {{- $name := include "nigari.terminals.name" . }}
 {{- $config := include "nigari.terminals.config" . | fromJson }}
+{{- $archive := $t.archive | default dict }}
 {{- $isRemote := eq $t.deployment "runtime" }}
 apiVersion: v1
 kind: ConfigMap
@@ -58,6 +59,12 @@ spec:
         - name: certificate
           secret: {secretName: {{ quote . }}}
         {{- end }}
+        {{- if $archive.url }}
+        - name: archive-keys
+          secret: {secretName: {{ required "terminals.archive.url needs terminals.archive.keySecret" $archive.keySecret | quote }}}
+        {{- else if or $archive.keySecret $archive.envSecret }}
+        {{- fail "the Secrets of terminals.archive need its url" }}
+        {{- end }}
         {{- if $isRemote }}
         - name: garden
           secret: {secretName: {{ quote $t.gardenSecret }}}
@@ -80,6 +87,14 @@ spec:
             {{- if $isRemote }}
             - --kubeconfig=/var/run/secrets/garden/kubeconfig
             {{- end }}
+            {{- with $archive.url }}
+            - {{ print "--archive-url=" . | quote }}
+            - --archive-key-file=/etc/nigari/archive/keys
+            {{- end }}
+          {{- with $archive.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           {{- with .Values.extraEnv }}
           env:
             {{- range $name, $value := . }}
@@ -104,6 +119,9 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - {name: config, mountPath: /etc/terminal-controller-manager, readOnly: true}
+            {{- if $archive.url }}
+            - {name: archive-keys, mountPath: /etc/nigari/archive, readOnly: true}
+            {{- end }}
             {{- if $t.certificateSecret }}
             - {name: certificate, mountPath: /tmp/k8s-webhook-server/serving-certs, readOnly: true}
             {{- end }}

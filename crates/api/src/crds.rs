@@ -17,11 +17,21 @@ const EMBEDDED_TYPES: [&str; 5] = [
     "status.conditions",
 ];
 
-/// Every CRD but those for Terminals.
+/// The CRDs for Terminals.
+pub fn for_terminals() -> Vec<CustomResourceDefinition> {
+    [crate::terminal::crd()]
+        .into_iter()
+        .chain(crate::access::crds())
+        .chain(crate::recording::crds())
+        .collect()
+}
+
+/// Every CRD but those that only Terminals need.
 pub fn all() -> Vec<CustomResourceDefinition> {
     for_runs()
         .into_iter()
         .chain([TerraformSet::crd(), Promotion::crd(), Notifier::crd()].map(tidied))
+        .chain(crate::recording::crds())
         .collect()
 }
 

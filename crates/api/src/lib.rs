@@ -2,6 +2,7 @@
 //!
 //! Doc comments on fields become the descriptions that `kubectl explain` prints.
 
+pub mod access;
 pub mod approval;
 pub mod crds;
 mod duration;
@@ -17,6 +18,7 @@ pub mod run;
 pub mod set;
 pub mod steps;
 
+pub mod shell_watch;
 pub mod terminal;
 pub mod terraform;
 pub mod view;

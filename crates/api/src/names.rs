@@ -46,6 +46,8 @@ pub const BREAK_GLASS_BY: &str = "nigari.dev/break-glass-by";
 pub const BREAK_GLASS_HEARTBEAT: &str = "nigari.dev/break-glass-heartbeat";
 /// The file in a runner pod whose removal ends a session. It is a script that sets up a shell.
 pub const BREAK_GLASS_MARKER: &str = "/tmp/.break-glass";
+/// What `sh -c` runs in a runner to join a recorded shell. The marker defines the function.
+pub const JOIN_SCRIPT: &str = r#". /tmp/.break-glass && nigari_join "$@""#;
 /// `Ready`'s message during a session. tfctl compares this text.
 pub const BREAKING_GLASS: &str = "Breaking the glass ...";
 /// `Ready`'s message when the manager allows no session. tfctl compares this text.

@@ -26,6 +26,8 @@ pub enum Kind {
     Logs,
     /// Events.
     Events,
+    /// Recordings of shells, encrypted.
+    Recordings,
 }
 
 impl Kind {
@@ -37,6 +39,7 @@ impl Kind {
             Self::Runs => "runs",
             Self::Logs => "logs",
             Self::Events => "events",
+            Self::Recordings => "recordings",
         };
         let object = object.map(label_value);
         let parts = [Some(ROOT), Some(kind), namespace, object.as_deref()];

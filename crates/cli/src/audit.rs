@@ -97,7 +97,7 @@ struct Entry {
     message: Option<String>,
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
+pub(crate) fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let day = || {
         text.parse::<Date>()
             .ok()

@@ -7,8 +7,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use nigari_base::{output::say, shutdown::Shutdown};
 use nigari_client::{
-    break_glass,
-    break_glass::{BreakGlassSession, CONTAINER},
+    break_glass::{BreakGlassSession, CONTAINER, HUNG_UP},
     session::{Ending, Program, Progress, Session, beat},
 };
 use tokio::time::timeout;
@@ -50,10 +49,17 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
             format!("{name} gave no answer within {limit:?}; see `nigari get {name}`")
         })??;
         let credentials = &|| async { Ok(context.cluster.config.clone()) }.boxed();
-        let program = Program::Command(break_glass::command(&args.command));
-        Session { credentials, namespace, pod, container: CONTAINER, program, stop: &stop }
-            .run()
-            .await
+        let program = Program::Join(session.command(&args.command));
+        say("This session is recorded.");
+        let shell =
+            Session { credentials, namespace, pod, container: CONTAINER, program, stop: &stop };
+        let ending = shell.run().await?;
+        if ending == Ending::Exited(HUNG_UP)
+            && let Some(why) = session.why_ended().await
+        {
+            anyhow::bail!(why);
+        }
+        Ok(ending)
     };
     let ending = tokio::select! {
         ending = visit => ending.map(ExitCode::from),

@@ -1,5 +1,6 @@
 //! The commands for `Terraform` objects (tfctl's, and more) and Terminals. They act as the user.
 
+pub mod access;
 mod audit;
 mod break_glass;
 mod context;
@@ -8,11 +9,13 @@ mod edit;
 mod get;
 mod graph;
 mod history;
+pub mod live;
 mod logs;
 mod migrate;
 mod paint;
 mod plans;
 mod policy;
+pub mod recordings;
 mod recover;
 mod requests;
 mod restore;

@@ -1,10 +1,12 @@
 //! A client's side of a break-glass session.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use jiff::Timestamp;
+use kube::runtime::wait::await_condition;
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -13,35 +15,39 @@ use kube::{
 use nigari_api::{
     Run, Terraform,
     names::{
-        BREAK_GLASS, BREAK_GLASS_BY, BREAK_GLASS_HEARTBEAT, BREAK_GLASS_MARKER,
-        BREAK_GLASS_REFUSED, BREAKING_GLASS,
+        BREAK_GLASS, BREAK_GLASS_BY, BREAK_GLASS_HEARTBEAT, BREAK_GLASS_REFUSED, BREAKING_GLASS,
+        JOIN_SCRIPT,
     },
     terraform::LastRun,
 };
 use nigari_kube_ext::{cluster::user_name, conditions::find};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::session::{CallFailed, HeartbeatResult, Progress};
 
 /// The runner pod's container.
 pub const CONTAINER: &str = "tf-runner";
+/// The exit code of a shell whose session has ended under it, as after SIGHUP.
+pub const HUNG_UP: u8 = 129;
+const REPORT_LIMIT: Duration = Duration::from_secs(10);
 
 /// A break-glass session on one `Terraform` object.
+#[derive(Clone)]
 pub struct BreakGlassSession {
     objects: Api<Terraform>,
     name: String,
     request: String,
 }
 
-/// The command that runs `words`, or else a shell, with the run's directory and environment.
-pub fn command(words: &[String]) -> Vec<String> {
-    let prelude =
-        ["sh", "-c", &format!(". {BREAK_GLASS_MARKER} && exec \"$@\""), "sh"].map(str::to_owned);
-    let shell = ["sh".to_owned()];
-    [&prelude[..], if words.is_empty() { &shell[..] } else { words }].concat()
-}
-
 impl BreakGlassSession {
+    /// The command that joins this session's recorded shell, or `words` in its place. The first
+    /// use starts that, with the run's directory and environment.
+    pub fn command(&self, words: &[String]) -> Vec<String> {
+        let prelude = ["sh", "-c", JOIN_SCRIPT, "sh", &self.request].map(str::to_owned);
+        [&prelude[..], words].concat()
+    }
+
     /// Asks for the session that `request` names, or goes on with it.
     pub async fn ask(
         client: &Client,
@@ -117,6 +123,14 @@ impl BreakGlassSession {
         Ok(self
             .ended(&object)
             .map_or(HeartbeatResult::Alive, |last| HeartbeatResult::Gone(last.message.clone())))
+    }
+
+    /// Why the manager has ended the session, if it says so within a few seconds.
+    pub async fn why_ended(&self) -> Option<String> {
+        let is_over = |object: Option<&Terraform>| object.is_none_or(|it| self.ended(it).is_some());
+        let object =
+            timeout(REPORT_LIMIT, await_condition(self.objects.clone(), &self.name, is_over)).await;
+        Some(self.ended(&object.ok()?.ok()??)?.message.clone())
     }
 
     /// Ends the session. If this fails, it ends anyway for lack of heartbeats.

@@ -22,14 +22,23 @@ pub async fn until<T>(
 ) -> T {
     let params = WatchParams::default().fields(&format!("metadata.name={name}"));
     loop {
-        match pods.watch(&params, "").await {
+        // Any version will do. Asking for the latest fails where the server's cache cannot prove it has it.
+        match pods.watch(&params, "0").await {
             Ok(events) => {
                 let mut events = pin!(events);
-                while let Some(Ok(event)) = events.next().await {
-                    if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event
-                        && let Some(found) = look(Ok(pod))
-                    {
+                while let Some(event) = events.next().await {
+                    let seen = match event {
+                        Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => Ok(pod),
+                        Ok(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => continue,
+                        Ok(WatchEvent::Error(status)) => Err(kube::Error::Api(status)),
+                        Err(error) => Err(error),
+                    };
+                    let is_broken = seen.is_err();
+                    if let Some(found) = look(seen) {
                         return found;
+                    }
+                    if is_broken {
+                        break;
                     }
                 }
             }

@@ -22,6 +22,7 @@ use url::Url;
 use crate::{
     Audience,
     failure::{Failure, Result},
+    logouts::{LoginId, Logouts},
     refreshes::Refreshes,
     sealed::{Key, Login, MAX_TOKEN_BYTES},
 };
@@ -35,6 +36,7 @@ pub struct ConsoleState {
     pub audience: Audience,
     pub archive: Option<Archive>,
     pub refreshes: Refreshes,
+    pub logouts: Logouts,
     /// For [`Audience::One`].
     token: String,
     /// Clients by token hash, cached to reuse their connections.
@@ -74,9 +76,20 @@ fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
 }
 
+pub fn login_id(headers: &HeaderMap) -> Option<LoginId> {
+    LoginId::of(cookie(headers, KEY_COOKIE)?)
+}
+
 impl ConsoleState {
     pub fn new(audience: Audience, archive: Option<Archive>) -> anyhow::Result<Self> {
+        let shared = match &audience {
+            Audience::Many { cluster, logouts, .. } => {
+                logouts.clone().map(|list| (cluster.client.clone(), list))
+            }
+            Audience::One(_) => None,
+        };
         Ok(Self {
+            logouts: Logouts::new(shared),
             audience,
             archive,
             token: nigari_base::digest::random_hex(32)?,
@@ -119,9 +132,11 @@ impl ConsoleState {
         self.key_from(cookie(headers, KEY_COOKIE)?)
     }
 
+    /// `None` once that login has ended.
     pub fn key_from(&self, cookie: &str) -> Option<Key> {
         let Audience::Many { oidc, .. } = &self.audience else { return None };
         let client_secret = oidc.as_ref().and_then(|it| it.client_secret.as_deref());
+        LoginId::of(cookie).filter(|login| !self.logouts.has_ended(login))?;
         Key::derive(cookie, client_secret.unwrap_or_default())
     }
 

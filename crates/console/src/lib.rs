@@ -1,18 +1,22 @@
 //! The web console.
 //!
-//! It stores nothing and has no rights in the cluster: each request reaches the API server as the
+//! It stores only which logins have ended, and has no other right in the cluster: each request reaches the API server as the
 //! user who made it, whom `identity` determines. The front end is in `../web`.
 
+mod access;
 mod actions;
 mod archived;
 mod failure;
 mod fleet;
 mod identity;
 mod login;
+mod logouts;
 mod object;
 mod oidc;
 mod page;
+mod recordings;
 mod refreshes;
+mod relay;
 mod renewal;
 mod sealed;
 mod sets;
@@ -30,6 +34,7 @@ use axum::{
     middleware,
     routing::{delete, get, post},
 };
+pub use logouts::LogoutList;
 use nigari_archive::Archive;
 use nigari_client::Connected;
 pub use oidc::Oidc;
@@ -47,7 +52,7 @@ const MAX_BODY_BYTES: usize = 32 << 10;
 pub enum Audience {
     /// One local user. Anyone with the token acts through this connection. Loopback only.
     One(Connected),
-    /// Users who log in with their own tokens. The connection's credentials are never used.
+    /// Users who log in with their own tokens.
     Many {
         /// The cluster.
         cluster: Connected,
@@ -55,6 +60,8 @@ pub enum Audience {
         url: Option<Url>,
         /// How they log in, besides pasting a token.
         oidc: Option<Oidc>,
+        /// Where replicas tell each other of logouts. Only this is used with the connection's credentials.
+        logouts: Option<LogoutList>,
     },
 }
 
@@ -85,6 +92,7 @@ impl Console {
             .await
             .with_context(|| format!("failed to listen on {address}"))?;
         let console = ConsoleState::new(audience, archive)?;
+        console.logouts.load().await?;
         Ok(Self {
             url: console.entrance(listener.local_addr()?),
             listener,
@@ -124,8 +132,13 @@ impl Console {
             .route("/terminals/{namespace}", get(terminals::list).post(terminals::open))
             .route("/terminals/{namespace}/{name}", delete(terminals::close))
             .route("/terminals/{namespace}/{name}/shell", get(shells::terminal))
-            .route("/recordings/{namespace}", get(terminals::recordings))
-            .route("/recordings/{namespace}/{name}", get(terminals::recording))
+            .route("/access/{namespace}", get(access::list).post(access::ask))
+            .route("/access/{namespace}/{name}/decide", post(access::decide))
+            .route("/access/{namespace}/{name}/terminal", post(access::open))
+            .route("/recordings/{namespace}", get(recordings::search))
+            .route("/recordings/{namespace}/{name}", get(recordings::read))
+            .route("/recordings/{namespace}/{name}/watch", get(recordings::watch))
+            .route("/recordings/{namespace}/{name}/end", post(recordings::end))
             .fallback(async || failure::Failure::new(404, "There is no such route"));
         let routes = Router::new()
             .nest("/api", api)
@@ -139,10 +152,13 @@ impl Console {
         let routes = Router::new()
             .fallback_service(routes)
             .layer(middleware::from_fn_with_state(self.console.clone(), sealed::unpack))
-            .layer(middleware::from_fn_with_state(self.console, page::guard));
+            .layer(middleware::from_fn_with_state(self.console.clone(), page::guard));
         let listener = axum::serve::ListenerExt::tap_io(self.listener, |stream| {
             drop(stream.set_nodelay(true))
         });
-        axum::serve(listener, routes).await
+        tokio::select! {
+        served = axum::serve(listener, routes) => served,
+        never = self.console.logouts.follow() => match never {},
+        }
     }
 }

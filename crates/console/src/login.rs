@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    extract::{Query, State},
+    extract::State,
     http::{HeaderMap, HeaderName, header},
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use nigari_base::digest::sha256;
 use nigari_kube_ext::cluster::user_name;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,15 +17,15 @@ use url::{Url, form_urlencoded::Serializer};
 use crate::{
     Audience,
     failure::{Failure, Result},
-    identity::{ConsoleState, KEY_COOKIE, User, cookie, random_secret},
+    identity::{ConsoleState, KEY_COOKIE, User, cookie, login_id, random_secret},
+    logouts::LoginId,
     oidc::{Flow, Provider, refusal},
     sealed::{Key, Login, expired},
 };
 
-const FLOW_COOKIE: &str = "nigari-login";
 const FLOW_SECONDS: u32 = 600;
-/// The path is kept in a cookie, and a proxy allows all headers together only 4 KiB.
-const MAX_PATH_BYTES: usize = 1024;
+/// It goes into a header, and a proxy allows all of them together only 4 KiB.
+const MAX_PROBLEM_BYTES: usize = 512;
 
 type Cookies = AppendHeaders<Vec<(HeaderName, String)>>;
 
@@ -42,7 +42,6 @@ pub struct Kept {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Parameters {
-    next: String,
     code: String,
     state: String,
     error: String,
@@ -85,26 +84,40 @@ pub async fn with_token(
     Ok((cookies, Json(json!({ "sealed": sealed }))))
 }
 
-pub async fn log_out(State(console): State<Arc<ConsoleState>>, headers: HeaderMap) -> Cookies {
-    AppendHeaders(vec![set_cookie(&console, &headers, KEY_COOKIE, "", None)])
+/// Ends the login on every replica. A token that no longer works needs no entry, and without that
+/// check anybody could fill the list.
+pub async fn log_out(
+    State(console): State<Arc<ConsoleState>>,
+    headers: HeaderMap,
+    user: Result<User>,
+) -> Result<Cookies> {
+    if let Some((login, user)) = login_id(&headers).zip(user.ok()) {
+        match user_name(&user.0.client).await.map_err(Failure::from) {
+            Ok(_) => console.logouts.end(login).await?,
+            Err(failure) if failure.status == 401 => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(AppendHeaders(vec![set_cookie(&console, &headers, KEY_COOKIE, "", None)]))
 }
 
 /// Sends the browser to the provider, or to the login page with a problem to show.
-pub async fn begin(
-    State(console): State<Arc<ConsoleState>>,
-    headers: HeaderMap,
-    Query(asked): Query<Parameters>,
-) -> Response {
+pub async fn begin(State(console): State<Arc<ConsoleState>>, headers: HeaderMap) -> Response {
     let (url, Flow { state, nonce, verifier }) = match provider(&console).await {
         Ok(provider) => provider.begin(),
         Err(Failure { message, .. }) => {
-            let problem = &message[..message.floor_char_boundary(MAX_PATH_BYTES / 2)];
+            let problem = &message[..message.floor_char_boundary(MAX_PROBLEM_BYTES)];
             let query = Serializer::new(String::new()).append_pair("problem", problem).finish();
             return Redirect::to(&format!("/?{query}")).into_response();
         }
     };
-    let flow = [state, nonce, verifier, URL_SAFE_NO_PAD.encode(own_path(&asked.next))].join(".");
-    let flow = set_cookie(&console, &headers, FLOW_COOKIE, &flow, Some(FLOW_SECONDS));
+    let flow = set_cookie(
+        &console,
+        &headers,
+        &flow_cookie(&state),
+        &format!("{nonce}.{verifier}"),
+        Some(FLOW_SECONDS),
+    );
     ([flow], Redirect::to(url.as_str())).into_response()
 }
 
@@ -114,22 +127,23 @@ pub async fn finish(
     headers: HeaderMap,
     Json(given): Json<Parameters>,
 ) -> Result<(Cookies, Json<Value>)> {
-    let flow = Vec::from_iter(cookie(&headers, FLOW_COOKIE).unwrap_or_default().split('.'));
-    let (flow, next) = match flow[..] {
-        [state, nonce, verifier, next] if state == given.state => {
-            (Flow { state: state.into(), nonce: nonce.into(), verifier: verifier.into() }, next)
-        }
-        _ => return Err(Failure::new(400, "This login was not begun here, or has taken too long")),
+    let name = flow_cookie(&given.state);
+    let Some((nonce, verifier)) = cookie(&headers, &name).and_then(|it| it.split_once('.')) else {
+        return Err(Failure::new(400, "This login was not begun here, or has taken too long"));
     };
+    let flow = Flow { state: given.state.clone(), nonce: nonce.into(), verifier: verifier.into() };
     if given.code.is_empty() {
         return Err(refusal(&given.error, &given.error_description));
     }
     let login = provider(&console).await?.redeem(given.code, flow).await?;
     let (mut cookies, sealed) = log_in(&console, &headers, &login).await?;
-    cookies.0.push(set_cookie(&console, &headers, FLOW_COOKIE, "", None));
-    let next = URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
-    let next = String::from_utf8_lossy(&next);
-    Ok((cookies, Json(json!({ "sealed": sealed, "next": own_path(&next) }))))
+    cookies.0.push(set_cookie(&console, &headers, &name, "", None));
+    Ok((cookies, Json(json!({ "sealed": sealed }))))
+}
+
+/// Each login that is under way has its own, since several tabs may begin one.
+fn flow_cookie(state: &str) -> String {
+    format!("nigari-login-{}", &sha256(state.as_bytes())[..16])
 }
 
 /// Refreshes a login. A 401 means that it has ended for good.
@@ -148,7 +162,7 @@ pub async fn renew(
     Ok(Json(json!({ "sealed": console.refreshes.once(&sealed, refresh).await? })))
 }
 
-/// Checks the token with the cluster, and seals it under a new key.
+/// Checks the token with the cluster, and seals it.
 async fn log_in(
     console: &ConsoleState,
     headers: &HeaderMap,
@@ -163,7 +177,10 @@ async fn log_in(
         }
         known => known?,
     };
-    let secret = random_secret()?;
+    // Tabs that log in one after the other share a key, so that one logout ends them all.
+    let known = cookie(headers, KEY_COOKIE).filter(|it| console.key_from(it).is_some());
+    let secret = known
+        .map_or_else(|| random_secret().map(|it| LoginId::cookie(&it)), |it| Ok(it.to_owned()))?;
     let cookie = set_cookie(console, headers, KEY_COOKIE, &secret, None);
     Ok((AppendHeaders(vec![cookie]), seal(console.key_from(&secret), login)?))
 }
@@ -197,31 +214,5 @@ async fn provider(console: &ConsoleState) -> Result<Provider<'_>> {
             Provider::discover(oidc, url).await
         }
         _ => Err(Failure::new(404, "No identity provider is set up")),
-    }
-}
-
-/// `path` if it stays on this site, and otherwise the front page.
-fn own_path(path: &str) -> &str {
-    let is_plain = path.len() <= MAX_PATH_BYTES
-        && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if is_plain && path.starts_with('/') && !path.starts_with("//") { path } else { "/" }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_never_redirects_to_another_site() {
-        assert_eq!(own_path("/objects/a/b?tab=plan"), "/objects/a/b?tab=plan");
-        for path in [
-            "https://other.example",
-            "//other.example",
-            "/\\other.example",
-            "/\t/other.example",
-            "",
-        ] {
-            assert_eq!(own_path(path), "/");
-        }
     }
 }

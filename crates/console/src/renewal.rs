@@ -21,8 +21,8 @@ use crate::{
 };
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(75);
-/// How soon a logout, or a token that the cluster no longer accepts, is noticed.
-const CHECK_INTERVAL: Duration = Duration::from_mins(1);
+/// How soon a token that the cluster no longer accepts is noticed.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Renewal {
@@ -76,7 +76,7 @@ impl Renewal {
                 Ok(Some(newer))
             }
             Ok(_) => Err(replaced()),
-            Err(failure) if failure.status == 401 => Err(expired()),
+            Err(failure) if failure.status == 401 => Err(refused()),
             Err(_) => Ok(None),
         }
     }
@@ -91,6 +91,23 @@ impl Renewal {
         self.outbox.send(json!({ "login": request })).await;
         timeout(ANSWER_LIMIT, self.answers.recv()).await.ok().flatten().ok_or_else(late)
     }
+}
+
+/// For a token that came in a header, and is never renewed.
+pub async fn until_refused(user: &User) -> Failure {
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        if user_name(&user.0.client).await.is_err_and(|error| Failure::from(error).status == 401) {
+            return refused();
+        }
+    }
+}
+
+pub fn refused() -> Failure {
+    Failure::new(
+        401,
+        "The cluster no longer accepts your token. It has expired, or its account has gone",
+    )
 }
 
 fn time_until(at: Timestamp) -> Duration {

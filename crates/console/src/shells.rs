@@ -1,52 +1,37 @@
-//! Relays a WebSocket to a shell, and sends heartbeats while the browser is connected.
+//! Joins a WebSocket to a shell, and sends heartbeats while the browser is connected.
 //!
-//! Binary messages are keys and output. If the socket closes without `ended` or a failure, the
-//! browser connects again.
+//! If the socket closes without `ended` or a failure, the browser connects again.
 
 use std::time::Duration;
 
-use axum::{
-    extract::{Query, ws::Message},
-    response::Response,
-};
-use futures::SinkExt;
+use axum::{extract::Query, response::Response};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api,
-    api::{AttachParams, AttachedProcess, TerminalSize},
-};
+use kube::{Api, api::AttachedProcess};
 use nigari_api::terminal::{CONTAINER, Side, Terminal};
 use nigari_client::{
     break_glass,
     break_glass::BreakGlassSession,
     session::{HeartbeatResult, Progress, is_refusal},
-    terminals::entry::{heartbeat, host, until_running},
+    terminals::entry::{attend, close, heartbeat, host, until_running},
 };
 use serde::Deserialize;
 use serde_json::json;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     failure::{Failure, Result},
     identity::At,
-    sealed::expired,
-    socket::{self, Inbox, Outbox, Socket},
+    relay::{Over, Window, params, relay},
+    renewal::refused,
+    socket::{self, Logout, Socket},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const START_LIMIT: Duration = Duration::from_mins(10);
 const DIAL_LIMIT: Duration = Duration::from_secs(30);
-const BUFFER: usize = 32 << 10;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum ControlMessage {
-    Resize(u16, u16),
-    Leave,
-}
+/// A shell outlasts its page by about this long, so a logout in that time must still end it.
+const AFTERLIFE: Duration = Duration::from_mins(5);
 
 #[derive(Deserialize)]
 pub struct Session {
@@ -54,93 +39,121 @@ pub struct Session {
     request: jiff::Timestamp,
 }
 
+/// Runs `end` if the person logs out before the guard is dropped, or soon after.
+fn at_logout(logout: Logout, end: impl Future<Output: Send> + Send + 'static) -> DropGuard {
+    let left = CancellationToken::new();
+    let guard = left.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            () = logout => drop(timeout(DIAL_LIMIT, end).await),
+            () = async { left.cancelled().await; sleep(AFTERLIFE).await } => {}
+        }
+    });
+    guard
+}
+
 pub async fn terminal(at: At, socket: Socket) -> Response {
-    socket::serve(socket, async move |user, outbox, inbox| {
-        let (garden, terminal) =
-            (&user.0, &user.api::<Terminal>(&at.namespace).get(&at.name).await?);
+    socket::serve_with_logout(socket, async move |user, logout, outbox, inbox| {
+        let (api, window) = (user.api::<Terminal>(&at.namespace), Window::default());
+        let (garden, terminal) = (&user.0, &api.get(&at.name).await?);
+        // Only its creator gets past this, so nobody's logout closes another's Terminal.
+        if let HeartbeatResult::Gone(why) = heartbeat(garden, terminal, None).await? {
+            return Err(Failure::new(410, why));
+        }
+        let _open = at_logout(logout, async move { close(&api, &at.name).await });
         let visit = async {
             let tell = |message: &str| outbox.offer(json!({ "progress": message }));
-            until_running(garden, terminal, START_LIMIT, Progress::to(&tell)).await?;
+            let status = until_running(garden, terminal, START_LIMIT, Progress::to(&tell)).await?;
+            let facts = json!({ "roles": terminal.spec.target.roles(), "isRecorded": status.recording.is_some(), "endsAt": status.access_ends_at });
+            outbox.send(json!({ "facts": facts })).await;
             let pods = Api::<Pod>::namespaced(
                 host(&user.latest(), terminal).await?.client,
                 terminal.spec.namespace(Side::Host),
             );
-            relay(
-                dial(pods.attach(&terminal.spec.name(""), &params(CONTAINER))).await?,
-                &outbox,
-                inbox,
-            )
-            .await
+            let remote = dial(pods.attach(&terminal.spec.name(""), &params(CONTAINER))).await?;
+            relay(remote, &outbox, inbox, &window).await
         };
-        let has_ended = while_alive(visit, || heartbeat(garden, terminal)).await?;
-        // Deleting the Terminal ends its shell too, often before the next heartbeat.
-        if let Ok(HeartbeatResult::Gone(why)) = heartbeat(garden, terminal).await {
-            return Err(Failure::new(410, why));
-        }
-        outbox.send(json!({ "ended": has_ended })).await;
+        let (watchers, mut changes) = tokio::sync::watch::channel(Vec::new());
+        let tell = |names: &[String]| drop(watchers.send_replace(names.to_vec()));
+        // Unlike progress, this must not be dropped when the queue is full.
+        let announce = async {
+            while changes.changed().await.is_ok() {
+                let names = changes.borrow_and_update().clone();
+                outbox.send(json!({ "watchers": names })).await;
+            }
+            Ok(Over::Dropped)
+        };
+        let visit = async {
+            tokio::select! {
+                over = attend(garden, terminal, &tell, visit) => over.map_err(|why| Failure::new(410, why))?,
+                over = announce => over,
+            }
+        };
+        let over =
+            while_alive(visit, || heartbeat(garden, terminal, window.lock().clone())).await?;
+        outbox.send(json!({ "ended": over != Over::Dropped })).await;
         Ok(())
     })
 }
 
 pub async fn break_glass(at: At, Query(session): Query<Session>, socket: Socket) -> Response {
-    socket::serve(socket, async move |user, outbox, inbox| {
-        let break_glass_session = BreakGlassSession::ask(
+    socket::serve_with_logout(socket, async move |user, logout, outbox, inbox| {
+        let session = BreakGlassSession::ask(
             &user.0.client,
             &at.namespace,
             &at.name,
             session.request.to_string(),
         )
         .await?;
+        let own = session.clone();
+        let _open = at_logout(logout, async move { own.end().await });
         let visit = async {
             let tell = |message: &str| outbox.offer(json!({ "progress": message }));
-            let pod =
-                timeout(START_LIMIT, break_glass_session.until_open(Progress::to(&tell))).await;
+            let pod = timeout(START_LIMIT, session.until_open(Progress::to(&tell))).await;
             let pod = pod.map_err(|_| Failure::new(408, "The session did not open in time"))??;
+            outbox.send(json!({ "facts": { "roles": [], "isRecorded": true } })).await;
             let pods = user.api::<Pod>(&at.namespace);
-            relay(
-                dial(pods.exec(&pod, break_glass::command(&[]), &params(break_glass::CONTAINER)))
-                    .await?,
-                &outbox,
-                inbox,
-            )
-            .await
+            let remote =
+                dial(pods.exec(&pod, session.command(&[]), &params(break_glass::CONTAINER)))
+                    .await?;
+            match relay(remote, &outbox, inbox, &Window::default()).await? {
+                Over::HungUp => session
+                    .why_ended()
+                    .await
+                    .map_or(Ok(Over::Ended), |why| Err(Failure::new(410, why))),
+                over => Ok(over),
+            }
         };
-        let outcome = while_alive(visit, || break_glass_session.heartbeat()).await;
-        let may_return =
-            outcome.as_ref().map_or_else(|failure| failure.status >= 500, |has_ended| !has_ended);
-        if !may_return {
-            break_glass_session.end().await?;
+        let outcome = while_alive(visit, || session.heartbeat()).await;
+        if !outcome
+            .as_ref()
+            .map_or_else(|failure| failure.status >= 500, |over| *over == Over::Dropped)
+        {
+            session.end().await?;
         }
-        outbox.send(json!({ "ended": outcome? })).await;
+        outbox.send(json!({ "ended": outcome? != Over::Dropped })).await;
         Ok(())
     })
 }
 
 async fn while_alive<F: Future<Output = anyhow::Result<HeartbeatResult>>>(
-    visit: impl Future<Output = Result<bool>>,
+    visit: impl Future<Output = Result<Over>>,
     heartbeat: impl Fn() -> F,
-) -> Result<bool> {
+) -> Result<Over> {
     let beat = async {
         loop {
             match heartbeat().await.map_err(Failure::from) {
                 Ok(HeartbeatResult::Gone(why)) => return Failure::new(410, why),
                 // Report it now, or the shell would end later, unexplained, for lack of heartbeats.
-                Err(failure) if failure.status == 401 => return expired(),
+                Err(failure) if failure.status == 401 => return refused(),
                 _ => sleep(HEARTBEAT).await,
             }
         }
     };
     tokio::select! {
-        has_ended = visit => has_ended,
+        over = visit => over,
         failure = beat => Err(failure),
     }
-}
-
-fn params(container: &str) -> AttachParams {
-    AttachParams::interactive_tty()
-        .container(container)
-        .max_stdin_buf_size(BUFFER)
-        .max_stdout_buf_size(BUFFER)
 }
 
 async fn dial(
@@ -155,42 +168,4 @@ async fn dial(
         }
         dialled => Ok(dialled?),
     }
-}
-
-/// Returns true if the shell has exited or the user has left, and false if the connection dropped.
-async fn relay(mut remote: AttachedProcess, outbox: &Outbox, mut inbox: Inbox) -> Result<bool> {
-    let ends =
-        remote.stdin().zip(remote.stdout()).zip(remote.terminal_size()).zip(remote.take_status());
-    let (((mut keys, mut output), mut sizes), status) =
-        ends.ok_or(Failure::new(502, "The pod has no terminal"))?;
-    outbox.send(json!({ "attached": true })).await;
-    let send = async {
-        while let Some(message) = inbox.recv().await {
-            // Ignore write errors: `receive` notices a lost connection.
-            match message {
-                Message::Binary(typed) => drop(keys.write_all(&typed).await),
-                other => match serde_json::from_slice(&other.into_data()) {
-                    Ok(ControlMessage::Resize(width, height)) => {
-                        drop(sizes.send(TerminalSize { width, height }).await)
-                    }
-                    Ok(ControlMessage::Leave) => return true,
-                    Err(_) => {}
-                },
-            }
-        }
-        false
-    };
-    let receive = async {
-        loop {
-            let mut bytes = Vec::with_capacity(BUFFER);
-            if output.read_buf(&mut bytes).await.unwrap_or_default() == 0 {
-                return status.await.is_some();
-            }
-            outbox.send_bytes(bytes).await;
-        }
-    };
-    Ok(tokio::select! {
-        has_left = send => has_left,
-        has_exited = receive => has_exited,
-    })
 }

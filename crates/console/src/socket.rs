@@ -11,7 +11,10 @@ use axum::{
     http::request::Parts,
     response::{IntoResponse, Response},
 };
-use futures::{SinkExt, StreamExt};
+use futures::{
+    FutureExt, SinkExt, StreamExt,
+    future::{BoxFuture, OptionFuture, pending},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::{
@@ -20,9 +23,10 @@ use tokio::{
 };
 
 use crate::{
-    failure::Result,
-    identity::{ConsoleState, User},
-    renewal::Renewal,
+    failure::{Failure, Result},
+    identity::{ConsoleState, User, login_id},
+    logouts::LoginId,
+    renewal::{Renewal, until_refused},
     sealed::Key,
 };
 
@@ -37,6 +41,9 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(75);
 pub struct Outbox(mpsc::Sender<Message>);
 
 pub type Inbox = mpsc::Receiver<Message>;
+
+/// Resolves when the caller logs out, even after their socket has closed.
+pub type Logout = BoxFuture<'static, ()>;
 
 impl Outbox {
     pub async fn send(&self, message: impl Serialize) {
@@ -62,6 +69,7 @@ pub struct Socket {
 struct Caller {
     console: Arc<ConsoleState>,
     key: Option<Key>,
+    login: Option<LoginId>,
     /// Whom a token in the headers names.
     by_header: Result<User>,
 }
@@ -85,7 +93,15 @@ impl FromRequestParts<Arc<ConsoleState>> for Socket {
         };
         let upgrade = WebSocketUpgrade::from_request_parts(parts, console).await;
         let upgrade = upgrade.map_err(IntoResponse::into_response)?;
-        Ok(Self { upgrade, caller: Caller { console: console.clone(), key, by_header } })
+        Ok(Self {
+            upgrade,
+            caller: Caller {
+                console: console.clone(),
+                key,
+                login: login_id(&parts.headers),
+                by_header,
+            },
+        })
     }
 }
 
@@ -95,15 +111,24 @@ impl Caller {
         self,
         outbox: Outbox,
         answers: mpsc::Receiver<String>,
-        work: impl FnOnce(User) -> F,
+        work: impl FnOnce(User, Logout) -> F,
     ) -> Result<()> {
-        let Self { console, key, by_header } = self;
-        let Some(key) = key else { return work(by_header?).await };
-        let mut renewal = Renewal { console, key, outbox, answers };
-        let Some(login) = renewal.first().await? else { return work(by_header?).await };
-        let user = User::new(renewal.console.admit(&login.token)?);
+        let Self { console, key, login: id, by_header } = self;
+        let mut renewal = key.map(|key| Renewal { console: console.clone(), key, outbox, answers });
+        let login =
+            OptionFuture::from(renewal.as_mut().map(Renewal::first)).await.transpose()?.flatten();
+        let (Some(login), Some(mut renewal), Some(id)) = (login, renewal, id) else {
+            let user = by_header?;
+            return tokio::select! {
+                outcome = work(user.clone(), pending().boxed()) => outcome,
+                failure = until_refused(&user) => Err(failure),
+            };
+        };
+        let user = User::new(console.admit(&login.token)?);
         tokio::select! {
-            outcome = work(user.clone()) => outcome,
+            biased;
+            () = console.logouts.until_logout(id.clone()) => Err(Failure::new(401, "You have logged out")),
+            outcome = work(user.clone(), console.logouts.until_logout(id).boxed()) => outcome,
             ended = renewal.keep(&user, login) => ended,
         }
     }
@@ -112,8 +137,19 @@ impl Caller {
 /// Runs `work` until it or the login ends, or the browser disconnects. A failure is sent as the
 /// last message.
 pub fn serve<F>(
-    Socket { upgrade, caller }: Socket,
+    socket: Socket,
     work: impl FnOnce(User, Outbox, Inbox) -> F + Send + 'static,
+) -> Response
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    serve_with_logout(socket, |user, _, outbox, inbox| work(user, outbox, inbox))
+}
+
+/// The same, for work that leaves something to end at a logout.
+pub fn serve_with_logout<F>(
+    Socket { upgrade, caller }: Socket,
+    work: impl FnOnce(User, Logout, Outbox, Inbox) -> F + Send + 'static,
 ) -> Response
 where
     F: Future<Output = Result<()>> + Send + 'static,
@@ -125,7 +161,7 @@ where
                 (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
             let (outbox, (answer, answers)) = (Outbox(to_browser), mpsc::channel(1));
             let work = async move {
-                let work = |user| Box::pin(work(user, outbox.clone(), inbox));
+                let work = |user, logout| Box::pin(work(user, logout, outbox.clone(), inbox));
                 if let Err(failure) = caller.run(outbox.clone(), answers, work).await {
                     outbox.send(json!({ "failure": failure })).await;
                 }

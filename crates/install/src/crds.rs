@@ -1,15 +1,9 @@
 //! Printing the CRDs, and bringing a cluster's up to date.
 
-use k8s_openapi::{
-    api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd,
-};
-use kube::{
-    Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+use kube::Client;
 use nigari_api::vouching::policies;
-use nigari_kube_ext::crds::{INSTALLER, apply_these, kept};
+use nigari_kube_ext::crds::{apply_these, kept};
 
 use crate::Error;
 
@@ -28,21 +22,7 @@ pub fn policies_yaml() -> Result<String, Error> {
 
 /// Creates or updates those policies. Returns false if the user may not.
 pub async fn apply_policies(client: &Client) -> Result<bool, Error> {
-    let params = PatchParams::apply(INSTALLER).force();
-    for (policy, binding) in policies() {
-        let name = policy.name_any();
-        let apply = async {
-            let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
-            policies.patch(&name, &params, &Patch::Apply(policy)).await?;
-            let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-            bindings.patch(&name, &params, &Patch::Apply(binding)).await
-        };
-        match apply.await {
-            Err(kube::Error::Api(status)) if status.code == 403 => return Ok(false),
-            applied => applied.map_err(Error::api(format!("apply {name}")))?,
-        };
-    }
-    Ok(true)
+    Ok(nigari_kube_ext::crds::apply_policies(client, policies()).await?)
 }
 
 /// Like [`crds_yaml`], for these CRDs.

@@ -1,8 +1,11 @@
-//! Bringing a cluster's CRDs up to date.
+//! Bringing a cluster's CRDs and admission policies up to date.
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition as Crd, CustomResourceDefinitionVersion as Version,
 };
@@ -11,6 +14,7 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::wait::{Condition, await_condition, conditions},
 };
+use nigari_api::vouching::Policy;
 use tokio::time::timeout;
 
 /// The field manager for installing.
@@ -56,6 +60,28 @@ pub async fn apply_these(client: &Client, crds: Vec<Crd>) -> Result<(), CrdError
         timeout(SERVED_LIMIT, establish(api, &crd)).await.map_err(late)?
     };
     try_join_all(kept(crds).map(bounded)).await.map(drop)
+}
+
+/// Creates or updates these admission policies. Returns false if the user may not.
+pub async fn apply_policies(
+    client: &Client,
+    policies: impl IntoIterator<Item = Policy>,
+) -> Result<bool, CrdError> {
+    let params = PatchParams::apply(INSTALLER).force();
+    for (policy, binding) in policies {
+        let name = policy.name_any();
+        let apply = async {
+            let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
+            policies.patch(&name, &params, &Patch::Apply(policy)).await?;
+            let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+            bindings.patch(&name, &params, &Patch::Apply(binding)).await
+        };
+        match apply.await {
+            Err(kube::Error::Api(status)) if status.code == 403 => return Ok(false),
+            applied => applied.map_err(CrdError::api(format!("apply {name}")))?,
+        };
+    }
+    Ok(true)
 }
 
 /// The CRDs, with the annotations of [`KEEP`].

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nigari_base::shutdown::Shutdown;
 use nigari_client::Connection;
-use nigari_console::{Audience, Certificate, Console, Oidc};
+use nigari_console::{Audience, Certificate, Console, LogoutList, Oidc};
 use url::{Host, Url};
 
 use crate::flags::{Endpoint, endpoint};
@@ -34,12 +34,16 @@ pub struct Args {
     /// Where to listen [default: a free port on 127.0.0.1]
     #[arg(long, value_name = "[IP]:PORT", value_parser = endpoint)]
     listen: Option<Endpoint>,
-    /// Have each person log in, and never use the kubeconfig's own credentials
+    /// Have each person log in, and act only with their own token
     #[arg(long, conflicts_with = "namespace")]
     shared: bool,
     /// Where people reach a shared console. Only requests from there may act
     #[arg(long, requires = "shared", value_parser = origin)]
     url: Option<Url>,
+    /// A ConfigMap through which replicas tell each other of logouts. It is the one use of the
+    /// kubeconfig's credentials [default: each replica knows its own, until it stops]
+    #[arg(long, value_name = "NAMESPACE/NAME", requires = "shared", value_parser = logout_list)]
+    logouts: Option<LogoutList>,
     /// An identity provider whose tokens the API server accepts
     #[arg(long, value_name = "URL", requires_all = ["url", "oidc_client_id"], value_parser = issuer)]
     oidc_issuer: Option<Url>,
@@ -99,7 +103,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     });
     let audience = if args.shared {
-        Audience::Many { cluster, url: args.url, oidc }
+        Audience::Many { cluster, url: args.url, oidc, logouts: args.logouts }
     } else {
         Audience::One(cluster)
     };
@@ -117,6 +121,13 @@ fn authorities(path: &Path) -> Result<Vec<Certificate>> {
     ensure!(pem.len() as u64 <= MAX_AUTHORITIES_BYTES, "{} is over 1 MiB", path.display());
     let found = Certificate::from_pem_bundle(&pem).ok().filter(|it| !it.is_empty());
     found.with_context(|| format!("{} is not a list of certificates in PEM", path.display()))
+}
+
+fn logout_list(text: &str) -> Result<LogoutList> {
+    let is_name = nigari_api::names::is_name;
+    let parts = text.split_once('/').filter(|(one, other)| is_name(one) && is_name(other));
+    let (namespace, name) = parts.context("write NAMESPACE/NAME")?;
+    Ok(LogoutList { namespace: namespace.to_owned(), name: name.to_owned() })
 }
 
 fn parameter(text: &str) -> Result<(String, String)> {

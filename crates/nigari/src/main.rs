@@ -57,6 +57,22 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Open short-lived shells on clusters
     Terminal(Box<nigari_cli::terminal::Args>),
+    /// Ask for roles for a time, wait for the approval, and open a recorded shell with them
+    Shell(Box<nigari_cli::access::shell::Args>),
+    /// List, approve, deny and revoke requests for access
+    Access(Box<nigari_cli::access::Args>),
+    /// List, watch and end the shells that are open
+    Live(Box<nigari_cli::live::Args>),
+    /// Search, replay, export and verify the recordings of shells
+    Recordings(Box<nigari_cli::recordings::Args>),
+    /// Join a break-glass shell, inside its runner's pod
+    #[command(hide = true)]
+    JoinShell {
+        socket: PathBuf,
+        id: String,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<String>,
+    },
     /// Set up and inspect the local kind cluster
     Cluster(nigari_kind_provider::Args),
     /// Copy this binary. A runner pod's init container does this, in an image that may have no `cp`
@@ -127,6 +143,13 @@ async fn run(command: Command) -> Result<ExitCode> {
             print(&String::from_utf8_lossy(&script))?;
         }
         Command::Terminal(args) => return Box::pin(nigari_cli::terminal::run(*args)).await,
+        Command::Shell(args) => return Box::pin(nigari_cli::access::shell::run(*args)).await,
+        Command::Access(args) => return Box::pin(nigari_cli::access::run(*args)).await,
+        Command::Live(args) => return Box::pin(nigari_cli::live::run(*args)).await,
+        Command::Recordings(args) => return Box::pin(nigari_cli::recordings::run(*args)).await,
+        Command::JoinShell { socket, id, command } => {
+            return nigari_client::session::join(&socket, id, command).await;
+        }
         Command::Cluster(args) => nigari_kind_provider::run(args).await?,
         Command::Provider => nigari_kind_provider::serve().await?,
         Command::CopySelf { destination } => {

@@ -48,6 +48,7 @@ impl Item {
     fn link(&self, console: Option<&Url>) -> Option<Url> {
         let Self { namespace, name, .. } = self;
         let path = match (self.kind.as_str(), self.news.topic) {
+            ("AccessRequest", _) => format!("/access/{namespace}"),
             ("TerraformSet", _) => format!("/sets/{namespace}/{name}"),
             (_, Topic::PlanWaits | Topic::PlanDenied) => {
                 format!("/objects/{namespace}/{name}/plan")
@@ -59,6 +60,7 @@ impl Item {
 
     fn command(&self) -> String {
         let verb = match (self.kind.as_str(), self.news.topic) {
+            ("AccessRequest", _) => "access approve",
             ("TerraformSet", _) => "describe set",
             (_, Topic::PlanWaits | Topic::PlanDenied) => "show plan",
             _ => "get",

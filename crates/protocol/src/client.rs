@@ -228,6 +228,14 @@ impl Client {
         within(CALL_LIMIT, self.0.clone().proceed(request)).await.map(drop)
     }
 
+    /// What a break-glass session's shells have printed.
+    pub async fn transcribe(
+        &self,
+        request: crate::TranscribeRequest,
+    ) -> Result<crate::Transcript, Error> {
+        within(CALL_LIMIT, self.0.clone().transcribe(request)).await
+    }
+
     /// Asks the run to stop. It reports its end as any run does.
     pub async fn cancel(&self, run_id: &str) -> Result<(), Error> {
         within(CALL_LIMIT, self.0.clone().cancel(crate::RunRequest { run_id: run_id.into() }))

@@ -5,6 +5,7 @@ mod limits;
 mod messages;
 mod output;
 mod paths;
+pub mod shell;
 mod trace;
 
 pub use generated::*;

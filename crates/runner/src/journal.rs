@@ -6,7 +6,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     fs::File,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use futures::{Stream, stream};
@@ -17,6 +17,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::transcript::Transcript;
+pub(crate) use crate::transcript::unix_micros;
+
 /// How much of a log's start and end is held. The middle is only in the runner's own output.
 const LOG_START_BYTES: usize = 1 << 20;
 const LOG_END_BYTES: usize = 3 << 20;
@@ -25,10 +28,6 @@ const SUPPLY_LIMIT: Duration = Duration::from_mins(15);
 
 /// A file from the manager, or why there is none.
 pub(crate) type Supplied = Result<File, String>;
-
-pub(crate) fn unix_micros() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as i64)
-}
 
 #[derive(Default)]
 struct Entries {
@@ -80,6 +79,7 @@ pub(crate) struct Journal {
     pub trace_file: Option<Arc<File>>,
     /// Keeps log lines out of the runner's own output.
     pub is_quiet: bool,
+    pub transcript: Arc<Transcript>,
     entries: watch::Sender<Entries>,
 }
 
@@ -91,6 +91,7 @@ impl Journal {
             approved: CancellationToken::new(),
             trace_file: None,
             is_quiet: false,
+            transcript: Arc::default(),
             entries: watch::Sender::default(),
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! server --> job --> engine      each uses only what is on its right, and the journal
-//!             '----> masking
+//!             |----> masking
+//!             '----> shells      those of a break-glass session, which write to the transcript
 //! ```
 
 mod engine;
@@ -10,3 +11,5 @@ mod job;
 mod journal;
 mod masking;
 pub mod server;
+mod shells;
+mod transcript;

@@ -1,4 +1,4 @@
-//! What Nigari keeps in a cluster: plans, their views and approvals, logs, state and recordings.
+//! What Nigari keeps in a cluster: plans, their views and approvals, logs and state.
 
 pub mod approvals;
 pub mod backups;
@@ -6,7 +6,6 @@ pub mod bundle;
 pub mod kept;
 pub mod logs;
 pub mod pinned;
-pub mod recordings;
 mod slices;
 pub mod state_file;
 pub mod state_lock;

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 const MAX_FILE_MIB: u64 = 1;
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 365 * 10);
 /// The API server refuses a shorter life.
-const SHORTEST_TOKEN_SECONDS: i64 = 600;
+pub(crate) const SHORTEST_TOKEN_SECONDS: i64 = 600;
 
 /// The whole file. `docs/terminals-operating.md` describes each key.
 #[derive(Clone, Debug, Deserialize)]
@@ -32,6 +32,7 @@ pub struct Config {
     pub(crate) leader_election: LeaderElection,
     pub(crate) policy: Policy,
     pub(crate) recording: RecordingPolicy,
+    pub(crate) access: AccessDefaults,
     pub(crate) check_networks: Vec<Network>,
     honour_service_account_ref_host_cluster: bool,
     honour_service_account_ref_target_cluster: bool,
@@ -131,13 +132,22 @@ pub(crate) struct Policy {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RecordingPolicy {
-    pub enabled: bool,
+    /// Unset, it records the Terminals of our own clients where it can.
+    pub enabled: Option<bool>,
     #[serde(rename = "maxMiB")]
     pub max_mib: u8,
     #[serde(rename = "namespaceMaxMiB")]
     pub namespace_max_mib: u32,
-    pub end_terminal_when_full: bool,
+    pub end_terminal_when_full: Option<bool>,
     pub retention: Span,
+}
+
+/// What an `AccessPolicy` gets where it names no `host` or `image`.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct AccessDefaults {
+    pub namespace: String,
+    pub account: String,
+    pub image: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -229,8 +239,9 @@ fn defaults() -> Value {
             "runAsNonRoot": false,
             "deniedNamespaces": [TRUST_NAMESPACE],
         },
+        "access": { "namespace": "terminals", "account": "terminal", "image": concat!("nigari-shell:", env!("CARGO_PKG_VERSION")) },
         "checkNetworks": [],
-        "recording": { "enabled": false, "maxMiB": 8, "namespaceMaxMiB": 256, "endTerminalWhenFull": false, "retention": "720h" },
+        "recording": { "enabled": null, "maxMiB": 8, "namespaceMaxMiB": 256, "endTerminalWhenFull": null, "retention": "720h" },
     })
 }
 

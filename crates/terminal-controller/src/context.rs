@@ -10,6 +10,8 @@ use nigari_kube_ext::{
     events::{EventKind, Notice, publish},
     garden::{credentials::Cluster, failure::Failure},
 };
+use nigari_recordings::RecordingStore;
+use tokio::sync::watch;
 
 use crate::{config::Config, ledger::Ledger, metrics::Metrics};
 
@@ -21,6 +23,9 @@ pub struct Context {
     /// A lock for each Terminal's UID, so that its task and the sweep never work on it at once.
     pub claims: KeyedSemaphores,
     pub metrics: Metrics,
+    pub recordings: RecordingStore,
+    /// Changes whenever an `AccessRequest` or an `AccessPolicy` does.
+    pub access_changes: watch::Sender<()>,
 }
 
 impl Context {

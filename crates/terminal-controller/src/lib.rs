@@ -8,7 +8,8 @@
 //!
 //! lifecycle --> children       the leader: one task for each Terminal, which makes its objects
 //!     |--> ledger --> sweep    removes what a deleted Terminal has left behind
-//!     |--> recording           stores what its shell prints
+//!     |--> recording           stores what its shell prints, and serves its watchers
+//!     |--> grants <-- requests whether an AccessRequest holds; `requests` reports on each
 //!     '--> accounts            removes Project members that no Terminal needs
 //! ```
 
@@ -19,11 +20,13 @@ mod backoff;
 mod children;
 pub mod config;
 mod context;
+mod grants;
 mod ledger;
 mod lifecycle;
 mod manager;
 mod metrics;
-pub mod recording;
+mod recording;
+mod requests;
 mod serving;
 mod stragglers;
 mod sweep;

@@ -17,8 +17,10 @@ use nigari_base::{
     process::{Process, when},
     shares::KeyedSemaphores,
 };
+use nigari_kube_ext::crds::{apply_policies, apply_these};
 use nigari_kube_ext::garden::credentials::Cluster;
 use nigari_pki::Authority;
+use nigari_recordings::{RecordingStore, archived::Archived};
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::Notify};
 use tokio_util::sync::CancellationToken;
@@ -30,7 +32,7 @@ use crate::{
     ledger::Ledger,
     lifecycle,
     metrics::Metrics,
-    recording, serving,
+    recording, requests, serving,
     serving::{Certificates, Registration, WebhookAddress},
     sweep,
 };
@@ -50,6 +52,8 @@ pub struct Settings {
     pub metrics_certificates: Option<PathBuf>,
     /// Whether to create or update the CRD.
     pub apply_crd: bool,
+    /// Where recordings are copied to.
+    pub archive: Option<Archived>,
     /// This process's name in the election. No two may have the same.
     pub identity: String,
 }
@@ -64,6 +68,7 @@ impl Settings {
             webhook_certificates: None,
             metrics_certificates: None,
             apply_crd: false,
+            archive: None,
             identity,
         }
     }
@@ -131,11 +136,23 @@ impl Manager {
             registration.ensure().await?;
         }
         if settings.apply_crd {
-            let recordings = config.recording.enabled.then(nigari_api::recording::crds);
-            let crds =
-                [nigari_api::terminal::crd()].into_iter().chain(recordings.into_iter().flatten());
-            nigari_kube_ext::crds::apply_these(client, crds.collect()).await?;
+            apply_these(client, nigari_api::crds::for_terminals()).await?;
+            if !apply_policies(client, nigari_api::vouching::shell_policies()).await? {
+                tracing::warn!(
+                    "the manager may not create admission policies; run `nigari crds --terminals --apply`"
+                );
+            }
         }
+        let recording = nigari_recordings::Settings {
+            key_namespace: home.clone(),
+            retention: config.recording.retention.0,
+            max_mib: config.recording.max_mib,
+            namespace_max_mib: config.recording.namespace_max_mib,
+            remedy_when_full: "export and delete some, or raise recording.namespaceMaxMiB",
+            crd_command: "nigari crds --terminals --apply",
+            archive: settings.archive.clone(),
+        };
+        let recordings = RecordingStore::new(client.clone(), recording);
         let ledger = Ledger::new(client, home);
         // Where the garden is on this machine, as under `nigari dev`, other clusters may be too.
         let host = garden.config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
@@ -152,6 +169,8 @@ impl Manager {
             garden,
             config: settings.config,
             metrics: Metrics::default(),
+            recordings,
+            access_changes: Default::default(),
         };
         Ok(Self {
             context: Arc::new(context),
@@ -193,7 +212,9 @@ impl Manager {
             tokio::select! {
                 () = lifecycle::run(&context, sender) => {}
                 () = accounts::run(&context, ended) => {}
-                () = recording::expire(&context) => {}
+                () = recording::keep_tending(&context) => {}
+                // Only a manager that keeps the webhooks can have admitted a request.
+                () = requests::run(&context), if registration.is_some() => {}
                 () = sweep::run(&context, &wake) => {}
                 () = when(registration.as_ref(), Registration::keep) => {}
             }

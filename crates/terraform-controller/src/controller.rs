@@ -18,6 +18,7 @@ use kube::{
 use nigari_api::{GuardPolicy, Reason, Run, Terraform, names::is_name};
 use nigari_base::{egress::Egress, files::private_dir, probes::Readiness, process::when};
 use nigari_kube_ext::{flux::FLUX_KINDS, key::Key, problem::Problem, scope::ClusterScope};
+use nigari_recordings::RecordingStore;
 use nigari_source::Sources;
 use nigari_store::pinned;
 use prometheus_client::registry::Registry;
@@ -140,6 +141,7 @@ impl Controller {
             storage: storage.clone(),
             archiver: archiver.clone(),
         });
+        let recordings = Arc::new(RecordingStore::new(client.clone(), settings.recording()));
         let queue = Queue::new(&settings);
         let runners = Arc::new(Runners::new(&client, &settings, trust.clone()));
         let announcer = Arc::new(Announcer::new(client, behaviour.events_address, archiver));
@@ -166,6 +168,7 @@ impl Controller {
             queue,
             heavy: heavy.clone(),
             keeper: keeper.clone(),
+            recordings: recordings.clone(),
             waker: waker.clone(),
             metrics: metrics.clone(),
             announcer: announcer.clone(),
@@ -220,6 +223,7 @@ impl Controller {
                 actor,
                 objects: object_store,
                 unfinished_runs,
+                recordings,
             },
             cache_lock,
             objects,

@@ -39,6 +39,8 @@ pub struct Settings {
 pub struct Behaviour {
     /// Whether objects may have copies for pull requests, whose plans theirs are compared with.
     pub plans_pull_requests: bool,
+    /// How long the recording of a break-glass session stays in the cluster.
+    pub recording_retention: Duration,
     /// How long a break-glass session outlives its last heartbeat. `None` allows no session.
     pub session_ttl: Option<Duration>,
     /// Which plan of an object from tofu-controller waits for approval even under `auto`.
@@ -175,6 +177,7 @@ impl Default for Behaviour {
         Self {
             plans_pull_requests: false,
             session_ttl: None,
+            recording_retention: Duration::from_hours(720),
             adoption_hold: AdoptionHold::FirstChange,
             events_address: None,
             check_networks: Vec::new(),
@@ -291,6 +294,22 @@ impl Settings {
         match &self.runner {
             RunnerMode::Process(process) => Some(process),
             RunnerMode::Pod(_) => None,
+        }
+    }
+}
+
+impl Settings {
+    /// How break-glass sessions are recorded.
+    pub(crate) fn recording(&self) -> nigari_recordings::Settings {
+        let archive = self.behaviour.archive.clone();
+        nigari_recordings::Settings {
+            key_namespace: self.trust_namespace.clone(),
+            retention: self.behaviour.recording_retention,
+            max_mib: 64,
+            namespace_max_mib: 256,
+            remedy_when_full: "export and delete some",
+            crd_command: "nigari crds --apply",
+            archive: archive.map(|it| nigari_recordings::archived::Archived(it.archive, it.keys)),
         }
     }
 }

@@ -21,6 +21,7 @@ use nigari_api::{
 };
 use nigari_base::sharding::Parts;
 use nigari_kube_ext::{key::Key, paging, problem::Problem, scope::ClusterScope};
+use nigari_recordings::RecordingStore;
 use nigari_store::{backups, bundle::BLOB_LABEL, logs, usage::Stored};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -47,6 +48,7 @@ pub(crate) struct Sweeper {
     pub actor: Arc<Actor>,
     pub objects: Store<PartialObjectMeta<Terraform>>,
     pub unfinished_runs: Store<PartialObjectMeta<Run>>,
+    pub recordings: Arc<RecordingStore>,
 }
 
 /// Sweeps at once and then periodically, and closes an object's runs as soon as it has gone.
@@ -64,6 +66,7 @@ pub(crate) async fn keep_sweeping(sweeper: &Sweeper, parts: Parts, object_gone: 
 
 async fn sweep(sweeper: &Sweeper, parts: Parts) {
     log(sweeper.runners.sweep_spares(&sweeper.cluster, parts).await);
+    recordings(sweeper, parts).await;
     let results = [
         certificates(sweeper, parts).await,
         runs(sweeper, parts).await,
@@ -73,6 +76,31 @@ async fn sweep(sweeper: &Sweeper, parts: Parts) {
     ];
     for error in results.into_iter().filter_map(Result::err) {
         log(Err(Problem::api(Reason::ReconciliationFailed, "sweep")(error)));
+    }
+}
+
+/// Tends the recordings of break-glass sessions that are over.
+async fn recordings(sweeper: &Sweeper, parts: Parts) {
+    let (cluster, now) = (&sweeper.cluster, jiff::Timestamp::now());
+    let all = match nigari_recordings::reading::list(&cluster.client, cluster.namespace.as_deref())
+        .await
+    {
+        // Without the kind or the right, no session has been recorded.
+        Err(failure) if failure.is(&[403, 404]) => return,
+        Err(failure) => return tracing::warn!("{failure}"),
+        Ok(all) => all,
+    };
+    for recording in all.into_iter().filter(|it| it.spec.break_glass == Some(true)) {
+        let is_its_run = |run: &PartialObjectMeta<Run>| {
+            run.metadata.uid.as_ref() == Some(&recording.spec.terminal_uid)
+        };
+        if parts.has(&Key::of(&recording).namespace)
+            && sweeper.recordings.needs_tending(&recording, now)
+            && sweeper.unfinished_runs.find(is_its_run).is_none()
+            && let Err(failure) = sweeper.recordings.tend(recording).await
+        {
+            tracing::warn!("{failure}");
+        }
     }
 }
 

@@ -4,5 +4,6 @@ kind: Kustomization
 resources:
   - ../base/account
   - ../base/garden
+  - ../base/people
   - ../base/runtime
   - ../base/shells

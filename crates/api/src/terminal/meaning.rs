@@ -141,6 +141,20 @@ impl Target {
         })
     }
 
+    /// Each role that it binds, and where, for a person to read.
+    pub fn roles(&self) -> Vec<String> {
+        let legacy = self.legacy_binding();
+        let bound = legacy.iter().chain(self.listed_bindings()).map(|it| match it.binding_kind {
+            BindingKind::ClusterRoleBinding => format!("{} in the whole cluster", it.role_ref.name),
+            _ => format!("{} in {}", it.role_ref.name, text(&self.namespace)),
+        });
+        let joined = self
+            .memberships()
+            .iter()
+            .map(|it| format!("{} in the Project {}", it.roles.join("+"), it.project_name));
+        bound.chain(joined).collect()
+    }
+
     /// `authorization.roleBindings`.
     pub fn listed_bindings(&self) -> &[Binding] {
         self.authorization.as_ref().and_then(|it| it.role_bindings.as_deref()).unwrap_or_default()

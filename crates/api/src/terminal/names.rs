@@ -17,6 +17,10 @@ pub const OPERATION: &str = "dashboard.gardener.cloud/operation";
 pub const KEEPALIVE: &str = "keepalive";
 /// Annotation: what the shell's prompt calls the target. The pod gets it as `TERMINAL_CLUSTER`.
 pub const CLUSTER_NAME: &str = "nigari.dev/cluster-name";
+/// Annotation on the Terminals that Nigari's own clients open, which are recorded by default.
+pub const RECORD: &str = "nigari.dev/record";
+/// Annotation: the owner's window, as `COLUMNSxROWS`, for its recording and its watchers.
+pub const WINDOW: &str = "nigari.dev/window";
 
 /// Label on every object made for a Terminal, with the value [`COMPONENT`].
 pub const COMPONENT_LABEL: &str = "component";
@@ -47,6 +51,12 @@ pub const CONFIGURATION_LABELS: [(&str, &str); 2] = [
     ("app.kubernetes.io/name", "terminal"),
     ("app.kubernetes.io/component", "admission-controller"),
 ];
+
+/// Whether this user is the account of some Terminal's shell.
+pub fn is_shell_account(user: &str) -> bool {
+    let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+    account.is_some_and(|(_, name)| name.starts_with("term-access-"))
+}
 
 /// FNV-1a with 64 bits, in decimal, for label values. It is not a cryptographic hash.
 pub fn hash(text: &str) -> String {

@@ -14,6 +14,14 @@ pub struct TerminalStatus {
     pub pod_name: Option<String>,
     /// The ServiceAccount in the host namespace that may watch that pod and attach to it.
     pub attach_service_account_name: Option<String>,
+    /// The shell's `Recording`, if it is recorded.
+    pub recording: Option<String>,
+    /// True if the shell ends when its recording fails.
+    pub recording_required: Option<bool>,
+    /// Who is watching the shell.
+    pub watchers: Option<Vec<String>>,
+    /// When the access that was granted to it ends.
+    pub access_ends_at: Option<Time>,
     /// What the controller did last. `Succeeded` means that the objects exist.
     pub last_operation: Option<LastOperation>,
     /// Why that failed.
@@ -56,6 +64,8 @@ pub mod reason {
     pub const RUNNING: &str = "Running";
     /// The pod exists, and nothing is known to be wrong with it.
     pub const STARTING: &str = "Starting";
+    /// The policy wants another person to watch before the shell starts.
+    pub const AWAITING_WATCHER: &str = "AwaitingWatcher";
     /// No node can take the pod.
     pub const UNSCHEDULABLE: &str = "Unschedulable";
     /// The shell, or the container that prepares it, has ended. The kubelet starts it again.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use kube::{Api, ResourceExt, api::ListParams};
 use nigari_api::terminal::{CREATED_BY, LAST_HEARTBEAT, READY, Side, Terminal};
 use nigari_base::output::{age, print, say, table};
-use nigari_client::Connected;
+use nigari_client::{Connected, terminals::entry::is_closing};
 use nigari_kube_ext::conditions::find;
 use serde_json::json;
 
@@ -40,7 +40,8 @@ pub async fn run(garden: &Connected, api: Api<Terminal>, args: &Args) -> Result<
             Ok(())
         }
         Format::Table => {
-            let head = ["NAMESPACE", "NAME", "USER", "TARGET", "AGE", "HEARTBEAT", "STATUS"];
+            let head =
+                ["NAMESPACE", "NAME", "USER", "TARGET", "ROLES", "AGE", "HEARTBEAT", "STATUS"];
             let rows = std::iter::once(head.map(str::to_owned)).chain(items.iter().map(row));
             let first = usize::from(!args.all_namespaces);
             print(&table(&rows.map(|row| row[first..].to_vec()).collect::<Vec<_>>()))
@@ -48,7 +49,7 @@ pub async fn run(garden: &Connected, api: Api<Terminal>, args: &Args) -> Result<
     }
 }
 
-fn row(terminal: &Terminal) -> [String; 7] {
+fn row(terminal: &Terminal) -> [String; 8] {
     let annotation = |name| terminal.annotations().get(name).cloned().unwrap_or_default();
     let status = terminal.status.clone().unwrap_or_default();
     let ready = find(&status.conditions, READY).map(|ready| ready.message.clone());
@@ -57,9 +58,12 @@ fn row(terminal: &Terminal) -> [String; 7] {
         terminal.name_any(),
         annotation(CREATED_BY),
         terminal.spec.namespace(Side::Target).to_owned(),
+        terminal.spec.target.roles().join(", "),
         terminal.creation_timestamp().map(|time| age(time.0)).unwrap_or_default(),
         annotation(LAST_HEARTBEAT).parse().map_or("none".to_owned(), |time| age(time) + " ago"),
-        ready
+        is_closing(terminal)
+            .then(|| "Closing. Its access has not gone yet".to_owned())
+            .or(ready)
             .or(status.last_operation.map(|it| it.description))
             .unwrap_or("Not taken up yet".into()),
     ]

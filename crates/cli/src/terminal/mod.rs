@@ -1,7 +1,6 @@
 //! `nigari terminal`.
 
 mod list;
-mod replay;
 mod visit;
 
 use std::{process::ExitCode, time::Duration};
@@ -9,7 +8,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, ListParams},
+    api::ListParams,
     runtime::wait::{await_condition, conditions::is_deleted},
 };
 use nigari_api::terminal::{CREATED_BY, Terminal};
@@ -17,13 +16,18 @@ use nigari_base::{output::say, shutdown::Shutdown};
 use nigari_client::{
     Connected, Connection,
     session::Ending,
-    terminals::{Request, USUAL_NAMESPACE, create_with_retry},
+    terminals::{Request, USUAL_NAMESPACE, create_with_retry, entry},
 };
-use nigari_kube_ext::{cluster::user_name, errors::is_status};
+use nigari_kube_ext::cluster::user_name;
+use nigari_recordings::search::{Query, Shelf};
+use serde_json::Value;
 use tokio::time::timeout;
 
-use self::visit::Visit;
-use crate::context::failed;
+pub(crate) use self::visit::Visit;
+use crate::{
+    context::failed,
+    recordings::{self, replay},
+};
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(40);
 
@@ -80,9 +84,12 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
     let garden = connection.connect().await?;
     let namespace = garden.namespace.as_deref().unwrap_or(USUAL_NAMESPACE);
     let api = Api::<Terminal>::namespaced(garden.client.clone(), namespace);
+    let shelf = Shelf { client: &garden.client, namespace: Some(namespace), archive: None };
     match command {
         Command::Open { request, keep, visit } => {
-            return open(&garden, &request, keep, &visit).await;
+            visit.check()?;
+            let (namespace, manifest) = request.manifest(&garden).await?;
+            return open(&garden, &namespace, &manifest, keep, &visit).await;
         }
         Command::Attach { name, visit } => {
             visit.check()?;
@@ -90,8 +97,8 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
             return visit.run(&garden, &find(&api, &name).await?, &stop).await;
         }
         Command::List(args) => list::run(&garden, api, &args).await?,
-        Command::Recordings => replay::list(&garden.client, namespace).await?,
-        Command::Replay(args) => replay::run(&garden.client, namespace, &args).await?,
+        Command::Recordings => recordings::list(&shelf, &Query::default()).await?,
+        Command::Replay(args) => replay::run(&shelf, &args).await?,
         Command::Close { mine: true, .. } => {
             let me = Some(user_name(&garden.client).await.map_err(failed("ask who you are"))?);
             let all = api.list(&ListParams::default()).await.map_err(failed("list Terminals"))?;
@@ -109,18 +116,18 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn open(
+/// Creates the Terminal, visits it, and closes it unless `keep` is set.
+pub(crate) async fn open(
     garden: &Connected,
-    request: &Request,
+    namespace: &str,
+    manifest: &Value,
     keep: bool,
     visit: &Visit,
 ) -> Result<ExitCode> {
-    visit.check()?;
-    let (namespace, manifest) = request.manifest(garden).await?;
     // From here on, a signal leaves time to clean up.
     let signals = Shutdown::on_signals()?;
-    let api = Api::<Terminal>::namespaced(garden.client.clone(), &namespace);
-    let created = create_with_retry(&api, &manifest, visit.timeout, &signals.requested).await?;
+    let api = Api::<Terminal>::namespaced(garden.client.clone(), namespace);
+    let created = create_with_retry(&api, manifest, visit.timeout, &signals.requested).await?;
     let Some(terminal) = created else { return Ok(Ending::Stopped.into()) };
     let name = terminal.name_any();
     say(&format!("Created Terminal {namespace}/{name}"));
@@ -145,10 +152,7 @@ async fn find(api: &Api<Terminal>, name: &str) -> Result<Terminal> {
 
 async fn close(api: &Api<Terminal>, terminal: &Terminal) -> Result<()> {
     let (name, uid) = (terminal.name_any(), terminal.uid().unwrap_or_default());
-    match api.delete(&name, &DeleteParams::default()).await {
-        Err(error) if is_status(&error, 404) => return Ok(()),
-        deleted => drop(deleted.map_err(failed("delete the Terminal"))?),
-    }
+    entry::close(api, &name).await.map_err(failed("delete the Terminal"))?;
     let gone = timeout(CLOSE_LIMIT, await_condition(api.clone(), &name, is_deleted(&uid))).await;
     let Ok(gone) = gone else {
         bail!("Terminal {name} is still being deleted; `nigari terminal list` says why")
@@ -158,7 +162,7 @@ async fn close(api: &Api<Terminal>, terminal: &Terminal) -> Result<()> {
     Ok(())
 }
 
-fn name(text: &str) -> Result<String> {
+pub(crate) fn name(text: &str) -> Result<String> {
     ensure!(
         nigari_api::names::is_name(text),
         "expected lower-case letters, digits, dashes and dots"

@@ -4,12 +4,13 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use futures::FutureExt;
+use nigari_api::shell_watch::watched_by;
 use nigari_api::terminal::{CONTAINER, Side, Terminal};
 use nigari_base::output::say;
 use nigari_client::{
     Connected, duration,
-    session::{Ending, Program, Progress, Session, beat, is_interactive},
-    terminals::entry::{heartbeat, host, until_running},
+    session::{Ending, Program, Progress, Session, beat, is_interactive, notice, window},
+    terminals::entry::{attend, heartbeat, host, recorded_command, until_running},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +28,11 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// The usual visit, to a shell that may take this long to start.
+    pub fn of_shell(timeout: Duration) -> Self {
+        Self { timeout, heartbeat: Duration::from_secs(10), command: Vec::new() }
+    }
+
     pub fn check(&self) -> Result<()> {
         ensure!(!self.heartbeat.is_zero(), "--heartbeat must be above zero");
         ensure!(
@@ -45,22 +51,33 @@ impl Visit {
         let (namespace, pod) = (terminal.spec.namespace(Side::Host), &terminal.spec.name(""));
         let visit = async {
             let started = until_running(garden, terminal, self.timeout, Progress::to(&say));
-            if stop.run_until_cancelled(started).await.transpose()?.is_none() {
+            let Some(status) = stop.run_until_cancelled(started).await.transpose()? else {
                 return Ok(Ending::Stopped);
+            };
+            // What is piped from a command may be data, which does not belong in the pod's log.
+            let is_recorded = status.recording.is_some()
+                && (is_interactive() || status.recording_required == Some(true));
+            if is_recorded {
+                say("This shell is recorded.");
+            }
+            if let Some(end) = status.access_ends_at {
+                say(&format!("Your access ends at {}.", end.0));
             }
             let program = match self.command.is_empty() {
                 true => {
                     say("Type exit to end it, or ~. at the start of a line.");
                     Program::Attach
                 }
+                false if is_recorded => Program::Command(recorded_command(&self.command)),
                 false => Program::Command(self.command.clone()),
             };
             let credentials = &|| async { Ok(host(garden, terminal).await?.config) }.boxed();
             Session { credentials, namespace, pod, container: CONTAINER, program, stop }.run().await
         };
+        let tell = |watchers: &[String]| notice(&watched_by(watchers));
         tokio::select! {
-            ending = visit => ending.map(Into::into),
-            why = beat(self.heartbeat, async || heartbeat(garden, terminal).await) => bail!(why),
+            ending = attend(garden, terminal, &tell, visit) => ending.map_err(anyhow::Error::msg)?.map(Into::into),
+            why = beat(self.heartbeat, async || heartbeat(garden, terminal, window()).await) => bail!(why),
         }
     }
 }

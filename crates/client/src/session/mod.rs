@@ -1,5 +1,6 @@
 //! Joins this process's terminal, or its pipes, to a container.
 
+mod join;
 mod relay;
 mod tty;
 
@@ -7,6 +8,7 @@ use std::{io::Write, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::BoxFuture;
+pub use join::join;
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, Pod},
     apimachinery::pkg::apis::meta::v1::Status,
@@ -22,7 +24,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-pub use tty::is_interactive;
+pub use tty::{is_interactive, window};
 
 use self::relay::{BUFFER, Input, Over, relay};
 use crate::pod;
@@ -59,6 +61,8 @@ pub enum Program {
     Attach,
     /// A new process, which is never started twice.
     Command(Vec<String>),
+    /// A command that joins a process which outlives it, so that it may be run again after a drop.
+    Join(Vec<String>),
 }
 
 /// The result of a heartbeat.
@@ -163,9 +167,10 @@ impl Session<'_> {
         };
         let mut remote = self.dial(&pods).await.map_err(|error| self.refusal(error))?;
         let _raw = interactive.then(tty::Raw::enter).transpose()?;
-        let mut input = Input::new(interactive);
+        let (mut input, mut is_again) = (Input::new(interactive), false);
         loop {
-            let is_running = matches!(self.program, Program::Attach);
+            let is_running =
+                matches!(self.program, Program::Attach) || std::mem::replace(&mut is_again, true);
             match (relay(remote, &mut input, is_running).await?, &self.program) {
                 (Over::Left, _) => return Ok(Ending::Left),
                 // An attachment's status says nothing about the process.
@@ -178,7 +183,7 @@ impl Session<'_> {
                     }
                 }
                 (Over::Status(status), _) => return exit_code(&status).map(Ending::Exited),
-                (Over::Dropped, Program::Attach) if interactive => {}
+                (Over::Dropped, Program::Attach | Program::Join(_)) if interactive => {}
                 (Over::Dropped, _) => bail!(
                     "lost the connection to pod {}; the command may have run in part or in full",
                     self.pod
@@ -211,7 +216,9 @@ impl Session<'_> {
         let dialled = async {
             match &self.program {
                 Program::Attach => pods.attach(self.pod, &params).await,
-                Program::Command(words) => pods.exec(self.pod, words, &params).await,
+                Program::Command(words) | Program::Join(words) => {
+                    pods.exec(self.pod, words, &params).await
+                }
             }
         };
         timeout(DIAL_LIMIT, dialled).await.map_err(|late| kube::Error::Service(late.into()))?
@@ -307,7 +314,8 @@ pub async fn beat(
     }
 }
 
-fn exit_code(status: &Status) -> Result<u8> {
+/// The exit code in the last status of an `exec`.
+pub fn exit_code(status: &Status) -> Result<u8> {
     if status.status.as_deref() == Some("Success") {
         return Ok(0);
     }
@@ -319,7 +327,11 @@ fn exit_code(status: &Status) -> Result<u8> {
 }
 
 /// A line of our own amid the remote output. A raw terminal needs the carriage returns.
-pub(crate) fn notice(text: &str) {
+pub fn notice(text: &str) {
     let (before, after) = if is_interactive() { ("\r\n", "\r\n") } else { ("", "\n") };
-    let _ = write!(std::io::stderr(), "{before}[nigari] {text}{after}");
+    let _ = write!(
+        std::io::stderr(),
+        "{before}[nigari] {}{after}",
+        nigari_base::output::printable(text)
+    );
 }

@@ -11,6 +11,9 @@ use rustix::termios::{self, OptionalActions, Termios};
 const RESET_MODES: &str = "\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\
                            \x1b[?25h\x1b[0m";
 
+/// More than this in one read was pasted, and may have a tilde at the start of a line.
+const MAX_TYPED_BYTES: usize = 16;
+
 /// Whether a person types the input and reads the output.
 pub fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal()
@@ -49,6 +52,12 @@ pub fn size() -> TerminalSize {
     }
 }
 
+/// The window of the person who types, as `COLUMNSxROWS`.
+pub fn window() -> Option<String> {
+    let TerminalSize { width, height } = size();
+    is_interactive().then(|| format!("{width}x{height}"))
+}
+
 /// Finds `~.` at the start of a line, as ssh does. `~~` there sends one tilde.
 #[derive(Clone, Copy, Default)]
 pub enum Escape {
@@ -61,6 +70,15 @@ pub enum Escape {
 impl Escape {
     /// The keys to pass on, or `None` if the user asked to leave.
     pub fn filter(&mut self, keys: &[u8]) -> Option<Vec<u8>> {
+        if keys.len() > MAX_TYPED_BYTES {
+            let held = matches!(self, Self::Tilde).then_some(b'~');
+            *self = if keys.ends_with(b"\r") || keys.ends_with(b"\n") {
+                Self::LineStart
+            } else {
+                Self::MidLine
+            };
+            return Some(held.into_iter().chain(keys.iter().copied()).collect());
+        }
         let mut passed = Vec::with_capacity(keys.len());
         for &key in keys {
             match (*self, key) {
@@ -86,6 +104,12 @@ mod tests {
         let mut escape = Escape::default();
         let passed: Option<Vec<_>> = keys.bytes().map(|key| escape.filter(&[key])).collect();
         passed.map(|parts| String::from_utf8(parts.concat()).unwrap())
+    }
+
+    #[test]
+    fn pasted_text_passes_unchanged() {
+        let pasted = b"~~ a heading ~~\r~.bak files are left\r";
+        assert_eq!(Escape::default().filter(pasted), Some(pasted.into()));
     }
 
     #[test]

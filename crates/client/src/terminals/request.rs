@@ -7,9 +7,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use nigari_api::{
     names::{is_name, namespace},
-    terminal::{CLUSTER_NAME, RBAC_GROUP},
+    terminal::{CLUSTER_NAME, RBAC_GROUP, RECORD, TerminalSpec},
 };
 use nigari_base::text::{read_text, unknown_field};
+use nigari_kube_ext::garden::{credentials::Cluster, roles};
 use serde_json::{Value, json};
 
 use super::USUAL_NAMESPACE;
@@ -87,6 +88,10 @@ impl Request {
             json_patch::merge(&mut named, &manifest);
             manifest = named;
         }
+        json_patch::merge(
+            &mut manifest,
+            &json!({ "metadata": { "annotations": { RECORD: "true" } } }),
+        );
         Ok((home, manifest))
     }
 }
@@ -132,7 +137,7 @@ impl Description {
                 "kind": "Terminal",
                 "metadata": {
                     "generateName": "shell-",
-                    "annotations": { CLUSTER_NAME: is_garden(&target).then_some(&garden.cluster_name) },
+                    "annotations": { CLUSTER_NAME: is_garden(&target).then_some(&garden.cluster_name), RECORD: "true" },
                 },
                 "spec": {
                     "host": {
@@ -156,7 +161,7 @@ impl Description {
                 },
             }),
         );
-        Ok(manifest)
+        check_names(garden, &manifest).await.map(|()| manifest)
     }
 
     fn bindings(&self) -> Vec<Value> {
@@ -176,6 +181,19 @@ impl Description {
             })
         };
         here.chain(everywhere).enumerate().map(binding).collect()
+    }
+}
+
+/// Refuses a role or a namespace that the target does not have. Admission reports on the credential.
+async fn check_names(garden: &Connected, manifest: &Value) -> Result<()> {
+    let mut spec = manifest["spec"].clone();
+    spec["identifier"] = "".into();
+    let spec: TerminalSpec = serde_json::from_value(spec)?;
+    match Cluster::new(garden.config.clone())?.reach(&spec.target.credentials, None, None).await {
+        Ok(target) => {
+            roles::first_unknown(&target.client, &spec).await.map_or(Ok(()), |why| bail!(why))
+        }
+        Err(_) => Ok(()),
     }
 }
 

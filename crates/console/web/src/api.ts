@@ -13,8 +13,14 @@ export const TOKEN = "nigari.token";
 export const LOGGED_OUT = "nigari:logged-out";
 const LONGEST_RETRY_MS = 8000;
 
+/** Why the login has ended, for the page that asks for a new one. */
+export let lastRefusal: string | undefined;
+
 function noted(failure: Failure): Failure {
-  if (failure.status === 401) dispatchEvent(new Event(LOGGED_OUT));
+  if (failure.status === 401) {
+    lastRefusal ??= failure.message;
+    dispatchEvent(new Event(LOGGED_OUT));
+  }
   return failure;
 }
 

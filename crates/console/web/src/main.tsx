@@ -5,14 +5,16 @@ import "./styles/base.css";
 import "./styles/fleet.css";
 import "./styles/object.css";
 import "./styles/sets.css";
+import "./styles/shells.css";
 import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
+import { AccessPage } from "./access/page";
 import { call, type Failure, LOGGED_OUT, TOKEN } from "./api";
 import { GraphPage } from "./fleet/graph";
 import { FleetPage } from "./fleet/list";
 import { useFleet } from "./fleet/store";
 import { Shortcuts } from "./keys";
-import { finishLogin, Login, logOut } from "./login";
+import { finishLogin, hasLoggedOut, Login, logOut } from "./login";
 import { ObjectPage } from "./object/page";
 import { setParameter, useAddress } from "./router";
 import { kept, renewalProblem } from "./sealed";
@@ -21,6 +23,7 @@ import { SetsPage } from "./sets/list";
 import { TerminalsPage } from "./terminals/list";
 import { ReplayPage } from "./terminals/replay";
 import { TerminalPage } from "./terminals/shell";
+import { WatchPage } from "./terminals/watch";
 import type { Session } from "./types";
 import { Empty, Refusal } from "./ui";
 
@@ -57,7 +60,10 @@ function Console({
     if (section === "sets" && name) return <SetPage key={id} id={id} />;
     if (section === "sets") return <SetsPage namespace={namespace} />;
     if (section === "terminals" && name) return <TerminalPage key={id} id={id} />;
-    if (section === "terminals") return <TerminalsPage namespace={namespace || "terminals"} />;
+    if (section === "terminals")
+      return <TerminalsPage namespace={namespace || "terminals"} query={address.searchParams} />;
+    if (section === "access") return <AccessPage namespace={namespace || "terminals"} />;
+    if (section === "recordings" && tab === "live") return <WatchPage key={id} id={id} />;
     if (section === "recordings" && name) return <ReplayPage key={id} id={id} />;
     return (
       <Empty title="There is no such page">
@@ -82,6 +88,7 @@ function Console({
           {link("/sets", "Sets", ["sets"])}
           {link("/graph", "Dependencies", ["graph"])}
           {link("/terminals", "Terminals", ["terminals", "recordings"])}
+          {link("/access", "Access", ["access"])}
         </nav>
         <span class="who" title={user.name}>
           {user.name} · {user.cluster}
@@ -106,7 +113,11 @@ function App(): JSX.Element | null {
   const [session, setSession] = useState<Session>();
   const [failure, setFailure] = useState<Failure>();
   useEffect(() => {
-    const ask = () => void call<Session>("GET", "session").then(setSession, setFailure);
+    const ask = () =>
+      void call<Session>("GET", "session").then(setSession, async (failure: Failure) => {
+        setFailure(failure);
+        if (await hasLoggedOut()) setSession((known) => known && { ...known, user: null });
+      });
     ask();
     addEventListener(LOGGED_OUT, ask);
     return () => removeEventListener(LOGGED_OUT, ask);

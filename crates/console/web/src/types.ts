@@ -184,21 +184,3 @@ export interface Plan {
   saved: SavedPlan;
   diff: { entries: Entry[]; omitted: number; text: string; exact: boolean } | null;
 }
-
-export interface TerminalRow {
-  name: string;
-  user: string;
-  target: string;
-  createdAt: string;
-  ready: boolean;
-  message: string | null;
-}
-
-export interface RecordingSpec {
-  terminal: string;
-  user: string;
-  targetNamespace: string;
-  startedAt: string;
-  expiresAt: string;
-  truncated?: boolean;
-}

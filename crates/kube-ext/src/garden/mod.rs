@@ -3,3 +3,4 @@
 pub mod credentials;
 pub mod failure;
 pub mod gardener;
+pub mod roles;

@@ -21,6 +21,9 @@ pub struct Flags {
     /// How long such a session outlives its last heartbeat
     #[arg(long, default_value = "1m", value_parser = duration)]
     break_glass_ttl: Duration,
+    /// How long the recording of a break-glass session stays in the cluster
+    #[arg(long, default_value = "720h", value_parser = duration)]
+    break_glass_recording_retention: Duration,
     /// Which plan of an object from tofu-controller waits for approval even under auto
     #[arg(long, default_value = "first-change")]
     adoption_hold: Hold,
@@ -41,7 +44,7 @@ pub struct Flags {
     #[arg(long, default_value = "720h", value_parser = duration)]
     state_retention: Duration,
     #[command(flatten)]
-    archive: nigari_archive::flags::Access,
+    pub archive: nigari_archive::flags::Access,
     /// How long the archive keeps Runs, logs, events and states that are no longer current
     #[arg(long, default_value = "2160h", value_parser = duration)]
     archive_retention: Duration,
@@ -146,6 +149,7 @@ impl Flags {
             plans_pull_requests: false,
             state_retention: Some(self.state_retention),
             archive: archive.map(|(archive, keys)| ArchiveSettings { archive, keys, retention }),
+            recording_retention: self.break_glass_recording_retention,
             session_ttl: self.allow_break_the_glass.then_some(self.break_glass_ttl),
             adoption_hold: match self.adoption_hold {
                 Hold::FirstChange => AdoptionHold::FirstChange,

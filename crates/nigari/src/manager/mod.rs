@@ -158,7 +158,9 @@ pub async fn run(args: Args) -> Result<()> {
                 trust_namespace: args.terraform.trust_namespace(),
             };
             terminals
-                .insert(args.terminal.start(config, Some(embedding)).await?)
+                .insert(
+                    args.terminal.start(config, Some(embedding), args.terraform.archive()).await?,
+                )
                 .register(&mut registry);
         }
         anyhow::Ok((terraform, terminals))

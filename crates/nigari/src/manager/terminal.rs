@@ -7,8 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use nigari_archive::flags::Access;
 use nigari_base::{logs::TimeFormat, shutdown::Shutdown};
 use nigari_kube_ext::cluster::configure;
+use nigari_recordings::archived::Archived;
 use nigari_terminal_controller::{
     Manager, Settings, WebhookAddress,
     config::{Config, Embedding},
@@ -54,6 +56,8 @@ pub struct Flags {
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    archive: Access,
     /// The garden's kubeconfig [default: KUBECONFIG, or the pod's cluster]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -107,6 +111,7 @@ impl Flags {
         &self,
         garden: kube::Config,
         embedding: Option<Embedding<'_>>,
+        archive: &Access,
     ) -> Result<Manager> {
         let file =
             self.config_file.as_deref().or(embedding.is_none().then_some(Path::new(CONFIG_FILE)));
@@ -114,6 +119,7 @@ impl Flags {
         settings.webhook_listen = self.webhook_addr.unwrap_or(settings.webhook_listen);
         settings.webhook_address = self.webhook_service.clone().or(self.webhook_url.clone());
         settings.apply_crd = self.apply_terminal_crd;
+        settings.archive = Archived::open(archive)?;
         let or_usual = |given: &Option<PathBuf>, server: &str| {
             given.clone().or(Some(format!("/tmp/k8s-{server}-server/serving-certs").into()))
         };
@@ -145,7 +151,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let stop = Shutdown::on_signals()?.requested;
     let garden = configure(args.kubeconfig.as_deref()).await?;
-    match stop.run_until_cancelled(args.flags.start(garden, None)).await {
+    match stop.run_until_cancelled(args.flags.start(garden, None, &args.archive)).await {
         Some(manager) => manager?.run(&stop).await,
         None => Ok(()),
     }

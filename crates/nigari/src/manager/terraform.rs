@@ -115,6 +115,10 @@ impl Flags {
         self.behaviour.label_selector()
     }
 
+    pub fn archive(&self) -> &nigari_archive::flags::Access {
+        &self.behaviour.archive
+    }
+
     pub fn trust_namespace(&self) -> &str {
         &self.certificates.trust_namespace
     }

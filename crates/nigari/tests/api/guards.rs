@@ -213,7 +213,7 @@ async fn without_the_admission_policy_no_approval_counts() {
     let mut world = World::without_manager(plane.kubeconfig()).await;
     nigari_install::apply_crds(&world.client).await.unwrap();
     // Only the binding is there, and so it is older than the forgery.
-    let [(_, binding), _] = nigari_api::vouching::policies();
+    let (_, binding) = nigari_api::vouching::policies().remove(0);
     Api::all(world.client.clone()).create(&Default::default(), &binding).await.unwrap();
     world.start_manager("").await;
     let app = world.app(json!({})).await;

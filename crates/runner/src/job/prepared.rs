@@ -32,6 +32,7 @@ use super::{
     state_server::{StateServer, is_served},
     terragrunt::Unit,
 };
+use crate::shells::Shells;
 use crate::{engine::Executor, journal::Journal, masking::disclosure::trace};
 
 /// It goes into status, and an object must stay well under 1.5 MiB.
@@ -187,12 +188,26 @@ impl PreparedJob {
             script += &format!("export PATH={}:$PATH\n", shell_word(&dir.to_string_lossy()));
         }
         script.extend(self.unit.as_ref().map(Unit::session_script));
+        let shells = Shells::listen().map_err(unwritable)?;
+        script += &shells.script().map_err(unwritable)?;
         replace(marker, script.as_bytes()).map_err(unwritable)?;
         journal.record(Kind::Entered(Stage::Session.into()));
-        while marker.exists() && !journal.cancelled.is_cancelled() {
-            sleep(MARKER_POLL).await;
-        }
-        remove(marker).map_err(unwritable)
+        let removed = async {
+            while marker.exists() {
+                sleep(MARKER_POLL).await;
+            }
+        };
+        let outcome = tokio::select! {
+            error = shells.serve(marker, &journal.transcript) => Err(error),
+            () = removed => Ok(()),
+            () = journal.cancelled.cancelled() => Ok(()),
+            () = journal.transcript.stopped.cancelled() => Ok(()),
+        };
+        drop(shells);
+        let outcome = outcome.and(remove(marker));
+
+        journal.transcript.close().await;
+        outcome.map_err(unwritable)
     }
 
     pub(super) fn inventory(&self, state: &State) -> Vec<Resource> {

@@ -235,6 +235,14 @@ impl Runner for Service {
         Ok(Response::new(Empty {}))
     }
 
+    async fn transcribe(
+        &self,
+        request: Request<nigari_protocol::TranscribeRequest>,
+    ) -> Answer<nigari_protocol::Transcript> {
+        let run = self.run(&request.get_ref().run_id)?;
+        Ok(Response::new(run.journal.transcript.answer(request.into_inner()).await))
+    }
+
     async fn cancel(&self, request: Request<nigari_protocol::RunRequest>) -> Answer<Empty> {
         self.run(&request.get_ref().run_id)?.journal.cancelled.cancel();
         Ok(Response::new(Empty {}))

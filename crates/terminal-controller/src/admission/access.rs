@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
 };
 use kube::ResourceExt;
-use nigari_api::terminal::{Credential, Side, Terminal, text};
+use nigari_api::terminal::{Credential, Side, Terminal, TerminalSpec, text};
 use nigari_kube_ext::garden::gardener;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -47,16 +47,7 @@ impl Reviewer {
         terminal: &Terminal,
         user: &UserInfo,
     ) -> Result<(), Denial> {
-        let mut granted = Vec::new();
-        for side in Side::BOTH {
-            let path = format!("spec.{side}.credentials");
-            for right in terminal.spec.credentials(side).only().map(rights).unwrap_or_default() {
-                if !granted.contains(&right) {
-                    require(context, user, &path, &right).await?;
-                    granted.push(right);
-                }
-            }
-        }
+        check_credentials(context, &terminal.spec, user, "credentials").await?;
         if terminal.spec.target.cleanup_project_membership == Some(true) {
             cleanup(context, terminal, user).await?;
         }
@@ -68,6 +59,26 @@ impl Reviewer {
         }
         Ok(())
     }
+}
+
+/// `field` is the name of the field below each side, for the denial. It may be empty.
+pub async fn check_credentials(
+    context: &Context,
+    spec: &TerminalSpec,
+    user: &UserInfo,
+    field: &str,
+) -> Result<(), Denial> {
+    let mut granted = Vec::new();
+    for side in Side::BOTH {
+        let path = format!("spec.{side}.{field}");
+        for right in spec.credentials(side).only().map(rights).unwrap_or_default() {
+            if !granted.contains(&right) {
+                require(context, user, path.trim_end_matches('.'), &right).await?;
+                granted.push(right);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The cache key: everything that a verdict depends on.

@@ -40,6 +40,11 @@ impl Denial {
         Self::at(path, "Internal error", failure)
     }
 
+    /// The same, for a failure of the manager's own reading or signing.
+    pub fn internal(failure: Failure) -> Self {
+        Self::unchecked("spec", &failure)
+    }
+
     fn at(path: impl Display, kind: &str, why: impl Display) -> Self {
         Self { code: 403, message: format!("{path}: {kind}: {why}") }
     }

@@ -1,6 +1,8 @@
-//! The two admission webhooks.
+//! The admission webhooks: two for Terminals, and one for access policies and requests.
 
 mod access;
+mod access_policy;
+mod access_request;
 mod denial;
 mod mutate;
 mod policy;
@@ -20,16 +22,18 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::ResourceExt;
+use nigari_api::access::{ADMITTED, GRANTED_BY};
 use nigari_api::terminal::{Terminal, text};
 pub use policy::shares_quota;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use self::{access::Reviewer, denial::Denial};
-use crate::context::Context;
+use crate::{context::Context, grants};
 
 pub const MUTATE_PATH: &str = "/mutate-terminal";
 pub const VALIDATE_PATH: &str = "/validate-terminal";
+pub const ACCESS_PATH: &str = "/admit-access";
 /// Twice the largest object that an API server accepts, and some more.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
 
@@ -56,12 +60,29 @@ struct Request {
     old_object: Option<Value>,
 }
 
+impl Request {
+    /// The object, and the one that it replaces.
+    fn objects<K: DeserializeOwned + ResourceExt>(&self) -> Result<(K, Option<K>), Denial> {
+        let read = |object: &Value| {
+            let read = serde_path_to_error::deserialize::<_, K>(object);
+            let mut object = read.map_err(|error| Denial::malformed(error.to_string()))?;
+            object.meta_mut().namespace = Some(self.namespace.clone()).filter(|it| !it.is_empty());
+            Ok(object)
+        };
+        Ok((read(&self.object)?, self.old_object.as_ref().map(read).transpose()?))
+    }
+}
+
 pub fn routes(context: Arc<Context>) -> Router {
     let mutate = async |body: Bytes| mutate(&body);
     let validate = async |State(admission): State<Arc<Admission>>, body: Bytes| {
         admission.validate(&body).await
     };
+    let access = async |State(admission): State<Arc<Admission>>, body: Bytes| {
+        admission.admit_access(&body).await
+    };
     Router::new()
+        .route(ACCESS_PATH, post(access))
         .route(MUTATE_PATH, post(mutate))
         .route(VALIDATE_PATH, post(validate))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
@@ -80,20 +101,45 @@ fn envelope(api_version: &str, uid: &str, mut response: Value) -> Json<Value> {
     Json(json!({ "apiVersion": api_version, "kind": "AdmissionReview", "response": response }))
 }
 
+fn patched(outcome: Result<json_patch::Patch, Denial>) -> Value {
+    match outcome {
+        Ok(patch) => {
+            json!({ "allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(patch.to_string()) })
+        }
+        Err(denial) => denial.response(),
+    }
+}
+
 fn mutate(body: &[u8]) -> Result<Json<Value>, Json<Value>> {
     let Review { api_version, request } = parse(body)?;
-    let response = match mutate::patch(&request, Timestamp::now()) {
-        Ok(patch) => json!({
-            "allowed": true,
-            "patchType": "JSONPatch",
-            "patch": STANDARD.encode(patch.to_string()),
-        }),
-        Err(denial) => denial.response(),
-    };
+    let response = patched(mutate::patch(&request, Timestamp::now()));
     Ok(envelope(&api_version, &request.uid, response))
 }
 
 impl Admission {
+    /// Checks a policy or a request, completes it, and signs its spec.
+    async fn admit_access(&self, body: &[u8]) -> Result<Json<Value>, Json<Value>> {
+        let Review { api_version, request } = parse(body)?;
+        let admit = async {
+            let mut object = request.object.clone();
+            let statement = match object["kind"].as_str() {
+                Some("AccessPolicy") => access_policy::admit(&self.context, &request).await?,
+                _ => {
+                    let admitted = access_request::admit(&self.context, &request).await?;
+                    object["spec"] = json!(admitted.spec);
+                    grants::statement(&admitted, &admitted.spec)
+                }
+            };
+            let signer = self.context.recordings.signer().await.map_err(Denial::internal)?;
+            json_patch::merge(
+                &mut object,
+                &json!({ "metadata": { "annotations": { ADMITTED: signer.sign(&statement) } } }),
+            );
+            Ok(json_patch::diff(&request.object, &object))
+        };
+        Ok(envelope(&api_version, &request.uid, patched(admit.await)))
+    }
+
     async fn validate(&self, body: &[u8]) -> Result<Json<Value>, Json<Value>> {
         let Review { api_version, request } = parse(body)?;
         let response = match self.judge(&request).await {
@@ -125,12 +171,22 @@ impl Admission {
         }
         rules::heartbeat(terminal.annotations(), Timestamp::now())?;
         rules::spec(&terminal.spec, config)?;
-        if old_object.is_some() {
-            return self.reviewer.check_lately(&self.context, &terminal, user).await;
+        let is_granted = terminal.annotations().contains_key(GRANTED_BY);
+        if is_granted {
+            access_request::check_terminal(&self.context, &terminal, user).await?;
+        }
+        match (old_object.is_some(), is_granted) {
+            (true, true) => return Ok(()),
+            (true, false) => {
+                return self.reviewer.check_lately(&self.context, &terminal, user).await;
+            }
+            _ => {}
         }
         rules::distinct_bindings(&terminal.spec.target)?;
         policy::check(&terminal.spec, config)?;
-        self.reviewer.check(&self.context, &terminal, user).await?;
+        if !is_granted {
+            self.reviewer.check(&self.context, &terminal, user).await?;
+        }
         policy::quota(&self.context, &terminal).await
     }
 }

@@ -1,10 +1,15 @@
 //! What an update may change.
 
-use nigari_api::terminal::{CREATED_BY, LAST_HEARTBEAT};
+use nigari_api::{
+    access::GRANTED_BY,
+    terminal::{CREATED_BY, LAST_HEARTBEAT, RECORD},
+};
 use serde_json::{Map, Value};
 
 use super::denial::Denial;
 
+/// The annotations that cannot change.
+const FIXED: [&str; 3] = [CREATED_BY, GRANTED_BY, RECORD];
 /// These maps mean the same when they are empty as when they are absent.
 const PLAIN_MAPS: [&str; 5] = ["labels", "nodeSelector", "resources", "limits", "requests"];
 
@@ -19,7 +24,7 @@ pub fn is_only_removal(old: &Value, new: &Value) -> bool {
         finalizers(new) < finalizers(old) && is_same("annotations") && is_same("labels");
     (is_ending || only_removes)
         && normalised(&old["spec"]) == normalised(&new["spec"])
-        && annotation(old, CREATED_BY) == annotation(new, CREATED_BY)
+        && FIXED.iter().all(|name| annotation(old, name) == annotation(new, name))
 }
 
 pub fn check(old: &Value, new: &Value, user: &str) -> Result<(), Denial> {
@@ -28,8 +33,10 @@ pub fn check(old: &Value, new: &Value, user: &str) -> Result<(), Denial> {
     }
     let creator = annotation(old, CREATED_BY);
     let path = |name| format!("metadata.annotations[{name}]");
-    if annotation(new, CREATED_BY) != creator {
-        return Err(Denial::forbidden(path(CREATED_BY), "field is immutable"));
+    if let Some(name) =
+        FIXED.into_iter().find(|name| annotation(old, name) != annotation(new, name))
+    {
+        return Err(Denial::forbidden(path(name), "field is immutable"));
     }
     if annotation(old, LAST_HEARTBEAT) != annotation(new, LAST_HEARTBEAT) && user != creator {
         let why = format!("only {creator}, who created the Terminal, may change its heartbeat");

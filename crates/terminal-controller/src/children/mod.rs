@@ -14,7 +14,7 @@ use nigari_api::terminal::{
     IDENTIFIER_LABEL, RBAC_GROUP, Side, TARGET_NAMESPACE_ANNOTATION, TARGET_NAMESPACE_LABEL,
     Terminal, TerminalSpec, hash,
 };
-pub use pod::pod;
+pub use pod::{pod, projects_token};
 use serde_json::{Value, json};
 
 /// The parts of names, for [`TerminalSpec::name`].
@@ -109,6 +109,14 @@ pub fn attach_rights(spec: &TerminalSpec) -> [Child; 3] {
         })),
         on_host("RoleBinding", &name).with(binding(spec, Side::Host, &name, "Role", &role)),
     ]
+}
+
+/// The same under a grant. Its owner cannot use the credential, so they may attach as themselves.
+pub fn owners_attach_rights(spec: &TerminalSpec, owner: &str) -> [Child; 3] {
+    let [account, mut role, mut binding] = attach_rights(spec);
+    role.body["rules"][1]["verbs"] = json!(["get", "watch"]);
+    binding.body["subjects"] = json!([{ "apiGroup": RBAC_GROUP, "kind": "User", "name": owner }]);
+    [account, role, binding]
 }
 
 /// The shell's account, and then its bindings.

@@ -1,6 +1,7 @@
 //! The shell's pod.
 
 use kube::ResourceExt;
+use nigari_api::access::GRANTED_BY;
 use nigari_api::terminal::{CLUSTER_NAME, CONTAINER, Side, Terminal};
 use serde_json::{Value, json};
 
@@ -15,13 +16,19 @@ const PROJECTED_TOKEN_SECONDS: u32 = 3600;
 /// An interactive shell ignores SIGTERM, and would stay usable for the whole period.
 const GRACE_SECONDS: u32 = 1;
 
-pub fn pod(terminal: &Terminal, policy: &Policy) -> Child {
+/// Whether the kubelet provides the token. Under a grant it must not: it would renew it past the end.
+pub fn projects_token(terminal: &Terminal) -> bool {
+    terminal.spec.projects_token() && !terminal.annotations().contains_key(GRANTED_BY)
+}
+
+/// The kubelet stops the pod after `seconds`, whether or not a manager runs.
+pub fn pod(terminal: &Terminal, policy: &Policy, seconds: Option<i64>) -> Child {
     let (spec, wanted) = (&terminal.spec, &terminal.spec.host.pod);
     let shell = wanted.shell();
     let [privileged, host_pid, host_network] =
         [shell.privileged, wanted.host_pid, wanted.host_network].map(|flag| flag == Some(true));
 
-    let token = match spec.projects_token() {
+    let token = match projects_token(terminal) {
         true => json!({ "name": "token", "projected": { "sources": [{
             "serviceAccountToken": { "path": "token", "expirationSeconds": PROJECTED_TOKEN_SECONDS },
         }] } }),
@@ -61,8 +68,9 @@ pub fn pod(terminal: &Terminal, policy: &Policy) -> Child {
         "spec": {
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
+            "activeDeadlineSeconds": seconds,
             "terminationGracePeriodSeconds": GRACE_SECONDS,
-            "serviceAccountName": spec.projects_token().then(|| spec.name(ACCESS)),
+            "serviceAccountName": projects_token(terminal).then(|| spec.name(ACCESS)),
             "hostPID": host_pid,
             "hostNetwork": host_network,
             "dnsPolicy": host_network.then_some("ClusterFirstWithHostNet"),

@@ -27,6 +27,7 @@ use kube::{
 };
 use nigari_api::terminal::Terminal;
 use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
+use nigari_recordings::Watchers;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -82,11 +83,13 @@ pub async fn run(context: &Arc<Context>, ended: UnboundedSender<Arc<Terminal>>) 
 }
 
 async fn run_one(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -> Arc<Terminal> {
-    let recorded = CancellationToken::new();
+    let (recorded, watchers) = (CancellationToken::new(), Watchers::default());
+    // Says why the Terminal must end, once something besides its heartbeats does.
+    let verdict = watch::Sender::new(None);
     tokio::join!(
-        recording::run(&context, latest.clone(), recorded.clone()),
-        expiry::run(&context, &workers, latest.clone()),
-        task::run(&context, &workers, latest.clone(), &recorded),
+        recording::run(&context, latest.clone(), recorded.clone(), &watchers, &verdict),
+        expiry::run(&context, &workers, latest.clone(), &watchers, &verdict),
+        task::run(&context, &workers, latest.clone(), &recorded, &watchers, &verdict),
     );
     latest.borrow().clone()
 }

@@ -9,8 +9,9 @@ use kube::{
 };
 use nigari_api::terminal::{
     ACCOUNT_FINALIZER, ACCOUNT_REFERENCE_LABEL, Credential, Readiness, Side, Terminal,
-    TerminalStatus, has_ended,
+    TerminalStatus, has_ended, text,
 };
+use nigari_api::vouching::RECORDED_ONLY;
 use nigari_kube_ext::garden::{
     credentials::Cluster,
     failure::{Failure, call, unless_gone},
@@ -21,8 +22,9 @@ use serde_json::{Value, json};
 use crate::{
     children,
     children::{ACCESS, ATTACH, Child, KUBECONFIG, TOKEN},
+    config::SHORTEST_TOKEN_SECONDS,
     context::Context,
-    recording,
+    grants::Grant,
     stragglers::Unanswered,
 };
 
@@ -37,6 +39,7 @@ pub struct Provisioned {
 pub async fn provision(
     context: &Context,
     terminal: &Terminal,
+    grant: Option<&Grant>,
     status: &mut TerminalStatus,
     unanswered: &Unanswered,
 ) -> Result<Provisioned, Failure> {
@@ -52,13 +55,22 @@ pub async fn provision(
     mark_credential(context, terminal, &target).await?;
 
     for (cluster, side) in [(&host, Side::Host), (&target, Side::Target)] {
-        if let Some(child) = children::namespace(spec, side) {
+        if let Some(mut child) = children::namespace(spec, side) {
+            if grant.is_some() {
+                child.body = json!({ "metadata": { "labels": { RECORDED_ONLY: "attach" } } });
+            }
             ensure(cluster, terminal, unanswered, &child).await?;
         }
     }
     let (namespace, name) = (spec.namespace(Side::Target), &spec.name(ACCESS));
     let attach = async {
-        for child in &children::attach_rights(spec) {
+        let rights = match grant {
+            Some(grant) => {
+                children::owners_attach_rights(spec, text(&grant.request.spec.requester))
+            }
+            None => children::attach_rights(spec),
+        };
+        for child in &rights {
             ensure(&host, terminal, unanswered, child).await?;
         }
         status.attach_service_account_name = Some(spec.name(ATTACH));
@@ -88,18 +100,11 @@ pub async fn provision(
     let (attach, access, kubeconfig) = tokio::join!(attach, access, kubeconfig);
     attach.and(access).and(kubeconfig)?;
 
-    let mut token_life = None;
-    if !spec.projects_token() {
-        let seconds = context.config.controllers.terminal.token_request_expiration_seconds;
-        let token = target.token(namespace, name, seconds).await?;
-        ensure(&host, terminal, unanswered, &children::secret(spec, TOKEN, &token.secret)).await?;
-        token_life = Some(token.life);
-    }
-
-    if context.config.recording.enabled {
-        recording::prepare(context, terminal, &host.client).await?;
-    }
-    let child = children::pod(terminal, &context.config.policy);
+    let token_life = match children::projects_token(terminal) {
+        true => None,
+        false => renew_token(context, terminal, grant, [&host, &target], unanswered).await?,
+    };
+    let child = children::pod(terminal, &context.config.policy, grant.map(Grant::seconds_left));
     let pod: Pod =
         ensure(&host, terminal, unanswered, &child).await?.try_parse().unwrap_or_default();
     if has_ended(&pod) {
@@ -110,6 +115,31 @@ pub async fn provision(
     }
     status.pod_name = Some(child.name);
     Ok(Provisioned { host, readiness: Readiness::of(&pod), token_life })
+}
+
+/// Returns the new token's life. A grant's token ends with the grant, so that it is of no use then
+/// even if no manager is there to remove its account.
+async fn renew_token(
+    context: &Context,
+    terminal: &Terminal,
+    grant: Option<&Grant>,
+    [host, target]: [&Cluster; 2],
+    unanswered: &Unanswered,
+) -> Result<Option<Duration>, Failure> {
+    let (spec, usual) =
+        (&terminal.spec, context.config.controllers.terminal.token_request_expiration_seconds);
+    let left = grant.map(Grant::seconds_left);
+    if left.is_some_and(|left| left < SHORTEST_TOKEN_SECONDS) {
+        let last = children::secret(spec, TOKEN, "");
+        if call(format!("read {last}"), last.api(&host.client).get_opt(&last.name)).await?.is_some()
+        {
+            return Ok(None);
+        }
+    }
+    let seconds = left.map(|left| left.max(SHORTEST_TOKEN_SECONDS)).or(usual);
+    let token = target.token(spec.namespace(Side::Target), &spec.name(ACCESS), seconds).await?;
+    ensure(host, terminal, unanswered, &children::secret(spec, TOKEN, &token.secret)).await?;
+    Ok(Some(token.life))
 }
 
 /// Uses `get`, `create` and `update`, the verbs that existing credentials have been given.

@@ -71,6 +71,7 @@ impl Status {
         }
         let mut status = json!(self.next);
         status["lastError"] = json!(self.next.last_error);
+        status["watchers"] = json!(self.next.watchers);
         // The UID keeps this off a new Terminal of the same name.
         let change =
             Patch::Merge(json!({ "metadata": { "uid": terminal.uid() }, "status": status }));

@@ -10,8 +10,9 @@ use kube::{
 };
 use nigari_api::{
     Reason,
-    terminal::{FINALIZER, Readiness, Terminal, reason},
+    terminal::{FINALIZER, Readiness, Terminal, reason, text},
 };
+use nigari_kube_ext::conditions::whole_seconds;
 use nigari_kube_ext::{
     finalizers,
     garden::{
@@ -19,6 +20,7 @@ use nigari_kube_ext::{
         gardener,
     },
 };
+use nigari_recordings::Watchers;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -42,7 +44,9 @@ use crate::{
     admission::shares_quota,
     backoff::backoff,
     context::Context,
+    grants::{self, Grant},
     ledger::Record,
+    recording::{self, Verdict},
     serving::was_admitted,
     stragglers::{Stragglers, Unanswered},
 };
@@ -53,9 +57,17 @@ const RECORDING_WAIT: Duration = Duration::from_secs(10);
 /// Without this pause, a pod that the kubelet rejects would be recreated in a tight loop.
 const POD_REPLACEMENT_PAUSE: Duration = Duration::from_secs(2);
 
+enum Clearance {
+    Given(Option<Box<Grant>>),
+    AwaitsWatcher,
+    Refused(String),
+}
+
 struct Task<'a> {
     context: &'a Context,
     pod_state: &'a watch::Sender<PodState>,
+    watchers: &'a Watchers,
+    verdict: &'a Verdict,
     status: Status,
     progress: Progress,
     failures: u32,
@@ -71,6 +83,8 @@ pub async fn run(
     workers: &Workers,
     mut latest: Latest,
     recorded: &CancellationToken,
+    watchers: &Watchers,
+    verdict: &Verdict,
 ) {
     let uid = latest.borrow().uid().unwrap_or_default();
     let _claim = context.claims.of(&uid).acquire_owned().await;
@@ -79,6 +93,8 @@ pub async fn run(
     let mut task = Task {
         context,
         pod_state: &pod_state,
+        watchers,
+        verdict,
         status,
         progress: Progress::default(),
         failures: 0,
@@ -87,6 +103,7 @@ pub async fn run(
         stragglers: Stragglers::sent_before(Timestamp::now()),
         wake_up: pending().boxed(),
     };
+    let mut names = watchers.names();
     while latest.has_changed().is_ok() {
         let terminal = latest.borrow_and_update().clone();
         let step = decide(&terminal, task.progress, Timestamp::now());
@@ -117,6 +134,10 @@ pub async fn run(
                 task.progress.due = None;
             }
             _ = seen.changed() => task.on_pod_change(&terminal, &seen.borrow_and_update()),
+            _ = names.changed() => {
+                let names = names.borrow_and_update().clone();
+                task.status.next.watchers = names.filter(|it| !it.is_empty());
+            }
         }
     }
     // The Terminal is gone, and the sweep takes over. Tell it whether a create may still take
@@ -150,9 +171,16 @@ impl Task<'_> {
             self.status.write(context, terminal).await;
         }
         let unanswered = Unanswered::default();
-        let outcome = match self.accept(terminal).await {
-            Ok(None) => provision(context, terminal, &mut self.status.next, &unanswered).await,
-            Ok(Some(objection)) => return self.end(terminal, &objection).await,
+        let outcome = match self.clear(terminal).await {
+            Ok(Clearance::Given(grant)) => {
+                provision(context, terminal, grant.as_deref(), &mut self.status.next, &unanswered)
+                    .await
+            }
+            Ok(Clearance::Refused(objection)) => return self.end(terminal, &objection).await,
+            Ok(Clearance::AwaitsWatcher) => {
+                self.await_watcher(terminal).await;
+                return resync;
+            }
             Err(failure) => Err(failure),
         };
         if unanswered.is_any() {
@@ -179,6 +207,45 @@ impl Task<'_> {
             }
             AfterProvision::Retry(why) => self.fail(terminal, Reason::ReconcileError, &why).await,
         }
+    }
+
+    /// All that must hold before the Terminal gets an object.
+    async fn clear(&mut self, terminal: &Terminal) -> Result<Clearance, Failure> {
+        let context = self.context;
+        if let Some(objection) = self.accept(terminal).await? {
+            return Ok(Clearance::Refused(objection));
+        }
+        let grant = match grants::of(context, terminal).await? {
+            Ok(grant) => grant,
+            Err(why) => {
+                recording::give(self.verdict, format!("Access has ended: {why}"));
+                return Ok(Clearance::Refused(why));
+            }
+        };
+        let status = &mut self.status.next;
+        status.access_ends_at = grant.as_ref().map(|it| whole_seconds(it.until));
+        recording::prepare(context, terminal, grant.as_ref(), status).await?;
+        let is_unwatched =
+            status.pod_name.is_none() && !recording::is_watched(&self.watchers.names().borrow());
+        Ok(match grant {
+            Some(grant) if grant.requires_watcher() && is_unwatched => Clearance::AwaitsWatcher,
+            grant => Clearance::Given(grant.map(Box::new)),
+        })
+    }
+
+    async fn await_watcher(&mut self, terminal: &Terminal) {
+        let (namespace, recording) =
+            (terminal.namespace().unwrap_or_default(), text(&self.status.next.recording));
+        let message = format!(
+            "Waiting for another person to run `nigari live watch -n {namespace} {recording}`"
+        );
+        self.status.set_ready(terminal, &Readiness::new(reason::AWAITING_WATCHER, &message));
+        self.report(terminal, State::Processing, Reason::Reconciling, &message).await;
+        let mut names = self.watchers.names();
+        self.wake_up = async move {
+            let _ = names.wait_for(recording::is_watched).await;
+        }
+        .boxed();
     }
 
     /// Accepts the Terminal by writing its ledger record and finalizer, or returns why it is
@@ -219,7 +286,9 @@ impl Task<'_> {
         if self.status.next.last_operation.as_ref().is_none_or(|it| it.type_ != "Delete") {
             let message = "Removing the Terminal's objects";
             self.failures = 0;
-            self.status.set_ready(terminal, &Readiness::new(reason::DELETING, message));
+            // The owner's client shows this.
+            let why = self.verdict.borrow().clone().unwrap_or(message.to_owned());
+            self.status.set_ready(terminal, &Readiness::new(reason::DELETING, why));
             self.report(terminal, State::Processing, Reason::Deleting, message).await;
             self.status.write(context, terminal).await;
         }

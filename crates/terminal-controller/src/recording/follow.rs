@@ -3,175 +3,255 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, AsyncReadExt, StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, LogParams, Patch, PatchParams},
-};
+use kube::{Api, ResourceExt, api::LogParams};
 use nigari_api::{
     Reason,
+    access::GRANTED_BY,
     recording::Recording,
-    terminal::{CONTAINER, Side, Terminal},
+    shell_watch::window,
+    terminal::{CONTAINER, Side, Terminal, WINDOW},
 };
-use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
-use serde_json::json;
+use nigari_kube_ext::garden::failure::{Failure, call};
+use nigari_recordings::{Recorder, Watchers};
 use tokio::{
     sync::watch,
-    time::{interval, sleep, timeout},
+    time::{Instant, interval, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    begin, check_room, recordings,
-    tape::{MAX_PIECE_BYTES, Tape},
-};
+use super::{Need, Verdict, give, lines::Lines, mirror, need};
 use crate::{backoff::backoff, context::Context};
 
+type Latest = watch::Receiver<Arc<Terminal>>;
+
 const STORE_INTERVAL: Duration = Duration::from_secs(2);
-/// How much is recorded between two looks at the namespace's share.
-const ROOM_CHECK_BYTES: usize = 512 << 10;
 const PAUSE: Duration = Duration::from_secs(1);
+/// A shell that must be recorded is ended once that has failed for this long.
+const FAILURE_LIMIT: Duration = Duration::from_secs(20);
 /// For each of the two reads at the end.
 const LAST_READ_LIMIT: Duration = Duration::from_secs(15);
+const GAP: &str = "The log was replaced while no manager was reading it";
 
-struct Recorder<'a> {
+struct Follower<'a> {
     context: &'a Context,
-    terminal: Arc<Terminal>,
-    open: Option<(Recording, Tape)>,
-    /// The tape's length at the last look at the namespace's share.
-    checked_at: usize,
+    latest: Latest,
+    recorder: Recorder<'a>,
+    lines: Lines,
+    watchers: &'a Watchers,
+    verdict: &'a Verdict,
+    is_required: bool,
+    /// When the present run of failures began.
+    failing_since: Option<Instant>,
+}
+
+fn is_ending(terminal: &Arc<Terminal>) -> bool {
+    terminal.metadata.deletion_timestamp.is_some()
+}
+
+fn has_pod(terminal: &Terminal) -> bool {
+    terminal.status.as_ref().is_some_and(|status| status.pod_name.is_some())
 }
 
 /// Fires `caught_up` once the Terminal is ending and its pod may go.
 pub async fn run(
     context: &Context,
-    mut latest: watch::Receiver<Arc<Terminal>>,
+    mut latest: Latest,
     caught_up: CancellationToken,
+    watchers: &Watchers,
+    verdict: &Verdict,
 ) {
     let _in_any_case = caught_up.drop_guard_ref();
-    let has_pod =
-        |it: &Terminal| it.status.as_ref().is_some_and(|status| status.pod_name.is_some());
-    let is_ending = |it: &Arc<Terminal>| it.metadata.deletion_timestamp.is_some();
-    if !context.config.recording.enabled {
-        return;
-    }
-    let seen = latest.wait_for(|it| has_pod(it) || is_ending(it)).await.map(|it| it.clone());
-    let Some(terminal) = seen.ok().filter(|it| has_pod(it)) else { return };
-    let mut recorder = Recorder { context, terminal, open: None, checked_at: 0 };
+    let is_required = need(&latest.borrow(), &context.config) == Need::Required;
+    let Some(recorder) = open(context, &mut latest, is_required, verdict).await else { return };
+    let (recording, terminal): (Recording, _) =
+        (recorder.recording().clone(), latest.borrow().clone());
+    let lines = Lines::after(recorder.cursor);
+    let mut follower = Follower {
+        context,
+        latest: latest.clone(),
+        recorder,
+        lines,
+        watchers,
+        verdict,
+        is_required,
+        failing_since: None,
+    };
+    let serve = async {
+        give(
+            verdict,
+            tokio::select! {
+                why = watchers.serve(&context.garden.client, &recording) => why,
+                why = mirror::run(context, &terminal.spec, watchers) => why,
+            },
+        );
+    };
     tokio::select! {
         biased;
         _ = async { latest.wait_for(is_ending).await.is_ok() } => {}
-        () = recorder.keep_following() => return,
+        _ = async { tokio::join!(follower.keep_following(), serve) } => {}
     }
-    // The second read gets what is printed until the pod has really gone.
-    for follow in [false, true] {
-        let read = timeout(LAST_READ_LIMIT, recorder.read(follow)).await.unwrap_or(Ok(()));
-        match recorder.after(read).await {
-            Ok(true) => return,
-            Ok(false) => {}
-            Err(failure) => tracing::warn!(
-                name = recorder.terminal.name_any(),
-                "a recording may lack its end: {failure}"
-            ),
-        }
-        caught_up.cancel();
+    if let Err(failure) = follower.finish(&caught_up).await {
+        tracing::warn!(name = terminal.name_any(), "a recording lacks its end: {failure}");
     }
 }
 
-impl Recorder<'_> {
-    /// Returns once the recording is full.
+/// The Terminal's recording, once it has been begun. `None` if the Terminal ends without one.
+async fn open<'a>(
+    context: &'a Context,
+    latest: &mut Latest,
+    is_required: bool,
+    verdict: &Verdict,
+) -> Option<Recorder<'a>> {
+    let mut failing_since = None;
+    loop {
+        let terminal = latest.borrow_and_update().clone();
+        // terminal-controller-manager's CRD drops the name from status.
+        let is_named = terminal.status.as_ref().is_some_and(|it| it.recording.is_some());
+        let may_exist = is_named
+            || (need(&terminal, &context.config) != Need::No
+                && (has_pod(&terminal) || is_ending(&terminal)));
+        let resume = async {
+            let (namespace, uid) =
+                (terminal.namespace().unwrap_or_default(), terminal.uid().unwrap_or_default());
+            match context.recordings.find(&namespace, &terminal.name_any(), &uid).await? {
+                Some(recording) => Recorder::resume(&context.recordings, recording).await.map(Some),
+                None if is_named => Err(Failure::Other("its Recording has been deleted".into())),
+                None => Ok(None),
+            }
+        };
+        match if may_exist { resume.await } else { Ok(None) } {
+            Ok(Some(recorder)) => {
+                return Some(recorder).filter(|it| it.recording().spec.seal.is_none());
+            }
+            _ if is_ending(&terminal) => return None,
+            Err(failure) if is_named || !failure.is(&[403, 404]) => {
+                let since = *failing_since.get_or_insert(Instant::now());
+                if since.elapsed() > FAILURE_LIMIT {
+                    context.announce(&terminal, Reason::RecordingError, failure.to_string()).await;
+                    if is_required {
+                        give(verdict, format!("The shell cannot be recorded: {failure}"));
+                    }
+                    sleep(backoff(u32::MAX).min(since.elapsed())).await;
+                }
+                sleep(PAUSE).await;
+                latest.has_changed().ok()?;
+            }
+            _ => latest.changed().await.ok()?,
+        }
+    }
+}
+
+impl Follower<'_> {
     async fn keep_following(&mut self) {
-        let mut failures = 0;
+        let (mut failures, mut has_reported_limit) = (0, false);
         loop {
             let read = self.read(true).await;
-            match self.after(read).await {
-                Ok(true) => return,
-                Ok(false) => failures = 0,
+            let terminal = self.latest.borrow().clone();
+            match read.and(self.store().await) {
+                Ok(()) | Err(Failure::Hibernated(_)) => (failures, self.failing_since) = (0, None),
                 Err(failure) => {
-                    failures += 1;
+                    failures = if self.failing_since.is_none() { 1 } else { failures + 1 };
                     if failures == 3 {
                         self.context
-                            .announce(&self.terminal, Reason::RecordingError, failure.to_string())
+                            .announce(&terminal, Reason::RecordingError, failure.to_string())
                             .await;
+                    }
+                    if self.failing_since.get_or_insert(Instant::now()).elapsed() > FAILURE_LIMIT
+                        && self.is_required
+                    {
+                        give(self.verdict, format!("The shell cannot be recorded: {failure}"));
                     }
                 }
             }
-            sleep(backoff(failures).max(PAUSE)).await;
+            if self.recorder.is_full() && !std::mem::replace(&mut has_reported_limit, true) {
+                self.report_limit(&terminal).await;
+            }
+            sleep(backoff(failures).clamp(PAUSE, FAILURE_LIMIT / 4)).await;
         }
     }
 
-    /// Stores what was read, even if the read failed. Returns whether the recording is full.
-    async fn after(&mut self, read: Result<(), Failure>) -> Result<bool, Failure> {
-        if let Some((recording, tape)) = &mut self.open {
-            tape.store(&self.context.garden.client, recording).await?;
+    async fn report_limit(&self, terminal: &Terminal) {
+        let why = "The recording has reached recording.maxMiB, or its namespace recording.namespaceMaxMiB";
+        self.context.announce(terminal, Reason::RecordingFull, why).await;
+        let is_wanted =
+            self.context.config.recording.end_terminal_when_full.unwrap_or(self.is_required);
+        if is_wanted || terminal.annotations().contains_key(GRANTED_BY) {
+            give(self.verdict, why.to_owned());
         }
-        read?;
-        self.close_if_full().await
     }
 
-    async fn close_if_full(&self) -> Result<bool, Failure> {
-        let (context, terminal) = (self.context, &self.terminal);
-        let Some((recording, _)) = self.open.as_ref().filter(|(_, tape)| tape.is_full) else {
-            return Ok(false);
-        };
-        let (api, mark) = (
-            recordings(context, terminal.namespace()),
-            Patch::Merge(json!({ "spec": { "truncated": true } })),
-        );
-        call(
-            "mark the Recording",
-            api.patch(&recording.name_any(), &PatchParams::default(), &mark),
-        )
-        .await?;
-        context
-            .announce(terminal, Reason::RecordingFull, "The recording has reached recording.maxMiB, or its namespace recording.namespaceMaxMiB")
-            .await;
-        if context.config.recording.end_terminal_when_full {
-            let same = kube::api::Preconditions { uid: terminal.uid(), resource_version: None };
-            let (api, params) =
-                (context.terminals_api(terminal), DeleteParams::default().preconditions(same));
-            unless_gone(
-                call("delete the Terminal", api.delete(&terminal.name_any(), &params)).await,
-            )?;
+    /// The second read gets what is printed until the pod has really gone.
+    async fn finish(&mut self, caught_up: &CancellationToken) -> Result<(), Failure> {
+        let late = Err(Failure::Other("there was too much to read".into()));
+        if let Err(failure) = timeout(LAST_READ_LIMIT, self.read(false)).await.unwrap_or(late) {
+            self.recorder.note_loss(&format!("The end could not be read: {failure}"));
         }
-        Ok(true)
+        let stored = self.store().await;
+        caught_up.cancel();
+        // This fails when the credential or the namespace goes first.
+        let _ = timeout(LAST_READ_LIMIT, self.read(true)).await;
+        if self.lines.may_have_gap && !self.recorder.is_full() {
+            self.recorder.note_loss(GAP);
+        }
+        let why = self.verdict.borrow().clone().unwrap_or("The Terminal has ended".to_owned());
+        self.recorder.seal(&why).await.or_else(|failure| stored.and(Err(failure)))
+    }
+
+    /// Stores what was read, with what has happened around the shell meanwhile.
+    async fn store(&mut self) -> Result<(), Failure> {
+        self.watchers.take_notes().iter().for_each(|note| self.recorder.note(note));
+        self.note_window();
+        self.recorder.store().await
+    }
+
+    fn note_window(&mut self) {
+        let size = self.latest.borrow().annotations().get(WINDOW).and_then(|it| window(it));
+        if let Some(size) = size.map(|(columns, rows)| format!("{columns}x{rows}"))
+            && self.watchers.resize(&size)
+        {
+            self.recorder.add(self.lines.cursor.until.unwrap_or_default(), "r", &size);
+        }
+    }
+
+    fn take(&mut self, piece: &[u8]) {
+        let Some(text) = self.lines.take(piece) else { return };
+        if std::mem::take(&mut self.lines.may_have_gap) {
+            self.recorder.note_loss(GAP);
+            if self.is_required {
+                give(self.verdict, GAP.to_owned());
+            }
+        }
+        self.recorder.cursor = self.lines.cursor;
+        self.recorder.add(self.lines.cursor.until.unwrap_or(Timestamp::now()), "o", &text);
     }
 
     /// Reads what the log has, and with `follow` goes on until the container ends.
     async fn read(&mut self, follow: bool) -> Result<(), Failure> {
-        let (context, spec) = (self.context, &self.terminal.spec);
-        let garden = &context.garden.client;
-        if self.open.is_none() {
-            let recording = begin(context, &self.terminal).await?;
-            let tape = Tape::resume(
-                garden,
-                &recording,
-                usize::from(context.config.recording.max_mib) << 20,
-            )
-            .await?;
-            self.open = Some((recording, tape));
-        }
-        let Some((recording, tape)) = self.open.as_mut().filter(|(_, tape)| !tape.is_full) else {
+        let terminal = self.latest.borrow().clone();
+        if self.recorder.is_full() || !has_pod(&terminal) {
             return Ok(());
-        };
-        let pods = Api::<Pod>::namespaced(
-            context.reach(spec, Side::Host).await?.client,
-            spec.namespace(Side::Host),
-        );
+        }
+        let host = self.context.reach(&terminal.spec, Side::Host).await?;
+        let pods = Api::<Pod>::namespaced(host.client, terminal.spec.namespace(Side::Host));
         // A shell that exits is restarted, so the previous container's log may have new lines too.
         for previous in [true, false] {
-            tape.store(garden, recording).await?;
+            self.store().await?;
             let params = LogParams {
                 container: Some(CONTAINER.to_owned()),
                 timestamps: true,
                 // `sinceTime` is rounded to a second, perhaps upward.
-                since_time: tape.until.map(|until| until - Duration::from_secs(1)),
+                since_time: self.lines.cursor.until.map(|until| until - Duration::from_secs(1)),
                 follow: follow && !previous,
                 previous,
                 ..LogParams::default()
             };
-            let log = match call("read the shell's log", pods.log_stream(&spec.name(""), &params))
-                .await
+            let log = match call(
+                "read the shell's log",
+                pods.log_stream(&terminal.spec.name(""), &params),
+            )
+            .await
             {
                 // There is no such container, yet or any more.
                 Err(failure) if failure.is(&[400, 404]) => continue,
@@ -179,29 +259,25 @@ impl Recorder<'_> {
             };
             let mut pieces = pin!(stream::unfold(log, async |mut log| {
                 let mut piece = Vec::new();
-                let length =
-                    (&mut log).take(MAX_PIECE_BYTES).read_until(b'\n', &mut piece).await.ok()?;
+                let limit = Recorder::MAX_TEXT_BYTES as u64;
+                let length = (&mut log).take(limit).read_until(b'\n', &mut piece).await.ok()?;
                 (length > 0).then_some((piece, log))
             }));
-            let mut ticks = interval(STORE_INTERVAL);
-            tape.expect_repeats();
-            while !tape.is_full {
+            let (mut ticks, began) = (interval(STORE_INTERVAL), Instant::now());
+            self.lines.expect_repeats();
+            while !self.recorder.is_full() {
                 let is_due = tokio::select! {
                     piece = pieces.next() => {
                         let Some(piece) = piece else { break };
-                        tape.add(&piece);
-                        tape.needs_storing()
+                        self.take(&piece);
+                        self.recorder.needs_storing()
                     }
                     _ = ticks.tick() => true,
                 };
                 if is_due {
-                    tape.store(garden, recording).await?;
-                }
-                if tape.length() >= self.checked_at + ROOM_CHECK_BYTES {
-                    self.checked_at = tape.length();
-                    if check_room(context, &self.terminal).await?.is_err() {
-                        tape.leave_no_room();
-                    }
+                    self.store().await?;
+                    // A read that has worked for a while ends a run of failures.
+                    self.failing_since.take_if(|_| began.elapsed() > FAILURE_LIMIT && !previous);
                 }
             }
         }

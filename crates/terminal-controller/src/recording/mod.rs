@@ -2,48 +2,134 @@
 //!
 //! The container runtime already logs the pod's terminal, with a time for each line, whoever is
 //! attached and whatever the image. Nothing inside the pod can change that log, and it survives a
-//! restart of the manager. `follow` reads it, `tape` stores it, and `nigari_store::recordings`
-//! reads it back.
+//! restart of the manager. `follow` reads it, and `lines` finds what is new in it. The log has only
+//! whole lines, so watchers get their output from `mirror`.
 
 mod follow;
-mod tape;
+mod lines;
+mod mirror;
 
 pub(crate) use follow::run;
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::authorization::v1::SelfSubjectAccessReview, apimachinery::pkg::apis::meta::v1::Time,
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    authorization::v1::SelfSubjectAccessReview,
 };
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, PostParams},
-};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use nigari_api::{
-    names::pod_name,
-    recording::{RECORDING_FORMAT, Recording, RecordingSpec},
-    terminal::{CREATED_BY, Side, Terminal},
+    Reason,
+    access::GRANTED_BY,
+    recording::{GrantNote, Recording},
+    terminal::{CREATED_BY, Credential, RECORD, Side, Terminal, TerminalStatus},
+    vouching::ENTRY_POLICY,
 };
-use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
-use nigari_store::recordings::{list, usage};
+use nigari_kube_ext::garden::failure::{Failure, call};
+use nigari_recordings::{
+    Subject,
+    reading::{list, usage},
+};
 use serde_json::json;
+use tokio::sync::watch;
 
-use crate::context::Context;
+use crate::{config::Config, context::Context, grants::Grant};
 
-fn name_for(terminal: &Terminal) -> String {
-    let uid = terminal.uid().unwrap_or_default();
-    pod_name(&terminal.name_any(), &format!("-{}", uid.get(..8).unwrap_or(&uid)))
+/// Why a Terminal must end at once, if it must.
+pub(crate) type Verdict = watch::Sender<Option<String>>;
+
+/// Whether a Terminal is recorded.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    No,
+    WherePossible,
+    /// Its shell neither starts nor goes on without a recording.
+    Required,
 }
 
-fn recordings(context: &Context, namespace: Option<String>) -> Api<Recording> {
-    Api::namespaced(context.garden.client.clone(), &namespace.unwrap_or_default())
+/// The first verdict stands.
+pub(crate) fn give(verdict: &Verdict, why: String) {
+    verdict.send_modify(|known| *known = known.take().or(Some(why)));
 }
 
-/// Checks that the log is readable and creates the `Recording`. This comes before the pod, so that
-/// no shell starts unrecorded.
+pub(crate) fn is_watched(names: &Option<Vec<String>>) -> bool {
+    names.as_ref().is_some_and(|names| !names.is_empty())
+}
+
+fn need(terminal: &Terminal, config: &Config) -> Need {
+    match config.recording.enabled {
+        _ if terminal.annotations().contains_key(GRANTED_BY) => Need::Required,
+        Some(true) => Need::Required,
+        None if terminal.annotations().contains_key(RECORD) => Need::WherePossible,
+        _ => Need::No,
+    }
+}
+
+/// Begins the `Recording`, and names it in `status`. This comes before the pod, so that no shell
+/// starts unrecorded.
 pub(crate) async fn prepare(
     context: &Context,
     terminal: &Terminal,
-    host: &Client,
+    grant: Option<&Grant>,
+    status: &mut TerminalStatus,
 ) -> Result<(), Failure> {
+    let need = need(terminal, &context.config);
+    status.recording_required = (need == Need::Required).then_some(true);
+    let is_settled =
+        status.recording.is_some() || (need == Need::WherePossible && status.pod_name.is_some());
+    if need == Need::No || is_settled {
+        return Ok(());
+    }
+    let host = context.reach(&terminal.spec, Side::Host).await?;
+    let begin = async {
+        check_log_access(terminal, &host.client).await?;
+        if grant.is_some() {
+            check_entry_policy(&context.garden.client).await?;
+        }
+        context.recordings.begin(subject(terminal, grant)).await
+    };
+    match begin.await {
+        Ok(recording) => status.recording = Some(recording.name_any()),
+        Err(failure) if need == Need::Required => {
+            return Err(Failure::Other(format!("this shell must be recorded, but {failure}")));
+        }
+        Err(failure) => {
+            context
+                .announce(
+                    terminal,
+                    Reason::RecordingError,
+                    format!("The shell is not recorded: {failure}"),
+                )
+                .await
+        }
+    }
+    Ok(())
+}
+
+fn subject(terminal: &Terminal, grant: Option<&Grant>) -> Subject {
+    let target = &terminal.spec.target;
+    let cluster = match target.credentials.only() {
+        Some(Credential::Shoot(it)) => format!("shoot:{}/{}", it.namespace, it.name),
+        Some(Credential::Secret(it)) => format!("secret:{}/{}", it.namespace, it.name),
+        _ => "local".to_owned(),
+    };
+    let note = |Grant { request, .. }: &Grant| GrantNote {
+        request: request.name_any(),
+        reason: request.spec.reason.clone(),
+        approvers: request.spec.approvers(),
+    };
+    Subject {
+        namespace: terminal.namespace().unwrap_or_default(),
+        name: terminal.name_any(),
+        uid: terminal.uid().unwrap_or_default(),
+        user: terminal.annotations().get(CREATED_BY).cloned().unwrap_or_default(),
+        target_namespace: terminal.spec.namespace(Side::Target).to_owned(),
+        cluster,
+        roles: target.roles(),
+        grant: grant.map(note),
+        is_break_glass: false,
+    }
+}
+
+async fn check_log_access(terminal: &Terminal, host: &Client) -> Result<(), Failure> {
     let (spec, params) = (&terminal.spec, PostParams::default());
     let attributes = json!({
         "verb": "get", "resource": "pods", "subresource": "log",
@@ -54,52 +140,25 @@ pub(crate) async fn prepare(
     let reviews = Api::<SelfSubjectAccessReview>::all(host.clone());
     let answer =
         call("ask for the host credential's rights", reviews.create(&params, &question)).await?;
-    if !answer.status.is_some_and(|status| status.allowed) {
-        return Err(Failure::Other(
-            "shells are recorded, so the host's credential needs get on pods/log".into(),
-        ));
-    }
-    match begin(context, terminal).await {
-        Err(failure) if failure.is(&[404]) => Err(Failure::Other(
-            "shells are recorded, but that CRD is missing; run `nigari crds --terminals --apply`"
-                .into(),
-        )),
-        begun => begun.map(drop),
+    match answer.status.is_some_and(|status| status.allowed) {
+        true => Ok(()),
+        false => Err(Failure::Other("the host's credential needs get on pods/log".into())),
     }
 }
 
-/// The Terminal's `Recording`, which is made if it is missing.
-async fn begin(context: &Context, terminal: &Terminal) -> Result<Recording, Failure> {
-    let (api, name) = (recordings(context, terminal.namespace()), name_for(terminal));
-    if let Some(recording) = call("read the Recording", api.get_opt(&name)).await? {
-        return Ok(recording);
-    }
-    check_room(context, terminal).await?.map_err(Failure::Other)?;
-    let started_at = terminal.creation_timestamp().unwrap_or(Time(Timestamp::now()));
-    let spec = RecordingSpec {
-        format: RECORDING_FORMAT,
-        terminal: terminal.name_any(),
-        terminal_uid: terminal.uid().unwrap_or_default(),
-        user: terminal.annotations().get(CREATED_BY).cloned().unwrap_or_default(),
-        target_namespace: terminal.spec.namespace(Side::Target).to_owned(),
-        expires_at: Time(started_at.0 + context.config.recording.retention.0),
-        started_at,
-        truncated: None,
+/// Without that policy, a shell's own roles could open an unrecorded way into its pod.
+async fn check_entry_policy(garden: &Client) -> Result<(), Failure> {
+    let policies = Api::<ValidatingAdmissionPolicy>::all(garden.clone());
+    let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(garden.clone());
+    let read = async {
+        tokio::try_join!(policies.get_metadata(ENTRY_POLICY), bindings.get_metadata(ENTRY_POLICY))
     };
-    call("create the Recording", api.create(&PostParams::default(), &Recording::new(&name, spec)))
-        .await
-}
-
-/// The inner error says that the namespace's share is full. Nothing is evicted, or a user could
-/// erase a recording by making others.
-async fn check_room(context: &Context, terminal: &Terminal) -> Result<Result<(), String>, Failure> {
-    let (namespace, limit) =
-        (terminal.namespace().unwrap_or_default(), context.config.recording.namespace_max_mib);
-    let used: u64 = usage(&context.garden.client, Some(&namespace)).await?.values().sum();
-    Ok((used < u64::from(limit) << 20).then_some(()).ok_or(format!(
-        "the recordings of namespace {namespace} fill their {limit} MiB; an administrator must export \
-         and delete some, or raise recording.namespaceMaxMiB"
-    )))
+    match call(format!("read the admission policy {ENTRY_POLICY}"), read).await {
+        Err(failure) if failure.is(&[404]) => Err(Failure::Other(format!(
+            "the admission policy {ENTRY_POLICY} is missing; run `nigari crds --terminals --apply`"
+        ))),
+        found => found.map(drop),
+    }
 }
 
 async fn measure(context: &Context) -> Result<(), Failure> {
@@ -112,13 +171,16 @@ async fn measure(context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Deletes expired recordings, even if recording has since been turned off.
-pub(crate) async fn expire(context: &Context) {
+/// Seals, archives and expires the recordings of Terminals that have gone, even if recording has
+/// since been turned off.
+pub(crate) async fn keep_tending(context: &Context) {
     let mut ticks = tokio::time::interval(context.config.controllers.terminal.resync_period.0);
     loop {
         ticks.tick().await;
-        match delete_expired(context).await.and(measure(context).await) {
-            Err(failure) if context.config.recording.enabled || !failure.is(&[403, 404]) => {
+        match tend_all(context).await.and(measure(context).await) {
+            Err(failure)
+                if context.config.recording.enabled == Some(true) || !failure.is(&[403, 404]) =>
+            {
                 tracing::warn!("{failure}")
             }
             _ => {}
@@ -126,24 +188,28 @@ pub(crate) async fn expire(context: &Context) {
     }
 }
 
-/// One that cannot be deleted holds up no other.
-async fn delete_expired(context: &Context) -> Result<(), Failure> {
+/// One that fails holds up no other.
+async fn tend_all(context: &Context) -> Result<(), Failure> {
     let mut all = list(&context.garden.client, None).await?;
-    all.retain(|it| it.spec.expires_at.0 <= Timestamp::now());
+    all.retain(|it| {
+        it.spec.break_glass != Some(true) && context.recordings.needs_tending(it, Timestamp::now())
+    });
     let mut outcome = Ok(());
-    for old in all {
-        outcome = outcome.and(delete_unless_in_use(context, &old).await);
+    for recording in all {
+        outcome = outcome.and(tend_unless_in_use(context, recording).await);
     }
     outcome
 }
 
-async fn delete_unless_in_use(context: &Context, old: &Recording) -> Result<(), Failure> {
-    let namespace = old.namespace().unwrap_or_default();
-    let terminals = Api::<Terminal>::namespaced(context.garden.client.clone(), &namespace);
-    let terminal = call("read a Terminal", terminals.get_metadata_opt(&old.spec.terminal)).await?;
-    if terminal.is_some_and(|it| it.metadata.uid.as_ref() == Some(&old.spec.terminal_uid)) {
+async fn tend_unless_in_use(context: &Context, recording: Recording) -> Result<(), Failure> {
+    let terminals = Api::<Terminal>::namespaced(
+        context.garden.client.clone(),
+        &recording.namespace().unwrap_or_default(),
+    );
+    let terminal =
+        call("read a Terminal", terminals.get_metadata_opt(&recording.spec.terminal)).await?;
+    if terminal.is_some_and(|it| it.metadata.uid.as_ref() == Some(&recording.spec.terminal_uid)) {
         return Ok(());
     }
-    let (api, params) = (recordings(context, old.namespace()), DeleteParams::default());
-    unless_gone(call("delete a Recording", api.delete(&old.name_any(), &params)).await)
+    context.recordings.tend(recording).await
 }

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::{
-    admission::{MUTATE_PATH, VALIDATE_PATH},
+    admission::{ACCESS_PATH, MUTATE_PATH, VALIDATE_PATH},
     config::is_https,
 };
 
@@ -30,6 +30,9 @@ const WRITE_ATTEMPTS: u32 = 5;
 /// Lets finalizers be removed while no manager answers.
 const UNLESS_ENDING: &str = "oldObject == null || !has(oldObject.metadata.deletionTimestamp) \
                              || object.spec != oldObject.spec";
+
+/// A second webhook in the mutating configuration, for access policies and requests.
+const ACCESS_HOOK: &str = "access.nigari.dev";
 
 struct Hook {
     kind: &'static str,
@@ -175,11 +178,14 @@ impl Registration {
         let mut next = existing.clone().unwrap_or_else(blank);
         next.labels_mut().extend(CONFIGURATION_LABELS.map(|(key, it)| (key.into(), it.into())));
         let mut webhooks = next.data["webhooks"].as_array().cloned().unwrap_or_default();
-        let index = webhooks.iter().position(|it| it["name"] == hook.name).unwrap_or_else(|| {
-            webhooks.push(json!({ "name": hook.name }));
-            webhooks.len() - 1
-        });
-        json_patch::merge(&mut webhooks[index], &self.webhook(hook));
+        let access = (hook.path == MUTATE_PATH).then(|| (ACCESS_HOOK, self.access_webhook()));
+        for (name, wanted) in [(hook.name, self.webhook(hook.path))].into_iter().chain(access) {
+            let index = webhooks.iter().position(|it| it["name"] == name).unwrap_or_else(|| {
+                webhooks.push(json!({ "name": name }));
+                webhooks.len() - 1
+            });
+            json_patch::merge(&mut webhooks[index], &wanted);
+        }
         next.data["webhooks"] = webhooks.into();
         match existing {
             Some(existing) if existing == next => Ok(()),
@@ -188,9 +194,15 @@ impl Registration {
         }
     }
 
+    fn access_webhook(&self) -> Value {
+        let mut webhook = self.webhook(ACCESS_PATH);
+        webhook["rules"][0]["apiGroups"] = json!(["nigari.dev"]);
+        webhook["rules"][0]["resources"] = json!(["accesspolicies", "accessrequests"]);
+        webhook
+    }
+
     /// A merge patch. Selectors and timeouts that someone else has set stay.
-    fn webhook(&self, hook: &Hook) -> Value {
-        let path = hook.path;
+    fn webhook(&self, path: &str) -> Value {
         let mut client = match &self.address {
             WebhookAddress::Service { namespace, name } => json!({
                 "service": { "namespace": namespace, "name": name, "path": path, "port": 443 },

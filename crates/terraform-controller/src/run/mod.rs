@@ -11,6 +11,7 @@ mod masking;
 mod queue;
 mod record;
 mod runners;
+mod session;
 mod steps;
 mod task;
 mod terragrunt;
@@ -65,6 +66,7 @@ pub(crate) struct RunServices {
     pub queue: Queue,
     pub heavy: HeavyWork,
     pub keeper: Arc<Keeper>,
+    pub recordings: Arc<nigari_recordings::RecordingStore>,
     pub waker: Waker,
     pub metrics: Metrics,
     pub announcer: Arc<Announcer>,

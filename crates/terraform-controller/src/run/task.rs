@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use nigari_api::{
     Reason, Run, Terraform,
-    run::{RunStatus, RunnerRecord},
+    run::{RunStatus, RunnerRecord, Trigger},
 };
 use nigari_base::spool::Spool;
 use nigari_kube_ext::{key::Key, problem::Problem};
@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Assignment, RunHandle, RunServices, job::Payload, queue::Ticket, runners::RunnerState,
+    Assignment, RunHandle, RunServices, job::Payload, queue::Ticket, runners::RunnerState, session,
 };
 use crate::model::{BoundGuards, CopyOfSave, End, Obstacle, Progress};
 
@@ -114,14 +114,12 @@ pub(super) async fn follow(
     task.handle
         .progress
         .send_modify(|progress| (progress.may_have_applied, progress.steps) = (is_claimed, steps));
-    let end = match task.get_runner().await {
-        Ok((slot, runner)) => {
-            task.slot = Some(slot);
-            let _active = Counted::new(&services.metrics.active);
-            // On the heap, so that a task which only waits is small.
-            Box::pin(task.follow_runner(runner)).await
+    let end = match task.run.spec.trigger {
+        Trigger::BreakGlass => {
+            let run = Box::new(task.run.clone());
+            Box::pin(session::recorded(&services, &run, &handle, task.start_and_follow())).await
         }
-        Err(end) => end,
+        _ => task.start_and_follow().await,
     };
     let (trace, runner) = (task.trace.take(), task.record.runner.clone());
     task.publish(|progress| {
@@ -133,6 +131,17 @@ pub(super) async fn follow(
 }
 
 impl Task<'_> {
+    async fn start_and_follow(&mut self) -> End {
+        let (slot, runner) = match self.get_runner().await {
+            Ok(given) => given,
+            Err(end) => return end,
+        };
+        self.slot = Some(slot);
+        let _active = Counted::new(&self.services.metrics.active);
+        // On the heap, so that a task which only waits is small.
+        Box::pin(self.follow_runner(runner)).await
+    }
+
     async fn follow_runner(&mut self, runner: RunnerRecord) -> End {
         self.last_contact = Instant::now();
         let mut pause = FIRST_RETRY;

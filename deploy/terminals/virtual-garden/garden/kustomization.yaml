@@ -5,3 +5,4 @@ kind: Kustomization
 resources:
   - ../../base/account
   - ../../base/garden
+  - ../../base/people

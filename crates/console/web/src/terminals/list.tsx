@@ -2,13 +2,26 @@ import type { JSX } from "preact";
 import { useState } from "preact/hooks";
 import { call, useGet } from "../api";
 import { go, useTitle } from "../router";
-import type { RecordingSpec, TerminalRow } from "../types";
 import { Ago, Badge, Dialog, Empty, Loading, Notice, Refusal, submitted, useAction, useNow } from "../ui";
+import { NamespaceField } from "./namespace";
+import { Recordings } from "./recordings";
+import type { TerminalRow } from "./types";
 
-const REFRESH_MS = 5000;
-const MAX_RECORDINGS = 200;
+const REFRESH_MS = 3000;
 
-export function TerminalsPage({ namespace }: { namespace: string }): JSX.Element {
+function State({ terminal }: { terminal: TerminalRow }): JSX.Element {
+  if (terminal.closing) return <Badge state="waiting">Closing. Its access has not gone yet</Badge>;
+  if (terminal.ready) return <Badge state="ready" />;
+  return <Badge state="waiting">{terminal.message ?? "Starting"}</Badge>;
+}
+
+export function TerminalsPage({
+  namespace,
+  query,
+}: {
+  namespace: string;
+  query: URLSearchParams;
+}): JSX.Element {
   useTitle("Terminals");
   const now = useNow(REFRESH_MS);
   const [isOpening, setOpening] = useState(false);
@@ -20,24 +33,20 @@ export function TerminalsPage({ namespace }: { namespace: string }): JSX.Element
           <h1>Terminals</h1>
           <p>Short-lived shells. Their access ends when they do.</p>
         </div>
-        <form
-          class="actions"
-          onSubmit={(event) => go(`/terminals/${encodeURIComponent(submitted(event).namespace ?? "")}`)}
-        >
-          <label class="inline">
-            Namespace <input name="namespace" key={namespace} defaultValue={namespace} />
-          </label>
-          <button type="button" class="primary" onClick={() => setOpening(true)}>
-            Open a terminal
-          </button>
-        </form>
+        <NamespaceField
+          section="terminals"
+          namespace={namespace}
+          action="Open a terminal"
+          onAction={() => setOpening(true)}
+        />
       </div>
       {failure && <Refusal failure={failure} />}
       {!failure && !terminals && <Loading />}
       {terminals?.length === 0 && (
         <Empty title={`No Terminal is open in ${namespace}`}>
           <p>
-            Open one here, or with <code>nigari terminal open</code>.
+            Open one here, or with <code>nigari terminal open</code>. For roles that you do not have,{" "}
+            <a href={`/access/${namespace}`}>ask for access</a>.
           </p>
         </Empty>
       )}
@@ -48,7 +57,7 @@ export function TerminalsPage({ namespace }: { namespace: string }): JSX.Element
               <th>Terminal</th>
               <th>State</th>
               <th>Opened by</th>
-              <th>Works in</th>
+              <th>Roles</th>
               <th>Opened</th>
             </tr>
           </thead>
@@ -59,12 +68,10 @@ export function TerminalsPage({ namespace }: { namespace: string }): JSX.Element
                   <a href={`/terminals/${namespace}/${it.name}`}>{it.name}</a>
                 </td>
                 <td>
-                  <Badge state={it.ready ? "ready" : "waiting"}>
-                    {it.ready ? "Ready" : (it.message ?? "Starting")}
-                  </Badge>
+                  <State terminal={it} />
                 </td>
                 <td>{it.user}</td>
-                <td>{it.target}</td>
+                <td>{it.roles.join(", ") || `None, in ${it.target}`}</td>
                 <td>
                   <Ago time={it.createdAt} />
                 </td>
@@ -73,59 +80,26 @@ export function TerminalsPage({ namespace }: { namespace: string }): JSX.Element
           </tbody>
         </table>
       )}
-      <Recordings namespace={namespace} version={terminals?.length} />
+      <Recordings namespace={namespace} query={query} now={now} />
       {isOpening && <Open namespace={namespace} onClose={() => setOpening(false)} />}
     </>
   );
 }
 
-function Recordings({ namespace, version }: { namespace: string; version?: number }): JSX.Element | null {
-  const { value } = useGet<{ name: string; spec: RecordingSpec }[]>(`recordings/${namespace}`, version);
-  if (!value?.length) return null;
-  const latest = value
-    .toSorted((a, b) => b.spec.startedAt.localeCompare(a.spec.startedAt))
-    .slice(0, MAX_RECORDINGS);
-  return (
-    <>
-      <h2 class="section">
-        Recordings{value.length > latest.length && `: the latest ${latest.length} of ${value.length}`}
-      </h2>
-      <table class="card listing">
-        <thead>
-          <tr>
-            <th>Terminal</th>
-            <th>Opened by</th>
-            <th>Worked in</th>
-            <th>Opened</th>
-            <th>Kept until</th>
-          </tr>
-        </thead>
-        <tbody>
-          {latest.map(({ name, spec }) => (
-            <tr key={name}>
-              <td>
-                <a href={`/recordings/${namespace}/${name}`}>{spec.terminal}</a>{" "}
-                {spec.truncated && <span class="mark">cut short</span>}
-              </td>
-              <td>{spec.user}</td>
-              <td>{spec.targetNamespace}</td>
-              <td>
-                <Ago time={spec.startedAt} />
-              </td>
-              <td>{new Date(spec.expiresAt).toLocaleDateString()}</td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
-    </>
-  );
+function fieldsOf(form: HTMLFormElement): Record<string, string> {
+  const fields = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
+  return Object.fromEntries(fields.filter(([, value]) => value));
 }
 
 function Open({ namespace, onClose }: { namespace: string; onClose(): void }): JSX.Element {
   const { isBusy, failure, act } = useAction();
+  const [fields, setFields] = useState<Record<string, string>>({});
+  const place = fields.everywhere
+    ? "the whole cluster"
+    : `the namespace ${fields.targetNamespace ?? "default"}`;
   const open = (event: SubmitEvent) => {
-    const { role = "view", everywhere, ...rest } = submitted(event);
-    const description = { ...rest, [everywhere ? "clusterRole" : "role"]: [role] };
+    const { role = "view", targetNamespace = "default", everywhere, ...rest } = submitted(event);
+    const description = { ...rest, targetNamespace, [everywhere ? "clusterRole" : "role"]: [role] };
     act(() =>
       call<TerminalRow>("POST", `terminals/${namespace}`, description).then(({ name }) =>
         go(`/terminals/${namespace}/${name}`),
@@ -142,7 +116,12 @@ function Open({ namespace, onClose }: { namespace: string; onClose(): void }): J
         </button>
       }
     >
-      <form id="open" class="fields" onSubmit={open}>
+      <form
+        id="open"
+        class="fields"
+        onSubmit={open}
+        onInput={(event) => setFields(fieldsOf(event.currentTarget))}
+      >
         <label>
           Namespace to work in <input name="targetNamespace" placeholder="default" />
         </label>
@@ -165,6 +144,11 @@ function Open({ namespace, onClose }: { namespace: string; onClose(): void }): J
           </label>
         </details>
       </form>
+      <p role="status">
+        The shell holds <b>{fields.role ?? "view"}</b> in <b>{place}</b>
+        {(fields.target ?? fields.host) ? `, by way of ${fields.target ?? fields.host}` : ""}. Its Terminal is
+        kept in {namespace}.
+      </p>
       {failure && <Notice tone="failed">{failure.message}</Notice>}
     </Dialog>
   );

@@ -1,24 +1,36 @@
 // Playing a recording.
 
-import type { Terminal } from "@xterm/xterm";
 import type { JSX } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useGet } from "../api";
 import { useTitle } from "../router";
-import type { RecordingSpec } from "../types";
-import { Loading, Notice, Refusal, span } from "../ui";
+import { Empty, Loading, Notice, Refusal, span } from "../ui";
 import { openScreen } from "./screen";
+import { type RecordingSpec, rolesOf } from "./types";
 
 const LONGEST_PAUSE = 2;
 const TICK_SECONDS = 0.05;
 const RESET = "\x1bc";
+/** xterm.js takes about a kilobyte for each line. */
+const MAX_LINES = 200_000;
+/** xterm.js refuses to queue much more than this. */
+const MAX_WRITE = 8 << 20;
 
 interface Frame {
   at: number;
+  /** As in asciicast. */
+  code: string;
   text: string;
 }
 
-/** The output events of an asciicast file, with long pauses cut short. */
+interface Loaded {
+  spec: RecordingSpec;
+  asciicast: string;
+  damage: string[];
+  check: { word: string; why: string; isFault: boolean };
+}
+
+/** The events of an asciicast file, with long pauses cut short. */
 function frames(asciicast: string): Frame[] {
   let [recorded, at] = [Number.POSITIVE_INFINITY, 0];
   return asciicast
@@ -26,27 +38,30 @@ function frames(asciicast: string): Frame[] {
     .split("\n")
     .slice(1)
     .map((line) => {
-      const [time, , text]: [number, string, string] = JSON.parse(line);
+      const [time, code, text]: [number, string, string] = JSON.parse(line);
       at += Math.min(Math.max(time - recorded, 0), LONGEST_PAUSE);
       recorded = time;
-      return { at, text };
+      return { at, code, text };
     });
 }
 
+const isShown = ({ code }: Frame) => code === "o" || code === "i";
+
 export function ReplayPage({ id }: { id: string }): JSX.Element {
   useTitle(`Recording ${id}`);
-  const { value, failure } = useGet<{ spec: RecordingSpec; asciicast: string }>(`recordings/${id}`);
+  const { value, failure } = useGet<Loaded>(`recordings/${id}`);
+  const all = useMemo(() => frames(value?.asciicast ?? ""), [value]);
   const file = useMemo(() => value && URL.createObjectURL(new Blob([value.asciicast])), [value]);
   useEffect(() => () => file && URL.revokeObjectURL(file), [file]);
   if (failure) return <Refusal failure={failure} />;
   if (!value) return <Loading />;
-  const [{ spec }, [namespace, name]] = [value, id.split("/")];
+  const [{ spec, damage, check }, [namespace, name]] = [value, id.split("/")];
   return (
     <>
       <div class="heading">
         <div>
           <p>
-            <a href={`/terminals/${namespace}`}>{namespace}</a> / {spec.user} in {spec.targetNamespace},{" "}
+            <a href={`/terminals/${namespace}`}>{namespace}</a> / {spec.user}, {rolesOf(spec)},{" "}
             {new Date(spec.startedAt).toLocaleString()}
           </p>
           <h1>Recording of {spec.terminal}</h1>
@@ -55,18 +70,46 @@ export function ReplayPage({ id }: { id: string }): JSX.Element {
           Download asciicast
         </a>
       </div>
-      {spec.truncated && (
-        <Notice tone="drifted">It has reached its size limit, so later output is missing.</Notice>
+      {spec.grant && (
+        <p>
+          Approved by {spec.grant.approvers.join(", ")}, for this reason: {spec.grant.reason}
+        </p>
       )}
-      <Player asciicast={value.asciicast} />
+      <Notice tone={check.isFault ? "failed" : check.why ? "drifted" : "ready"}>
+        This recording is {check.word}. {check.why ? `${check.why}.` : "Its signatures match."}{" "}
+        {spec.seal && `${spec.seal.why}.`}
+      </Notice>
+      {damage.length > 0 && <Notice tone="failed">{damage.join(". ")}. The rest is shown.</Notice>}
+      {all.some(isShown) ? (
+        <Player all={all} />
+      ) : (
+        <Empty title={damage.length ? "Nothing can be shown" : "The shell has printed nothing"} />
+      )}
+      <ul class="markers" aria-label="Markers">
+        {all
+          .filter(({ code }) => code === "m")
+          .slice(0, 500)
+          .map(({ at, text }, index) => (
+            <li key={index}>
+              {span(at)}: {text}
+            </li>
+          ))}
+      </ul>
     </>
   );
 }
 
-function Player({ asciicast }: { asciicast: string }): JSX.Element {
-  const all = useMemo(() => frames(asciicast), [asciicast]);
+function Player({ all }: { all: Frame[] }): JSX.Element {
+  const lines = useMemo(
+    () => all.reduce((sum, { text }) => sum + text.split("\n").length - 1 + text.length / 80, 0),
+    [all],
+  );
   const end = all.at(-1)?.at ?? 0;
-  const [parent, screen, drawn] = [useRef<HTMLDivElement>(null), useRef<Terminal | null>(null), useRef(0)];
+  const [parent, screen, drawn] = [
+    useRef<HTMLDivElement>(null),
+    useRef<ReturnType<typeof openScreen> | null>(null),
+    useRef(0),
+  ];
   const [[position, setPosition], [speed, setSpeed], [isPaused, setPaused]] = [
     useState(0),
     useState(1),
@@ -74,22 +117,32 @@ function Player({ asciicast }: { asciicast: string }): JSX.Element {
   ];
   const isPlaying = !isPaused && position < end;
   useEffect(() => {
-    const opened = parent.current && openScreen(parent.current, true);
-    screen.current = opened?.screen ?? null;
-    return opened?.dispose;
-  }, [parent, screen]);
+    screen.current =
+      parent.current && openScreen(parent.current, true, Math.min(Math.ceil(lines) + 1000, MAX_LINES));
+    return screen.current?.dispose;
+  }, [parent, screen, lines]);
+  // One write is under way at a time, so that a long recording never overfills the screen's queue.
+  const [written, setWritten] = useState(0);
+  const isWriting = useRef(false);
   useEffect(() => {
-    const due = all.findLastIndex(({ at }) => at <= position) + 1;
-    const from = due < drawn.current ? 0 : drawn.current;
-    screen.current?.write(
-      (from === 0 ? RESET : "") +
-        all
-          .slice(from, due)
-          .map(({ text }) => text)
-          .join(""),
-    );
-    drawn.current = due;
-  }, [all, position, screen, drawn]);
+    const [due, opened] = [all.findLastIndex(({ at }) => at <= position) + 1, screen.current];
+    if (!opened || isWriting.current || due === drawn.current) return;
+    let [next, text, size] = [due < drawn.current ? 0 : drawn.current, "", ""];
+    if (next === 0) text = RESET;
+    for (const frame of all.slice(next, due)) {
+      next++;
+      if (isShown(frame)) text += frame.text;
+      if (frame.code === "r") size = frame.text;
+      if (size || text.length > MAX_WRITE) break;
+    }
+    [drawn.current, isWriting.current] = [next, true];
+    opened.screen.write(text, () => {
+      const [columns, rows] = size.split("x").map(Number);
+      if (columns && rows) opened.fix(columns, rows);
+      isWriting.current = false;
+      setWritten(written + 1);
+    });
+  }, [all, position, screen, drawn, written]);
   useEffect(() => {
     if (!isPlaying) return;
     const timer = setInterval(
@@ -124,7 +177,12 @@ function Player({ asciicast }: { asciicast: string }): JSX.Element {
           {speed}×
         </button>
       </div>
-      <div class="screen">
+      {lines > MAX_LINES && (
+        <p class="hint">
+          The screen keeps the last {MAX_LINES.toLocaleString()} lines. The download has all.
+        </p>
+      )}
+      <div class="screen fixed">
         <div ref={parent} />
       </div>
     </div>

@@ -10,16 +10,31 @@ import { openScreen } from "./screen";
 
 const NUDGE_MS = 200;
 const MAX_NUDGES = 10;
+/** A paste goes in pieces, since the server takes no larger message. */
+const PIECE_BYTES = 32 << 10;
 
 interface Message {
   progress?: string;
   attached?: boolean;
   ended?: boolean;
+  facts?: Facts;
+  watchers?: string[];
 }
 
-interface Standing {
+interface Facts {
+  roles: string[];
+  isRecorded: boolean;
+  endsAt?: string | null;
+}
+
+export interface Standing {
   tone: State;
   text: string;
+}
+
+function inWords({ roles, isRecorded, endsAt }: Facts): string {
+  const end = endsAt && `Access ends at ${new Date(endsAt).toLocaleString()}`;
+  return [roles.join(", "), isRecorded ? "Recorded" : "Not recorded", end].filter(Boolean).join(" · ");
 }
 
 function Shell({
@@ -34,10 +49,11 @@ function Shell({
   const [parent, link, ended] = [useRef<HTMLDivElement>(null), useRef<Line | null>(null), useRef(onEnd)];
   ended.current = onEnd;
   const [standing, setStanding] = useState<Standing>({ tone: "running", text: "Connecting" });
+  const [[facts, setFacts], [watchers, setWatchers]] = [useState<Facts>(), useState<string[]>([])];
   useEffect(() => {
     if (!parent.current) return;
     const { screen, dispose } = openScreen(parent.current, false);
-    let [nudges, timer] = [0, 0];
+    let [nudges, timer, attachments] = [0, 0, 0];
     const resize = (extra = 0) => line.send(JSON.stringify({ resize: [screen.cols + extra, screen.rows] }));
     // Only a change of size makes a program that is running already draw its prompt again.
     const nudge = () => {
@@ -46,11 +62,14 @@ function Shell({
       if (nudges <= MAX_NUDGES) timer = setTimeout(nudge, NUDGE_MS);
     };
     const line = connect<Message>(path, {
-      message({ progress, attached, ended: hasEnded }) {
+      message({ progress, attached, ended: hasEnded, facts, watchers }) {
+        if (facts) setFacts(facts);
+        if (watchers) setWatchers(watchers);
         if (progress) setStanding({ tone: "running", text: progress });
         if (attached) {
           setStanding({ tone: "ready", text: "Connected" });
           screen.focus();
+          attachments++;
           nudges = 0;
           nudge();
         }
@@ -61,15 +80,21 @@ function Shell({
       },
       bytes(bytes) {
         nudges = Math.max(nudges, MAX_NUDGES);
-        screen.write(bytes);
+        const own = attachments;
+        screen.write(bytes, () => own === attachments && line.send(JSON.stringify({ drawn: bytes.length })));
       },
-      lost: ({ message }, isFinal) =>
+      lost({ message }, isFinal) {
+        setWatchers([]);
         setStanding(
           isFinal ? { tone: "failed", text: message } : { tone: "waiting", text: `${message}. Reconnecting` },
-        ),
+        );
+      },
     });
     link.current = line;
-    screen.onData((keys) => line.send(new TextEncoder().encode(keys)));
+    screen.onData((keys) => {
+      const bytes = new TextEncoder().encode(keys);
+      for (let at = 0; at < bytes.length; at += PIECE_BYTES) line.send(bytes.subarray(at, at + PIECE_BYTES));
+    });
     screen.onBinary((keys) => line.send(Uint8Array.from(keys, (key) => key.charCodeAt(0))));
     screen.onResize(() => resize());
     return () => {
@@ -77,11 +102,13 @@ function Shell({
       line.close();
       dispose();
     };
-  }, [path, parent, link, ended]);
+  }, [path, parent, link, ended, setFacts, setWatchers]);
   return (
     <div class="shell">
       <div class="controls" role="status">
         <Badge state={standing.tone}>{standing.text}</Badge>
+        {watchers.length > 0 && <Badge state="approval">Watched by {watchers.join(", ")}</Badge>}
+        {facts && <span class="hint">{inWords(facts)}</span>}
         {leaveLabel && (
           <button
             type="button"
@@ -145,8 +172,8 @@ export function BreakGlass({ id }: { id: string }): JSX.Element {
   return (
     <Empty title="A shell in this object's runner">
       <p>
-        It has the module, its variables and its real credentials. No run starts while it is open, and its Run
-        names you.
+        It has the module, its variables and its real credentials. No run starts while it is open. It is
+        recorded under your name.
       </p>
       <button type="button" class="primary danger" onClick={() => setRequest(new Date().toISOString())}>
         Break the glass

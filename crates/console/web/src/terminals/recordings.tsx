@@ -1,0 +1,114 @@
+// The recorded shells of a namespace: those that are open, and a search of all.
+
+import type { JSX } from "preact";
+import { useGet } from "../api";
+import { go } from "../router";
+import { Ago, Notice, submitted } from "../ui";
+import { type RecordingSpec, rolesOf } from "./types";
+
+const MAX_SHOWN = 200;
+const DAY_MS = 86_400_000;
+
+interface Row {
+  name: string;
+  spec: RecordingSpec;
+  isLive: boolean;
+  line: string | null;
+}
+
+/** The address has days in the reader's own time zone, and the server takes moments. */
+function searchOf(query: URLSearchParams): URLSearchParams {
+  const search = new URLSearchParams();
+  for (const name of ["user", "cluster", "text"])
+    if (query.get(name)) search.set(name, query.get(name) ?? "");
+  for (const [name, extra] of [
+    ["since", 0],
+    ["until", DAY_MS],
+  ] as const) {
+    const start = Date.parse(`${query.get(name)}T00:00`);
+    if (start) search.set(name, new Date(start + extra).toISOString());
+  }
+  return search;
+}
+
+export function Recordings({
+  namespace,
+  query,
+  now,
+}: {
+  namespace: string;
+  query: URLSearchParams;
+  now: number;
+}): JSX.Element | null {
+  const search = searchOf(query);
+  // A search for text reads every recording, so it is not repeated.
+  const { value, failure } = useGet<Row[]>(`recordings/${namespace}?${search}`, search.has("text") || now);
+  if (!search.size && !failure && !value?.length) return null;
+  const field = (name: string, label: string, type: "text" | "date" = "text") => (
+    <label>
+      {label} <input name={name} type={type} key={query.get(name)} defaultValue={query.get(name) ?? ""} />
+    </label>
+  );
+  const shown = value?.toSorted((a, b) => Number(b.isLive) - Number(a.isLive)).slice(0, MAX_SHOWN) ?? [];
+  return (
+    <>
+      <h2 class="section">
+        Recordings{value && value.length > shown.length && `: ${shown.length} of ${value.length}`}
+      </h2>
+      {failure && (
+        <Notice tone={failure.status === 403 ? "suspended" : "failed"}>
+          {failure.status === 403 ? `Seeing them needs list on recordings in ${namespace}.` : failure.message}
+        </Notice>
+      )}
+      {failure?.status !== 403 && (
+        <form
+          class="search-fields"
+          aria-label="Search recordings"
+          onSubmit={(event) => go(`/terminals/${namespace}?${new URLSearchParams(submitted(event))}`)}
+        >
+          {field("user", "Person")}
+          {field("since", "From", "date")}
+          {field("until", "To", "date")}
+          {field("cluster", "Cluster")}
+          {field("text", "Text")}
+          <button type="submit">Search</button>
+        </form>
+      )}
+      {value?.length === 0 && <p role="status">No recording matches.</p>}
+      {shown.length > 0 && (
+        <table class="card listing">
+          <thead>
+            <tr>
+              <th>Shell</th>
+              <th>Opened by</th>
+              <th>Roles</th>
+              <th>Opened</th>
+              <th>{search.has("text") ? "First match" : "Kept until"}</th>
+            </tr>
+          </thead>
+          <tbody>
+            {shown.map(({ name, spec, isLive, line }) => (
+              <tr key={name}>
+                <td>
+                  <a href={`/recordings/${namespace}/${name}`}>{spec.terminal}</a>{" "}
+                  {spec.truncated && <span class="mark">cut short</span>}{" "}
+                  {isLive && (
+                    <a class="button" href={`/recordings/${namespace}/${name}/live`}>
+                      Watch
+                    </a>
+                  )}
+                </td>
+                <td>{spec.user}</td>
+                <td>{rolesOf(spec)}</td>
+                <td>
+                  <Ago time={spec.startedAt} />
+                </td>
+                <td>{line ? <code>{line}</code> : new Date(spec.expiresAt).toLocaleDateString()}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      )}
+    </>
+  );
+}
