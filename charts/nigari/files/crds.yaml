@@ -14249,3 +14249,391 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: recordings.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: Recording
+    plural: recordings
+    singular: recording
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.terminal
+      name: Terminal
+      type: string
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .spec.startedAt
+      name: Started
+      type: date
+    - jsonPath: .spec.expiresAt
+      name: Expires
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The signed record of one shell. It outlives the shell. Only the manager writes
+          it.
+        properties:
+          spec:
+            description: Whose shell was recorded, and when. What it printed is in the `RecordingPart`s.
+            properties:
+              breakGlass:
+                description: True for a break-glass session.
+                type: boolean
+              checkpoint:
+                description: How far it had come. It is written once a minute, and at the end.
+                properties:
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  parts:
+                    description: How many parts it had.
+                    format: int64
+                    type: integer
+                required:
+                - at
+                - parts
+                type: object
+              cluster:
+                description: "The cluster that it worked on: `local`, `shoot:NAMESPACE/NAME` or `secret:NAMESPACE/NAME`."
+                type: string
+              expiresAt:
+                description: The recording is deleted after this, once the shell has gone.
+                format: date-time
+                type: string
+              format:
+                description: The version of the format.
+                format: int64
+                type: integer
+              grant:
+                description: The request that gave them.
+                properties:
+                  approvers:
+                    description: Who approved it.
+                    items:
+                      type: string
+                    type: array
+                  reason:
+                    description: Its reason.
+                    type: string
+                  request:
+                    description: Its name.
+                    type: string
+                required:
+                - approvers
+                - reason
+                - request
+                type: object
+              key:
+                description: The name of the `RecordingKey`.
+                type: string
+              previous:
+                description: The recording that the same key began before it in this namespace.
+                properties:
+                  expiresAt:
+                    description: Until when it must.
+                    format: date-time
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                required:
+                - expiresAt
+                - name
+                type: object
+              roles:
+                description: The roles that it held.
+                items:
+                  type: string
+                type: array
+              seal:
+                description: Set once the shell has ended.
+                properties:
+                  digest:
+                    description: The digest of the last part. It is empty if there is none.
+                    type: string
+                  why:
+                    description: How the shell ended.
+                    type: string
+                required:
+                - digest
+                - why
+                type: object
+              signature:
+                description: Ed25519, in hex, of its namespace, its name and the rest of the spec.
+                type: string
+              startedAt:
+                description: When it was created. The times of events count from here.
+                format: date-time
+                type: string
+              targetNamespace:
+                description: The namespace that its shell worked in.
+                type: string
+              terminal:
+                description: The Terminal's name, or for a break-glass session the `Terraform` object's.
+                type: string
+              terminalUid:
+                description: The UID of the Terminal, or of the session's `Run`.
+                type: string
+              truncated:
+                description: "True if output is missing: it has reached its limit, or some was lost."
+                type: boolean
+              user:
+                description: Who has created it.
+                type: string
+            required:
+            - expiresAt
+            - format
+            - startedAt
+            - targetNamespace
+            - terminal
+            - terminalUid
+            - user
+            type: object
+        required:
+        - spec
+        title: Recording
+        type: object
+    selectableFields:
+    - jsonPath: .spec.terminal
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: recordingparts.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: RecordingPart
+    plural: recordingparts
+    singular: recordingpart
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A stretch of the Recording that owns it. Only the manager writes it.
+        properties:
+          spec:
+            description: One part of a recording.
+            properties:
+              events:
+                description: Gzipped event lines of asciicast v2.
+                format: byte
+                type: string
+              index:
+                description: Its place, from 0.
+                format: int64
+                type: integer
+              linesAtUntil:
+                description: >-
+                  How many lines have that time, in this part and before it. For a break-glass
+                  session, how many events the runner had given.
+                format: int64
+                type: integer
+              offset:
+                description: How many bytes the parts before it unpack to.
+                format: int64
+                type: integer
+              previous:
+                description: The digest of the part before it. It is empty for the first.
+                type: string
+              recording:
+                description: The `Recording`'s name.
+                type: string
+              signature:
+                description: "Ed25519, in hex, of its digest: a SHA-256 of its shell's UID and the rest of the spec."
+                type: string
+              until:
+                description: The time of its last line, in RFC 3339.
+                type: string
+              user:
+                description: Whose shell it is of.
+                type: string
+            required:
+            - events
+            - index
+            - linesAtUntil
+            - offset
+            - recording
+            - until
+            type: object
+        required:
+        - spec
+        title: RecordingPart
+        type: object
+    selectableFields:
+    - jsonPath: .spec.recording
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: recordingkeys.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: RecordingKey
+    plural: recordingkeys
+    singular: recordingkey
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.publicKey
+      name: Public key
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A key that recordings are checked with. Only the manager writes it.
+        properties:
+          spec:
+            description: One manager's public key, and the newest recordings that it has begun.
+            properties:
+              latest:
+                additionalProperties:
+                  properties:
+                    expiresAt:
+                      description: Until when it must.
+                      format: date-time
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                  required:
+                  - expiresAt
+                  - name
+                  type: object
+                description: The newest recording of each namespace.
+                type: object
+              publicKey:
+                description: Ed25519, in hex.
+                type: string
+              signature:
+                description: The key's signature of `latest`, in hex.
+                type: string
+            required:
+            - latest
+            - publicKey
+            - signature
+            type: object
+        required:
+        - spec
+        title: RecordingKey
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: shellwatches.nigari.dev
+spec:
+  group: nigari.dev
+  names:
+    kind: ShellWatch
+    plural: shellwatches
+    singular: shellwatch
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.recording
+      name: Recording
+      type: string
+    - jsonPath: .spec.watcher
+      name: Watcher
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Watches or ends one live shell. Its owner is told.
+        properties:
+          spec:
+            description: Who watches which shell.
+            properties:
+              end:
+                description: >-
+                  If set, the shell is ended for this reason. It needs the verb `end` on
+                  `recordings`.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              recording:
+                description: The shell's `Recording`.
+                maxLength: 253
+                type: string
+              watcher:
+                description: Your user name. The API server refuses any other.
+                maxLength: 1024
+                minLength: 1
+                type: string
+            required:
+            - recording
+            - watcher
+            type: object
+            x-kubernetes-validations:
+            - message: a ShellWatch cannot be changed
+              rule: self == oldSelf
+          status:
+            description: What the shell has printed last.
+            properties:
+              offset:
+                description: >-
+                  How many bytes came before `output`. It starts again when another manager takes
+                  over.
+                format: int64
+                type: integer
+              output:
+                description: The latest bytes.
+                format: byte
+                type: string
+              refusal:
+                description: Why this watch is not served.
+                type: string
+              size:
+                description: The owner's window, as `COLUMNSxROWS`.
+                type: string
+            required:
+            - offset
+            - output
+            type: object
+        required:
+        - spec
+        title: ShellWatch
+        type: object
+    selectableFields:
+    - jsonPath: .spec.recording
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -42,11 +42,40 @@ rules:
     verbs: [get, update]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [terminals.dashboard.gardener.cloud, recordings.nigari.dev, recordingparts.nigari.dev]
+    resourceNames:
+      - terminals.dashboard.gardener.cloud
+      - accesspolicies.nigari.dev
+      - accessrequests.nigari.dev
+      - recordings.nigari.dev
+      - recordingparts.nigari.dev
+      - recordingkeys.nigari.dev
+      - shellwatches.nigari.dev
     verbs: [get, list, watch, create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [watcher.nigari.dev, recordings.nigari.dev, recorded-entry.nigari.dev]
+    verbs: [get, create, patch]
   - apiGroups: [nigari.dev]
     resources: [recordings, recordingparts]
     verbs: [get, list, create, patch, delete]
+  - apiGroups: [nigari.dev]
+    resources: [shellwatches]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [nigari.dev]
+    resources: [shellwatches/status]
+    verbs: [patch]
+  - apiGroups: [nigari.dev]
+    resources: [recordingkeys]
+    verbs: [get, create, update]
+  - apiGroups: [nigari.dev]
+    resources: [accesspolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [nigari.dev]
+    resources: [accessrequests]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [nigari.dev]
+    resources: [accessrequests/status]
+    verbs: [patch]
   - apiGroups: [core.gardener.cloud]
     resources: [projects]
     verbs: [get, list, patch]
@@ -95,7 +124,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [terminal-webhook-authority]
+    resourceNames: [terminal-webhook-authority, nigari-signing-key]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -11,6 +11,9 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 data:
   config.yaml: |
+    access:
+      image: nigari-shell:0.1.0
+      namespace: terminals
     leaderElection:
       resourceNamespace: terminal-system
     policy:
@@ -65,7 +68,7 @@ spec:
         app.kubernetes.io/instance: nigari
         app.kubernetes.io/name: nigari
       annotations:
-        nigari.dev/config: 3d592a8ed18e5e5b2ff9ccd14bd315d17021503eb2c8569fad09feb38bb8e23d
+        nigari.dev/config: 2cff16fafc5ce92f39bc18daf9fafd4b1a0dcc83b4f8a3e61e8511f06b75cf9a
     spec:
       serviceAccountName: nigari-terminals
       automountServiceAccountToken: true

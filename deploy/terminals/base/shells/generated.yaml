@@ -57,7 +57,7 @@ rules:
     verbs: [get, create, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles, roles]
-    verbs: [bind]
+    verbs: [get, bind]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
