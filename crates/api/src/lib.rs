@@ -24,6 +24,7 @@ pub mod terraform;
 pub mod view;
 pub mod vouching;
 
+pub use access::AccessRequest;
 pub use approval::Approval;
 pub use duration::go_duration;
 pub use guard::GuardPolicy;

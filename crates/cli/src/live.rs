@@ -16,7 +16,7 @@ use nigari_client::{
     Connection,
     live::{self, Seen, Watch},
 };
-use nigari_recordings::{search::Shelf, text::sanitise};
+use nigari_recordings::{search::Shelf, text::sanitise, verify::is_abandoned};
 use tokio::sync::mpsc;
 
 use crate::{recordings::listing, terminal::name};
@@ -59,7 +59,7 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
     let shelf =
         Shelf { client: &cluster.client, namespace: cluster.namespace.as_deref(), archive: None };
     let mut open = shelf.in_cluster().await.map_err(crate::recordings::unlisted(&shelf))?;
-    open.retain(|it| it.spec.is_live());
+    open.retain(|it| it.spec.is_live() && !is_abandoned(it, jiff::Timestamp::now()));
     let find = |name: &str| {
         let found = crate::recordings::only_one(&open, name)?;
         found.with_context(|| format!("no recorded shell {name} is open; see `nigari live list`"))

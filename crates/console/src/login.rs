@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
     http::{HeaderMap, HeaderName, header},
     response::{AppendHeaders, IntoResponse, Redirect, Response},
@@ -84,18 +84,16 @@ pub async fn with_token(
     Ok((cookies, Json(json!({ "sealed": sealed }))))
 }
 
-/// Ends the login on every replica. A token that no longer works needs no entry, and without that
-/// check anybody could fill the list.
+/// Ends the login on every replica, also one whose token has expired and could be renewed.
 pub async fn log_out(
     State(console): State<Arc<ConsoleState>>,
     headers: HeaderMap,
-    user: Result<User>,
+    login: Option<Extension<Login>>,
 ) -> Result<Cookies> {
-    if let Some((login, user)) = login_id(&headers).zip(user.ok()) {
-        match user_name(&user.0.client).await.map_err(Failure::from) {
-            Ok(_) => console.logouts.end(login).await?,
-            Err(failure) if failure.status == 401 => {}
-            Err(failure) => return Err(failure),
+    if let Some((id, Extension(login))) = login_id(&headers).zip(login) {
+        let name = user_name(&console.admit(&login.token)?.client).await.map_err(Failure::from);
+        if !name.as_ref().is_err_and(|it| it.status == 401) || login.refresh_token.is_some() {
+            console.logouts.end(id, &name.unwrap_or_default()).await?;
         }
     }
     Ok(AppendHeaders(vec![set_cookie(&console, &headers, KEY_COOKIE, "", None)]))

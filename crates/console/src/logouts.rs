@@ -23,6 +23,10 @@ use crate::failure::{Failure, Result};
 const LONGEST_LOGIN_SECONDS: i64 = 30 * 24 * 3600;
 /// They must fit in a ConfigMap.
 const MAX_LOGOUTS: usize = 20_000;
+/// So that nobody can fill the list, and keep others from logging out.
+const MAX_FOR_ONE_USER: usize = 500;
+/// How far the clocks of replicas may differ.
+const CLOCK_SLACK_SECONDS: i64 = 300;
 
 /// The ConfigMap that all replicas share. It must exist.
 #[derive(Clone)]
@@ -38,8 +42,8 @@ pub struct LogoutList {
 pub struct LoginId(String, i64);
 
 pub struct Logouts {
-    /// As in the ConfigMap: by login, when it would have ended.
-    ended: watch::Sender<BTreeMap<String, i64>>,
+    /// As in the ConfigMap: by login, when it would have ended and a hash of its user's name.
+    ended: watch::Sender<BTreeMap<String, (i64, String)>>,
     shared: Option<(Api<ConfigMap>, String)>,
 }
 
@@ -55,7 +59,12 @@ impl LoginId {
     }
 
     pub fn of(cookie: &str) -> Option<Self> {
-        let began: i64 = cookie.split_once('.')?.1.parse().ok()?;
+        let began = cookie
+            .split_once('.')?
+            .1
+            .parse()
+            .ok()
+            .filter(|it: &i64| *it < now() + CLOCK_SLACK_SECONDS)?;
         Some(Self(
             sha256(cookie.as_bytes())[..24].to_owned(),
             began.checked_add(LONGEST_LOGIN_SECONDS)?,
@@ -71,11 +80,10 @@ impl Logouts {
     }
 
     fn take_in(&self, map: ConfigMap) {
-        let entries = map
-            .data
-            .into_iter()
-            .flatten()
-            .filter_map(|(id, end)| Some((id, end.parse::<i64>().ok()?)));
+        let entries = map.data.into_iter().flatten().filter_map(|(id, entry)| {
+            let (end, user) = entry.split_once('.')?;
+            Some((id, (end.parse::<i64>().ok()?, user.to_owned())))
+        });
         self.ended.send_modify(|ended| ended.extend(entries));
     }
 
@@ -120,20 +128,23 @@ impl Logouts {
         }
     }
 
-    pub async fn end(&self, LoginId(id, end): LoginId) -> Result<()> {
-        let mut change = serde_json::Map::from_iter([(id.clone(), end.to_string().into())]);
+    /// `user` is empty if the cluster does not say who it is.
+    pub async fn end(&self, LoginId(id, end): LoginId, user: &str) -> Result<()> {
+        let user = sha256(user.as_bytes())[..6].to_owned();
+        let mut change = serde_json::Map::from_iter([(id.clone(), format!("{end}.{user}").into())]);
         let mut has_room = true;
         self.ended.send_modify(|ended| {
             change.extend(
-                ended.extract_if(.., |_, end| *end <= now()).map(|(id, _)| (id, Value::Null)),
+                ended.extract_if(.., |_, (end, _)| *end <= now()).map(|(id, _)| (id, Value::Null)),
             );
-            has_room = ended.len() < MAX_LOGOUTS;
-            ended.extend(has_room.then_some((id, end)));
+            has_room = ended.len() < MAX_LOGOUTS
+                && ended.values().filter(|it| it.1 == user).count() < MAX_FOR_ONE_USER;
+            ended.extend(has_room.then_some((id, (end, user))));
         });
         if !has_room {
             return Err(Failure::new(
                 507,
-                format!("The console holds {MAX_LOGOUTS} logouts already. Tell an administrator"),
+                "The console holds too many logouts. Tell an administrator",
             ));
         }
         if let Some((api, name)) = &self.shared {

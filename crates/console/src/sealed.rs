@@ -117,7 +117,8 @@ pub async fn unpack(
     let mut lines = body.splitn(2, |byte| *byte == b'\n');
     let sealed = lines.next().unwrap_or_default();
     if let Some(login) = console.key(&parts.headers).and_then(|key| key.open(sealed)) {
-        if login.has_expired() {
+        let is_logout = method == Method::DELETE && parts.uri.path() == "/api/session";
+        if login.has_expired() && !is_logout {
             return Ok(([(RENEW_HEADER, "true")], expired()).into_response());
         }
         parts.extensions.insert(login);

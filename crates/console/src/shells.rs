@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use axum::{extract::Query, response::Response};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, api::AttachedProcess};
-use nigari_api::terminal::{CONTAINER, Side, Terminal};
+use kube::{Api, ResourceExt, api::AttachedProcess};
+use nigari_api::terminal::{CONTAINER, CREATED_BY, Side, Terminal};
 use nigari_client::{
     break_glass,
     break_glass::BreakGlassSession,
     session::{HeartbeatResult, Progress, is_refusal},
     terminals::entry::{attend, close, heartbeat, host, until_running},
 };
+use nigari_kube_ext::cluster::user_name;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -56,9 +57,12 @@ pub async fn terminal(at: At, socket: Socket) -> Response {
     socket::serve_with_logout(socket, async move |user, logout, outbox, inbox| {
         let (api, window) = (user.api::<Terminal>(&at.namespace), Window::default());
         let (garden, terminal) = (&user.0, &api.get(&at.name).await?);
-        // Only its creator gets past this, so nobody's logout closes another's Terminal.
-        if let HeartbeatResult::Gone(why) = heartbeat(garden, terminal, None).await? {
-            return Err(Failure::new(410, why));
+        let owner = terminal.annotations().get(CREATED_BY).cloned().unwrap_or_default();
+        if owner != user_name(&garden.client).await? {
+            return Err(Failure::new(
+                403,
+                format!("This is the shell of {owner}. If it is recorded, it can be watched"),
+            ));
         }
         let _open = at_logout(logout, async move { close(&api, &at.name).await });
         let visit = async {

@@ -2,7 +2,7 @@
 
 use axum::{Json, http::StatusCode};
 use kube::{ResourceExt, api::ListParams};
-use nigari_api::terminal::{CREATED_BY, READY, Side, Terminal};
+use nigari_api::terminal::{CREATED_BY, READY, Terminal};
 use nigari_client::terminals::{Description, create, entry};
 use nigari_kube_ext::{conditions::find, errors::is_status};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ pub fn listed(terminal: &Terminal) -> Value {
     json!({
         "name": terminal.name_any(),
         "user": terminal.annotations().get(CREATED_BY),
-        "target": terminal.spec.namespace(Side::Target),
+        "target": terminal.spec.workplace(),
         "createdAt": terminal.creation_timestamp(),
         "roles": terminal.spec.target.roles(),
         "closing": entry::is_closing(terminal),

@@ -39,8 +39,19 @@ impl Archived {
         }
     }
 
+    /// Never replaces a sealed copy, since the cluster's may have been put back to an earlier state.
     pub(crate) async fn put(&self, whole: &Whole) -> Result<(), Failure> {
         let path = path_of(&whole.recording);
+        if let Ok(copy) = self.get(&path).await?
+            && copy.recording.spec.seal.is_some()
+        {
+            let differs = || {
+                failed(format!(
+                    "{path} is sealed already, and differs; see `nigari recordings verify`"
+                ))
+            };
+            return (copy.recording.spec == whole.recording.spec).then_some(()).ok_or_else(differs);
+        }
         let sealed = self.1.seal(&path, json!(whole).to_string().into_bytes()).map_err(failed)?;
         self.0.put(&path, sealed).await.map_err(failed)
     }

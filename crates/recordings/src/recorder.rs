@@ -16,7 +16,7 @@ use nigari_kube_ext::{
 };
 use nigari_store::usage::SIZE_ANNOTATION;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{RecordingStore, reading, signing::of_part};
 
@@ -28,6 +28,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(1);
 /// The archive must not hold the recording up. What fails is sent again later.
 const ARCHIVE_LIMIT: Duration = Duration::from_secs(10);
 const MAX_NOTE_BYTES: usize = 1500;
+const RETRY: Duration = Duration::from_secs(1);
 
 /// How far the source has been read. It is stored with each part, so that a new manager goes on there.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -65,6 +66,8 @@ pub struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     /// The most text for one event. With it, a part still fits after escaping.
     pub const MAX_TEXT_BYTES: usize = 32 << 10;
+    /// A shell that must be recorded is ended once that has failed for this long.
+    pub const FAILURE_LIMIT: Duration = Duration::from_secs(20);
 
     /// Goes on where the recording ends. Fails if it has been tampered with.
     pub async fn resume(store: &'a RecordingStore, recording: Recording) -> Result<Self, Failure> {
@@ -100,6 +103,16 @@ impl<'a> Recorder<'a> {
     /// The recording, as it was last written.
     pub fn recording(&self) -> &Recording {
         &self.recording
+    }
+
+    /// Whether its latest output is not the end of a line.
+    pub fn ends_mid_line(&self) -> bool {
+        let mut events = self
+            .events
+            .lines()
+            .rev()
+            .filter_map(|line| serde_json::from_str::<reading::Event>(line).ok());
+        events.find(|(_, code, _)| code == "o").is_some_and(|(.., text)| !text.ends_with('\n'))
     }
 
     /// Whether it takes no more output.
@@ -189,6 +202,21 @@ impl<'a> Recorder<'a> {
             self.archive().await;
         }
         Ok(())
+    }
+
+    /// The same for the last chance, which one failed call must not spoil.
+    pub async fn seal_patiently(&mut self, why: &str) -> Result<(), Failure> {
+        let began = Instant::now();
+        loop {
+            match self.seal(why).await {
+                Err(failure)
+                    if began.elapsed() < Self::FAILURE_LIMIT && !failure.is(&[403, 404, 422]) =>
+                {
+                    sleep(RETRY).await
+                }
+                sealed => return sealed,
+            }
+        }
     }
 
     async fn archive(&self) {

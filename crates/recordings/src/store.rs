@@ -1,6 +1,6 @@
 //! One manager's recordings: beginning them, and what is done once their shells have gone.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use kube::{
@@ -33,6 +33,9 @@ use crate::{
 const ARCHIVED: &str = "nigari.dev/archived";
 /// Other replicas write the same `RecordingKey` for their own namespaces.
 const LINK_ATTEMPTS: usize = 8;
+/// How long a key remembers a namespace whose newest recording has expired. Older ones may outlast
+/// that, where the retention was lowered.
+const HEAD_MEMORY: Duration = Duration::from_hours(24 * 365);
 
 /// How one manager records.
 #[derive(Clone)]
@@ -54,7 +57,7 @@ pub struct Settings {
 }
 
 /// The shell that is to be recorded. The fields are those of a `Recording`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[expect(missing_docs, reason = "see above")]
 pub struct Subject {
     pub namespace: String,
@@ -73,14 +76,15 @@ pub struct RecordingStore {
     pub(crate) client: Client,
     pub(crate) settings: Settings,
     signer: OnceCell<Signer>,
-    /// Held while a recording is linked to the one before it.
-    linking: Mutex<()>,
+    /// Held while a recording is linked to the one before it. By namespace, it has those for which that
+    /// has failed, and which must be linked before any other.
+    unlinked: Mutex<HashMap<String, Recording>>,
 }
 
 impl RecordingStore {
     /// Sends no request.
     pub fn new(client: Client, settings: Settings) -> Self {
-        Self { client, settings, signer: OnceCell::new(), linking: Mutex::new(()) }
+        Self { client, settings, signer: OnceCell::new(), unlinked: Mutex::default() }
     }
 
     /// The key, which is read or made at its first use.
@@ -106,14 +110,20 @@ impl RecordingStore {
 
     /// The subject's recording, which is made if it is missing.
     pub async fn begin(&self, subject: Subject) -> Result<Recording, Failure> {
-        let _linking = self.linking.lock().await;
+        let (mut unlinked, namespace) = (self.unlinked.lock().await, subject.namespace.clone());
         let begun = async {
+            if let Some(earlier) = unlinked.get(&namespace) {
+                self.link(earlier).await?;
+            }
             let recording = match self.find(&subject.namespace, &subject.name, &subject.uid).await?
             {
                 Some(recording) => recording,
                 None => self.create(subject).await?,
             };
-            self.link(&recording).await.map(|()| recording)
+            unlinked.insert(namespace.clone(), recording.clone());
+            self.link(&recording).await?;
+            unlinked.remove(&namespace);
+            Ok::<_, Failure>(recording)
         };
         begun.await.map_err(|failure| if failure.is(&[404]) { self.old_crds() } else { failure })
     }
@@ -198,7 +208,7 @@ impl RecordingStore {
             if key.spec.latest.get(&namespace) != recording.spec.previous.as_ref() {
                 return Ok(());
             }
-            key.spec.latest.retain(|_, link| link.expires_at.0 > now);
+            key.spec.latest.retain(|_, link| link.expires_at.0 > now - HEAD_MEMORY);
             let link =
                 Link { name: recording.name_any(), expires_at: recording.spec.expires_at.clone() };
             key.spec.latest.insert(namespace.clone(), link);
@@ -237,10 +247,19 @@ impl RecordingStore {
         }
     }
 
+    async fn is_own(&self, recording: &Recording) -> Result<bool, Failure> {
+        Ok(recording.spec.key == Some(key_name(&self.signer().await?.public_key())))
+    }
+
     /// Copies the recording to the archive, if there is one.
     pub(crate) async fn archive(&self, recording: &Recording) -> Result<(), Failure> {
         let Some(archive) = &self.settings.archive else { return Ok(()) };
-        archive.put(&self.read_own(recording.clone()).await?).await?;
+        let whole = match self.is_own(recording).await? {
+            true => self.read_own(recording.clone()).await?,
+            // Its key has been replaced. `verify` can still check the copy.
+            false => Whole::read(&self.client, recording.clone()).await?,
+        };
+        archive.put(&whole).await?;
         if recording.spec.seal.is_some() {
             let mark = Patch::Merge(json!({ "metadata": { "annotations": { ARCHIVED: "true" } } }));
             let (api, name) = (self.api(recording.namespace()), recording.name_any());
@@ -265,17 +284,12 @@ impl RecordingStore {
     /// it has expired. One that the archive should have stays until it does.
     pub async fn tend(&self, recording: Recording) -> Result<(), Failure> {
         let now = Timestamp::now();
-        let is_own = || async {
-            Ok::<_, Failure>(
-                recording.spec.key == Some(key_name(&self.signer().await?.public_key())),
-            )
-        };
-        if is_abandoned(&recording, now) && is_own().await? {
+        if is_abandoned(&recording, now) && self.is_own(&recording).await? {
             let mut recorder = Recorder::resume(self, recording).await?;
             recorder.note_loss("The shell ended while no manager was recording it");
             return recorder.seal("Not known").await;
         }
-        if self.awaits_archive(&recording) && is_own().await? {
+        if self.awaits_archive(&recording) {
             self.archive(&recording).await?;
         }
         if recording.spec.expires_at.0 > now {

@@ -1,6 +1,9 @@
 //! Checking recordings against their signatures. Nothing here does I/O.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -62,8 +65,11 @@ impl TrustedKeys {
     fn signer_of(&self, recording: &Recording) -> Result<&str, Finding> {
         let spec = &recording.spec;
         let Some(name) = &spec.key else {
+            // A name cannot be edited, and format 1 ends it with eight digits.
+            let has_old_name =
+                recording.name_any().rsplit('-').next().is_some_and(|it| it.len() == 8);
             return Err(match spec.format {
-                1 => Finding::Unsigned,
+                1 if has_old_name => Finding::Unsigned,
                 _ => Finding::Changed("Its signature has been removed".to_owned()),
             });
         };
@@ -150,10 +156,34 @@ impl TrustedKeys {
                 Some((it.namespace()?, it.spec.previous.as_ref()?, it.name_any()))
             }),
         );
-        // An unsigned object under the same name is no substitute.
-        let there = present.iter().filter(|it| self.signer_of(it) != Err(Finding::Unsigned));
-        let there = std::collections::BTreeSet::from_iter(
-            there.map(|it| (it.namespace().unwrap_or_default(), it.name_any())),
+        // A key that was deleted and made again has begun a second chain, or none.
+        let mut chains = BTreeSet::new();
+        for it in signed.iter().filter(|it| it.spec.expires_at.0 > now) {
+            let (namespace, key) = (it.namespace().unwrap_or_default(), it.spec.key.as_ref());
+            let is_first = chains.insert((namespace.clone(), key));
+            let has_head = keys.iter().any(|its| {
+                Some(&key_name(&its.spec.public_key)) == key
+                    && its.spec.latest.contains_key(&namespace)
+            });
+            let is_settled = it.spec.started_at.0 < now - SILENCE_LIMIT;
+            let follows_another = || {
+                signed.iter().any(|other| {
+                    other.namespace() == it.namespace()
+                        && other.spec.key == it.spec.key
+                        && other.spec.started_at < it.spec.started_at
+                })
+            };
+            if (!is_first && it.spec.previous.is_none() && follows_another())
+                || (is_settled && !has_head)
+            {
+                let why =
+                    "The RecordingKey has lost its place here, so newer ones may have been deleted"
+                        .to_owned();
+                findings.insert((namespace, "*".to_owned()), Finding::Missing(why));
+            }
+        }
+        let there = BTreeSet::from_iter(
+            present.iter().map(|it| (it.namespace().unwrap_or_default(), it.name_any())),
         );
         for (namespace, link, witness) in links {
             let place = (namespace, link.name.clone());
@@ -230,7 +260,7 @@ mod tests {
             (&|it| it.recording.spec.user = "bob".into(), "changed"),
             (&|it| it.recording.metadata.name = Some("b".into()), "changed"),
             (&|it| it.recording.spec.seal = None, "changed"),
-            (&|it| it.recording.spec.key = None, "changed"),
+            (&|it| (it.recording.spec.format, it.recording.spec.key) = (1, None), "changed"),
             (&|it| it.parts[2] = other.parts[2].clone(), "changed"),
             (&|it| *it = sealed(&Signer::fresh(), "a", None), "changed"),
             (&|it| drop(it.parts.remove(1)), "cut"),
@@ -267,8 +297,9 @@ mod tests {
             latest,
         };
         let published = [RecordingKey::new("k", spec)];
-        let mut forged = a.clone();
-        (forged.spec.format, forged.spec.key) = (1, None);
+        let mut restart = sealed(&signer, "b", None).recording;
+        restart.spec.started_at.0 += Duration::from_secs(1);
+        signer.sign_recording(&mut restart);
         let missed = |present: &[&Recording], now| {
             let present = Vec::from_iter(present.iter().copied().cloned());
             String::from_iter(
@@ -280,9 +311,9 @@ mod tests {
                 missed(&[&a, &b], NOW),
                 missed(&[&b], NOW),
                 missed(&[&a], NOW),
-                missed(&[&forged, &b], NOW)
+                missed(&[&a, &restart], NOW)
             ],
-            ["", "a", "b", "a"]
+            ["", "a", "b", "*"]
         );
         assert_eq!(missed(&[], NOW + Duration::from_hours(2)), "");
     }

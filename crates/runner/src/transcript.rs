@@ -56,7 +56,17 @@ impl Transcript {
 
     /// Ends it, and gives the manager time to store the rest.
     pub async fn close(&self) {
-        self.held.send_modify(|held| held.is_closed = true);
+        // The manager confirms this event only once it has sealed the recording.
+        let last = ShellEvent {
+            unix_micros: unix_micros(),
+            code: "m".to_owned(),
+            text: "The session ended".to_owned(),
+        };
+        self.held.send_modify(|held| {
+            held.bytes += size(&last);
+            held.events.push_back(last);
+            held.is_closed = true;
+        });
         let mut held = self.held.subscribe();
         let _ = timeout(LAST_WAIT, async {
             held.wait_for(|held| held.events.is_empty()).await.is_ok()

@@ -16,7 +16,6 @@ use nigari_api::{
 };
 use nigari_kube_ext::garden::failure::{Failure, call};
 use nigari_recordings::Signer;
-use serde::Serialize;
 
 use crate::{config::Config, context::Context};
 
@@ -27,18 +26,28 @@ pub struct Grant {
     pub until: Timestamp,
 }
 
-/// What admission signs for an object with this spec.
-pub fn statement<K: Resource<DynamicType = ()>>(object: &K, spec: &impl Serialize) -> String {
-    Signer::statement("admitted", (K::kind(&()), object.namespace(), spec))
+/// A kind whose spec admission signs.
+pub trait Signed: Resource<DynamicType = ()> + Sized {
+    fn statement(&self) -> String;
 }
 
-pub async fn is_admitted<K: Resource<DynamicType = ()>>(
-    context: &Context,
-    object: &K,
-    spec: &impl Serialize,
-) -> Result<bool, Failure> {
+impl Signed for AccessPolicy {
+    fn statement(&self) -> String {
+        Signer::statement("AccessPolicy", &self.spec)
+    }
+}
+
+impl Signed for AccessRequest {
+    /// The UID keeps decisions from being copied to another request. A new one has neither.
+    fn statement(&self) -> String {
+        let uid = self.uid().filter(|_| !self.spec.decisions.is_empty());
+        Signer::statement("AccessRequest", (self.namespace(), uid, &self.spec))
+    }
+}
+
+pub async fn is_admitted(context: &Context, object: &impl Signed) -> Result<bool, Failure> {
     let signature = object.annotations().get(ADMITTED).map(String::as_str);
-    Ok(context.recordings.signer().await?.has_signed(&statement(object, spec), signature))
+    Ok(context.recordings.signer().await?.has_signed(&object.statement(), signature))
 }
 
 /// The policy's host and target, with the defaults filled in.
@@ -64,12 +73,13 @@ pub async fn standing(
         return Ok((standing, None));
     }
     let (true, Some(name), Some(terms)) =
-        (is_admitted(context, request, spec).await?, &spec.policy, &spec.terms)
+        (is_admitted(context, request).await?, &spec.policy, &spec.terms)
     else {
         return void("It was written while admission was not in place".to_owned());
     };
     let policies = Api::<AccessPolicy>::all(context.garden.client.clone());
-    let Some(policy) = call("read the AccessPolicy", policies.get_opt(name)).await? else {
+    let policy = call("read the AccessPolicy", policies.get_opt(name)).await?;
+    let Some(policy) = policy.filter(|it| it.metadata.deletion_timestamp.is_none()) else {
         return void(format!("AccessPolicy {name} has been deleted"));
     };
     let is_same_cluster =
@@ -79,7 +89,7 @@ pub async fn standing(
     match is_same_cluster
         && is_as_strict
         && policy.spec.covers(spec)
-        && is_admitted(context, &policy, &policy.spec).await?
+        && is_admitted(context, &policy).await?
     {
         true => Ok((standing, Some(policy))),
         false => void(format!("AccessPolicy {name} no longer allows it")),

@@ -142,6 +142,7 @@ impl AccessRequestSpec {
                 Some(_) => BindingKind::RoleBinding,
                 None => BindingKind::ClusterRoleBinding,
             },
+            namespace: self.namespace.clone(),
         };
         let own_server = ObjectReference {
             name: Some("kubernetes".to_owned()),
@@ -162,9 +163,9 @@ impl AccessRequestSpec {
                 api_server: (terms.target.service_account_ref.is_some())
                     .then(|| ApiServer { service_ref: Some(own_server), ..ApiServer::default() }),
                 credentials: terms.target,
-                // An account with cluster roles must not be where others can get its tokens.
-                namespace: self.namespace.clone().or(temporary),
-                temporary_namespace: Some(self.namespace.is_none()),
+                // The shell's account must not be where others can get its tokens.
+                namespace: temporary,
+                temporary_namespace: Some(true),
                 kubeconfig_context_namespace: self.namespace.clone().unwrap_or("default".into()),
                 authorization: Some(Authorization {
                     role_bindings: Some(self.roles.iter().enumerate().map(binding).collect()),

@@ -45,6 +45,10 @@ impl AccessRequest {
         if let Some(ended) = self.status.clone().filter(|it| it.phase.is_over()) {
             return ended;
         }
+        // A finalizer of its owner's must not keep it alive.
+        if self.metadata.deletion_timestamp.is_some() {
+            return AccessRequestStatus::void("It has been deleted");
+        }
         let Some((terms, duration)) = spec.terms.as_ref().zip(go_duration(&spec.duration)) else {
             return AccessRequestStatus::void("It was made while admission was not in place");
         };

@@ -104,6 +104,12 @@ impl TerminalSpec {
         text(if side == Side::Host { &self.host.namespace } else { &self.target.namespace })
     }
 
+    /// The namespace that the shell works in, for a person to read.
+    pub fn workplace(&self) -> &str {
+        let bound = self.target.listed_bindings().iter().find_map(|it| it.namespace.as_deref());
+        bound.unwrap_or(self.namespace(Side::Target))
+    }
+
     /// Whether that namespace is a temporary one. It must have the name that admission generates,
     /// so that no spec can make the manager delete another namespace.
     pub fn owns_namespace(&self, side: Side) -> bool {
@@ -138,7 +144,13 @@ impl Target {
                 name,
             },
             binding_kind: self.binding_kind.filter(|kind| *kind != BindingKind::Unset)?,
+            namespace: None,
         })
+    }
+
+    /// The namespace of a RoleBinding.
+    pub fn place_of<'a>(&'a self, binding: &'a Binding) -> &'a str {
+        binding.namespace.as_deref().unwrap_or(text(&self.namespace))
     }
 
     /// Each role that it binds, and where, for a person to read.
@@ -146,7 +158,7 @@ impl Target {
         let legacy = self.legacy_binding();
         let bound = legacy.iter().chain(self.listed_bindings()).map(|it| match it.binding_kind {
             BindingKind::ClusterRoleBinding => format!("{} in the whole cluster", it.role_ref.name),
-            _ => format!("{} in {}", it.role_ref.name, text(&self.namespace)),
+            _ => format!("{} in {}", it.role_ref.name, self.place_of(it)),
         });
         let joined = self
             .memberships()

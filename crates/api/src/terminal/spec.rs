@@ -174,6 +174,7 @@ pub struct Authorization {
 }
 
 /// One RoleBinding or ClusterRoleBinding.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Binding {
@@ -183,6 +184,8 @@ pub struct Binding {
     pub role_ref: BoundRole,
     /// Whether the role holds in the target namespace, or everywhere.
     pub binding_kind: BindingKind,
+    /// For a RoleBinding, where the role holds. Defaults to the target's namespace.
+    pub namespace: Option<String>,
 }
 
 /// A Role or ClusterRole.

@@ -127,6 +127,11 @@ async fn check_archive(
             {
                 Finding::Changed("The cluster and the archive differ".to_owned())
             }
+            (_, Some(original))
+                if nigari_recordings::is_archived(original) && spec.seal.is_none() =>
+            {
+                Finding::Cut("The archive's copy has lost its end".to_owned())
+            }
             (_, Some(_)) => continue,
             (_, None) if spec.expires_at.0 > now => {
                 Finding::Missing("It has not expired, and only the archive has it".to_owned())

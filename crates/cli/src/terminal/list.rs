@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::{Api, ResourceExt, api::ListParams};
-use nigari_api::terminal::{CREATED_BY, LAST_HEARTBEAT, READY, Side, Terminal};
+use nigari_api::terminal::{CREATED_BY, LAST_HEARTBEAT, READY, Terminal};
 use nigari_base::output::{age, print, say, table};
 use nigari_client::{Connected, terminals::entry::is_closing};
 use nigari_kube_ext::conditions::find;
@@ -57,7 +57,7 @@ fn row(terminal: &Terminal) -> [String; 8] {
         terminal.namespace().unwrap_or_default(),
         terminal.name_any(),
         annotation(CREATED_BY),
-        terminal.spec.namespace(Side::Target).to_owned(),
+        terminal.spec.workplace().to_owned(),
         terminal.spec.target.roles().join(", "),
         terminal.creation_timestamp().map(|time| age(time.0)).unwrap_or_default(),
         annotation(LAST_HEARTBEAT).parse().map_or("none".to_owned(), |time| age(time) + " ago"),

@@ -157,7 +157,8 @@ pub async fn close(api: &Api<Terminal>, name: &str) -> kube::Result<()> {
         json!({ "metadata": { "annotations": { LAST_HEARTBEAT: Timestamp::UNIX_EPOCH } } }),
     );
     match api.patch(name, &PatchParams::default(), &lapse).await {
-        Err(error) if !is_status(&error, 404) => Err(refusal),
+        Err(error) if is_status(&error, 403) => Err(refusal),
+        Err(error) if !is_status(&error, 404) => Err(error),
         _ => Ok(()),
     }
 }

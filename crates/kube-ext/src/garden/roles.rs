@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     rbac::v1::{ClusterRole, Role},
 };
 use kube::{Api, Client};
-use nigari_api::terminal::{Side, TerminalSpec};
+use nigari_api::{names::is_name, terminal::TerminalSpec};
 use nigari_base::text::suggestion;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -16,15 +16,17 @@ const BUILT_IN: [&str; 4] = ["view", "edit", "admin", "cluster-admin"];
 
 /// A sentence on the first that `target` does not have. What it may not read counts as there.
 pub async fn first_unknown(target: &Client, spec: &TerminalSpec) -> Option<String> {
-    let namespace = spec.namespace(Side::Target);
     let namespaces = Api::<Namespace>::all(target.clone());
-    if spec.target.temporary_namespace != Some(true)
-        && nigari_api::names::is_name(namespace)
-        && matches!(call("look", namespaces.get_metadata_opt(namespace)).await, Ok(None))
-    {
-        return Some(format!("there is no namespace {namespace}"));
-    }
-    for role in spec.target.listed_bindings().iter().map(|it| &it.role_ref) {
+    for binding in spec.target.listed_bindings() {
+        let (role, namespace) = (&binding.role_ref, spec.target.place_of(binding));
+        let is_temporary =
+            binding.namespace.is_none() && spec.target.temporary_namespace == Some(true);
+        if !is_temporary
+            && is_name(namespace)
+            && matches!(call("look", namespaces.get_metadata_opt(namespace)).await, Ok(None))
+        {
+            return Some(format!("there is no namespace {namespace}"));
+        }
         let name = &utf8_percent_encode(&role.name, NON_ALPHANUMERIC).to_string();
         let is_there = match role.kind.as_str() {
             "Role" => call(

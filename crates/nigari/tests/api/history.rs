@@ -126,8 +126,8 @@ async fn a_session_needs_leave_ends_without_heartbeats_and_is_recorded() {
     app.edit(json!({ "breakTheGlass": null })).await;
     let before = app.until_ready().await.last_run;
 
-    let annotations =
-        json!({ BREAK_GLASS: "now", BREAK_GLASS_BY: "tester", BREAK_GLASS_HEARTBEAT: "1" });
+    let me = nigari_kube_ext::cluster::user_name(&world.client).await.unwrap();
+    let annotations = json!({ BREAK_GLASS: "now", BREAK_GLASS_BY: me, BREAK_GLASS_HEARTBEAT: "1" });
     world.merge::<Terraform>("app", json!({ "metadata": { "annotations": annotations } })).await;
     let status = app
         .until("it lapses", |it| {
@@ -136,8 +136,5 @@ async fn a_session_needs_leave_ends_without_heartbeats_and_is_recorded() {
         .await;
     assert_eq!((&status.last_run, ready(&status).status.as_str()), (&before, "True"));
     let record = app.runs().await.pop().unwrap().spec;
-    assert_eq!(
-        (record.trigger, record.requested_by.as_deref()),
-        (Trigger::BreakGlass, Some("tester"))
-    );
+    assert_eq!((record.trigger, record.requested_by.as_deref()), (Trigger::BreakGlass, Some(&*me)));
 }

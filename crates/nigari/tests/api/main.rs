@@ -51,6 +51,7 @@ mod review;
 mod secrecy;
 mod sets;
 mod shards;
+mod shells;
 mod single_sign_on;
 mod skipping;
 mod sources;

@@ -115,6 +115,12 @@ async fn a_login_is_renewed_under_an_open_shell_and_ends_with_the_persons_access
     browser.visit(&format!("{}/auth/callback?code=granted&state=theirs", ingress.url)).await;
     browser.until("was not begun here").await;
     browser.visit(&format!("{page}/shell")).await;
+    // The link outlasts an outage of the provider, and a login that another tab begins and never finishes.
+    provider.state(json!({ "isDown": true })).await;
+    browser.click("single sign-on").await;
+    browser.until("it answers 503").await;
+    provider.state(json!({ "isDown": false })).await;
+    browser.evaluate("fetch('/auth/login', { redirect: 'manual' }).then(it => it.type)").await;
     browser.click("single sign-on").await;
     assert_has(&browser.until("Break the glass").await, "sso:ada");
     assert!(provider.state(json!({})).await["idTokenBytes"].as_u64() > Some(12_000));

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use nigari_api::Terraform;
 use serde_json::{Value, json};
 
+use crate::support::screen::Screen;
 use crate::{
     site::{RUNNERS, Site},
     support::{
@@ -191,4 +192,23 @@ async fn break_glass_gives_a_shell_in_an_initialised_runner() {
     assert_has(&status.last_session.unwrap().message, "kubernetes-admin");
     site.until_none::<Pod>(RUNNERS).await;
     assert_eq!(app.results().await, ["Applied", "SessionEnded"]);
+    assert_has(&cli("recordings replay app", "").await, "tofu state list; exit");
+    assert_has(&cli("recordings verify app", "").await, "whole");
+
+    // With this label, a session is the only way into the pod.
+    site.kubectl(&format!("label namespace {} nigari.dev/recorded-only=break-glass", site.name))
+        .await
+        .unwrap();
+    let mut screen = Screen::nigari(&format!("break-glass app -n {}", site.name));
+    screen.until("This session is recorded").await;
+    eventually("it is joined", async || screen.is_raw().then_some(())).await;
+    assert_has(&screen.ask("tofu state list").await, "terraform_data.");
+    let pod = site.list::<Pod>(RUNNERS).await.remove(0).metadata.name.unwrap();
+    assert_has(
+        &site.kubectl(&format!("exec {pod} -- true")).await.unwrap_err(),
+        "only through a recorded shell",
+    );
+    assert!(!site.kubectl(&format!("logs {pod}")).await.unwrap().contains("finished-42"));
+    screen.press("exit 4\r");
+    assert_eq!(screen.exit_code().await, Some(4));
 }

@@ -123,6 +123,35 @@ impl Browser {
         .await
     }
 
+    /// Ends the page's login at another replica, and leaves the page as it is.
+    pub async fn log_out_at(&self, origin: &str) {
+        let cookies = self
+            .post("/goog/cdp/execute", json!({ "cmd": "Storage.getCookies", "params": {} }))
+            .await
+            .unwrap();
+        let key = cookies["cookies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == "nigari-key")
+            .unwrap();
+        let request = self
+            .http
+            .post(format!("{origin}/api/session"))
+            .header("origin", origin)
+            .header("nigari-method", "DELETE");
+        let request =
+            request.header("cookie", format!("nigari-key={}", key["value"].as_str().unwrap()));
+        let sealed = self.evaluate(KEPT_LOGIN).await;
+        request
+            .body(format!("{}\n", sealed.as_str().unwrap()))
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+    }
+
     pub async fn text(&self) -> String {
         self.evaluate("document.body.innerText")
             .await

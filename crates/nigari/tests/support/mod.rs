@@ -11,6 +11,7 @@ pub mod manual;
 pub mod origin;
 pub mod oversight;
 pub mod plane;
+pub mod screen;
 pub mod space;
 
 use std::{

@@ -12,7 +12,11 @@ use nigari_api::{
 use nigari_kube_ext::conditions::whole_seconds;
 
 use super::{Request, access::check_credentials, denial::Denial, policy, rules};
-use crate::{config::Config, context::Context, grants};
+use crate::{
+    config::Config,
+    context::Context,
+    grants::{self, Signed},
+};
 
 const LONGEST_GRANT: Duration = Duration::from_hours(720);
 
@@ -20,9 +24,9 @@ const LONGEST_GRANT: Duration = Duration::from_hours(720);
 /// could open any of its shells for themselves.
 pub async fn admit(context: &Context, request: &Request) -> Result<String, Denial> {
     let (new, old) = request.objects::<AccessPolicy>()?;
-    let statement = grants::statement(&new, &new.spec);
+    let statement = new.statement();
     if let Some(old) = old.filter(|old| old.spec == new.spec)
-        && grants::is_admitted(context, &old, &old.spec).await.map_err(Denial::internal)?
+        && grants::is_admitted(context, &old).await.map_err(Denial::internal)?
     {
         return Ok(statement);
     }

@@ -1,5 +1,7 @@
 //! Admitting an `AccessRequest`, each decision on it, and the Terminals that it gives.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -15,12 +17,15 @@ use nigari_kube_ext::{
     conditions::whole_seconds,
     garden::{failure::call, roles},
 };
+use tokio::time::timeout;
 
 use super::{Request, access_policy::terms, denial::Denial, policy};
-use crate::{context::Context, grants};
+use crate::{config::Config, context::Context, grants};
 
 const DECISIONS: &str = "spec.decisions";
 const MAX_PENDING: usize = 10;
+/// The API server waits ten seconds for a webhook.
+const LOOK_LIMIT: Duration = Duration::from_secs(3);
 
 /// The request with the names and times that admission vouches for.
 pub async fn admit(context: &Context, request: &Request) -> Result<AccessRequest, Denial> {
@@ -34,6 +39,12 @@ pub async fn admit(context: &Context, request: &Request) -> Result<AccessRequest
     }
     match old {
         None => ask(context, &mut new.spec, &request.namespace, user).await?,
+        // The garbage collector would delete it for an owner that does not exist.
+        Some(old)
+            if new.owner_references().iter().any(|it| !old.owner_references().contains(it)) =>
+        {
+            return Err(Denial::forbidden("metadata.ownerReferences", "none can be added"));
+        }
         Some(old) => decide(context, &old, &mut new.spec, user).await?,
     }
     Ok(new)
@@ -65,12 +76,16 @@ async fn ask(
     (spec.policy, spec.terms) =
         (Some(chosen.name_any()), Some(terms(&chosen.spec, &context.config)));
     let terminal = spec.terminal("0").unwrap_or_default();
-    check_namespace(&terminal)?;
+    spec.namespace
+        .iter()
+        .try_for_each(|wanted| check_namespace(wanted, &terminal, &context.config))?;
     policy::check(&terminal, &context.config)?;
     // A cluster that is down refuses no request: it may be what the shell is needed for.
-    if let Ok(target) = context.reach(&terminal, Side::Target).await
-        && let Some(why) = roles::first_unknown(&target.client, &terminal).await
-    {
+    let look = async {
+        roles::first_unknown(&context.reach(&terminal, Side::Target).await.ok()?.client, &terminal)
+            .await
+    };
+    if let Ok(Some(why)) = timeout(LOOK_LIMIT, look).await {
         return Err(Denial::forbidden("spec", why));
     }
     let api = Api::<AccessRequest>::namespaced(context.garden.client.clone(), home);
@@ -90,15 +105,14 @@ async fn ask(
 }
 
 /// A role in these namespaces would give more than it says: a credential's tokens, or another shell.
-fn check_namespace(terminal: &TerminalSpec) -> Result<(), Denial> {
-    let wanted = terminal.namespace(Side::Target);
+fn check_namespace(wanted: &str, terminal: &TerminalSpec, config: &Config) -> Result<(), Denial> {
     let has_credential =
         |side| terminal.credentials(side).only().is_some_and(|it| it.reference().0 == wanted);
     let is_temporary = wanted.strip_prefix("term-").is_some_and(|id| id.parse::<u64>().is_ok());
     let is_garden = terminal.target.credentials.service_account_ref.is_some();
-    match is_garden
-        && !terminal.owns_namespace(Side::Target)
-        && (is_temporary || Side::BOTH.into_iter().any(has_credential))
+    match is_temporary
+        || (is_garden
+            && (wanted == config.access.namespace || Side::BOTH.into_iter().any(has_credential)))
     {
         true => Err(Denial::forbidden(
             "spec.namespace",
@@ -124,7 +138,7 @@ async fn choose_policy(
     let mut offers = Vec::new();
     for policy in all.into_iter().filter(is_for_user) {
         let name = policy.name_any();
-        if !grants::is_admitted(context, &policy, &policy.spec).await.map_err(Denial::internal)? {
+        if !grants::is_admitted(context, &policy).await.map_err(Denial::internal)? {
             offers.push(format!("{name} was not checked by admission, and must be applied again"));
         } else if policy.spec.covers(spec) {
             return Ok(policy);
@@ -159,7 +173,7 @@ async fn decide(
             "only one entry at the end of decisions can be added; make another request",
         ));
     }
-    if !grants::is_admitted(context, old, &old.spec).await.map_err(Denial::internal)? {
+    if !grants::is_admitted(context, old).await.map_err(Denial::internal)? {
         return Err(Denial::forbidden(
             "spec",
             "it was written while admission was not in place; delete it",

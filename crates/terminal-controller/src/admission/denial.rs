@@ -40,9 +40,9 @@ impl Denial {
         Self::at(path, "Internal error", failure)
     }
 
-    /// The same, for a failure of the manager's own reading or signing.
+    /// The same, for a failure of the manager's own reading or signing. Its code lets a client try again.
     pub fn internal(failure: Failure) -> Self {
-        Self::unchecked("spec", &failure)
+        Self { code: 500, ..Self::unchecked("spec", &failure) }
     }
 
     fn at(path: impl Display, kind: &str, why: impl Display) -> Self {
@@ -50,7 +50,11 @@ impl Denial {
     }
 
     pub fn response(&self) -> Value {
-        let reason = if self.code == 400 { "BadRequest" } else { "Forbidden" };
+        let reason = match self.code {
+            400 => "BadRequest",
+            500 => "InternalError",
+            _ => "Forbidden",
+        };
         let status = json!({ "code": self.code, "reason": reason, "message": self.message });
         json!({ "allowed": false, "status": status })
     }

@@ -29,7 +29,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use self::{access::Reviewer, denial::Denial};
-use crate::{context::Context, grants};
+use crate::{context::Context, grants::Signed};
 
 pub const MUTATE_PATH: &str = "/mutate-terminal";
 pub const VALIDATE_PATH: &str = "/validate-terminal";
@@ -127,7 +127,7 @@ impl Admission {
                 _ => {
                     let admitted = access_request::admit(&self.context, &request).await?;
                     object["spec"] = json!(admitted.spec);
-                    grants::statement(&admitted, &admitted.spec)
+                    admitted.statement()
                 }
             };
             let signer = self.context.recordings.signer().await.map_err(Denial::internal)?;
@@ -172,7 +172,8 @@ impl Admission {
         rules::heartbeat(terminal.annotations(), Timestamp::now())?;
         rules::spec(&terminal.spec, config)?;
         let is_granted = terminal.annotations().contains_key(GRANTED_BY);
-        if is_granted {
+        if is_granted && !old_object.as_ref().is_some_and(|old| update::is_acceptance(old, object))
+        {
             access_request::check_terminal(&self.context, &terminal, user).await?;
         }
         match (old_object.is_some(), is_granted) {

@@ -43,7 +43,13 @@ pub fn patch(request: &Request, now: Timestamp) -> Result<json_patch::Patch, Den
     }
     if object["metadata"]["annotations"][OPERATION] == KEEPALIVE {
         change["metadata"]["annotations"][OPERATION] = Value::Null;
-        change["metadata"]["annotations"][LAST_HEARTBEAT] = heartbeat.into();
+        // Its owner has closed it, which a heartbeat from another of their clients must not undo.
+        let is_closed = request.old_object.as_ref().is_some_and(|old| {
+            old["metadata"]["annotations"][LAST_HEARTBEAT] == Timestamp::UNIX_EPOCH.to_string()
+        });
+        if !is_closed {
+            change["metadata"]["annotations"][LAST_HEARTBEAT] = heartbeat.into();
+        }
     }
     json_patch::merge(&mut object, &change);
     if let Some(spec) = object.get_mut("spec") {

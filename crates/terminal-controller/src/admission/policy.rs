@@ -1,19 +1,39 @@
 //! The administrator's limits on new Terminals. Existing ones are not checked again.
 
 use kube::{Api, ResourceExt, api::ListParams};
-use nigari_api::terminal::{CREATED_BY, Side, Terminal, TerminalSpec, text};
+use nigari_api::{
+    names::is_name,
+    terminal::{BindingKind, CREATED_BY, Side, Terminal, TerminalSpec, text},
+};
 use nigari_kube_ext::garden::failure::call;
 
 use super::{denial::Denial, rules};
 use crate::{config::Config, context::Context};
+
+const DENIED: &str = "policy.deniedNamespaces keeps Terminals out of it; choose another";
 
 pub fn check(spec: &TerminalSpec, config: &Config) -> Result<(), Denial> {
     api_server(spec, config)?;
     let (policy, pod, shell) = (&config.policy, &spec.host.pod, spec.host.pod.shell());
     for side in Side::BOTH {
         if policy.denied_namespaces.iter().any(|denied| denied == spec.namespace(side)) {
-            let why = "policy.deniedNamespaces keeps Terminals out of it; choose another";
-            return Err(Denial::forbidden(format!("spec.{side}.namespace"), why));
+            return Err(Denial::forbidden(format!("spec.{side}.namespace"), DENIED));
+        }
+    }
+    for (index, binding) in spec.target.listed_bindings().iter().enumerate() {
+        let path = format!("spec.target.authorization.roleBindings[{index}].namespace");
+        match &binding.namespace {
+            Some(name) if !is_name(name) || binding.binding_kind != BindingKind::RoleBinding => {
+                return Err(Denial::invalid(
+                    path,
+                    name,
+                    "only a RoleBinding has one, and it is a namespace's name",
+                ));
+            }
+            Some(name) if policy.denied_namespaces.contains(name) => {
+                return Err(Denial::forbidden(path, DENIED));
+            }
+            _ => {}
         }
     }
     let (image, privileged) = match pod.container {

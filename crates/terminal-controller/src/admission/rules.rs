@@ -124,7 +124,7 @@ fn bindings(target: &Target) -> Result<(), Denial> {
 
 fn binding(
     path: &str,
-    Binding { name_suffix, role_ref, binding_kind }: &Binding,
+    Binding { name_suffix, role_ref, binding_kind, .. }: &Binding,
 ) -> Result<(), Denial> {
     Form::PathSegment.require(&format!("{path}.roleRef.name"), &role_ref.name)?;
     Form::PathSegment.allow_empty(&format!("{path}.nameSuffix"), name_suffix)?;

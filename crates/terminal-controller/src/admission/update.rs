@@ -2,7 +2,7 @@
 
 use nigari_api::{
     access::GRANTED_BY,
-    terminal::{CREATED_BY, LAST_HEARTBEAT, RECORD},
+    terminal::{CREATED_BY, FINALIZER, LAST_HEARTBEAT, RECORD},
 };
 use serde_json::{Map, Value};
 
@@ -10,6 +10,8 @@ use super::denial::Denial;
 
 /// The annotations that cannot change.
 const FIXED: [&str; 3] = [CREATED_BY, GRANTED_BY, RECORD];
+/// With another owner, the garbage collector could be made to delete the Terminal.
+const KEPT_BY_FINALIZER_EDITS: [&str; 3] = ["annotations", "labels", "ownerReferences"];
 /// These maps mean the same when they are empty as when they are absent.
 const PLAIN_MAPS: [&str; 5] = ["labels", "nodeSelector", "resources", "limits", "requests"];
 
@@ -21,10 +23,20 @@ pub fn is_only_removal(old: &Value, new: &Value) -> bool {
     let is_ending = !old["metadata"]["deletionTimestamp"].is_null();
     let is_same = |field| old["metadata"][field] == new["metadata"][field];
     let only_removes =
-        finalizers(new) < finalizers(old) && is_same("annotations") && is_same("labels");
+        finalizers(new) < finalizers(old) && KEPT_BY_FINALIZER_EDITS.into_iter().all(is_same);
     (is_ending || only_removes)
         && normalised(&old["spec"]) == normalised(&new["spec"])
         && FIXED.iter().all(|name| annotation(old, name) == annotation(new, name))
+}
+
+/// Whether the update adds the manager's finalizer, and does nothing else.
+pub fn is_acceptance(old: &Value, new: &Value) -> bool {
+    let mut finalizers = old["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+    finalizers.push(FINALIZER.into());
+    new["metadata"]["finalizers"] == Value::from(finalizers)
+        && KEPT_BY_FINALIZER_EDITS
+            .iter()
+            .all(|field| old["metadata"][field] == new["metadata"][field])
 }
 
 pub fn check(old: &Value, new: &Value, user: &str) -> Result<(), Denial> {

@@ -140,7 +140,7 @@ pub fn access_rights(spec: &TerminalSpec) -> Vec<Child> {
             BindingKind::ClusterRoleBinding => {
                 Child { kind: "ClusterRoleBinding", namespace: None, ..child }
             }
-            _ => child,
+            _ => Child { namespace: Some(spec.target.place_of(wanted).to_owned()), ..child },
         }
     });
     std::iter::once(account).chain(bindings).collect()

@@ -28,11 +28,10 @@ type Latest = watch::Receiver<Arc<Terminal>>;
 
 const STORE_INTERVAL: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_secs(1);
-/// A shell that must be recorded is ended once that has failed for this long.
-const FAILURE_LIMIT: Duration = Duration::from_secs(20);
+const FAILURE_LIMIT: Duration = Recorder::FAILURE_LIMIT;
 /// For each of the two reads at the end.
 const LAST_READ_LIMIT: Duration = Duration::from_secs(15);
-const GAP: &str = "The log was replaced while no manager was reading it";
+const GAP: &str = "The log was replaced while it was not being read";
 
 struct Follower<'a> {
     context: &'a Context,
@@ -44,6 +43,8 @@ struct Follower<'a> {
     is_required: bool,
     /// When the present run of failures began.
     failing_since: Option<Instant>,
+    /// Until when the log was certainly being read, if there has been a break since.
+    last_read: Timestamp,
 }
 
 fn is_ending(terminal: &Arc<Terminal>) -> bool {
@@ -67,7 +68,8 @@ pub async fn run(
     let Some(recorder) = open(context, &mut latest, is_required, verdict).await else { return };
     let (recording, terminal): (Recording, _) =
         (recorder.recording().clone(), latest.borrow().clone());
-    let lines = Lines::after(recorder.cursor);
+    let lines = Lines::after(recorder.cursor, recorder.ends_mid_line());
+    let last_read = recording.spec.checkpoint.as_ref().map(|it| it.at.0).unwrap_or_default();
     let mut follower = Follower {
         context,
         latest: latest.clone(),
@@ -77,6 +79,7 @@ pub async fn run(
         verdict,
         is_required,
         failing_since: None,
+        last_read,
     };
     let serve = async {
         give(
@@ -110,6 +113,7 @@ async fn open<'a>(
         // terminal-controller-manager's CRD drops the name from status.
         let is_named = terminal.status.as_ref().is_some_and(|it| it.recording.is_some());
         let may_exist = is_named
+            || is_required
             || (need(&terminal, &context.config) != Need::No
                 && (has_pod(&terminal) || is_ending(&terminal)));
         let resume = async {
@@ -118,6 +122,9 @@ async fn open<'a>(
             match context.recordings.find(&namespace, &terminal.name_any(), &uid).await? {
                 Some(recording) => Recorder::resume(&context.recordings, recording).await.map(Some),
                 None if is_named => Err(Failure::Other("its Recording has been deleted".into())),
+                None if is_required && has_pod(&terminal) => {
+                    Err(Failure::Other("its Recording could not be begun".into()))
+                }
                 None => Ok(None),
             }
         };
@@ -126,14 +133,19 @@ async fn open<'a>(
                 return Some(recorder).filter(|it| it.recording().spec.seal.is_none());
             }
             _ if is_ending(&terminal) => return None,
-            Err(failure) if is_named || !failure.is(&[403, 404]) => {
+            Ok(None) if is_required => {
+                timeout(PAUSE, latest.changed()).await.unwrap_or(Ok(())).ok()?
+            }
+            Err(failure) if is_named || is_required || !failure.is(&[403, 404]) => {
                 let since = *failing_since.get_or_insert(Instant::now());
                 if since.elapsed() > FAILURE_LIMIT {
                     context.announce(&terminal, Reason::RecordingError, failure.to_string()).await;
-                    if is_required {
+                    if is_required && has_pod(&terminal) {
                         give(verdict, format!("The shell cannot be recorded: {failure}"));
                     }
-                    sleep(backoff(u32::MAX).min(since.elapsed())).await;
+                    let pause = backoff(u32::MAX).min(since.elapsed());
+                    let _ =
+                        timeout(pause, async { latest.wait_for(is_ending).await.is_ok() }).await;
                 }
                 sleep(PAUSE).await;
                 latest.has_changed().ok()?;
@@ -153,6 +165,10 @@ impl Follower<'_> {
                 Ok(()) | Err(Failure::Hibernated(_)) => (failures, self.failing_since) = (0, None),
                 Err(failure) => {
                     failures = if self.failing_since.is_none() { 1 } else { failures + 1 };
+                    if !self.lines.may_have_gap {
+                        (self.lines.may_have_gap, self.last_read) =
+                            (self.lines.cursor.until.is_some(), Timestamp::now());
+                    }
                     if failures == 3 {
                         self.context
                             .announce(&terminal, Reason::RecordingError, failure.to_string())
@@ -188,7 +204,8 @@ impl Follower<'_> {
         if let Err(failure) = timeout(LAST_READ_LIMIT, self.read(false)).await.unwrap_or(late) {
             self.recorder.note_loss(&format!("The end could not be read: {failure}"));
         }
-        let stored = self.store().await;
+        // The seal stores it too, and reports a failure.
+        let _ = self.store().await;
         caught_up.cancel();
         // This fails when the credential or the namespace goes first.
         let _ = timeout(LAST_READ_LIMIT, self.read(true)).await;
@@ -196,7 +213,7 @@ impl Follower<'_> {
             self.recorder.note_loss(GAP);
         }
         let why = self.verdict.borrow().clone().unwrap_or("The Terminal has ended".to_owned());
-        self.recorder.seal(&why).await.or_else(|failure| stored.and(Err(failure)))
+        self.recorder.seal_patiently(&why).await
     }
 
     /// Stores what was read, with what has happened around the shell meanwhile.
@@ -235,6 +252,13 @@ impl Follower<'_> {
         }
         let host = self.context.reach(&terminal.spec, Side::Host).await?;
         let pods = Api::<Pod>::namespaced(host.client, terminal.spec.namespace(Side::Host));
+        if self.lines.may_have_gap {
+            // A pod that was replaced before the break has none of the old lines, and none were lost.
+            let pod = call("read the pod", pods.get_metadata_opt(&terminal.spec.name(""))).await?;
+            let made = pod.and_then(|it| it.creation_timestamp()).map(|it| it.0);
+            self.lines.may_have_gap = !made
+                .is_some_and(|made| Some(made) > self.lines.cursor.until && made <= self.last_read);
+        }
         // A shell that exits is restarted, so the previous container's log may have new lines too.
         for previous in [true, false] {
             self.store().await?;

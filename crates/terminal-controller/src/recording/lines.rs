@@ -13,21 +13,29 @@ pub struct Lines {
     pub cursor: Cursor,
     /// How many of those are still to be skipped. `None` once the log has reached new lines.
     repeats_ahead: Option<i64>,
-    /// Set in the middle of a line that comes in pieces: whether that line is new.
-    line_goes_on: Option<bool>,
-    /// Whether the log has yet to show the last line that an earlier manager read. If it never does,
+    /// How much of the latest line has been taken, if not all of it.
+    taken: Option<usize>,
+    /// Set in the middle of a line that comes in pieces: how much more of it is not new.
+    to_skip: Option<usize>,
+    /// Whether the log has yet to show the last line from before a break. If it never does,
     /// it was rotated or replaced meanwhile.
     pub may_have_gap: bool,
 }
 
 impl Lines {
-    pub fn after(cursor: Cursor) -> Self {
-        Self { cursor, may_have_gap: cursor.until.is_some(), ..Self::default() }
+    /// It is not stored how much of an unfinished line was taken, so all of that is taken again.
+    pub fn after(cursor: Cursor, is_mid_line: bool) -> Self {
+        Self {
+            cursor,
+            taken: is_mid_line.then_some(0),
+            may_have_gap: cursor.until.is_some(),
+            ..Self::default()
+        }
     }
 
     /// Call this before reading the log again.
     pub fn expect_repeats(&mut self) {
-        (self.line_goes_on, self.repeats_ahead) = (None, Some(self.cursor.count));
+        (self.to_skip, self.repeats_ahead) = (None, Some(self.cursor.count));
     }
 
     /// Counts a line with this time. Returns false if it is recorded already.
@@ -52,21 +60,32 @@ impl Lines {
     /// `piece` is a line with its time in front, or a part of one that is too long. Returns its text
     /// if that is new.
     pub fn take(&mut self, piece: &[u8]) -> Option<String> {
-        let piece = String::from_utf8_lossy(piece);
-        let (is_new, text) = match self.line_goes_on {
-            Some(is_new) => (is_new, &*piece),
+        let (skip, bytes) = match self.to_skip {
+            Some(skip) => (skip, piece),
             None => {
                 // A line without a time is an error message from the kubelet.
-                let (time, text) = piece.split_once(' ')?;
-                (self.accepts(time.parse().ok()?), text)
+                let space = piece.iter().position(|byte| *byte == b' ')?;
+                let time = str::from_utf8(&piece[..space]).ok()?.parse().ok()?;
+                let skip = match self.accepts(time) {
+                    true => *self.taken.insert(0),
+                    false if Some(time) == self.cursor.until && self.repeats_ahead == Some(0) => {
+                        self.taken.unwrap_or(usize::MAX)
+                    }
+                    false => usize::MAX,
+                };
+                (skip, &piece[space + 1..])
             }
         };
+        let is_end = bytes.ends_with(b"\n");
+        self.to_skip = (!is_end).then(|| skip.saturating_sub(bytes.len()));
+        let new = bytes.get(skip..).filter(|it| !it.is_empty())?;
+        self.taken = self.taken.filter(|_| !is_end).map(|taken| taken + new.len());
+        let text = String::from_utf8_lossy(new);
         // Some runtimes drop the carriage return.
         let line = text
             .strip_suffix('\n')
             .map(|line| format!("{}\r\n", line.strip_suffix('\r').unwrap_or(line)));
-        self.line_goes_on = line.is_none().then_some(is_new);
-        is_new.then(|| line.unwrap_or_else(|| text.to_owned()))
+        Some(line.unwrap_or_else(|| text.into_owned()))
     }
 }
 
@@ -98,8 +117,9 @@ mod tests {
     #[test]
     fn a_log_that_is_read_again_adds_only_what_is_new() {
         let mut lines = Lines::default();
-        let kept = [&LOG[..1], &LOG, &LOG].map(|pieces| read(&mut lines, pieces));
-        assert_eq!(kept, ["$ ls\r\n", "long \x1b[1m\r\n", ""]);
+        let kept =
+            [&LOG[..1], &LOG[..2], &LOG[..2], &LOG, &LOG].map(|pieces| read(&mut lines, pieces));
+        assert_eq!(kept, ["$ ls\r\n", "lo", "", "ng \x1b[1m\r\n", ""]);
     }
 
     #[test]
@@ -107,7 +127,7 @@ mod tests {
         let mut earlier = Lines::default();
         read(&mut earlier, &LOG[..1]);
         for (log, has_gap) in [(&LOG[..], false), (&LOG[1..], true), (&[], true)] {
-            let mut lines = Lines::after(earlier.cursor);
+            let mut lines = Lines::after(earlier.cursor, false);
             read(&mut lines, log);
             assert_eq!(lines.may_have_gap, has_gap);
         }

@@ -121,7 +121,7 @@ fn subject(terminal: &Terminal, grant: Option<&Grant>) -> Subject {
         name: terminal.name_any(),
         uid: terminal.uid().unwrap_or_default(),
         user: terminal.annotations().get(CREATED_BY).cloned().unwrap_or_default(),
-        target_namespace: terminal.spec.namespace(Side::Target).to_owned(),
+        target_namespace: terminal.spec.workplace().to_owned(),
         cluster,
         roles: target.roles(),
         grant: grant.map(note),

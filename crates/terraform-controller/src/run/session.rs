@@ -16,8 +16,6 @@ use crate::model::End;
 
 const STORE_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(250);
-/// The session is ended once its recording has failed for this long.
-const FAILURE_LIMIT: Duration = Duration::from_secs(20);
 
 struct Transcriber<'a> {
     recorder: Recorder<'a>,
@@ -53,10 +51,16 @@ pub(super) async fn recorded(
         ..Subject::default()
     };
     let store = &*services.recordings;
-    let recorder = match async { Recorder::resume(store, store.begin(subject).await?).await }.await
-    {
-        Ok(recorder) => recorder,
-        Err(failure) => return End::Failed(unrecordable(failure)),
+    let (began, is_under_way) =
+        (Instant::now(), run.status.as_ref().is_some_and(|it| it.runner.is_some()));
+    let recorder = loop {
+        match async { Recorder::resume(store, store.begin(subject.clone()).await?).await }.await {
+            Ok(recorder) => break recorder,
+            Err(_) if is_under_way && began.elapsed() < Recorder::FAILURE_LIMIT => {
+                sleep(STORE_INTERVAL).await
+            }
+            Err(failure) => return End::Failed(unrecordable(failure)),
+        }
     };
     let (recording, watchers, stopped) =
         (recorder.recording().clone(), Watchers::default(), Mutex::new(None));
@@ -83,7 +87,9 @@ pub(super) async fn recorded(
         recorder.note_loss("The runner went before it had given the end");
     }
     let why = if has_begun { "The runner went" } else { "No shell was started" };
-    if let Err(failure) = recorder.seal(stopped.as_ref().map_or(why, |it| &it.message)).await {
+    if let Err(failure) =
+        recorder.seal_patiently(stopped.as_ref().map_or(why, |it| &it.message)).await
+    {
         tracing::warn!(name = recording.name_any(), "{failure}");
     }
     stopped.map_or(end, End::Failed)
@@ -96,7 +102,7 @@ impl Transcriber<'_> {
             match self.round().await {
                 Ok(()) => last_success = Instant::now(),
                 Err(failure) => {
-                    if last_success.elapsed() > FAILURE_LIMIT {
+                    if last_success.elapsed() > Recorder::FAILURE_LIMIT {
                         self.stopped.lock().get_or_insert(unrecordable(failure));
                     }
                     sleep(RETRY).await;

@@ -8,6 +8,8 @@ use crate::{
     support::{
         NIGARI, attempt, command, kubectl,
         manual::{between, checkout, commands},
+        plane::Plane,
+        until_established,
     },
     world::World,
 };
@@ -30,6 +32,9 @@ fn pages() -> Vec<(PathBuf, String)> {
 #[tokio::test]
 async fn the_api_server_or_the_chart_takes_every_yaml_example() {
     let world = World::without_manager(crate::world::shared_kubeconfig().await).await;
+    let crds = String::from_iter(nigari_api::access::crds().map(|it| json!(it).to_string()));
+    Plane::at(&world.kubeconfig).await.apply(&crds).await;
+    until_established(&world.kubeconfig, "-f -", &crds).await;
     let mut count = 0;
     for (path, text) in pages() {
         for example in

@@ -13,9 +13,7 @@ use tokio::net::TcpListener;
 
 use super::{apply_crds, earlier_world, listed, read_objects, restore, write_objects};
 use crate::{
-    support::{
-        NIGARI, assert_has, attempt, command, eventually, https, plane::Plane, until_established,
-    },
+    support::{NIGARI, assert_has, attempt, command, eventually, https, plane::Plane},
     terminals::garden::{LEDGER, Project, shared_garden},
     world::shared_kubeconfig,
 };
@@ -60,9 +58,6 @@ async fn a_record_whose_terminal_is_gone_has_its_objects_removed_and_is_watched_
 async fn a_recording_is_listed_and_replayed() {
     // No Terminal manager runs there, which would delete the recording once it has expired.
     let kubeconfig = shared_kubeconfig().await;
-    let crds = String::from_iter(nigari_api::recording::crds().map(|it| json!(it).to_string()));
-    Plane::at(kubeconfig).await.apply(&crds).await;
-    until_established(kubeconfig, "-f -", &crds).await;
     for object in &read_objects(RECORDING_FIXTURE) {
         restore(kubeconfig, object).await;
     }
@@ -73,6 +68,15 @@ async fn a_recording_is_listed_and_replayed() {
     };
     assert_has(&terminal("recordings").await, "specimen-");
     assert_eq!(Vec::from_iter(terminal("replay specimen").await.lines()), PRINTED);
+    let mut verify = command(NIGARI);
+    verify.env("KUBECONFIG", kubeconfig).args([
+        "recordings",
+        "verify",
+        "-n",
+        NAMESPACE,
+        "specimen",
+    ]);
+    assert_has(&attempt(&mut verify, "").await.unwrap(), "unsigned");
 }
 
 /// Puts the pod on a node whose kubelet is a stand-in. It serves [`PRINTED`] as the container's log.

@@ -152,6 +152,7 @@ async fn no_shell_goes_unrecorded_and_a_recording_expires(project: &Project) {
     project.until(&shell.path, "it is refused", says_why).await;
     assert_eq!(project.get(&shell.on_host("pods/term-")).await, Value::Null);
 
+    project.kubectl("delete crd recordings.nigari.dev").await;
     project.kubectl(&format!("{bind} sighted --clusterrole=cluster-admin")).await;
     let says_how = |it: &Value| it["status"]["lastError"].to_string().contains("nigari crds");
     project.until(&shell.path, "it lacks the CRD", says_how).await;

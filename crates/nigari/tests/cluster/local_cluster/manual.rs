@@ -4,13 +4,13 @@ use serde_json::Value;
 
 use super::{bench::Bench, forward};
 use crate::{
+    support::screen::Screen,
     support::{
         assert_has,
         browser::announced,
         eventually, git,
         manual::{Reader, between, checkout},
     },
-    terminals::screen::Screen,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,19 +3,29 @@
 use std::net::Ipv4Addr;
 
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Child;
 
 use super::{relay::Relay, shells::until_admitting};
 use crate::{
     site::{MANAGER_NAMESPACE, Site},
     support::{
         NIGARI, assert_has, attempt,
-        browser::{Browser, ENTER},
+        browser::{Browser, ENTER, announced},
         command, eventually,
         plane::Plane,
         tools,
     },
 };
+
+/// A port on loopback that leads to the console's Service, or to one of its pods.
+pub async fn forward(target: &str) -> (Child, String) {
+    let port = if target.starts_with("service/") { ":80" } else { ":8080" };
+    let mut forward = command(tools().await.path("kubectl").unwrap());
+    forward.args(["port-forward", "-n", MANAGER_NAMESPACE, "--address=127.0.0.1", target, port]);
+    let mut forward = forward.spawn().unwrap();
+    let address = announced(&mut forward, "127.0.0.1:").await.split(' ').next().unwrap().to_owned();
+    (forward, address)
+}
 
 #[tokio::test]
 async fn a_browser_shell_runs_a_command_and_its_recording_replays() {
@@ -27,20 +37,7 @@ async fn a_browser_shell_runs_a_command_and_its_recording_replays() {
     let app = site.app("app", json!({})).await;
     cluster.kubectl(&format!("create serviceaccount person -n {here}")).await;
     cluster.kubectl(&format!("create clusterrolebinding {here} --clusterrole cluster-admin --serviceaccount {here}:person")).await;
-    let mut forward = command(tools().await.path("kubectl").unwrap());
-    let mut forward = forward
-        .args([
-            "port-forward",
-            "-n",
-            MANAGER_NAMESPACE,
-            "--address=127.0.0.1",
-            "service/nigari-console",
-            ":80",
-        ])
-        .spawn()
-        .unwrap();
-    let mut said = BufReader::new(forward.stdout.take().unwrap()).lines();
-    let address = said.next_line().await.unwrap().unwrap().split(' ').nth(2).unwrap().to_owned();
+    let (_forward, address) = forward("service/nigari-console").await;
     let relay = Relay::start(address, Ipv4Addr::LOCALHOST.into()).await;
     let run = async |line: &str, answer: &str| {
         browser.press(&format!("{line}{ENTER}")).await;
@@ -50,6 +47,13 @@ async fn a_browser_shell_runs_a_command_and_its_recording_replays() {
     until_admitting(&cluster).await;
     browser.visit(&format!("http://{}/terminals", relay.address)).await;
     browser.fill("token", &(cluster.token(here, "person").await + ENTER)).await;
+    browser.click("Open a terminal").await;
+    browser.fill("role", "veiw").await;
+    browser.fill("targetNamespace", here).await;
+    browser.until(&format!("The shell holds veiw in the namespace {here}")).await;
+    browser.press(ENTER).await;
+    browser.until("did you mean view?").await;
+    browser.click("Close").await;
     browser.click("Open a terminal").await;
     browser.fill("targetNamespace", &format!("{here}{ENTER}")).await;
     browser.until(&format!("/{here}")).await;
@@ -116,9 +120,18 @@ async fn a_browser_shell_runs_a_command_and_its_recording_replays() {
     browser.visit(&format!("http://{}/objects/{here}/app/shell", relay.address)).await;
     browser.click("Break the glass").await;
     browser.until("Connected").await;
-    run("tofu state list", "terraform_data.it").await;
+    run("kept=still; tofu state list", "terraform_data.it").await;
+    browser
+        .evaluate(&format!(
+            "{watch}.observe(document.body, {{ subtree: true, characterData: true }})"
+        ))
+        .await;
+    relay.cut();
+    browser.until_true("window.hasDropped && document.body.innerText.includes('Connected')").await;
+    run("echo there-$kept", "there-still").await;
     browser.click("End session").await;
     app.until("the session has ended", |status| status.last_session.is_some()).await;
+    assert_has(&nigari(&format!("recordings replay app -n {here}")).await, "there-still");
     browser.finish("glass").await;
     nigari("uninstall --force").await;
 }

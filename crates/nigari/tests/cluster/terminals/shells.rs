@@ -5,10 +5,13 @@ use std::net::Ipv4Addr;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{relay::Relay, screen::Screen};
+use super::relay::Relay;
 use crate::{
     site::Site,
-    support::{NIGARI, assert_has, attempt, command, eventually, kubectl, output, plane::Plane},
+    support::{
+        NIGARI, assert_has, attempt, command, eventually, kubectl, output, plane::Plane,
+        screen::Screen,
+    },
 };
 
 const TERMINALS: &str = "/apis/dashboard.gardener.cloud/v1alpha1/namespaces/terminals/terminals";
@@ -67,6 +70,8 @@ async fn a_shell_has_exactly_its_rights_and_lasts_as_long_as_its_heartbeats() {
     let inside =
         cluster.with_token(&cluster.kubectl(&format!("{exec} cat /mnt/.auth/token")).await);
     assert!(inside.may(&format!("list pods {here}")).await);
+    screen.paste_a_megabyte().await;
+    screen.until("127.0.0.1").await;
     screen.press("\r~.");
     assert_eq!((screen.exit_code().await, screen.is_raw()), (Some(0), false));
 
@@ -101,6 +106,20 @@ async fn a_shell_has_exactly_its_rights_and_lasts_as_long_as_its_heartbeats() {
     };
     let piped = output(open("-- bash -c").arg("tr a-z A-Z; exit 3"), "quiet").await;
     assert_eq!((piped.status.code(), piped.stdout), (Some(3), b"QUIET".into()));
+
+    // On a terminal, a command is recorded as a shell is.
+    let mut screen = Screen::run("open --heartbeat 1s -- bash");
+    screen.until("kind-nigari-testbed/default").await;
+    screen.press("echo inner-$((1 + 1)); exit 5\r");
+    assert_eq!(screen.exit_code().await, Some(5));
+    eventually("it is in a recording", async || {
+        attempt(command(NIGARI).args(["recordings", "list", "--text=inner-2"]), "")
+            .await
+            .unwrap()
+            .contains("inner-2")
+            .then_some(())
+    })
+    .await;
 
     let scratch = tempfile::tempdir().unwrap();
     for (example, group, answer) in [

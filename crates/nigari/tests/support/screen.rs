@@ -1,4 +1,4 @@
-//! `nigari terminal` in a pseudo-terminal, as a person runs it.
+//! `nigari` in a pseudo-terminal, as a person runs it.
 
 use std::{
     fs::File,
@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{LIMIT, NIGARI, command, eventually};
+use super::{LIMIT, NIGARI, command, eventually};
 
 pub struct Screen {
     process: Child,
@@ -29,8 +29,12 @@ pub struct Screen {
 
 impl Screen {
     pub fn run(line: &str) -> Self {
+        Self::nigari(&format!("terminal {line}"))
+    }
+
+    pub fn nigari(line: &str) -> Self {
         let mut nigari = command("setsid");
-        nigari.args(["--ctty", NIGARI, "terminal"]).args(line.split_whitespace());
+        nigari.args(["--ctty", NIGARI]).args(line.split_whitespace());
         Self::of(nigari)
     }
 
@@ -79,6 +83,20 @@ impl Screen {
         self.until("finished-42").await
     }
 
+    /// Pastes a megabyte with wide characters and tildes into a program, and checks what that has read.
+    pub async fn paste_a_megabyte(&mut self) {
+        let text = format!("~.~~ 日本語 🙂 {}\n", "x".repeat(43)).repeat(1 << 14);
+        let length = text.len();
+        self.press(&format!(
+            "stty raw; echo ready-$((1 + 1)); head -c {length} | sha256sum; stty sane\r"
+        ));
+        self.until("ready-2").await;
+        let (mut keyboard, digest) =
+            (self.keyboard.try_clone().unwrap(), nigari_base::digest::sha256(text.as_bytes()));
+        tokio::task::spawn_blocking(move || keyboard.write_all(text.as_bytes()).unwrap());
+        self.until(&digest).await;
+    }
+
     pub fn resize(&self, ws_row: u16, ws_col: u16) {
         tcsetwinsize(&self.keyboard, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
@@ -100,7 +118,11 @@ impl Screen {
 impl Drop for Screen {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("the screen:\n{}", self.text());
+            let text = self.text();
+            eprintln!(
+                "the screen:\n{}",
+                &text[text.ceil_char_boundary(text.len().saturating_sub(4000))..]
+            );
         }
     }
 }
