@@ -39,6 +39,7 @@ const FILES: &[(&str, &str)] = embed![
     "templates/security-groups.yaml",
     "templates/terminals-account.yaml",
     "templates/terminals-garden.yaml",
+    "templates/terminals-people.yaml",
     "templates/terminals-runtime.yaml",
     "templates/terminals-shells.yaml",
     "templates/trust-namespace.yaml",

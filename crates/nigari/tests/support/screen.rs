@@ -88,7 +88,7 @@ impl Screen {
         let text = format!("~.~~ 日本語 🙂 {}\n", "x".repeat(43)).repeat(1 << 14);
         let length = text.len();
         self.press(&format!(
-            "stty raw; echo ready-$((1 + 1)); head -c {length} | sha256sum; stty sane\r"
+            "stty raw -echo; echo ready-$((1 + 1)); head -c {length} | sha256sum; stty sane\r"
         ));
         self.until("ready-2").await;
         let (mut keyboard, digest) =

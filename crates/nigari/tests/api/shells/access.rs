@@ -159,7 +159,7 @@ async fn access_is_decided_by_others_gives_exactly_its_roles_and_goes_when_it_is
         ("ann", &format!("--role veiw -t {shop}"), "did you mean view?"),
         ("ann", &format!("--role {shop} -t nowhere"), "there is no namespace nowhere"),
         ("ann", &format!("--role {shop} -t {}", project.name), "holds the credentials of shells"),
-        ("ann", &format!("--role {shop} -t terminal-system"), "policy.deniedNamespaces"),
+        ("ann", &format!("--role {shop} -t nigari-trust"), "policy.deniedNamespaces"),
     ] {
         assert_has(
             &office.types(person, 1, &format!("shell --no-wait --reason r {flags}")).await,

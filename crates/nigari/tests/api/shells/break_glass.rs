@@ -78,6 +78,7 @@ async fn a_session_is_resumed_watched_ended_and_archived_and_its_record_shows_ta
     screen.resize(33, 111);
     screen.ask("until [ \"$(stty size)\" = '33 111' ]; do sleep 0.1; done").await;
     screen.paste_a_megabyte().await;
+    screen.ask("seq -f '日本語 %g' 20000").await;
 
     // Neither a dropped connection nor a new manager costs the shell or any of its output.
     drop(screen);
@@ -186,11 +187,16 @@ async fn a_session_that_cannot_be_recorded_does_not_start() {
     let world = World::with(crate::world::LEDGER, "--allow-break-the-glass").await;
     let part = json!({
         "apiVersion": "nigari.dev/v1alpha1", "kind": "RecordingPart",
-        "metadata": { "name": "old-0", "annotations": { "nigari.dev/bytes": (256 << 20).to_string() } },
+        "metadata": { "generateName": "old-", "annotations": { "nigari.dev/bytes": "1000000" } },
         "spec": { "recording": "old", "index": 0, "offset": 0, "until": "", "linesAtUntil": 0, "events": "AA==" },
     });
-    let parts = format!("/apis/nigari.dev/v1alpha1/namespaces/{}/recordingparts", world.name);
-    Plane::at(&world.kubeconfig).await.post(&parts, part).await;
+    let (plane, parts) = (
+        Plane::at(&world.kubeconfig).await,
+        format!("/apis/nigari.dev/v1alpha1/namespaces/{}/recordingparts", world.name),
+    );
+    for _ in 0..270 {
+        plane.post(&parts, part.clone()).await;
+    }
     let app = world.app(json!({ "breakTheGlass": true })).await;
     let session = eventually("it is refused", async || app.get().await.status?.last_session).await;
     assert_has(&session.message, "cannot be recorded: the recordings of namespace");
