@@ -50,8 +50,8 @@ pub struct ShellWatchStatus {
     /// How many bytes came before `output`. It starts again when another manager takes over.
     pub offset: i64,
     /// The latest bytes, in base64.
-// The format `byte` would refuse an empty string.
-#[schemars(with = "String")]
+    // The format `byte` would refuse an empty string.
+    #[schemars(with = "String")]
     pub output: ByteString,
     /// The owner's window, as `COLUMNSxROWS`.
     pub size: Option<String>,
