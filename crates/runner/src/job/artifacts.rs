@@ -114,17 +114,22 @@ impl PreparedJob {
             .await
     }
 
-    async fn examined_plan(&self, journal: &Journal) -> Result<&ExaminedPlan, Failure> {
+    pub(super) async fn examined_plan(&self, journal: &Journal) -> Result<&ExaminedPlan, Failure> {
         let examine = async || {
             let (plan, secrets) = (self.show(journal, true).await?, self.secrets());
             let mut redactor = self.engine.redactor().clone();
             let (directory, since) = (self.directory.clone(), self.prepared_at);
+            let search = self.unit.as_ref().and_then(|unit| unit.built_files(since));
             let examined = spawn_blocking(move || {
                 let disclosure = secrets.in_plan(&plan, &mut redactor);
                 let diff = diff::masked(&plan, &disclosure).ok()?;
                 let outside_files = outside::named_in(&plan, directory.root(), since);
+                let built_files = search.map(|search| search(&plan)).unwrap_or_default();
                 let variables = saved_variables(&plan).ok()?;
-                Some((ExaminedPlan { disclosure, diff, outside_files, variables }, redactor))
+                Some((
+                    ExaminedPlan { disclosure, diff, outside_files, built_files, variables },
+                    redactor,
+                ))
             });
             let invalid = Failure::retryable(Stage::Plan, "the plan is not valid JSON");
             let (plan, redactor) = examined.await.ok().flatten().ok_or(invalid)?;
@@ -164,6 +169,7 @@ impl PreparedJob {
     async fn plan_archive(&self, journal: &Journal) -> Result<Vec<u8>, Failure> {
         let text = self.plan_text(journal).await?;
         self.keep_first_state().map_err(unwritable)?;
+        self.keep_builds(journal).await?;
         self.write_record(&self.examined_plan(journal).await?.variables)?;
         let (directory, files) =
             (self.directory.clone(), self.examined_plan(journal).await?.outside_files.clone());

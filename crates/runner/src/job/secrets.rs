@@ -28,6 +28,8 @@ pub(super) struct ExaminedPlan {
     pub disclosure: Disclosure,
     pub diff: Vec<u8>,
     pub outside_files: BTreeSet<PathBuf>,
+    /// What a Terragrunt unit has built for the plan's resources, from the source's root.
+    pub built_files: BTreeSet<PathBuf>,
     /// The names of the variables that the plan holds.
     pub variables: Vec<String>,
 }

@@ -79,6 +79,15 @@ impl Rendered {
         hooks
     }
 
+    /// Whether a hook may run before `command` that does not run before a plan.
+    pub fn prepares_only_for(&self, command: &str, written: &WrittenHooks) -> bool {
+        entries(&self.0["terraform"]["before_hook"]).any(|(_, hook)| {
+            let runs_for = |step| lists(&hook["commands"], step);
+            let may_tell_them_apart = written.may_depend_on_command && !hook["if"].is_null();
+            runs_for(command) && (may_tell_them_apart || !runs_for("plan"))
+        })
+    }
+
     /// An `extra_arguments` block that gives `command` variables or targets which a plan lacks.
     pub fn arguments_without_plan(&self, command: &str) -> Option<&str> {
         let blocks = Vec::from_iter(entries(&self.0["terraform"]["extra_arguments"]));

@@ -90,6 +90,66 @@ prevent_destroy = fileexists("${get_env("SCRATCH")}/protected")
 }
 
 #[tokio::test]
+async fn a_file_that_is_built_for_the_plan_is_what_the_apply_uploads() {
+    let module = r#"
+variable "file" {}
+resource "terraform_data" "upload" {
+  input = [var.file, filesha256(var.file)]
+  provisioner "local-exec" { command = "cat ${var.file} >>$SCRATCH/ledger" }
+}
+"#;
+    // Each build gives other bytes, as `zip` does.
+    let hooked = |name: &str, commands: &str| {
+        format!(
+            r#"
+terraform {{
+  before_hook "package" {{
+    commands = {commands}
+    execute  = ["sh", "-c", "echo {name} $TG_CTX_COMMAND >${{get_terragrunt_dir()}}/package"]
+  }}
+}}
+inputs = {{ file = "${{get_terragrunt_dir()}}/package" }}
+"#
+        )
+    };
+    let evaluated = r#"
+locals { built = run_cmd("sh", "-c", "echo evaluated $(cat $SCRATCH/text) >${get_terragrunt_dir()}/package") }
+inputs = { file = "${get_terragrunt_dir()}/package" }
+"#;
+    let both = r#"["plan", "apply"]"#;
+    let world = world_with(&[
+        ("auto/terragrunt.hcl", &hooked("auto", both)),
+        ("auto/main.tf", module),
+        ("approved/terragrunt.hcl", &hooked("approved", both)),
+        ("approved/main.tf", module),
+        ("evaluated/terragrunt.hcl", evaluated),
+        ("evaluated/main.tf", module),
+        (
+            "late/terragrunt.hcl",
+            &hooked("late", r#"["apply"]"#).replace("${get_terragrunt_dir()}/", ""),
+        ),
+        ("late/main.tf", &module.replace(", filesha256(var.file)", "")),
+        ("late/package", "a placeholder"),
+    ])
+    .await;
+    for name in ["auto", "late"] {
+        unit(&world, name, json!({ "approvePlan": "auto" })).await.until_ready().await;
+    }
+    for name in ["approved", "evaluated"] {
+        world.scratch.write("text", "first");
+        let stack = unit(&world, name, json!({})).await;
+        let plan = stack.until_pending(None).await;
+        world.scratch.write("text", "second");
+        stack.approve(&plan).await;
+        stack.until_reason("TerraformAppliedSucceed").await;
+    }
+    assert_eq!(
+        world.scratch.ledger(),
+        ["auto plan", "late apply", "approved plan", "evaluated first"]
+    );
+}
+
+#[tokio::test]
 async fn a_cancel_reaches_the_engine_or_the_hook_and_a_killed_engine_leaves_its_journal() {
     let waits = "before_hook \"wait\" {\n commands = [\"plan\"]\n execute = [\"sh\", \"-c\", \
                  \"touch $SCRATCH/hooked; while [ -e $SCRATCH/stuck ]; do sleep 0.05; done\"]\n}";

@@ -38,6 +38,8 @@ pub(super) struct Evaluation {
     pub mocks: Vec<String>,
     /// See [`nigari_protocol::Gate::hooks`].
     pub hooks: Vec<String>,
+    /// Whether programs run before the apply, and all of them have run before the plan too.
+    pub repeats_builds: bool,
 }
 
 /// What a stored plan was made from.
@@ -117,7 +119,9 @@ impl PreparedJob {
         }
         let (mocks, hooks) =
             (unit.mocks_in(&config, &written.outputs), config.hooks(command, &written.hooks));
-        unit.evaluation.get_or_init(|| Evaluation { config, mocks, hooks });
+        let repeats_builds =
+            written.runs_programs() && !config.prepares_only_for(command, &written.hooks);
+        unit.evaluation.get_or_init(|| Evaluation { config, mocks, hooks, repeats_builds });
         Ok(true)
     }
 

@@ -4,19 +4,24 @@
 //! and [`PreparedJob::leave`], the runner does its own work in that call's directory and
 //! environment, as it does for any module. Then Terragrunt goes on with its hooks.
 
+mod builds;
 mod evaluation;
 mod invocation;
 mod parents;
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use nigari_base::text::{shell_word, shorten};
+use nigari_base::{
+    files::blocking,
+    text::{shell_word, shorten},
+};
 use nigari_protocol::{Cause, Failure, Job, Stage, TERRAGRUNT_PATH, event::Kind};
 use nigari_tofu::terragrunt::{
     AsCalled, Terragrunt,
@@ -63,6 +68,7 @@ pub(super) struct Unit {
     parents: Parents,
     version_text: OnceCell<String>,
     evaluation: OnceLock<Evaluation>,
+    kept_builds: OnceCell<()>,
     invocation: Mutex<Option<Invocation>>,
     /// What the generated files held when this run made its plan.
     generated: OnceLock<Vec<(PathBuf, Vec<u8>)>>,
@@ -97,6 +103,7 @@ impl Unit {
             parents: Parents::default(),
             version_text: OnceCell::new(),
             evaluation: OnceLock::new(),
+            kept_builds: OnceCell::new(),
             invocation: Mutex::default(),
             generated: OnceLock::new(),
         }))
@@ -120,6 +127,21 @@ impl Unit {
     /// The workspace that the unit's `extra_arguments` choose, if any.
     pub fn workspace(&self) -> Option<String> {
         self.engine.call.lock().as_ref()?.environment.get("TF_WORKSPACE").cloned()
+    }
+
+    fn repeats_builds(&self) -> bool {
+        self.evaluation.get().is_some_and(|it| it.repeats_builds)
+    }
+
+    /// A search of a plan's JSON for the files that were built for it after `since`. It blocks.
+    pub fn built_files(
+        &self,
+        since: SystemTime,
+    ) -> Option<impl FnOnce(&[u8]) -> BTreeSet<PathBuf> + use<>> {
+        let (root, module) =
+            (self.root.clone(), self.engine.call.lock().as_ref()?.directory.clone());
+        self.repeats_builds()
+            .then_some(move |plan: &[u8]| builds::named_in(plan, &root, &module, since))
     }
 
     /// Shell commands after which `terragrunt` works in a break-glass session.
@@ -158,6 +180,9 @@ impl PreparedJob {
             Stage::Plan => ("plan", &[]),
             _ => (self.applying_command(), &[self.applying_command(), &plan_file]),
         };
+        if stage == Stage::Apply && self.plans() {
+            self.keep_builds(journal).await?;
+        }
         let earlier = unit.invocation.lock().take();
         let mut invocation = match earlier {
             Some(invocation) => invocation,
@@ -168,7 +193,28 @@ impl PreparedJob {
             Failure::retryable(stage, format!("Terragrunt has ended without running {command}"))
         })?;
         *unit.invocation.lock() = Some(invocation);
+        if stage == Stage::Apply {
+            let root = unit.root.clone();
+            for file in blocking(move || builds::restore(&root)).await.map_err(unwritable)? {
+                let name = self.engine.redactor().redact(&file.to_string_lossy());
+                journal.record(Kind::Log(format!("Using {name} as it was for the plan.")));
+            }
+        }
         self.adopt(journal, unit, stage, call)
+    }
+
+    /// Copies the files that were built for this run's plan, before Terragrunt builds them again.
+    pub(super) async fn keep_builds(&self, journal: &Journal) -> Result<(), Failure> {
+        let Some(unit) = &self.unit else { return Ok(()) };
+        let keep = async || {
+            let files = match unit.repeats_builds() {
+                true => self.examined_plan(journal).await?.built_files.clone(),
+                false => BTreeSet::new(),
+            };
+            let root = unit.root.clone();
+            blocking(move || builds::keep(&files, &root)).await.map_err(unwritable)
+        };
+        unit.kept_builds.get_or_try_init(keep).await.copied()
     }
 
     /// Tells Terragrunt how the engine's work has ended, and lets its hooks run.

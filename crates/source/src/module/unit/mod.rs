@@ -168,6 +168,11 @@ fn mocks_anywhere(root: &Path, unit: &Path) -> Result<Vec<ReadMock>, Error> {
 }
 
 impl UnitTrace {
+    /// Whether it has hooks or `run_cmd`, or its module runs programs.
+    pub fn runs_programs(&self) -> bool {
+        self.trace.runs_programs
+    }
+
     /// For the unit at `path` under `root`. Blocks.
     pub fn of(root: &Path, path: &Path) -> Result<Self, Error> {
         Self::from_stack(root, path, stack_of(root, path))
