@@ -9,9 +9,10 @@ use serde_json::{Map, Value};
 use crate::kustomize;
 
 pub const MAX_FILE_MIB: u64 = 16;
-const FILE_GLOB: &str = "**/*.{yaml,yml}";
-/// Ours, and those that ours read.
-const KINDS: [&str; 5] = ["Terraform", "TerraformSet", "GitRepository", "ConfigMap", "Secret"];
+const FILE_GLOB: &str = "**/{*.yaml,*.yml,Kustomization}";
+const OURS: [&str; 2] = ["Terraform", "TerraformSet"];
+/// The kinds that ours read.
+const INPUTS: [&str; 3] = ["GitRepository", "ConfigMap", "Secret"];
 
 /// What a pull request does to the manifests.
 #[derive(Debug, Default, PartialEq)]
@@ -35,7 +36,7 @@ pub struct Change {
 /// Whether a change of `file` has to be looked at. `globs` are the ConfigMap's `manifests`.
 pub fn may_hold(globs: &[String], file: &str) -> bool {
     let is_listed = |glob: &String| Files::covered_by(glob).is_ok_and(|covers| covers(file));
-    (file.ends_with(".yaml") || file.ends_with(".yml"))
+    (file.ends_with(".yaml") || file.ends_with(".yml") || kustomize::is_kustomization(file))
         && (globs.is_empty() || globs.iter().any(is_listed))
 }
 
@@ -73,8 +74,17 @@ pub fn compare(
         }
         let (mut indirect, mut others) = ([Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
         for (side, text) in texts.iter().enumerate() {
-            let documents = serde_saphyr::from_multiple::<Value>(text)
-                .unwrap_or_else(|_| vec![text.as_str().into()]);
+            let documents = match documents(text) {
+                Ok(documents) => documents,
+                // Its objects must not be taken for deleted.
+                Err(error) if side == 1 && is_plain_manifest(&texts) => {
+                    let error = error.to_string();
+                    let cause =
+                        error.lines().next().unwrap_or_default().trim_start_matches("error: ");
+                    return Err(format!("{path} is not valid YAML: {cause}"));
+                }
+                Err(_) => vec![text.as_str().into()],
+            };
             for document in documents {
                 match identify(&document) {
                     Some(id) => objects.entry(id).or_default()[side].push(document),
@@ -92,7 +102,18 @@ pub fn compare(
                     .push(serde_json::json!({ "data": entry }));
             }
         }
-        if indirect[0] != indirect[1] || kustomize::changes_ours(trees, &path, firsts) {
+        // An input that is no longer included is pruned, though its file stays.
+        for (side, texts) in kustomize::included_once(trees, &path, firsts).iter().enumerate() {
+            for document in texts.iter().flat_map(|it| documents(it).unwrap_or_default()) {
+                if let Some(id) = identify(&document).filter(|id| INPUTS.contains(&&*id.0)) {
+                    objects.entry(id).or_default()[side].push(document);
+                }
+            }
+        }
+        if indirect[0] != indirect[1]
+            || kustomize::changes_ours(trees, &path, firsts)
+            || kustomize::flux_changes_ours(trees, others.each_ref().map(Vec::as_slice))
+        {
             opaque.push(path);
         }
     }
@@ -116,10 +137,30 @@ pub fn compare(
     Ok(Manifests { changes, opaque })
 }
 
+/// A `List`, as `kubectl get` prints one, stands for its items.
+fn documents(text: &str) -> Result<Vec<Value>, serde_saphyr::Error> {
+    let items = |mut document: Value| {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        match document.get_mut("items").filter(|_| is_list) {
+            Some(Value::Array(items)) => std::mem::take(items),
+            _ => vec![document],
+        }
+    };
+    Ok(serde_saphyr::from_multiple(text)?.into_iter().flat_map(items).collect())
+}
+
+/// Whether a file has one of our objects before or after, and does not become a template.
+fn is_plain_manifest([before, after]: &[String; 2]) -> bool {
+    // A spec's values have `${{ }}`, which is no template of the file.
+    let is_template = after.replace("${{", "").contains("{{");
+    !is_template && [before, after].into_iter().any(|it| kustomize::declares_ours(it))
+}
+
 fn identify(document: &Value) -> Option<(String, Option<String>, String)> {
-    let kind = document["kind"]
-        .as_str()
-        .filter(|kind| KINDS.contains(kind) && !document.to_string().contains("\"$patch\":"))?;
+    let kind = document["kind"].as_str().filter(|kind| {
+        (OURS.contains(kind) || INPUTS.contains(kind))
+            && !document.to_string().contains("\"$patch\":")
+    })?;
     let name = document["metadata"]["name"].as_str().filter(|name| is_name(name))?;
     let namespace = document["metadata"]["namespace"].as_str();
     namespace
@@ -133,19 +174,120 @@ mod tests {
 
     const APP: &str = "kind: Terraform\nmetadata: {name: app}\nspec: {path: a}\n";
 
-    fn between(sides: [&[(&str, &str)]; 2]) -> Manifests {
+    fn attempt(sides: [&[(&str, &str)]; 2]) -> Result<Manifests, String> {
         let dirs = sides.map(|files| {
             let dir = tempfile::tempdir().unwrap();
-            files
-                .iter()
-                .for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+            for (name, text) in files {
+                let file = dir.path().join(name);
+                std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+                std::fs::write(file, text).unwrap();
+            }
             dir
         });
         let changed = Vec::from_iter(sides.concat().iter().map(|it| it.0.to_owned()));
         let trees = dirs.each_ref().map(|dir| Files::at(dir.path()));
-        let found = compare(trees.each_ref(), Some(&changed), &[]).unwrap();
-        assert_eq!(compare(trees.each_ref(), None, &[]).unwrap(), found);
+        let found = compare(trees.each_ref(), Some(&changed), &[]);
+        assert_eq!(compare(trees.each_ref(), None, &[]), found);
         found
+    }
+
+    fn between(sides: [&[(&str, &str)]; 2]) -> Manifests {
+        attempt(sides).unwrap()
+    }
+
+    /// Whether editing `file`, beside one of our objects in `infra`, has a result that cannot be told.
+    fn is_opaque(file: &str, texts: [&str; 2], object: &str) -> bool {
+        let [before, after] = texts.map(|text| [(file, text), ("infra/a.yaml", object)]);
+        !between([&before, &after]).opaque.is_empty()
+    }
+
+    #[test]
+    fn a_broken_manifest_is_named_and_not_taken_for_a_deleted_one() {
+        let broken = APP.replace("{path: a}", "\n\tpath: ${{ .a }}");
+        for before in [&[("a.yaml", APP)][..], &[]] {
+            let error = attempt([before, &[("a.yaml", &broken)]]).unwrap_err();
+            assert!(
+                error.starts_with("a.yaml is not valid YAML: ") && error.contains("line 4"),
+                "{error}"
+            );
+        }
+        let misspelt = format!("apiVersion: infra.contrib.fluxcd.io/v1alpha2\n{APP}")
+            .replace("Terraform", "terraform");
+        assert_eq!(between([&[], &[("a.yaml", &misspelt)]]).opaque, ["a.yaml"]);
+    }
+
+    #[test]
+    fn an_input_that_no_kustomization_includes_any_more_goes() {
+        let input = ("c.yaml", "kind: ConfigMap\nmetadata: {name: c}\ndata: {a: one}");
+        let tree = |first, second| {
+            [input, ("a/kustomization.yaml", first), ("b/kustomization.yaml", second)]
+        };
+        let (with, without) = ("resources: [../c.yaml]", "resources: []");
+        let dropped = between([&tree(with, without), &tree(without, without)]).changes;
+        assert_eq!(Vec::from_iter(dropped.iter().map(|it| (&*it.name, &it.after))), [("c", &None)]);
+        assert_eq!(between([&tree(with, without), &tree(without, with)]), Manifests::default());
+    }
+
+    #[test]
+    fn the_items_of_a_list_are_manifests() {
+        let list = "kind: List\nitems: [{kind: ConfigMap, metadata: {name: c}, data: {a: one}}]";
+        let found = between([&[("a.yaml", list)], &[("a.yaml", &list.replace("one", "two"))]]);
+        assert_eq!(Vec::from_iter(found.changes.iter().map(|it| &it.name)), ["c"]);
+    }
+
+    #[test]
+    fn whatever_a_kustomization_may_rewrite_our_objects_with_counts() {
+        let start = "resources: [a.yaml]\n";
+        let as_json = r#"{"kind": "Terraform", "metadata": {"name": "app"}}"#;
+        for (file, object) in
+            [("kustomization.yml", as_json), ("Kustomization", &APP.replace('\n', "\r"))]
+        {
+            assert!(
+                is_opaque(&format!("infra/{file}"), [start, "resources: []"], object),
+                "{file}"
+            );
+        }
+        for (more, counts) in [
+            ("replacements: [{targets: [{select: {kind: Terraform}}]}]", true),
+            ("replacements: [{path: r.yaml}]", true),
+            ("replacements: [{targets: [{select: {kind: Service}}]}]", false),
+            ("patches: [{patch: x, target: {name: app}}]", true),
+            ("patches: [{patch: x, target: {kind: 'Terra.*'}}]", true),
+            ("patches: [{patch: x, target: {kind: Service}}]", false),
+            ("patches: [{patch: x, target: {group: apps}}]", false),
+            ("transformers: [t.yaml]", true),
+        ] {
+            let texts = [start, &format!("{start}{more}")];
+            assert_eq!(is_opaque("infra/kustomization.yaml", texts, APP), counts, "{more}");
+            assert!(
+                !is_opaque("infra/kustomization.yaml", texts, "kind: Service")
+                    || more.contains("Terraform"),
+                "{more}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_flux_kustomization_counts_where_it_applies_our_objects_otherwise() {
+        let flux = "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nspec:\n  path: ./infra\n  \
+                    interval: 1m\n  sourceRef: {kind: GitRepository, name: own}\n  postBuild: {substitute: {size: small}}";
+        let substituted = APP.replace("{path: a}", "{path: '${size}'}");
+        for (old, new, object, counts) in [
+            ("small", "large", &*substituted, true),
+            ("small", "large", APP, false),
+            ("1m", "5m", &substituted, false),
+            ("./infra", "./other", APP, true),
+            ("interval: 1m", "targetNamespace: team", APP, true),
+            (flux, "", APP, true),
+            (flux, "", "kind: Service", false),
+        ] {
+            assert_eq!(
+                is_opaque("flux.yaml", [flux, &flux.replace(old, new)], object),
+                counts,
+                "{old} {object}"
+            );
+        }
+        assert!(!is_opaque("flux.yaml", ["", &flux.replace("./infra", "./")], APP));
     }
 
     #[test]
