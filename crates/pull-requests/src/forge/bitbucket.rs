@@ -169,7 +169,9 @@ impl Forge for Bitbucket {
     }
 
     async fn merged(&self, number: u64) -> Result<Option<Merged>> {
-        let found = self.http.find(&format!("{}/pullrequests/{number}", self.root)).await?;
+        // `closed_on` is not among the usual fields.
+        let url = format!("{}/pullrequests/{number}?fields=%2Bclosed_on", self.root);
+        let found = self.http.find(&url).await?;
         let Some(short) =
             found["merge_commit"]["hash"].as_str().filter(|_| found["state"] == "MERGED")
         else {

@@ -368,7 +368,7 @@ impl Model {
                 let matching = all.filter(|(uuid, _)| call.query["q"] == format!("user.uuid=\"{uuid}\""));
                 paged(self.page(call, "pagelen", matching.map(|(uuid, right)| json!({ "user": { "uuid": uuid }, "permission": right }))))
             }
-            "GET pullrequests/500" => whole(json!({ "state": "MERGED", "closed_on": MERGED_AT, "merge_commit": { "hash": hash(501)[..12] }, "destination": { "branch": { "name": "main" } } })),
+            "GET pullrequests/500" => whole(json!({ "state": "MERGED", "closed_on": call.query.get("fields").filter(|it| *it == "+closed_on").map(|_| MERGED_AT), "merge_commit": { "hash": hash(501)[..12] }, "destination": { "branch": { "name": "main" } } })),
             "GET pullrequests/502" => whole(json!({ "state": "DECLINED", "merge_commit": null })),
             // Without its branch, a pull request would not show it.
             _ if [(1, "topic"), (501, "main")].iter().any(|(n, branch)| line == format!("POST commit/{}/statuses/build", hash(*n)) && call.body["refname"] == *branch) => {
