@@ -114,7 +114,9 @@ impl Host {
         }
         let dirs = [&[prefix.join("bin")], &self.search_path[..]].concat();
         let packages = lacking.iter().map(|pin| pin.spec()).collect();
-        self.link(locate(set, &dirs).map_err(|missing| Error::NoPackage { packages, missing })?)
+        let found = locate(set, &dirs).map_err(|missing| Error::NoPackage { packages, missing })?;
+        // The providers and plugins that were installed stay in the prefix.
+        Ok(Tools { prefix, ..self.link(found)? })
     }
 
     fn find(&self, program: &str) -> Option<PathBuf> {

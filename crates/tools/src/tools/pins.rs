@@ -5,7 +5,7 @@ use Set::{Aws, Cluster, Dev, Helm, Kubectl, Lint, Scanners, Terragrunt, Test};
 /// The OpenTofu release that `nigari dev` and the tests use, which conda-forge must have.
 pub const OPENTOFU_VERSION: &str = "1.11.5";
 /// The one in the runner image. Its series must be one that OpenTofu supports.
-pub const IMAGE_OPENTOFU_VERSION: &str = "1.12.15";
+pub const IMAGE_OPENTOFU_VERSION: &str = "1.12.6";
 /// The Terragrunt release for all of these.
 pub const TERRAGRUNT_VERSION: &str = "1.0.6";
 const KUBERNETES_VERSION: &str = "1.34.3";

@@ -115,7 +115,7 @@ async fn a_package_that_the_platform_lacks_is_named_and_comes_from_path() {
         let client = format!(
             r#"echo "$@" >>"$0.runs"
             case "$*" in *etcd*) echo "{complaint}"; exit 1;; esac
-            mkdir -p "$7/bin"
+            mkdir -p "$7/bin" "$7/plugins"
             for it in tofu kubectl kube-apiserver kube-controller-manager; do
                 install /dev/null "$7/bin/$it"
             done"#
@@ -131,6 +131,7 @@ async fn a_package_that_the_platform_lacks_is_named_and_comes_from_path() {
         let target = |name| fs::read_link(tools.path(name).unwrap()).unwrap();
         assert_eq!(target("etcd"), own);
         assert!(target("tofu").starts_with(&machine.host.root));
+        assert!(tools.provider_mirror().is_some());
         assert_eq!(machine.installs().len(), 2);
     }
 }
