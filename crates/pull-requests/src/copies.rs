@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, HashSet},
     fmt::Debug,
+    sync::Arc,
 };
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{DeleteParams, DynamicObject, ObjectMeta, PostParams, Preconditions},
+    api::{DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
     runtime::reflector::ObjectRef,
 };
 use nigari_api::{
@@ -25,7 +26,7 @@ use nigari_api::{
 use nigari_kube_ext::{conditions::find, errors::is_status, key::dependency_keys};
 use nigari_store::state_secret::StateSecret;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Context, Error, Result,
@@ -43,6 +44,8 @@ pub const SHARD: &str = "nigari.dev/planner";
 const WRITTEN: &str = "nigari.dev/copy";
 /// Annotation: the original's name, which a label may be too short for.
 pub const ORIGINAL: &str = "nigari.dev/copy-of";
+/// Annotation: how many objects its pull request affects, if that is more than have a copy.
+const AFFECTED: &str = "nigari.dev/affected-objects";
 const COMMENT_ID: &str = "infra.weave.works/comment-id";
 /// The field manager of tofu-controller's planner, whose copies this one takes over.
 const FORMER_PLANNER: &str = "branch-planner";
@@ -206,15 +209,14 @@ impl Copier<'_> {
         Terraform { metadata, spec, status: None }
     }
 
-    /// The copy that plans the primary's destruction, from the files that it has now, at `commit`.
-    pub fn destroying(&self, primary: &Primary, commit: &str) -> Terraform {
+    /// A copy with the files that the primary has now, at `commit`, and none of the pull request's.
+    pub fn at_base(&self, primary: &Primary, commit: &str) -> Terraform {
         let (mut copy, commit) = (self.object(primary, None), Some(commit.to_owned()));
         let (spec, original) = (&mut copy.spec, &primary.object.spec);
         let reference = Some(GitReference { commit: commit.clone(), ..GitReference::default() });
         spec.git = original.git.clone().map(|git| GitSource { reference, ..git });
         spec.source_ref.clone_from(&original.source_ref);
         spec.branch_planner = Some(BranchPlanner { commit, ..BranchPlanner::default() });
-        spec.destroy = Some(true);
         copy
     }
 
@@ -362,13 +364,59 @@ where
     Err(Error::new(format!("Something else keeps changing {name}")))
 }
 
+/// The copies of the repository with this value of [`REPOSITORY`], by their pull request's number.
+pub fn by_pull(context: &Context, repository: &str) -> BTreeMap<u64, Vec<Arc<Terraform>>> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for copy in context.copies.state() {
+        let label = |name: &str| copy.labels().get(name).map_or("", String::as_str);
+        if let Ok(number) = label(PULL_REQUEST).parse()
+            && label(REPOSITORY) == repository
+            && is_removable(&copy)
+        {
+            all.entry(number).or_default().push(copy);
+        }
+    }
+    all
+}
+
+fn affected(copy: &Terraform) -> Option<usize> {
+    copy.annotations().get(AFFECTED)?.parse().ok()
+}
+
+/// Notes on a pull request's `copies` that it affects `count` objects. After the merge and a
+/// restart, they are all that is left of it.
+pub async fn note_affected(
+    context: &Context,
+    copies: &[Arc<Terraform>],
+    count: usize,
+) -> Result<()> {
+    let wanted = Some(count).filter(|count| *count > copies.len());
+    for copy in copies.iter().filter(|it| affected(it) != wanted) {
+        let annotations = json!({ AFFECTED: wanted.map(|it| it.to_string()) });
+        patch(context, copy, json!({ "metadata": { "annotations": annotations } })).await?;
+    }
+    Ok(())
+}
+
+/// How many of the objects that a pull request affects have none of its `copies`.
+pub fn count_uncopied(copies: &[Arc<Terraform>]) -> usize {
+    let all = copies.iter().filter_map(|it| affected(it)).max();
+    all.unwrap_or_default().saturating_sub(copies.len())
+}
+
 /// Keeps a copy's plan as it is, whatever becomes of its inputs.
 pub async fn freeze(context: &Context, copy: &Terraform) -> Result<()> {
-    let api =
-        Api::<Terraform>::namespaced(context.client.clone(), &copy.namespace().unwrap_or_default());
-    let change = kube::api::Patch::Merge(json!({ "spec": { "suspend": true } }));
-    let patched = api.patch(&copy.name_any(), &kube::api::PatchParams::default(), &change).await;
-    patched.map(drop).map_err(Error::api(format!("suspend {}", copy.name_any())))
+    patch(context, copy, json!({ "spec": { "suspend": true } })).await
+}
+
+/// A cached copy may be gone, which is no error.
+async fn patch(context: &Context, copy: &Terraform, change: Value) -> Result<()> {
+    let (namespace, name) = (copy.namespace().unwrap_or_default(), copy.name_any());
+    let api = Api::<Terraform>::namespaced(context.client.clone(), &namespace);
+    match api.patch(&name, &PatchParams::default(), &Patch::Merge(change)).await {
+        Err(error) if !is_status(&error, 404) => Err(Error::api(format!("update {name}"))(error)),
+        _ => Ok(()),
+    }
 }
 
 pub async fn delete_object(context: &Context, copy: &Terraform) -> Result<()> {

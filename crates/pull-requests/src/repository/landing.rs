@@ -95,7 +95,7 @@ impl Landing {
         }
         if !self.fates.is_empty() && (self.fates != earlier || self.status.is_none()) {
             let earlier = self.status.take();
-            self.publish(visit, earlier).await?;
+            self.publish(visit, earlier, copies::count_uncopied(copies)).await?;
         }
         self.is_over |= self.fates.values().all(|it| it.0.is_final());
         Ok(())
@@ -158,7 +158,13 @@ impl Landing {
         Ok(found.unwrap_or((if is_skipped { Fate::NoChanges } else { Fate::Awaited }, None)))
     }
 
-    async fn publish(&mut self, visit: &PassContext<'_>, earlier: Option<Status>) -> Result<()> {
+    /// `unfollowed` objects had no plan to review.
+    async fn publish(
+        &mut self,
+        visit: &PassContext<'_>,
+        earlier: Option<Status>,
+        unfollowed: usize,
+    ) -> Result<()> {
         if earlier.is_none() {
             self.report.find_among(visit, &visit.forge.comments(self.number).await?);
         }
@@ -182,14 +188,6 @@ impl Landing {
             .split_once(DIVIDER)
             .filter(|_| written.starts_with("### Merged"))
             .map_or(written, |it| it.1);
-        // An object without a reviewed plan has a row there, and no copy.
-        let planned = reviewed
-            .split("\n```")
-            .next()
-            .unwrap_or_default()
-            .lines()
-            .filter(|it| it.starts_with("| `"));
-        let unfollowed = planned.count().saturating_sub(rows.len());
         if unfollowed > 0 {
             text += &format!("\nNot followed, since they had no plan here: {unfollowed} more.\n");
         }

@@ -175,18 +175,8 @@ impl RepositoryTask {
                 first_error.get_or_insert(error);
             }
         }
-        let mut of_closed = BTreeMap::<u64, Vec<_>>::new();
-        for copy in
-            self.context.copies.state().into_iter().filter(|it| {
-                it.labels().get(REPOSITORY) == Some(&self.id) && copies::is_removable(it)
-            })
-        {
-            let number = copy.labels().get(PULL_REQUEST).and_then(|it| it.parse().ok());
-            number
-                .into_iter()
-                .filter(|it| !self.pulls.contains_key(it))
-                .for_each(|it| of_closed.entry(it).or_default().push(copy.clone()));
-        }
+        let mut of_closed = copies::by_pull(&self.context, &self.id);
+        of_closed.retain(|number, _| !self.pulls.contains_key(number));
         self.closed.retain(|number, _| of_closed.contains_key(number));
         for (number, copies) in of_closed {
             let needs_copies = follow_closed(&mut self.closed, &visit, number, &copies).await;

@@ -160,7 +160,7 @@ impl Planning<'_> {
         let trees = match through_git(primary).zip(base.commit.as_ref()) {
             Some((git, commit)) => {
                 let after = self.fetch(&self.copier.object(&git, onto)).await?;
-                [self.fetch(&self.copier.destroying(&git, commit)).await?, after]
+                [self.fetch(&self.copier.at_base(&git, commit)).await?, after]
             }
             None if leaves_files_out(primary) || !is_trusted => return Err(Error::new(UNSEEN)),
             None => match self.merged(primary, None).await? {
@@ -340,7 +340,9 @@ impl Planning<'_> {
             base.commit.as_ref().filter(|_| object.spec.destroy_resources_on_deletion == Some(true))
         {
             row.notes.push("Deleting it destroys its resources".to_owned());
-            return self.run(primary, self.copier.destroying(primary, commit), None, row).await;
+            let mut copy = self.copier.at_base(primary, commit);
+            copy.spec.destroy = Some(true);
+            return self.run(primary, copy, None, row).await;
         }
         let count = object
             .status

@@ -19,7 +19,7 @@ use crate::{
     commands::{allows_plan_of, asks_for_replan},
     comment,
     comment::Row,
-    copies::Copier,
+    copies::{self, Copier},
     forge::{Comment, Forge, Head, PullRequest, Repository, Status, User},
     manifests,
     scope::{Base, Snapshots},
@@ -138,6 +138,8 @@ impl Pull {
                 snapshots: Snapshots::new(),
             };
             rows = planning.rows(subjects, is_trusted).await;
+            let own = copies::by_pull(visit.context, visit.id).remove(&pull.number);
+            copies::note_affected(visit.context, &own.unwrap_or_default(), rows.len()).await?;
         }
         if !rows.is_empty() || self.report.text().is_some() {
             let (kind, title) =
