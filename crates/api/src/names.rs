@@ -95,6 +95,11 @@ pub fn is_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
+/// The hash in a revision as Flux writes it, such as `main@sha1:HASH`, or formerly `main/HASH`.
+pub fn revision_hash(revision: &str) -> &str {
+    revision.rsplit_once([':', '/']).map_or(revision, |(_, hash)| hash)
+}
+
 /// Parses a namespace's name.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     (text.len() <= LABEL_LIMIT && !text.contains('.') && is_name(text))
@@ -145,6 +150,13 @@ fn hashed(readable: &str, identity: &str, limit: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_form_of_a_revision_gives_its_hash() {
+        for revision in ["team/main@sha1:4f2a", "sha256:4f2a", "team/main/4f2a", "4f2a"] {
+            assert_eq!(revision_hash(revision), "4f2a");
+        }
+    }
 
     #[test]
     fn valid_names_are_kept() {

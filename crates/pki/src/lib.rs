@@ -8,7 +8,7 @@ mod authority;
 mod tls;
 
 pub use authority::{Authority, Identity, RunnerNames};
-pub use tls::{https_config, provider};
+pub use tls::{certificates_in, https_config, provider};
 
 /// Why a certificate could not be made or used.
 #[derive(Debug, thiserror::Error)]

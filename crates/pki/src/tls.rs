@@ -89,6 +89,16 @@ pub fn https_config(chain: &str, key: &str) -> Result<ServerConfig, Error> {
         .map_err(unusable)
 }
 
+/// The certificates in a PEM file, without any key or other text that it holds.
+pub fn certificates_in(file: &[u8]) -> Result<String, Error> {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let blocks = CertificateDer::pem_slice_iter(file).map(|found| {
+        let found = found.map_err(|source| Error::Parse { what: "certificate", source })?;
+        Ok(pem::encode_config(&pem::Pem::new("CERTIFICATE", found.to_vec()), config))
+    });
+    blocks.collect()
+}
+
 fn parse<T: PemObject>(what: &'static str, pem: &str) -> Result<T, Error> {
     T::from_pem_slice(pem.as_bytes()).map_err(|source| Error::Parse { what, source })
 }

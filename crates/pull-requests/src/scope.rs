@@ -9,6 +9,7 @@ use std::{
 
 use futures::future::join_all;
 use kube::{ResourceExt, api::DynamicObject};
+use nigari_api::names::revision_hash;
 use nigari_source::Snapshot;
 use tokio::time::timeout;
 
@@ -74,8 +75,7 @@ pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>
         let unreadable = snapshot.is_none().then(|| Error::new("Its own source cannot be read"));
         let has_run = object.status.as_ref().is_some_and(|it| it.last_planned_revision.is_some());
         let never_had_access = snapshot.is_none() && !has_run;
-        let commit =
-            snapshot.and_then(|it| it.revision().rsplit([':', '/']).next()).map(str::to_owned);
+        let commit = snapshot.map(|it| revision_hash(it.revision()).to_owned());
         bases.push(Base { commit, branch, paths, fingerprint, unreadable, never_had_access });
     }
     match snapshots.values().all(Result::is_err) {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use nigari_api::names::revision_hash;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -149,7 +150,7 @@ impl Fetcher {
         revision: &str,
         base: Option<&str>,
     ) -> Result<Option<Vec<String>>, Error> {
-        let hash = |revision: &str| Tip::pinned(revision.rsplit([':', '/']).next()?);
+        let hash = |revision: &str| Tip::pinned(revision_hash(revision));
         let (Origin::Git { url, credentials, .. }, Some(tip)) = (origin, hash(revision)) else {
             return Ok(None);
         };

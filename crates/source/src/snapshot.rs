@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use nigari_api::names::revision_hash;
 use parking_lot::Mutex;
 use ring::digest::Digest;
 use tokio::sync::OnceCell;
@@ -160,7 +161,7 @@ impl Snapshot {
 
     /// Whether the revision is this whole commit hash.
     pub fn is_at(&self, commit: &str) -> bool {
-        self.revision.rsplit([':', '/']).next() == Some(commit)
+        revision_hash(&self.revision) == commit
     }
 
     /// The gzipped tar file, which lasts as long as this snapshot.

@@ -237,6 +237,8 @@ pub struct PodSettings {
     pub dns_fallback: bool,
     /// Proxy variables to pass on.
     pub proxies: Vec<(String, String)>,
+    /// The certificates, as PEM, that pods trust in place of their image's.
+    pub authorities: Option<String>,
 }
 
 /// Settings for runner processes.

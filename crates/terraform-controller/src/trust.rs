@@ -17,12 +17,14 @@ use nigari_protocol::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE};
 use nigari_source::FingerprintKey;
 use rustls::ClientConfig;
 
-use crate::settings::Settings;
+use crate::settings::{RunnerMode, Settings};
 
 /// The Secret in each namespace that runners mount.
 pub(crate) const RUNNER_SECRET: &str = "terraform-runner.tls";
 /// The label that marks that Secret as ours.
 pub(crate) const RUNNER_SECRET_LABEL: &str = "nigari.dev/runner-certificate";
+/// That Secret's key for the authorities which modules and their tools trust.
+pub(crate) const TRUSTED_FILE: &str = "trusted.crt";
 
 const AUTHORITY_SECRET: &str = "nigari-authority";
 /// Separate from the authority's Secret, so that replacing the authority invalidates no pending
@@ -36,6 +38,8 @@ pub(crate) struct Trust {
     authority: Authority,
     domain: String,
     validity: Duration,
+    /// What [`TRUSTED_FILE`] holds. Empty if pods keep their image's authorities.
+    trusted: String,
     /// By namespace. Runs that start together would otherwise race to create one Secret.
     issuing: KeyedSemaphores,
     pub fingerprint_key: FingerprintKey,
@@ -78,6 +82,10 @@ impl Trust {
             authority,
             domain: settings.cluster_domain.clone(),
             validity: settings.certificate_validity,
+            trusted: match &settings.runner {
+                RunnerMode::Pod(pods) => pods.authorities.clone().unwrap_or_default(),
+                RunnerMode::Process(_) => String::new(),
+            },
             issuing: KeyedSemaphores::new(1),
             fingerprint_key: FingerprintKey::new(key.as_bytes()),
         })
@@ -126,13 +134,17 @@ impl Trust {
             let [authority, certificate, key] =
                 [AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE].map(|key| text(secret, key));
             let identity = Identity { authority, certificate, key };
-            if identity.serves(&self.authority, self.names(namespace), now + self.validity / 2) {
+            if identity.serves(&self.authority, self.names(namespace), now + self.validity / 2)
+                && text(secret, TRUSTED_FILE) == self.trusted
+            {
                 return Ok(StoredIdentity { identity, secret: secret.owner_ref(&()) });
             }
         }
 
         let identity = self.authority.issue_runner(self.names(namespace), now, self.validity);
         let identity = identity.map_err(Problem::of(Reason::RunnerFailed, action()))?;
+        let mut entries = files(&identity).to_vec();
+        entries.extend((!self.trusted.is_empty()).then(|| (TRUSTED_FILE, self.trusted.clone())));
         let secret = Secret {
             metadata: ObjectMeta {
                 name: Some(RUNNER_SECRET.to_owned()),
@@ -141,7 +153,7 @@ impl Trust {
                 ..ObjectMeta::default()
             },
             type_: Some("kubernetes.io/tls".to_owned()),
-            data: Some(data(&files(&identity))),
+            data: Some(data(&entries)),
             ..Secret::default()
         };
         let secret = match existing {

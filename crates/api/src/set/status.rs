@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::names::revision_hash;
+
 /// Where each stage is, and what holds it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -118,7 +120,7 @@ impl Pin {
 
     /// The start of its hash.
     pub fn short(&self) -> &str {
-        let hash = self.revision.rsplit([':', '/']).next().unwrap_or_default();
+        let hash = revision_hash(&self.revision);
         &hash[..hash.floor_char_boundary(10)]
     }
 }

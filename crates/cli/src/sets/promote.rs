@@ -85,7 +85,7 @@ fn target<'a>(
         };
     };
     let fits = |pin: &&Pin| {
-        let hash = pin.revision.rsplit([':', '/']).next().unwrap_or_default();
+        let hash = nigari_api::names::revision_hash(&pin.revision);
         pin.revision == *given || (given.len() >= LEAST_DIGITS && hash.starts_with(given))
     };
     let mut found = status.pins().filter(fits);

@@ -11,6 +11,8 @@ use super::behaviour::{self, is_switched_on};
 use crate::flags::{GoBool, duration};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// They share a Secret, which holds 1 MiB, with the runners' certificate.
+const MAX_AUTHORITIES_KIB: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -134,7 +136,7 @@ impl Flags {
             (None, None) => std::env::temp_dir().join("nigari-manager"),
         };
         let runner = match self.runner_mode {
-            Mode::Pod => RunnerMode::Pod(self.pods.settings()),
+            Mode::Pod => RunnerMode::Pod(self.pods.settings()?),
             Mode::Process => RunnerMode::Process(ProcessSettings {
                 program: std::env::current_exe()
                     .context("failed to find this program, which runners are too")?,
@@ -165,10 +167,10 @@ impl Flags {
 }
 
 impl Pods {
-    fn settings(&self) -> PodSettings {
+    fn settings(&self) -> Result<PodSettings> {
         let proxies =
             ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
-        PodSettings {
+        Ok(PodSettings {
             image: self.runner_image.clone().unwrap_or(format!("nigari-runner:{VERSION}")),
             nigari_image: self.nigari_image.clone().unwrap_or(format!("nigari:{VERSION}")),
             port: self.runner_grpc_port,
@@ -179,8 +181,25 @@ impl Pods {
                 .iter()
                 .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)))
                 .collect(),
-        }
+            authorities: own_authorities()?,
+        })
     }
+}
+
+/// The certificates in `SSL_CERT_FILE`. Behind a proxy that opens TLS, runners need them too.
+fn own_authorities() -> Result<Option<String>> {
+    let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|it| !it.is_empty()) else {
+        return Ok(None);
+    };
+    let read = || -> Result<String> { Ok(nigari_pki::certificates_in(&std::fs::read(&path)?)?) };
+    let text =
+        read().with_context(|| format!("failed to read SSL_CERT_FILE, {}", path.display()))?;
+    ensure!(
+        text.len() <= MAX_AUTHORITIES_KIB << 10,
+        "SSL_CERT_FILE has over {MAX_AUTHORITIES_KIB} KiB of certificates, which is more than \
+         runners can be given; leave some out"
+    );
+    Ok(Some(text).filter(|it| !it.is_empty()))
 }
 
 fn domain(text: &str) -> Result<String, String> {

@@ -1,8 +1,8 @@
 //! Pod mode, as far as an API server without nodes can show it.
 
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, path::PathBuf};
 
-use k8s_openapi::api::core::v1::{Pod, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::{Container, Pod, Secret, Service, ServiceAccount};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
@@ -159,6 +159,72 @@ async fn the_pod_has_tofu_controllers_shape_and_all_of_the_template() {
         runner["volumeMounts"][4]["mountPath"]
     ]);
     assert_eq!(rest, json!(["cloud", "1", "/cache"]));
+}
+
+#[tokio::test]
+async fn a_pod_prefers_the_managers_architecture_and_can_leave_its_user_to_the_cluster() {
+    let mut world = world().await;
+    world.start_manager(&format!("{IN_PODS} --runner-image mine:1")).await;
+    let context = json!({ "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } });
+    stack(
+        &world,
+        "app",
+        json!({ "runnerPodTemplate": { "spec": { "securityContext": context } } }),
+    )
+    .await;
+    let spec = json!(until_pod(&world).await.spec);
+
+    let (copier, runner) = (&spec["initContainers"][0], &spec["containers"][0]);
+    assert_eq!(copier["command"][1], "copy-self");
+    assert_eq!([&copier["securityContext"], &runner["securityContext"]], [&context; 2]);
+    assert_eq!(spec["securityContext"]["runAsUser"], Value::Null);
+
+    let own = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let rule = json!({ "key": "kubernetes.io/arch", "operator": "In", "values": [own] });
+    let terms = json!([{ "weight": 100, "preference": { "matchExpressions": [rule] } }]);
+    assert_eq!(
+        spec["affinity"],
+        json!({ "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": terms } })
+    );
+}
+
+#[tokio::test]
+async fn a_pod_trusts_the_managers_authorities_unless_its_template_names_others() {
+    let mut world = world().await;
+    let file = world.scratch.path("company.pem");
+    let flags = format!("{IN_PODS} --runner-pool-size=0 SSL_CERT_FILE={}", file.display());
+    let pod_of = async |world: &World, name: &str, env: Value| {
+        stack(world, name, json!({ "runnerPodTemplate": { "spec": { "env": env } } })).await;
+        let (pods, name) = (world.api::<Pod>(), format!("{name}-tf-runner"));
+        let pod = eventually("there is a runner pod", async || pods.get(&name).await.ok()).await;
+        pod.spec.unwrap().containers.remove(0)
+    };
+    let variable = |runner: &Container, name: &str| {
+        runner.env.iter().flatten().find(|it| it.name == name).and_then(|it| it.value.clone())
+    };
+    for name in ["first", "renewed"] {
+        let authority = nigari_pki::Authority::generate(jiff::Timestamp::now()).unwrap();
+        world.scratch.write("company.pem", &(authority.key() + authority.certificate()));
+        world.start_manager(&flags).await;
+        let runner = pod_of(&world, name, json!([])).await;
+        let file = PathBuf::from(variable(&runner, "SSL_CERT_FILE").unwrap());
+        assert_eq!(variable(&runner, "GIT_SSL_CAINFO").as_deref(), file.to_str());
+        let mounts = runner.volume_mounts.unwrap();
+        let mount = mounts.iter().find(|it| file.starts_with(&it.mount_path)).unwrap();
+        assert_eq!(mount.name, "nigari-tls");
+        let secret = world.api::<Secret>().get("terraform-runner.tls").await.unwrap();
+        let key = file.file_name().unwrap().to_str().unwrap();
+        assert_eq!(secret.data.unwrap()[key].0, authority.certificate().as_bytes());
+        world.kill_manager().await;
+    }
+
+    world.start_manager(&flags).await;
+    let own =
+        pod_of(&world, "own", json!([{ "name": "SSL_CERT_FILE", "value": "/own.pem" }])).await;
+    assert_eq!(
+        ["SSL_CERT_FILE", "GIT_SSL_CAINFO"].map(|name| variable(&own, name)),
+        [Some("/own.pem".to_owned()), None]
+    );
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ObjectMeta};
 use nigari_api::{
     Run, Terraform,
-    names::{label_value, pod_name},
+    names::{label_value, pod_name, revision_hash},
     run::RunnerRecord,
     terraform::{RunnerPodMetadata, RunnerPodSpec},
 };
@@ -28,7 +28,10 @@ use nigari_kube_ext::{key::Key, objects::child_metadata};
 use serde::Serialize;
 
 use super::delivery::Delivery;
-use crate::{settings::PodSettings, trust::RUNNER_SECRET};
+use crate::{
+    settings::PodSettings,
+    trust::{RUNNER_SECRET, TRUSTED_FILE},
+};
 
 /// Label: the UID of the pod's latest run.
 pub(crate) const RUN_LABEL: &str = "nigari.dev/run-uid";
@@ -115,7 +118,7 @@ impl Template {
 /// The metadata of the pod that serves `run`.
 pub(super) fn run_metadata(template: &Template, object: &Terraform, run: &Run) -> ObjectMeta {
     let mut metadata = child_metadata(object, pod_name(&object.name_any(), "-tf-runner"), true);
-    let hash = run.spec.revision.rsplit([':', '/']).next().unwrap_or_default();
+    let hash = revision_hash(&run.spec.revision);
     let short_hash: String = hash.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
     let mut labels = template.labels(format!("tf-runner-{short_hash}").trim_end_matches('-'));
     labels.insert(RUN_LABEL.to_owned(), run.uid().unwrap_or_default());
@@ -281,7 +284,13 @@ fn environment(settings: &PodSettings, overrides: &RunnerPodSpec) -> Vec<EnvVar>
         vec![of_pod("POD_NAME", "metadata.name"), of_pod("POD_NAMESPACE", "metadata.namespace")];
     built_in.push(literal("HOME", HOME));
     built_in.extend(settings.proxies.iter().map(|(name, value)| literal(name, value)));
-    built_in.retain(|ours| overrides.env.iter().flatten().all(|theirs| theirs.name != ours.name));
+    let is_given = |name: &str| overrides.env.iter().flatten().any(|theirs| theirs.name == name);
+    if settings.authorities.is_some() && !is_given("SSL_CERT_FILE") {
+        let file = format!("{TLS_ROOT}/{RUNNER_SECRET}/{TRUSTED_FILE}");
+        // Git, which fetches modules, does not read the first.
+        built_in.extend(["SSL_CERT_FILE", "GIT_SSL_CAINFO"].map(|name| literal(name, &file)));
+    }
+    built_in.retain(|ours| !is_given(&ours.name));
     appended(built_in, &overrides.env)
 }
 
