@@ -5133,6 +5133,21 @@ spec:
                           plannedBy:
                             description: The UID of the `Run` that made the plan.
                             type: string
+                          reasons:
+                            description: The reasons that they gave.
+                            items:
+                              properties:
+                                reason:
+                                  description: The reason, in words.
+                                  type: string
+                                user:
+                                  description: The user's name.
+                                  type: string
+                              required:
+                              - reason
+                              - user
+                              type: object
+                            type: array
                           steps:
                             description: The steps that have run.
                             items:
@@ -5310,6 +5325,39 @@ spec:
                 items:
                   type: string
                 type: array
+              blockedBy:
+                description: |-
+                  The object at the root of the dependencies that this one waits for. It is set once one of
+                  them does not move by itself, and stays until the wait is over.
+                properties:
+                  cause:
+                    description: Why it does not move.
+                    enum:
+                    - Missing
+                    - Suspended
+                    - Failed
+                    - Cancelled
+                    - Locked
+                    - InDoubt
+                    - Deleting
+                    - Denied
+                    - AwaitsApproval
+                    - AwaitsWindow
+                    - OnlyPlans
+                    - Drifted
+                    - Running
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - cause
+                - name
+                - namespace
+                type: object
               conditions:
                 description: |-
                   `Ready`, `Reconciling`, `Stalled`, `Plan`, `Apply`, `Output`, `HealthCheck`,
@@ -5429,6 +5477,9 @@ spec:
                         Whether the engine was seen to start. A runner that is lost may not have
                         reported that.
                       type: boolean
+                    tainted:
+                      description: True if the state has it after all, as tainted.
+                      type: boolean
                   type: object
                 type: array
               inventory:
@@ -5438,6 +5489,9 @@ spec:
                     description: One entry for each resource.
                     items:
                       properties:
+                        address:
+                          description: "Its whole address, if that is more than its type and name: with its module, and its index or key."
+                          type: string
                         id:
                           description: Its `arn`, or else its `id`.
                           type: string
@@ -5592,6 +5646,21 @@ spec:
                       plannedBy:
                         description: The UID of the `Run` that made the plan.
                         type: string
+                      reasons:
+                        description: The reasons that they gave.
+                        items:
+                          properties:
+                            reason:
+                              description: The reason, in words.
+                              type: string
+                            user:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - reason
+                          - user
+                          type: object
+                        type: array
                       steps:
                         description: The steps that have run.
                         items:
@@ -5859,6 +5928,21 @@ spec:
                       plannedBy:
                         description: The UID of the `Run` that made the plan.
                         type: string
+                      reasons:
+                        description: The reasons that they gave.
+                        items:
+                          properties:
+                            reason:
+                              description: The reason, in words.
+                              type: string
+                            user:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - reason
+                          - user
+                          type: object
+                        type: array
                       steps:
                         description: The steps that have run.
                         items:
@@ -6324,6 +6408,21 @@ spec:
                           plannedBy:
                             description: The UID of the `Run` that made the plan.
                             type: string
+                          reasons:
+                            description: The reasons that they gave.
+                            items:
+                              properties:
+                                reason:
+                                  description: The reason, in words.
+                                  type: string
+                                user:
+                                  description: The user's name.
+                                  type: string
+                              required:
+                              - reason
+                              - user
+                              type: object
+                            type: array
                           steps:
                             description: The steps that have run.
                             items:
@@ -11398,6 +11497,18 @@ spec:
                             type: string
                           plannedBy:
                             type: string
+                          reasons:
+                            items:
+                              properties:
+                                reason:
+                                  type: string
+                                user:
+                                  type: string
+                              required:
+                              - reason
+                              - user
+                              type: object
+                            type: array
                           steps:
                             items:
                               properties:
@@ -11536,6 +11647,33 @@ spec:
                 items:
                   type: string
                 type: array
+              blockedBy:
+                properties:
+                  cause:
+                    enum:
+                    - Missing
+                    - Suspended
+                    - Failed
+                    - Cancelled
+                    - Locked
+                    - InDoubt
+                    - Deleting
+                    - Denied
+                    - AwaitsApproval
+                    - AwaitsWindow
+                    - OnlyPlans
+                    - Drifted
+                    - Running
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - cause
+                - name
+                - namespace
+                type: object
               conditions:
                 items:
                   properties:
@@ -11620,6 +11758,8 @@ spec:
                     started:
                       default: false
                       type: boolean
+                    tainted:
+                      type: boolean
                   type: object
                 type: array
               inventory:
@@ -11627,6 +11767,8 @@ spec:
                   entries:
                     items:
                       properties:
+                        address:
+                          type: string
                         id:
                           type: string
                         "n":
@@ -11741,6 +11883,18 @@ spec:
                         type: string
                       plannedBy:
                         type: string
+                      reasons:
+                        items:
+                          properties:
+                            reason:
+                              type: string
+                            user:
+                              type: string
+                          required:
+                          - reason
+                          - user
+                          type: object
+                        type: array
                       steps:
                         items:
                           properties:
@@ -11946,6 +12100,18 @@ spec:
                         type: string
                       plannedBy:
                         type: string
+                      reasons:
+                        items:
+                          properties:
+                            reason:
+                              type: string
+                            user:
+                              type: string
+                          required:
+                          - reason
+                          - user
+                          type: object
+                        type: array
                       steps:
                         items:
                           properties:
@@ -12299,6 +12465,18 @@ spec:
                             type: string
                           plannedBy:
                             type: string
+                          reasons:
+                            items:
+                              properties:
+                                reason:
+                                  type: string
+                                user:
+                                  type: string
+                              required:
+                              - reason
+                              - user
+                              type: object
+                            type: array
                           steps:
                             items:
                               properties:
@@ -12656,6 +12834,9 @@ spec:
                         Whether the engine was seen to start. A runner that is lost may not have
                         reported that.
                       type: boolean
+                    tainted:
+                      description: True if the state has it after all, as tainted.
+                      type: boolean
                   type: object
                 type: array
               logTail:
@@ -12755,6 +12936,21 @@ spec:
                   plannedBy:
                     description: The UID of the `Run` that made the plan.
                     type: string
+                  reasons:
+                    description: The reasons that they gave.
+                    items:
+                      properties:
+                        reason:
+                          description: The reason, in words.
+                          type: string
+                        user:
+                          description: The user's name.
+                          type: string
+                      required:
+                      - reason
+                      - user
+                      type: object
+                    type: array
                   steps:
                     description: The steps that have run.
                     items:
@@ -12911,6 +13107,11 @@ spec:
               plan:
                 description: Its `status.plan.saved.id`.
                 maxLength: 1024
+                type: string
+              reason:
+                description: Why you approve, for the record.
+                maxLength: 1024
+                minLength: 1
                 type: string
               rejection:
                 description: >-

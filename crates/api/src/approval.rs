@@ -49,6 +49,10 @@ pub struct ApprovalSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub rejection: Option<String>,
+    /// Why you approve, for the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub reason: Option<String>,
 }
 
 impl Approval {
@@ -70,6 +74,7 @@ impl Approval {
                 approver: approver.to_owned(),
                 groups: Vec::new(),
                 rejection: None,
+                reason: None,
             },
         }
     }

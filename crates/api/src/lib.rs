@@ -3,6 +3,7 @@
 //! Doc comments on fields become the descriptions that `kubectl explain` prints.
 
 pub mod approval;
+pub mod attention;
 pub mod crds;
 mod duration;
 pub mod guard;

@@ -36,6 +36,8 @@ pub const APPROVE_PLAN: &str = "nigari.dev/approve-plan";
 pub const REPLAN: &str = "nigari.dev/replan";
 /// Annotation: interrupts the `Run` of this name.
 pub const CANCEL: &str = "nigari.dev/cancel";
+/// Annotation: `RUN=USER`, who has cancelled that run, as their client reported it.
+pub const CANCELLED_BY: &str = "nigari.dev/cancelled-by";
 /// Annotation: a [`crate::run::OneOff`], as JSON.
 pub const ONE_OFF: &str = "nigari.dev/one-off";
 /// Annotation: each value asks for one break-glass session.

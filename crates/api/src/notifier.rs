@@ -105,12 +105,25 @@ pub struct News {
     /// Names by their part in it: `authors`, `approvers`, `mayApprove` or `requester`.
     #[serde(default)]
     pub people: BTreeMap<String, Vec<String>>,
+    /// The reasons that approvers gave, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reasons: BTreeMap<String, String>,
+    /// The next command, if a person is needed.
+    pub command: Option<String>,
 }
 
 impl News {
     /// News of an object with these labels, and no more.
     pub fn of(topic: Topic, labels: &BTreeMap<String, String>) -> Self {
-        Self { topic, labels: labels.clone(), revision: None, plan: None, people: BTreeMap::new() }
+        Self {
+            topic,
+            labels: labels.clone(),
+            revision: None,
+            plan: None,
+            people: BTreeMap::new(),
+            reasons: BTreeMap::new(),
+            command: None,
+        }
     }
 
     /// Adds those with this part in it, if there are any.

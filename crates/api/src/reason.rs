@@ -9,6 +9,7 @@
 pub enum Reason {
     Progressing,
     Suspended,
+    Cancelling,
     Cancelled,
     #[strum(serialize = "TerraformPlannedWithChanges")]
     PlannedWithChanges,
@@ -16,6 +17,8 @@ pub enum Reason {
     PlannedNoChanges,
     #[strum(serialize = "TerraformPlanSucceed")]
     PlanSucceeded,
+    PlanAwaitsApproval,
+    PlanApproved,
     PlanSuperseded,
     #[strum(serialize = "TerraformAppliedSucceed")]
     Applied,

@@ -27,6 +27,9 @@ pub struct Review {
     /// The users whose approvals counted, as the API server authenticated them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approvers: Vec<String>,
+    /// The reasons that they gave.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Objection>,
 }
 
 /// How far the pending plan is from one guard's `approval`.
@@ -59,6 +62,18 @@ pub struct Objection {
     pub user: String,
     /// The reason, in words.
     pub reason: String,
+}
+
+impl Review {
+    /// Such as `ann (looks right), bob`. `None` if no person has approved.
+    pub fn approvers_and_reasons(&self) -> Option<String> {
+        let with_reason = |user: &String| match self.reasons.iter().find(|it| it.user == *user) {
+            Some(given) => format!("{user} ({})", given.reason),
+            None => user.clone(),
+        };
+        let all = Vec::from_iter(self.approvers.iter().map(with_reason));
+        (!all.is_empty()).then(|| all.join(", "))
+    }
 }
 
 impl Tally {

@@ -158,11 +158,14 @@ pub struct Creation {
     pub replaces: Option<bool>,
     /// True if the resource that it replaces had been destroyed.
     pub predecessor_destroyed: Option<bool>,
+    /// True if the state has it after all, as tainted.
+    pub tainted: Option<bool>,
 }
 
 impl fmt::Display for Creation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stage = match (self.finished, self.started) {
+            _ if self.tainted == Some(true) => "tainted in the state",
             (true, _) => "finished",
             (false, true) => "in flight",
             (false, false) => "not seen to start",

@@ -45,6 +45,9 @@ pub struct Diff {
     pub text: String,
     /// False for the entries of an earlier release, which can lack a change and not say so.
     pub exact: bool,
+    /// Whether the plan destroys everything, for `spec.destroy` or the object's deletion.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub destroy: bool,
     /// The new values, as JSON, of the changed outputs that are wholly known and may be shown.
     #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub outputs: std::collections::BTreeMap<String, String>,
@@ -55,13 +58,18 @@ pub struct Diff {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    /// Its address. An output's starts with `output.`.
+    /// Its address, with its module and its index or key. An output's starts with `output.`.
     pub address: String,
     /// What happens to it.
     pub change: Change,
     /// Why, or from where, in words.
     pub reason: Option<String>,
-    /// The attributes that change.
+    /// The id that it is imported from, if that may be shown. `reason` says so too.
+    pub import_id: Option<String>,
+    /// Whether its replacement is made before it is destroyed. `reason` says so too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub create_before_destroy: bool,
+    /// The attributes that change, with those that force a replacement first.
     pub attributes: Vec<Attribute>,
     /// How many more there are, which did not fit.
     pub omitted: usize,
@@ -91,7 +99,8 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attribute {
-    /// Such as `tags.team`, `tags["app.io/name"]` or `ingress[0].port`.
+    /// Such as `tags.team`, `tags["app.io/name"]` or `ingress[0].port`. Lists and sets are compared by
+    /// element: one that only shifts is left out, one that goes has its old index, and any other its new.
     pub path: String,
     /// Absent if it had none.
     pub before: Option<Shown>,

@@ -21,7 +21,7 @@ use crate::{
 
 /// A record is named after its run's start, and a run may wait and work for this long.
 const LONGEST_RUN: std::time::Duration = std::time::Duration::from_hours(24 * 7);
-const COLUMNS: [&str; 18] = [
+const COLUMNS: [&str; 19] = [
     "finishedAt",
     "namespace",
     "object",
@@ -40,6 +40,7 @@ const COLUMNS: [&str; 18] = [
     "reason",
     "message",
     "startedAt",
+    "approvalReasons",
 ];
 
 #[derive(clap::Args)]
@@ -91,6 +92,8 @@ struct Entry {
     steps: Vec<StepResult>,
     approved_by: Option<String>,
     approvers: Vec<String>,
+    /// Each as `USER: REASON`.
+    approval_reasons: Vec<String>,
     requested_by: Option<String>,
     result: String,
     reason: Option<String>,
@@ -141,6 +144,11 @@ impl Entry {
             } else {
                 review.approvers
             },
+            approval_reasons: review
+                .reasons
+                .iter()
+                .map(|it| format!("{}: {}", it.user, it.reason))
+                .collect(),
             requested_by: spec.requested_by,
             result: format!("{:?}", status.result?),
             reason: status.reason,

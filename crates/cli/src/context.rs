@@ -1,6 +1,6 @@
 //! The cluster and namespace that a command acts in.
 
-use std::{env, fmt::Debug, process::ExitCode};
+use std::{collections::BTreeSet, env, fmt::Debug, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::{NamespaceResourceScope, serde::de::DeserializeOwned};
@@ -11,7 +11,7 @@ use kube::{
 use nigari_api::{Terraform, names::is_name};
 use nigari_base::{errors::api_message, output::say};
 use nigari_client::{Connected, Connection};
-use nigari_kube_ext::{cluster::user_name, paging};
+use nigari_kube_ext::{cluster::user_name, key::Key, paging};
 use serde_json::Value;
 
 use crate::Program;
@@ -89,6 +89,10 @@ impl<T: clap::Args> At<T> {
 }
 
 impl CommandContext {
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { cluster: self.cluster.clone(), namespace: namespace.to_owned() }
+    }
+
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         self.api_in(&self.namespace)
     }
@@ -145,19 +149,43 @@ pub async fn list<K: Clone + Debug + DeserializeOwned>(
 
 /// Leaves out, with a warning, any object that cannot be decoded.
 pub async fn objects(context: &CommandContext, everywhere: bool) -> Result<Vec<Terraform>> {
+    matching(context, everywhere, ListParams::default()).await
+}
+
+/// Every object, and the keys of those that `selector` matches. Pull requests' copies match none.
+pub async fn selected(
+    context: &CommandContext,
+    everywhere: bool,
+    selector: Option<&str>,
+) -> Result<(Vec<Terraform>, BTreeSet<Key>)> {
+    let keys = |all: &[Terraform]| {
+        all.iter().filter(|it| it.spec.pull_request_commit().is_none()).map(Key::of).collect()
+    };
+    let all = objects(context, everywhere).await?;
+    let chosen = match selector {
+        Some(labels) => {
+            keys(&matching(context, everywhere, ListParams::default().labels(labels)).await?)
+        }
+        None => keys(&all),
+    };
+    Ok((all, chosen))
+}
+
+async fn matching(
+    context: &CommandContext,
+    everywhere: bool,
+    params: ListParams,
+) -> Result<Vec<Terraform>> {
     let api = context.scope::<kube::core::DeserializeGuard<Terraform>>(everywhere);
-    let decoded = list(&api, "Terraform objects", ListParams::default())
-        .await?
-        .into_iter()
-        .filter_map(|it| {
-            let complain = |bad: &kube::core::error_boundary::InvalidObject| {
-                say(&format!(
-                    "warning: cannot read {}: {}",
-                    bad.metadata.name.as_deref().unwrap_or_default(),
-                    bad.error
-                ));
-            };
-            it.0.inspect_err(complain).ok()
-        });
+    let decoded = list(&api, "Terraform objects", params).await?.into_iter().filter_map(|it| {
+        let complain = |bad: &kube::core::error_boundary::InvalidObject| {
+            say(&format!(
+                "warning: cannot read {}: {}",
+                bad.metadata.name.as_deref().unwrap_or_default(),
+                bad.error
+            ));
+        };
+        it.0.inspect_err(complain).ok()
+    });
     Ok(decoded.collect())
 }

@@ -1,64 +1,27 @@
 //! The commands that make one change and do not wait.
 
-use std::{io::IsTerminal, path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, PostParams},
-};
-use nigari_api::{
-    Terraform,
-    names::{CANCEL, ONE_OFF, RECONCILE_REQUEST, label_value},
-    terraform,
-    terraform::{BackendConfig, SourceRef, TerraformSpec},
-};
+use kube::{ResourceExt, api::DeleteParams};
+use nigari_api::{Terraform, attention::command, names::RECONCILE_REQUEST, terraform};
 use nigari_base::output::say;
-use nigari_source::{Files, checkout::WorkTree};
 use serde_json::json;
 
 use crate::{
-    context::{self, CommandContext, FIELD_MANAGER, Named, failed, name},
-    paint::{Format, is_confirmed, print_data},
+    context::{self, CommandContext, Named, failed, name},
     requests::open_one_off,
 };
 
 #[derive(clap::Args)]
-pub struct Create {
+pub struct Delete {
     /// The Terraform object
     #[arg(value_parser = name)]
     name: String,
-    /// A Flux source, as KIND/NAME
-    #[arg(long, value_parser = source, required_unless_present = "git", conflicts_with = "git")]
-    source: Option<SourceRef>,
-    /// A Git repository, in place of a Flux source
-    #[arg(long, value_name = "URL")]
-    git: Option<String>,
-    /// The module's directory in the source
+    /// Leave its resources, by setting spec.destroyResourcesOnDeletion to false first
     #[arg(long)]
-    path: Option<String>,
-    /// The time between drift checks
-    #[arg(long, default_value = "1h")]
-    interval: String,
-    /// Where the state is. At a terminal you are asked. Without a choice, a module that declares a
-    /// backend stops until you make one
-    #[arg(long)]
-    backend: Option<Backend>,
-    /// Run the path as a Terragrunt unit [default: if it is one in the checkout that you are in]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", require_equals = true)]
-    terragrunt: Option<bool>,
-    /// Print the object, and create nothing
-    #[arg(long)]
-    pub export: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Backend {
-    /// In the backend that the module declares
-    Module,
-    /// In a Secret of the namespace, whatever the module declares
-    Cluster,
+    orphan: bool,
 }
 
 #[derive(clap::Args)]
@@ -81,81 +44,21 @@ pub struct ForceUnlock {
     lock_id: Option<String>,
 }
 
-fn source(text: &str) -> Result<SourceRef, &'static str> {
-    let parsed = text.split_once('/').and_then(|(kind, name)| {
-        serde_json::from_value(json!({ "kind": kind, "name": name })).ok()
-    });
-    parsed.ok_or("write GitRepository/NAME, OCIRepository/NAME or Bucket/NAME")
-}
-
 fn done(message: String) -> Result<ExitCode> {
     say(&message);
     Ok(ExitCode::SUCCESS)
 }
 
-impl Create {
-    fn is_unit(&self) -> bool {
-        let is_one_here = || {
-            let root = WorkTree::root_of(Path::new("."));
-            root.is_ok_and(|root| {
-                Files::at(&root).require_unit(self.path.as_deref().unwrap_or_default()).is_ok()
-            })
-        };
-        self.terragrunt.unwrap_or_else(is_one_here)
+pub async fn delete(context: &CommandContext, Delete { name, orphan }: Delete) -> Result<ExitCode> {
+    if orphan {
+        let object = context
+            .merge(&name, json!({ "spec": { "destroyResourcesOnDeletion": false } }))
+            .await?;
+        // It may go at any moment now.
+        if object.metadata.deletion_timestamp.is_some() {
+            return done(format!("Deleting {}/{name}. Its resources stay.", context.namespace));
+        }
     }
-
-    fn object(&self, namespace: &str) -> Result<Terraform> {
-        let spec = TerraformSpec {
-            source_ref: self.source.clone(),
-            git: self.git.clone().map(|url| terraform::GitSource { url, ..Default::default() }),
-            path: self.path.clone(),
-            terragrunt: self.is_unit().then(Default::default),
-            interval: self.interval.clone(),
-            backend_config: self.backend.map(|backend| match backend {
-                Backend::Module => BackendConfig { disable: Some(true), ..Default::default() },
-                Backend::Cluster => BackendConfig {
-                    secret_suffix: Some(label_value(&self.name)),
-                    in_cluster_config: Some(true),
-                    ..Default::default()
-                },
-            }),
-            ..TerraformSpec::default()
-        };
-        let mut object = Terraform::new(&self.name, spec);
-        object.metadata.namespace = Some(namespace.to_owned());
-        nigari_api::terraform::check_spec(&object.spec)?;
-        Ok(object)
-    }
-}
-
-pub fn export(args: &Create, namespace: &str) -> Result<ExitCode> {
-    print_data(&json!(args.object(namespace)?), Format::Yaml).map(|()| ExitCode::SUCCESS)
-}
-
-pub async fn create(context: &CommandContext, mut args: Create) -> Result<ExitCode> {
-    if args.terragrunt.is_none() && args.is_unit() {
-        say("The path is a Terragrunt unit in this checkout, so the object gets spec.terragrunt.");
-    }
-    if args.backend.is_none()
-        && !args.is_unit()
-        && std::io::stdin().is_terminal()
-        && is_confirmed(
-            "use the backend that the module declares, or nothing for a Secret in the cluster",
-        )?
-    {
-        args.backend = Some(Backend::Module);
-    }
-    let params =
-        PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() };
-    context
-        .api()
-        .create(&params, &args.object(&context.namespace)?)
-        .await
-        .map_err(failed(format!("create {}", args.name)))?;
-    done(format!("Created {}/{}.", context.namespace, args.name))
-}
-
-pub async fn delete(context: &CommandContext, Named { name }: Named) -> Result<ExitCode> {
     let left = context
         .api::<Terraform>()
         .delete(&name, &DeleteParams::default())
@@ -211,11 +114,10 @@ pub async fn cancel(context: &CommandContext, Named { name }: Named) -> Result<E
         run.is_some() || open_one_off(&object),
         "{name} has no run in progress, and no request to withdraw"
     );
-    context
-        .merge(&name, json!({ "metadata": { "annotations": { CANCEL: run, ONE_OFF: null } } }))
-        .await?;
+    nigari_client::runs::cancel(&context.cluster.client, &object, run.map(String::as_str)).await?;
+    let reconcile = command(&["reconcile", &name], &context.namespace);
     done(match run {
-        Some(run) => format!("Interrupting {run}. `nigari reconcile {name}` starts a new run."),
+        Some(run) => format!("Cancelling {run}. `{reconcile}` starts a new run."),
         None => "The request is withdrawn.".to_owned(),
     })
 }

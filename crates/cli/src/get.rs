@@ -12,11 +12,15 @@ use kube::{
         watcher::{self, Event},
     },
 };
-use nigari_api::Terraform;
+use nigari_api::{
+    Terraform,
+    attention::{Need, attention, is_drifted, needs, next_command, root_blocker},
+};
 use nigari_base::{
     output::{age, say, table},
     text::shorten,
 };
+use nigari_kube_ext::conditions::find;
 use serde_json::json;
 
 use crate::{
@@ -26,6 +30,8 @@ use crate::{
 
 const HEADER: [&str; 7] = ["NAMESPACE", "NAME", "READY", "STATE", "PLAN PENDING", "AGE", "MESSAGE"];
 const MAX_MESSAGE_BYTES: usize = 160;
+/// How many next commands follow a table.
+const MAX_ADVICE: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +41,18 @@ pub struct Args {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// Only objects with these labels, such as env=prod
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Only objects whose plan awaits approval. With --drifted or --failed, those of any of them
+    #[arg(long)]
+    pending: bool,
+    /// Only objects that have drifted
+    #[arg(long)]
+    drifted: bool,
+    /// Only objects that cannot go on without a person, even while they are retried
+    #[arg(long)]
+    failed: bool,
     /// The output's format
     #[arg(short, long, default_value = "table")]
     output: Format,
@@ -48,11 +66,35 @@ pub struct Args {
 
 impl Args {
     fn selector(&self) -> String {
-        match self.pull_requests || !self.names.is_empty() {
-            true => String::new(),
-            false => format!("{}!=true", nigari_api::names::PLANNER),
-        }
+        let hides_copies = !self.pull_requests && self.names.is_empty();
+        let no_copies = hides_copies.then(|| format!("{}!=true", nigari_api::names::PLANNER));
+        Vec::from_iter(self.selector.iter().filter(|it| !it.is_empty()).cloned().chain(no_copies))
+            .join(",")
     }
+
+    fn has_filter(&self) -> bool {
+        self.pending || self.drifted || self.failed
+    }
+
+    fn admits(&self, object: &DynamicObject) -> bool {
+        if !self.has_filter() {
+            return true;
+        }
+        let Some(object) = typed(object) else { return self.failed };
+        let Some(status) = &object.status else { return false };
+        let is_wanted = |need| match need {
+            Need::Approval => self.pending,
+            Need::Drift => self.drifted,
+            _ => self.failed,
+        };
+        (self.drifted && is_drifted(status))
+            || needs(&object, status).iter().any(|it| is_wanted(it.need))
+    }
+}
+
+/// `None` if it has a bad value.
+fn typed(object: &DynamicObject) -> Option<Terraform> {
+    serde_json::from_value(json!(object)).ok()
 }
 
 pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
@@ -61,11 +103,15 @@ pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
         && !context.api::<Terraform>().get_metadata_opt("sets").await.is_ok_and(|it| it.is_some())
     {
         ensure!(!args.watch, "--watch is not for sets; use `kubectl get terraformsets --watch`");
+        ensure!(
+            !args.has_filter() && args.selector.is_none(),
+            "-l, --pending, --drifted and --failed are not for sets; `nigari inbox` lists the stages that wait"
+        );
         return crate::sets::get(context, &args.names[1..], args.all_namespaces, args.output).await;
     }
     ensure!(
-        args.names.is_empty() || !args.all_namespaces,
-        "names cannot be used with --all-namespaces"
+        args.names.is_empty() || (!args.all_namespaces && args.selector.is_none()),
+        "names cannot be used with --all-namespaces or --selector"
     );
     // tfctl shows one object as `get get NAME`.
     if args.names.len() == 2 && args.names[0] == "get" {
@@ -87,10 +133,12 @@ pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
         objects =
             list(&api, "Terraform objects", ListParams::default().labels(&args.selector())).await?;
     }
+    objects.retain(|object| args.admits(object));
     objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
     match (args.output, &objects[..]) {
         (Format::Table, []) if !args.watch => say(&format!(
-            "There is no Terraform object in {}.",
+            "There is no {}Terraform object in {}.",
+            if args.has_filter() || args.selector.is_some() { "such " } else { "" },
             if args.all_namespaces { "any namespace" } else { &context.namespace }
         )),
         (Format::Table, _) => print_rows(
@@ -104,8 +152,23 @@ pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
     }
     if args.watch {
         watch(api, &args, &objects).await?;
+    } else if args.output == Format::Table {
+        advise(&objects);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Says what to run for the objects that need a person, or wait for one that does.
+fn advise(objects: &[DynamicObject]) {
+    let mut commands = Vec::new();
+    for command in objects.iter().filter_map(|it| next_command(&typed(it)?)) {
+        if commands.len() < MAX_ADVICE && !commands.contains(&command) {
+            commands.push(command);
+        }
+    }
+    if !commands.is_empty() {
+        say(&format!("\n`nigari describe NAME` tells more. Next:\n  {}", commands.join("\n  ")));
+    }
 }
 
 async fn watch(api: Api<DynamicObject>, args: &Args, printed: &[DynamicObject]) -> Result<()> {
@@ -130,8 +193,14 @@ async fn watch(api: Api<DynamicObject>, args: &Args, printed: &[DynamicObject]) 
                 continue;
             }
         };
-        let is_new =
-            is_gone || known.insert(object.uid(), change_key(&object)) != Some(change_key(&object));
+        // One that has been printed is printed once more, when it no longer passes the filters.
+        let is_admitted = args.admits(&object);
+        if !is_admitted && known.remove(&object.uid()).is_none() {
+            continue;
+        }
+        let is_new = !is_admitted
+            || is_gone
+            || known.insert(object.uid(), change_key(&object)) != Some(change_key(&object));
         if !is_new || !(args.names.is_empty() || args.names.contains(&object.name_any())) {
             continue;
         }
@@ -163,25 +232,43 @@ fn print_rows(rows: &[Vec<String>], skipped: usize) -> Result<()> {
     })
 }
 
+/// One word for how the object stands: `Ready`'s reason, unless that would hide what matters more.
+pub fn state_of(object: &Terraform) -> String {
+    let status = object.status.as_ref();
+    let ready = status.and_then(|it| find(&it.conditions, "Ready"));
+    let has_stopped = ready.is_some_and(|it| it.status == "False");
+    let state = match attention(object).map(|it| it.need) {
+        _ if object.metadata.deletion_timestamp.is_some() => "Deleting",
+        _ if object.spec.suspend == Some(true) => "Suspended",
+        Some(Need::Doubt) => "InDoubt",
+        Some(Need::Locked) => "Locked",
+        Some(Need::Failed) if !has_stopped => "Retrying",
+        Some(Need::Drift) => "Drifted",
+        _ if status.is_some_and(is_drifted) => "Drifted",
+        None if root_blocker(object).is_some() => "Blocked",
+        _ => ready.map_or("New", |it| it.reason.trim_start_matches("Terraform")),
+    };
+    state.to_owned()
+}
+
 fn cells(object: &DynamicObject) -> Vec<String> {
     let status = &object.data["status"];
     let ready =
         status["conditions"].as_array().into_iter().flatten().find(|it| it["type"] == "Ready");
     let of_ready = |field: &str| ready.and_then(|ready| ready[field].as_str());
     let pending = status["plan"]["pending"].as_str().filter(|id| !id.is_empty());
-    let state = match pending {
-        _ if object.metadata.deletion_timestamp.is_some() => "Deleting",
-        _ if object.data["spec"]["suspend"] == true => "Suspended",
-        Some(_) if status["plan"]["isDriftDetectionPlan"] == true => "Drifted",
-        _ => of_ready("reason").unwrap_or_default().trim_start_matches("Terraform"),
-    };
+    let typed = typed(object);
+    let why = typed.as_ref().and_then(|it| {
+        let own = attention(it).map(|it| it.why);
+        own.or(root_blocker(it).map(|root| format!("It waits, because {root}")))
+    });
     row([
         &object.namespace().unwrap_or_default(),
         &object.name_any(),
         of_ready("status").unwrap_or("Unknown"),
-        state,
+        &typed.as_ref().map_or("Unreadable".to_owned(), state_of),
         pending.unwrap_or("-"),
         &object.creation_timestamp().map(|time| age(time.0)).unwrap_or_default(),
-        &shorten(of_ready("message").unwrap_or_default(), MAX_MESSAGE_BYTES),
+        &shorten(why.as_deref().or(of_ready("message")).unwrap_or_default(), MAX_MESSAGE_BYTES),
     ])
 }

@@ -7,10 +7,14 @@ use std::{
 
 use anyhow::Result;
 use kube::ResourceExt;
+use nigari_api::attention::{next_command, root_blocker};
 use nigari_base::output::{print, printable};
 use nigari_kube_ext::conditions::find;
 
-use crate::context::{CommandContext, objects};
+use crate::{
+    context::{CommandContext, objects},
+    get::state_of,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,12 +45,19 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     let mut graph = Graph::new();
     for object in objects(context, args.all_namespaces).await? {
         let own = label(&object.namespace().unwrap_or_default(), &object.name_any());
-        let ready = object.status.as_ref().and_then(|status| find(&status.conditions, "Ready"));
-        let state = ready
-            .map_or("New", |ready| if ready.status == "True" { "Ready" } else { &ready.reason });
+        let is_fine = next_command(&object).is_none()
+            && object
+                .status
+                .iter()
+                .any(|it| find(&it.conditions, "Ready").is_some_and(|it| it.status == "True"));
+        let state = match root_blocker(&object) {
+            Some(root) => format!("blocked by {}", label(&root.namespace, &root.name)),
+            None if is_fine => "Ready".to_owned(),
+            None => state_of(&object),
+        };
         let dependencies = nigari_kube_ext::key::dependencies_of(&object);
         let node = graph.entry(own.clone()).or_default();
-        (node.state, node.has_dependencies) = (Some(state.to_owned()), !dependencies.is_empty());
+        (node.state, node.has_dependencies) = (Some(state), !dependencies.is_empty());
         for (namespace, name) in dependencies {
             graph.entry(label(&namespace, &name)).or_default().dependants.insert(own.clone());
         }

@@ -77,14 +77,18 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
     } else if runs.is_empty() {
         say("There is no run on record.");
     } else {
-        let header = row(["NAMESPACE", "RUN", "TRIGGER", "RESULT", "PLAN", "CHANGES", "BY", "AGE"]);
-        let rows = Vec::from_iter([header].into_iter().chain(runs.iter().map(cells)));
         let result = |line: usize| runs.get(line.checked_sub(1)?)?.status.as_ref()?.result;
-        print_lines(&table(&rows), |line, _| {
+        print_lines(&table(&rows(&runs)), |line, _| {
             (result(line)? == RunResult::Failed).then_some(Colour::Red)
         })?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A header, and a row for each run. The namespace is first.
+pub fn rows(runs: &[Run]) -> Vec<Vec<String>> {
+    let header = row(["NAMESPACE", "RUN", "TRIGGER", "RESULT", "PLAN", "CHANGES", "BY", "AGE"]);
+    [header].into_iter().chain(runs.iter().map(cells)).collect()
 }
 
 /// Such as `+1 ~0 -0 forget:2`.

@@ -3,11 +3,14 @@
 mod audit;
 mod break_glass;
 mod context;
+mod create;
+mod describe;
 mod doctor;
 mod edit;
 mod get;
 mod graph;
 mod history;
+mod inbox;
 mod logs;
 mod migrate;
 mod paint;
@@ -44,16 +47,19 @@ pub struct Program {
 pub enum Command {
     /// List Terraform objects, or show some. `get sets [NAME]...` shows sets
     Get(At<get::Args>),
-    /// Show all about a set: its grid, what holds each stage, and who has promoted what
-    Describe(At<sets::Describe>),
+    /// Tell an object's whole story, and the next command. `describe set NAME` shows a set's grid, what
+    /// holds each stage, and who has promoted what
+    Describe(At<describe::Args>),
+    /// List the plans, stages and doubts that wait for you, or go through the plans
+    Inbox(At<inbox::Args>),
     /// Move a set's stage on, or back to an earlier revision
     Promote(At<sets::Promote>),
     /// Write a set or try it out without a cluster, and deal with the members that have left one
     Set(At<sets::Args>),
     /// Create a Terraform object, or print one
-    Create(At<edit::Create>),
+    Create(Box<At<create::Args>>),
     /// Delete a Terraform object
-    Delete(At<Named>),
+    Delete(At<edit::Delete>),
     /// Ask for a run now
     Reconcile(At<requests::Reconcile>),
     /// Start no more runs
@@ -62,7 +68,7 @@ pub enum Command {
     Resume(At<edit::Selection>),
     /// Show a pending plan
     Show(At<Show>),
-    /// Show the pending plan, and approve it on the cluster or in a file
+    /// Show the pending plan, and approve it on the cluster or in a file. Several go in dependency order
     Approve(At<plans::Approve>),
     /// Keep the pending plan from being applied, and say why
     Reject(At<plans::Reject>),
@@ -115,7 +121,7 @@ struct Show {
 #[derive(Subcommand)]
 enum Shown {
     /// Print the plan that awaits approval
-    Plan(Named),
+    Plan(plans::Show),
 }
 
 #[derive(Args)]
@@ -134,13 +140,14 @@ enum MigrateStep {
 pub async fn run(command: Command, program: &Program) -> Result<ExitCode> {
     match command {
         Command::Get(at) => at.run(program, get::run).await,
-        Command::Describe(at) => at.run(program, sets::describe).await,
+        Command::Describe(at) => at.run(program, describe::run).await,
+        Command::Inbox(at) => at.run(program, inbox::run).await,
         Command::Promote(at) => at.run(program, sets::promote).await,
         Command::Set(at) => sets::run(at, program).await,
         Command::Create(at) if at.args.export => {
-            edit::export(&at.args, &at.namespace(program).await)
+            create::export(&at.args, &at.namespace(program).await)
         }
-        Command::Create(at) => at.run(program, edit::create).await,
+        Command::Create(at) => at.run(program, create::run).await,
         Command::Delete(at) => at.run(program, edit::delete).await,
         Command::Reconcile(at) => at.run(program, requests::reconcile).await,
         Command::Suspend(at) => {

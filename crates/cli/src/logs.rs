@@ -133,6 +133,10 @@ fn print_stored(text: &str, args: &Args) -> Result<()> {
 
 /// Prints a stored log, or else returns the pod that is still writing it.
 async fn stored_or_pod(context: &CommandContext, run: &Run, args: &Args) -> Result<Option<Pod>> {
+    let review = run.status.as_ref().and_then(|status| status.review.as_ref());
+    if let Some(who) = review.and_then(|it| it.approvers_and_reasons()) {
+        nigari_base::output::say(&format!("Approved by {who}."));
+    }
     if let Some(text) = nigari_store::logs::run_log(&context.cluster.client, run).await? {
         return print_stored(&text, args).map(|()| None);
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use nigari_api::{names::CHECKED_RUN, run::Creation};
+use nigari_api::{attention::command, names::CHECKED_RUN, run::Creation};
 use nigari_base::output::say;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ pub struct Args {
     /// out
     #[arg(long, num_args = 0.., value_name = "ADDRESS=ID", conflicts_with = "create")]
     import: Option<Vec<String>>,
-    /// Say that none of them exists, so that a plan may create them
+    /// Say that none of them exists outside the state, so that a plan may create them
     #[arg(long)]
     create: bool,
 }
@@ -45,7 +45,8 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
         {
             true => format!("Nothing of {name} is in doubt any more, and it goes on."),
             false => format!(
-                "Nothing of {name} is in doubt any more. Run `nigari approve {name}` to go on."
+                "Nothing of {name} is in doubt any more. Run `{}` to go on.",
+                command(&["approve", name], &context.namespace)
             ),
         });
         return Ok(ExitCode::SUCCESS);
@@ -55,10 +56,18 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
         .map(|more| format!("and {more} more, which `nigari show plan {name}` has"));
     let lines = Vec::from_iter(status.in_doubt.iter().map(Creation::to_string).chain(more));
     print_lines(&lines.join("\n"), |_, _| None)?;
-    say(&format!(
-        "The apply of {run} was cut off, so these may exist. Look for each, and then run one of:\n  \
-         nigari recover {name} --import [ADDRESS=ID ...]\n  nigari recover {name} --create"
-    ));
+    let [import, create] =
+        ["--import", "--create"].map(|flag| command(&["recover", name, flag], &context.namespace));
+    say(&match status.are_doubts_tainted() {
+        true => format!(
+            "The apply of {run} was cut off, so these may be unfinished. To have them replaced, run:\n  \
+             {create}\nTo keep them as they are, run:\n  {import}"
+        ),
+        false => format!(
+            "The apply of {run} was cut off, so these may exist. Look for each. If any does, run this, \
+             with ADDRESS=ID after --import for each that has no id:\n  {import}\nIf none does, run:\n  {create}"
+        ),
+    });
     Ok(NEEDS_A_PERSON.into())
 }
 

@@ -11,6 +11,7 @@ use kube::{
 };
 use nigari_api::{
     Terraform,
+    attention::{command, next_command, root_blocker},
     names::{ONE_OFF, RECONCILE_REQUEST, REPLAN},
     run::OneOff,
     terraform::TerraformStatus,
@@ -75,13 +76,30 @@ pub struct Import {
 }
 
 /// Requests a run, and sets `annotations` in the same patch.
-async fn ask(context: &CommandContext, name: &str, mut annotations: Value) -> Result<()> {
+async fn ask(context: &CommandContext, name: &str, mut annotations: Value) -> Result<Terraform> {
     ensure!(
         context.get(name).await?.spec.suspend != Some(true),
-        "{name} is suspended; run `nigari resume {name}`"
+        "{name} is suspended; run `{}`",
+        command(&["resume", name], &context.namespace)
     );
     annotations[RECONCILE_REQUEST] = json!(Timestamp::now());
-    context.merge(name, json!({ "metadata": { "annotations": annotations } })).await.map(drop)
+    context.merge(name, json!({ "metadata": { "annotations": annotations } })).await
+}
+
+/// Why a request by itself starts no run of `object` now.
+fn why_no_run(context: &CommandContext, object: &Terraform) -> Option<String> {
+    let own = |verb| command(&[verb, &object.name_any()], &context.namespace);
+    if let Some(root) = root_blocker(object) {
+        return Some(format!("No run starts while {root}. Run `{}`.", root.command()));
+    }
+    let id = pending(object)?;
+    let next = next_command(object).map(|it| format!(" To deal with this one, run `{it}`."));
+    Some(format!(
+        "{id} is pending, so a run starts only if the source or the inputs have changed. For a new plan \
+         in any case, run `{}`.{}",
+        own("replan"),
+        next.unwrap_or_default()
+    ))
 }
 
 /// Whether the latest request has been handled. It may be someone else's, which replaced ours.
@@ -90,8 +108,9 @@ fn is_answered(object: &Terraform, status: &TerraformStatus) -> bool {
 }
 
 pub async fn reconcile(context: &CommandContext, args: Reconcile) -> Result<ExitCode> {
-    ask(context, &args.name, json!({})).await?;
-    say(&format!("Asked for a run of {}/{}.", context.namespace, args.name));
+    let object = ask(context, &args.name, json!({})).await?;
+    let asked = || format!("Asked for a run of {}/{}.", context.namespace, args.name);
+    say(&why_no_run(context, &object).unwrap_or_else(asked));
     match args.wait {
         true => Ok(follow(context, &args.name, &args.limit, is_answered).await?.1),
         false => Ok(ExitCode::SUCCESS),
@@ -205,13 +224,19 @@ pub async fn follow(
         !is_busy && is_answer(object, status)
     })
     .await?;
-    let ready = object.status.as_ref().and_then(|status| find(&status.conditions, "Ready"));
-    let code = match ready.map(|ready| ready.status.as_str()) {
-        Some("True") => ExitCode::SUCCESS,
-        Some("Unknown") if pending(&object).is_some() => NEEDS_A_PERSON.into(),
-        _ => ExitCode::FAILURE,
-    };
+    let code = conclude(&object);
     Ok((object, code))
+}
+
+/// Says the next command, if there is one, and returns the exit code for an object that is idle.
+pub fn conclude(object: &Terraform) -> ExitCode {
+    next_command(object).inspect(|it| say(&format!("Next: {it}")));
+    let ready = object.status.as_ref().and_then(|status| find(&status.conditions, "Ready"));
+    match ready.map(|ready| ready.status.as_str()) {
+        Some("True") => ExitCode::SUCCESS,
+        Some("Unknown") if pending(object).is_some() => NEEDS_A_PERSON.into(),
+        _ => ExitCode::FAILURE,
+    }
 }
 
 pub async fn until(
@@ -235,6 +260,9 @@ pub async fn until(
         bail!("{name} has been deleted")
     };
     timeout(limit, wait).await.ok().with_context(|| {
-        format!("{name} gave no answer within {limit:?}; see `nigari get {name}`")
+        format!(
+            "{name} gave no answer within {limit:?}; see `{}`",
+            command(&["describe", name], &context.namespace)
+        )
     })?
 }

@@ -47,6 +47,14 @@ fn quorum(object: &Terraform) -> &[Tally] {
     object.status.as_ref().map_or(&[], |status| &status.plan.quorum)
 }
 
+fn one_line(reason: &str) -> Result<String, Problem> {
+    let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
+    match reason.is_empty() || reason.len() > MAX_REASON_BYTES {
+        true => Err(refuse(format!("Give a reason of up to {MAX_REASON_BYTES} bytes"))),
+        false => Ok(reason),
+    }
+}
+
 /// Rejects the plan `id` as the client's user, and returns their name.
 pub async fn reject(
     client: &Client,
@@ -54,10 +62,7 @@ pub async fn reject(
     id: &str,
     reason: &str,
 ) -> Result<String, Problem> {
-    let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
-    if reason.is_empty() || reason.len() > MAX_REASON_BYTES {
-        return Err(refuse(format!("Give a reason of up to {MAX_REASON_BYTES} bytes")));
-    }
+    let reason = one_line(reason)?;
     let mut rejection = own_approval(client, object, pending(object, id)?).await?;
     rejection.spec.rejection = Some(reason);
     let (api, failed) = (approvals(client, object), |error| not_allowed(error, "reject the plan"));
@@ -73,7 +78,7 @@ pub async fn reject(
     require_unclaimed(client, object, id).await.map(|_| rejection.spec.approver)
 }
 
-fn not_allowed(error: kube::Error, action: &str) -> Problem {
+pub(crate) fn not_allowed(error: kube::Error, action: &str) -> Problem {
     match is_status(&error, 403) {
         true => Problem::permanent(
             Reason::AccessDenied,
@@ -108,6 +113,17 @@ async fn require_unclaimed(
 ///
 /// A user who may not create Approvals edits the object, where that is enough.
 pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Route, Problem> {
+    approve_with_reason(client, object, id, None).await
+}
+
+/// Like [`approve`]. Only an `Approval` can hold a reason, so with one the object is never edited.
+pub async fn approve_with_reason(
+    client: &Client,
+    object: &Terraform,
+    id: &str,
+    reason: Option<&str>,
+) -> Result<Route, Problem> {
+    let reason = reason.map(one_line).transpose()?;
     let (name, spec, plan) = (object.name_any(), &object.spec, pending(object, id)?);
     if spec.plan_only == Some(true) || spec.pull_request_commit().is_some() {
         return Err(refuse(format!("{name} only plans, so no approval applies its plan")));
@@ -122,7 +138,11 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
         )));
     }
     let obstacle = match check_approver_policy(client, object, plan).await? {
-        Ok(()) => return create_approval(client, object, plan).await.map(Route::Approval),
+        Ok(()) => return create_approval(client, object, plan, reason).await.map(Route::Approval),
+        Err(why) if reason.is_some() => {
+            let message = format!("A reason needs an Approval, so leave it out: {why}");
+            return Err(Problem::permanent(Reason::AccessDenied, message));
+        }
         Err(why) => why,
     };
     let is_held = plan.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some());
@@ -149,7 +169,11 @@ pub async fn approve(client: &Client, object: &Terraform, id: &str) -> Result<Ro
     }
 }
 
-async fn edit(client: &Client, object: &Terraform, change: Value) -> kube::Result<Terraform> {
+pub(crate) async fn edit(
+    client: &Client,
+    object: &Terraform,
+    change: Value,
+) -> kube::Result<Terraform> {
     let params =
         PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let objects = Api::<Terraform>::namespaced(client.clone(), &Key::of(object).namespace);
@@ -237,8 +261,10 @@ async fn create_approval(
     client: &Client,
     object: &Terraform,
     plan: &SavedPlan,
+    reason: Option<String>,
 ) -> Result<String, Problem> {
-    let approval = own_approval(client, object, plan).await?;
+    let mut approval = own_approval(client, object, plan).await?;
+    approval.spec.reason = reason;
     let created = approvals(client, object).create(&PostParams::default(), &approval).await;
     created
         .map(|it| it.spec.approver)

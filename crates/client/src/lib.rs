@@ -3,8 +3,11 @@
 pub mod approvals;
 pub mod break_glass;
 mod connection;
+pub mod inbox;
 mod pod;
+pub mod runs;
 pub mod session;
 pub mod sets;
+pub mod state;
 pub mod terminals;
 pub use connection::{Connected, Connection, duration};

@@ -10,6 +10,7 @@ use kube::{
 };
 use nigari_api::{
     Promotion, Reason, Terraform, TerraformSet,
+    attention::next_command,
     names::{PLANNER, SET, dns_label, label_value},
     set::{Membership, Progress, PromotionSpec, Standing},
 };
@@ -47,6 +48,8 @@ pub struct Cell {
     pub gone: bool,
     /// Its `Ready` condition's message, unless it is ready.
     pub message: String,
+    /// The next command, if it needs a person or waits for an object that does.
+    pub command: Option<String>,
 }
 
 /// The set's members, and the namespaces where the user may not look for them.
@@ -98,6 +101,7 @@ impl Grid {
                 progress,
                 gone,
                 message: message.unwrap_or_default(),
+                command: next_command(&object),
             };
             grid.stacks.entry(place.stack).or_default().entry(place.stage).or_default().push(cell);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kube::{Resource, ResourceExt, api::PartialObjectMeta, runtime::reflector::ObjectRef};
 use nigari_api::{
     Terraform,
+    attention::Blocker,
     names::{OWNER_NAME, OWNER_UID, is_name},
 };
 
@@ -44,6 +45,12 @@ impl Key {
     pub fn owner_of(child: &impl Resource) -> Option<(Self, &str)> {
         let name = child.annotations().get(OWNER_NAME).filter(|name| is_name(name))?;
         Some((Self::of(child).sibling(name), child.labels().get(OWNER_UID)?))
+    }
+}
+
+impl From<&Blocker> for Key {
+    fn from(blocker: &Blocker) -> Self {
+        Self { namespace: blocker.namespace.clone(), name: blocker.name.clone() }
     }
 }
 

@@ -58,12 +58,9 @@ impl Item {
     }
 
     fn command(&self) -> String {
-        let verb = match (self.kind.as_str(), self.news.topic) {
-            ("TerraformSet", _) => "describe set",
-            (_, Topic::PlanWaits | Topic::PlanDenied) => "show plan",
-            _ => "get",
-        };
-        format!("nigari {verb} {} -n {}", self.name, self.namespace)
+        let verb = if self.kind == "TerraformSet" { "describe set" } else { "describe" };
+        let general = || format!("nigari {verb} {} -n {}", self.name, self.namespace);
+        self.news.command.clone().unwrap_or_else(general)
     }
 
     /// The lines below its summary.
@@ -79,16 +76,17 @@ impl Item {
             .people
             .iter()
             .map(|(key, names)| format!("{}: {}", part(key), names.join(", ")));
+        let reasons = self.news.reasons.iter().map(|(user, why)| format!("{user} says: {why}"));
         let revision = self.news.revision.iter().map(|it| format!("Revision: {it}"));
-        Vec::from_iter(people.chain(revision).chain([self.command()])).join("\n")
+        Vec::from_iter(people.chain(reasons).chain(revision).chain([self.command()])).join("\n")
     }
 
     fn as_json(&self, console: Option<&Url>) -> Value {
-        let News { topic, revision, plan, people, .. } = &self.news;
+        let News { topic, revision, plan, people, reasons, .. } = &self.news;
         json!({
             "type": topic, "timestamp": self.at, "kind": self.kind, "namespace": self.namespace, "name": self.name,
             "reason": self.reason, "summary": self.summary, "revision": revision, "plan": plan, "people": people,
-            "link": self.link(console).map(String::from),
+            "reasons": reasons, "command": self.command(), "link": self.link(console).map(String::from),
         })
     }
 }

@@ -85,6 +85,7 @@ impl Creation {
             id: Some(self.id.clone()).filter(|id| !id.is_empty()),
             replaces: self.replaces.then_some(true),
             predecessor_destroyed: self.predecessor_destroyed.then_some(true),
+            tainted: self.tainted.then_some(true),
         }
     }
 }

@@ -64,7 +64,8 @@ pub async fn store(
     // The parser's own message could quote a value.
     let read =
         move || serde_json::from_slice(&diff).map_err(|_| io::Error::other("it is not valid"));
-    let packed = blocking(move || pack(Diff { text, ..read()? })).await;
+    let destroy = object.spec.destroy == Some(true) || object.metadata.deletion_timestamp.is_some();
+    let packed = blocking(move || pack(Diff { text, destroy, ..read()? })).await;
     let packed = packed.map_err(Problem::of(Reason::StorageFailed, "pack the plan's view"))?;
     let digest = sha256(&packed);
     let view = PlanView {

@@ -142,7 +142,12 @@ impl Controller {
         });
         let queue = Queue::new(&settings);
         let runners = Arc::new(Runners::new(&client, &settings, trust.clone()));
-        let announcer = Arc::new(Announcer::new(client, behaviour.events_address, archiver));
+        let announcer = Arc::new(Announcer::new(
+            client,
+            behaviour.events_address,
+            behaviour.console_url,
+            archiver,
+        ));
         let (metrics, apply_log) =
             (Metrics::register(registry), broadcast::Sender::new(APPLY_LOG_LINES));
         registry.register_collector(Box::new(UsageMetrics {

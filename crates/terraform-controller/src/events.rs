@@ -6,11 +6,12 @@ use std::{sync::Arc, time::Duration};
 use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
 use kube::Resource;
-use nigari_api::{Terraform, names::TF_CONTROLLER, notifier::News};
+use nigari_api::{Reason, Terraform, names::TF_CONTROLLER, notifier::News};
 use nigari_base::{http::http_client, shares::KeyedSemaphores, text::shorten};
 use nigari_kube_ext::{
     conditions::whole_seconds,
     events::{EventKind, Notice, publish_news},
+    key::Key,
 };
 use serde_json::json;
 use url::Url;
@@ -30,6 +31,7 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 pub(crate) struct Announcer {
     client: kube::Client,
     receiver: Option<(reqwest::Client, Url)>,
+    console: Option<Url>,
     under_way: KeyedSemaphores,
     archiver: Option<Arc<Archiver>>,
 }
@@ -38,6 +40,7 @@ impl Announcer {
     pub fn new(
         client: kube::Client,
         address: Option<Url>,
+        console: Option<Url>,
         archiver: Option<Arc<Archiver>>,
     ) -> Self {
         let receiver = address.and_then(|address| {
@@ -47,7 +50,7 @@ impl Announcer {
                 address,
             ))
         });
-        Self { client, receiver, under_way: KeyedSemaphores::new(MAX_UNDER_WAY), archiver }
+        Self { client, receiver, console, under_way: KeyedSemaphores::new(MAX_UNDER_WAY), archiver }
     }
 
     pub async fn announce(&self, object: &Terraform, notice: &Notice, news: Option<&News>) {
@@ -79,6 +82,12 @@ impl Announcer {
             object.status.as_ref().and_then(|it| it.last_attempted_revision.as_ref())
         {
             event["metadata"] = json!({ "infra.contrib.fluxcd.io/revision": revision });
+        }
+        if let Some(console) =
+            self.console.as_ref().filter(|_| notice.reason == Reason::PlanAwaitsApproval)
+            && let Ok(link) = console.join(&format!("/objects/{}/plan", Key::of(object)))
+        {
+            event["metadata"]["infra.contrib.fluxcd.io/link"] = json!(link.as_str());
         }
         tokio::spawn(async move {
             let _permit = permit;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nigari_api::{
+    attention::{Attention, Need, is_drifted},
     run::{PhaseStart, RunResult, Trigger},
     terraform::TerraformStatus,
 };
@@ -26,7 +27,8 @@ pub(crate) struct Metrics {
     passes: Family<Labels<3>, Histogram>,
     waits: Family<Labels<1>, Histogram>,
     drift_found: Counter,
-    /// These two have a series for an object only while it has a pending plan, or has drifted.
+    /// These three have a series for an object only while it would be 1.
+    needs: Family<Labels<3>, Gauge>,
     pending: Family<Labels<2>, Gauge>,
     drifted: Family<Labels<2>, Gauge>,
     pub queued: Gauge,
@@ -49,6 +51,7 @@ impl Metrics {
                 Histogram::new(exponential_buckets(0.25, 4.0, 8))
             }),
             drift_found: Counter::default(),
+            needs: Family::default(),
             pending: Family::default(),
             drifted: Family::default(),
             queued: Gauge::default(),
@@ -100,6 +103,11 @@ impl Metrics {
             "1 for an object whose plan awaits approval",
             metrics.pending.clone(),
         );
+        registry.register(
+            "needs_person",
+            "1 for each thing that an object needs a person for",
+            metrics.needs.clone(),
+        );
         metrics
     }
 
@@ -142,24 +150,35 @@ impl Metrics {
         self.drift_found.inc();
     }
 
-    pub fn track(&self, key: &Key, status: &TerraformStatus) {
-        let pending = status.plan.pending.is_some();
-        let reported =
-            status.last_run.as_ref().is_some_and(|last| last.result == RunResult::Drifted);
-        let drifted = reported || (pending && status.plan.is_drift_detection_plan == Some(true));
+    pub fn track(&self, key: &Key, status: &TerraformStatus, needs: &[Attention]) {
         let labels = [("namespace", key.namespace.clone()), ("name", key.name.clone())];
-        for (family, holds) in [(&self.pending, pending), (&self.drifted, drifted)] {
-            if holds {
-                family.get_or_create(&labels).set(1);
-            } else {
-                family.remove(&labels);
-            }
+        flag(&self.pending, &labels, needs.iter().any(|it| it.need == Need::Approval));
+        flag(&self.drifted, &labels, is_drifted(status));
+        self.track_needs(key, needs);
+    }
+
+    pub fn track_needs(&self, key: &Key, needs: &[Attention]) {
+        for need in Need::all() {
+            let labels = [
+                ("namespace", key.namespace.clone()),
+                ("name", key.name.clone()),
+                ("need", need.as_ref().to_owned()),
+            ];
+            flag(&self.needs, &labels, needs.iter().any(|it| it.need == *need));
         }
     }
 
     pub fn forget(&self, key: &Key) {
-        self.track(key, &TerraformStatus::default());
+        self.track(key, &TerraformStatus::default(), &[]);
         self.passes.remove(&flux_labels(key));
+    }
+}
+
+fn flag<const N: usize>(family: &Family<Labels<N>, Gauge>, labels: &Labels<N>, holds: bool) {
+    if holds {
+        family.get_or_create(labels).set(1);
+    } else {
+        family.remove(labels);
     }
 }
 

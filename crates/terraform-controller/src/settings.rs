@@ -45,6 +45,8 @@ pub struct Behaviour {
     pub adoption_hold: AdoptionHold,
     /// Flux's notification controller.
     pub events_address: Option<url::Url>,
+    /// The console, which those events link to.
+    pub console_url: Option<url::Url>,
     /// If not empty, the only networks that the manager calls on a tenant's word.
     pub check_networks: Vec<ipnet::IpNet>,
     /// Holds a directory of certificates for each webhook's host that needs any.
@@ -177,6 +179,7 @@ impl Default for Behaviour {
             session_ttl: None,
             adoption_hold: AdoptionHold::FirstChange,
             events_address: None,
+            console_url: None,
             check_networks: Vec::new(),
             webhook_certificates: None,
             quota_retry: Some((Duration::from_secs(2), 0.4)),

@@ -71,7 +71,7 @@ impl Creations {
                 Some(Tracked { is_tainted: false, .. }) if is_saved && creation.finished => None,
                 // The engine taints a resource that it has only partly created.
                 Some(Tracked { is_tainted: true, id }) if is_saved && creation.id.is_empty() => {
-                    Some(Creation { id: id.clone(), ..creation.clone() })
+                    Some(Creation { id: id.clone(), tainted: true, ..creation.clone() })
                 }
                 _ => Some(creation.clone()),
             }

@@ -150,6 +150,8 @@ pub struct CommandOutput {
     pub exit_code: Option<i32>,
     /// Whether the runner sent it SIGINT.
     pub interrupted: bool,
+    /// What to say first of its failure, if the memory limit has caused that.
+    pub out_of_memory: Option<String>,
     /// The version that it reported.
     pub version: Option<String>,
     /// The changes that it reported.
@@ -355,10 +357,11 @@ impl CommandOutput {
 
     /// The failure that its errors describe, or its last lines if it reported none.
     pub fn failure(&self, stage: Stage) -> Failure {
-        Failure {
-            needs_init: self.asks_for_init && !self.interrupted,
-            ..self.failure_from_errors(stage)
+        let mut failure = self.failure_from_errors(stage);
+        if let Some(blame) = self.out_of_memory.as_ref().filter(|_| !self.interrupted) {
+            failure.message = format!("{blame}.\n{}", failure.message);
         }
+        Failure { needs_init: self.asks_for_init && !self.interrupted, ..failure }
     }
 
     fn failure_from_errors(&self, stage: Stage) -> Failure {
@@ -369,10 +372,11 @@ impl CommandOutput {
             let ending = self
                 .exit_code
                 .map_or("was killed".to_owned(), |code| format!("exited with {code}"));
-            return Failure::retryable(
-                stage,
-                format!("the engine {ending} after:\n{}", self.tail.join("\n")),
-            );
+            let message = match self.tail.join("\n").trim_end() {
+                "" => format!("the engine {ending}, and printed nothing"),
+                tail => format!("the engine {ending} after:\n{tail}"),
+            };
+            return Failure::retryable(stage, message);
         }
         let is_invalid = |problem: &EngineError| match stage {
             Stage::Init => {

@@ -181,14 +181,17 @@ impl State {
             current.map(|it| (resource.address(it), it.tracked()))
         });
         let resources = managed.map(|resource| resource.instances.len() as i64).sum();
-        let inventory =
-            document.resources.iter().flat_map(|Resource { name, kind, instances, .. }| {
-                instances.iter().map(|it| nigari_protocol::Resource {
-                    name: name.clone(),
-                    r#type: kind.clone(),
-                    id: it.id(),
-                })
-            });
+        let inventory = document.resources.iter().flat_map(|resource| {
+            let Resource { name, kind, .. } = resource;
+            resource.instances.iter().map(move |it| nigari_protocol::Resource {
+                name: name.clone(),
+                r#type: kind.clone(),
+                id: it.id(),
+                address: Some(resource.address(it))
+                    .filter(|address| *address != format!("{kind}.{name}"))
+                    .unwrap_or_default(),
+            })
+        });
         let outputs = document.outputs.values().filter(|output| output.sensitive);
         let instances = document.resources.iter().flat_map(|resource| &resource.instances);
         let secrets = outputs
@@ -232,6 +235,15 @@ impl State {
 mod tests {
 
     use super::*;
+
+    #[test]
+    fn the_inventory_has_an_address_where_type_and_name_do_not_tell_it() {
+        let pulled = br#"{"resources":[{"type":"a","name":"b","instances":[{}, {"index_key":1}]},
+            {"module":"module.m","type":"a","name":"b","instances":[{"index_key":"k"}]}]}"#;
+        let inventory = State::parse(pulled, String::new()).unwrap().inventory;
+        let addresses = Vec::from_iter(inventory.iter().map(|it| &it.address));
+        assert_eq!(addresses, ["", "a.b[1]", "module.m.a.b[\"k\"]"]);
+    }
 
     #[test]
     fn the_inventory_takes_an_arn_or_any_id_but_no_sensitive_one() {

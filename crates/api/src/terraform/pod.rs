@@ -64,3 +64,15 @@ pub struct RunnerPodSpec {
     /// The pod's priority class.
     pub priority_class_name: Option<String>,
 }
+
+/// What to tell someone whose runner has run out of memory under `limit`.
+pub fn memory_advice(limit: Option<&str>) -> String {
+    const FIELD: &str = "spec.runnerPodTemplate.spec.resources";
+    const FOR_PLANS: &str = "or its namesake in spec.plan, if plans have their own template";
+    match limit {
+        Some(limit) => format!("Its limit is {limit}: raise {FIELD}.limits.memory, {FOR_PLANS}"),
+        None => format!(
+            "It has no limit, so its node was full: set {FIELD}.requests.memory, {FOR_PLANS}"
+        ),
+    }
+}

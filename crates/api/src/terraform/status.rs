@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::backend_id::BackendId;
 use crate::{
+    attention::Blocker,
     guard::Finding,
     review::{Objection, Review, Tally},
     run::{Changes, Creation, RunResult, RunSpec},
@@ -99,9 +100,17 @@ pub struct TerraformStatus {
     /// The objects that carry this one's dependency finalizer, each as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependencies: Vec<String>,
+    /// The object at the root of the dependencies that this one waits for. It is set once one of
+    /// them does not move by itself, and stays until the wait is over.
+    pub blocked_by: Option<Blocker>,
 }
 
 impl TerraformStatus {
+    /// Whether the state has all that is in doubt, as tainted, so that nothing needs an import.
+    pub fn are_doubts_tainted(&self) -> bool {
+        self.more_in_doubt.is_none() && self.in_doubt.iter().all(|it| it.tainted == Some(true))
+    }
+
     /// Whether the state has resources, or may have.
     pub fn may_have_resources(&self) -> bool {
         // tofu-controller records no state, and no apply for one that it adopted or left half done.
@@ -352,6 +361,8 @@ pub struct InventoryEntry {
     pub t: String,
     /// Its `arn`, or else its `id`.
     pub id: String,
+    /// Its whole address, if that is more than its type and name: with its module, and its index or key.
+    pub address: Option<String>,
 }
 
 /// State locks that stopped a run.

@@ -16,7 +16,7 @@ use nigari_api::TerraformSet;
 use nigari_base::output::say;
 use nigari_source::checkout::WorkTree;
 pub use promote::{Promote, promote};
-pub use show::{Describe, describe, get};
+pub use show::{describe, get};
 
 use crate::{
     Program,

@@ -15,28 +15,12 @@ use serde_json::json;
 
 use super::{read, warn_of_hidden};
 use crate::{
-    context::{CommandContext, list, name},
+    context::{CommandContext, list},
     paint::{Colour, Format, list_of, print_data, print_lines, row},
 };
 
 /// Past this many stacks, `get sets` leaves out those that are ready in every stage.
 const MAX_QUIET_STACKS: usize = 30;
-
-#[derive(clap::Args)]
-pub struct Describe {
-    #[command(subcommand)]
-    what: Described,
-}
-
-#[derive(clap::Subcommand)]
-enum Described {
-    /// Print a set's grid, what holds each stage, its errors and its promotions
-    Set {
-        /// The set
-        #[arg(value_parser = name)]
-        name: String,
-    },
-}
 
 pub async fn get(
     context: &CommandContext,
@@ -70,16 +54,14 @@ pub async fn get(
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn describe(
-    context: &CommandContext,
-    Describe { what: Described::Set { name } }: Describe,
-) -> Result<ExitCode> {
-    let set = read(context, &name).await?;
+pub async fn describe(context: &CommandContext, name: &str) -> Result<ExitCode> {
+    let set = read(context, name).await?;
     let (grid, status) = (print_set(context, &set, true).await?, set.status.unwrap_or_default());
     let cells = grid.stacks.values().flat_map(|stages| stages.values().flatten());
-    let unready = cells
-        .filter(|cell| !cell.message.is_empty())
-        .map(|cell| format!("{}: {}", cell.name, cell.message));
+    let unready = cells.filter(|cell| !cell.message.is_empty()).map(|cell| {
+        let next = cell.command.as_ref().map(|it| format!("\n    Next: {it}"));
+        format!("{}: {}{}", cell.name, cell.message, next.unwrap_or_default())
+    });
     let sections = [
         ("Members that are not ready", Vec::from_iter(unready)),
         ("Errors", status.errors),

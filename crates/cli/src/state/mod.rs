@@ -1,8 +1,6 @@
 //! `state`: reading, comparing and replacing a state that is kept in the cluster.
 
-mod diff;
 pub mod replace;
-mod versions;
 
 use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, process::ExitCode};
 
@@ -10,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use nigari_api::names::TRUST_NAMESPACE;
 use nigari_archive::flags::Access;
 use nigari_base::output::{age, print, say, table};
+use nigari_client::state::{CURRENT, Kind, Version, Versions, differences};
 use nigari_store::backups::{Backup, Backups};
 use serde_json::{Value, json};
 
-use self::versions::{CURRENT, Versions};
 use crate::{
     context::{CommandContext, name},
-    paint::{Format, print_data, print_lines, row},
+    paint::{Colour, Format, print_data, print_lines, row},
 };
 
 #[derive(clap::Args)]
@@ -84,8 +82,14 @@ struct Which {
 }
 
 pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
-    let versions =
-        Versions { context, trust_namespace: &args.trust_namespace, access: &args.archive };
+    let archive = args.archive.location.open()?;
+    let versions = Versions {
+        client: &context.cluster.client,
+        namespace: &context.namespace,
+        trust_namespace: &args.trust_namespace,
+        archive: archive.as_ref(),
+        archive_keys: args.archive.archive_key_file.as_ref(),
+    };
     match args.verb {
         Verb::List(Which { name, version }) => {
             print_lines(&addresses(&versions.text(&name, &version).await?)?.join("\n"), |_, _| {
@@ -100,15 +104,46 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
             let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
             written.with_context(|| format!("failed to create {}", path.display()))?;
         }
-        Verb::Versions(Listing { name, output }) => versions.print(&name, output).await?,
+        Verb::Versions(Listing { name, output }) => list_versions(&versions, &name, output).await?,
         Verb::Backups(Listing { name, output }) => list_backups(context, &name, output).await?,
-        Verb::Diff { name, from, to } => {
-            diff::print(&versions.text(&name, &from).await?, &versions.text(&name, &to).await?)?
-        }
-        Verb::Restore(args) => replace::restore(&versions, args).await?,
+        Verb::Diff { name, from, to } => print_differences(
+            &versions.text(&name, &from).await?,
+            &versions.text(&name, &to).await?,
+        )?,
+        Verb::Restore(args) => replace::restore(context, &versions, args).await?,
         Verb::Push(args) => replace::push(context, args).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn list_versions(versions: &Versions<'_>, name: &str, output: Format) -> Result<()> {
+    let listing = versions.list(name).await?;
+    if listing.hides_kept {
+        say("Only an administrator sees the copy in the trust namespace.");
+    }
+    if output != Format::Table {
+        return print_data(&json!(listing.versions), output);
+    }
+    let cells = |it: &Version| {
+        let optional = [it.resources.map(|it| it.to_string()), it.made_at.map(age)];
+        let [resources, age] = optional.map(|cell| cell.unwrap_or("-".to_owned()));
+        row([&it.id, &it.kind, &it.serial.to_string(), &resources, &age])
+    };
+    let header = row(["VERSION", "KIND", "SERIAL", "RESOURCES", "AGE"]);
+    print(&table(&Vec::from_iter([header].into_iter().chain(listing.versions.iter().map(cells)))))
+}
+
+fn print_differences(from: &str, to: &str) -> Result<()> {
+    let all = differences(from, to)?;
+    if all.is_empty() {
+        say("No resource or output differs.");
+    }
+    let lines = Vec::from_iter(all.iter().map(ToString::to_string));
+    print_lines(&lines.join("\n"), |number, _| match all.get(number)?.kind {
+        Kind::Added => Some(Colour::Green),
+        Kind::Removed => Some(Colour::Red),
+        Kind::Changed => Some(Colour::Yellow),
+    })
 }
 
 fn backups(context: &CommandContext, name: &str) -> Backups {

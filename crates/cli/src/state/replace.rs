@@ -11,6 +11,7 @@ use nigari_api::{
     names::{ACCEPT_STATE, RECONCILE_REQUEST, REPLAN},
 };
 use nigari_base::{files::gzip, output::say, text::decode};
+use nigari_client::state::{Versions, secret_of};
 use nigari_protocol::{MAX_STATE_BYTES, StateIdentity, acceptance_token};
 use nigari_store::{
     backups::{BackupKind, Backups},
@@ -22,10 +23,7 @@ use nigari_tofu::state::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    diff,
-    versions::{Versions, secret_of},
-};
+use super::print_differences;
 use crate::{
     context::{CommandContext, failed, name},
     paint::is_confirmed,
@@ -83,6 +81,7 @@ pub struct Replacement<'a> {
 }
 
 pub async fn restore(
+    context: &CommandContext,
     versions: &Versions<'_>,
     Restore { name, version, consent }: Restore,
 ) -> Result<()> {
@@ -90,7 +89,7 @@ pub async fn restore(
     let by_hand = format!(
         "save it with `nigari state pull {name} --version {version}`, `tofu state push` that, and run `nigari reconcile {name}`"
     );
-    replace(versions.context, &name, &packed, &by_hand, &consent, |_, _| Ok(())).await
+    replace(context, &name, &packed, &by_hand, &consent, |_, _| Ok(())).await
 }
 
 pub async fn push(
@@ -173,7 +172,7 @@ async fn replace(
     ));
     let compare = || {
         let before = present.as_ref().map_or(Ok("{}".to_owned()), |it| unpack_state(&it.packed))?;
-        diff::print(&before, &unpack_state(packed)?)
+        print_differences(&before, &unpack_state(packed)?)
     };
     if let Err(error) = compare() {
         say(&format!("warning: {error:#}"));

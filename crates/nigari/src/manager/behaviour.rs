@@ -144,6 +144,7 @@ impl Flags {
         let retention = self.archive_retention;
         Ok(Behaviour {
             plans_pull_requests: false,
+            console_url: None,
             state_retention: Some(self.state_retention),
             archive: archive.map(|(archive, keys)| ArchiveSettings { archive, keys, retention }),
             session_ttl: self.allow_break_the_glass.then_some(self.break_glass_ttl),

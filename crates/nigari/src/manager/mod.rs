@@ -52,7 +52,7 @@ pub struct Args {
     /// How many requests may come at once under that limit
     #[arg(long, default_value_t = 300, requires = "kube_api_qps")]
     kube_api_burst: u16,
-    /// Where people reach the console, for the links that Notifiers send
+    /// Where people reach the console, for the links that Notifiers and Flux send
     #[arg(long, value_name = "URL")]
     console_url: Option<url::Url>,
     #[command(flatten)]
@@ -138,6 +138,7 @@ pub async fn run(args: Args) -> Result<()> {
                  one; remove either flag"
             );
             settings.behaviour.shard = shard.clone();
+            settings.behaviour.console_url.clone_from(&args.console_url);
             settings.behaviour.plans_pull_requests = args.pull_requests.branch_planner;
             // The Lease must not wait behind other requests, so only the controller is paced.
             let paced = args

@@ -30,7 +30,8 @@ async fn a_dependant_waits_follows_each_commit_and_is_destroyed_first() {
     assert_has(&ready(&b.until_reason("DependencyNotReady").await).message, "does not exist");
     let a = world.named("a", after("", "a")).await;
     let plan = a.until_pending(None).await;
-    b.until("it knows", |it| ready(it).message.ends_with("/a is not ready")).await;
+    b.until("it knows", |it| ready(it).message.contains("/a is not ready, because it has a plan"))
+        .await;
     a.approve(&plan).await;
     b.until_ready().await;
     assert!(a.get().await.finalizers().contains(&"tf.dependency.of.b".to_owned()));

@@ -100,7 +100,17 @@ async fn a_cancelled_apply_stays_stopped_until_someone_asks() {
     let app = world.automatic("app", json!({ "retryInterval": "1s" })).await;
     world.scratch.until_ledger(&["apply one"]).await;
     world.exits(0, "cancel app").await;
-    assert_has(&app.until_stalled("TFExecApplyFailed").await, "interrupted");
+    let user = nigari_kube_ext::cluster::user_name(&world.client).await.unwrap();
+    let message = app.until_stalled("Cancelled").await;
+    assert!(message.starts_with(&format!("Cancelled by {user}, so plan-")), "{message}");
+    assert_eq!(app.results().await, ["Cancelled"]);
+    let advice = world.exits(3, "recover app").await;
+    assert_has(&advice, "terraform_data.entry (tainted in the state");
+    assert!(!(advice + &message).contains("missing from the state"));
+    assert_has(
+        &world.exits(0, "inbox").await,
+        "1 resource may be unfinished\n    nigari recover app",
+    );
     assert_has(&world.exits(1, "cancel app").await, "no run in progress");
     world.scratch.remove("hold");
     // What it was creating is in doubt.

@@ -138,7 +138,7 @@ async fn the_approval_of_a_suspended_object_is_named_and_can_be_withdrawn() {
     let approver = status.plan.approved_by.clone().unwrap();
     assert_has(
         &ready(&status).message,
-        &format!("approved by {approver}, and is applied after `nigari resume app`"),
+        &format!("approved by {approver}, and is applied after `nigari resume app -n "),
     );
 
     assert_has(&world.exits(0, "withdraw app").await, &approver);

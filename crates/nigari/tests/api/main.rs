@@ -21,6 +21,7 @@ mod checks;
 mod commands;
 mod console;
 mod cut_off;
+mod daily;
 mod deletion;
 mod dependencies;
 mod dev;

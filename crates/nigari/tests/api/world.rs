@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::{process::Child, sync::OnceCell};
 
 use crate::support::{
-    NIGARI, attempt, command, eventually, flux, git, output,
+    NIGARI, attempt, command, eventually, flux, git, kept_dir, output,
     plane::{Plane, with_crds},
     space::{Space, Stack},
     tools, write_files,
@@ -59,7 +59,7 @@ pub fn text(value: &str) -> Value {
 pub async fn shared_kubeconfig() -> &'static Path {
     static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
     let start = async || {
-        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("control-plane");
+        let dir = kept_dir("control-plane");
         let _ = fs::remove_dir_all(&dir);
         let mut plane =
             with_crds(ControlPlane::start(&dir, &tools().await, &|_| ()).await.unwrap()).await;

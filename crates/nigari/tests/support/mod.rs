@@ -15,8 +15,10 @@ pub mod space;
 
 use std::{
     ffi::OsStr,
-    path::Path,
+    fs::File,
+    path::{Path, PathBuf},
     process::{Output, Stdio},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -30,6 +32,21 @@ use tokio::{
 pub const NIGARI: &str = env!("CARGO_BIN_EXE_nigari");
 /// Far beyond what any step takes, even on two busy cores.
 pub const LIMIT: Duration = Duration::from_mins(2);
+
+/// A directory under the target's, of this process alone. A later process finds the same one, so
+/// that logs stay until then and do not pile up.
+pub fn kept_dir(name: &str) -> PathBuf {
+    static SLOT: LazyLock<(String, File)> = LazyLock::new(|| {
+        let claim = |slot: u32| {
+            let root = Path::new(env!("CARGO_TARGET_TMPDIR"));
+            let lock = File::create(root.join(format!("slot-{slot}.lock"))).unwrap();
+            let suffix = if slot == 0 { String::new() } else { format!(".{slot}") };
+            lock.try_lock().is_ok().then_some((suffix, lock))
+        };
+        (0..64).find_map(claim).unwrap()
+    });
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}{}", SLOT.0))
+}
 
 pub async fn tools() -> Tools {
     let _ = std::sync::Arc::unwrap_or_clone(nigari_pki::provider()).install_default();

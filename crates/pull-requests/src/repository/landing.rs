@@ -145,6 +145,7 @@ impl Landing {
                 (RunResult::NoChanges, _) if reviewed.is_some() => Fate::NothingLeft,
                 (RunResult::NoChanges, _) => Fate::NoChanges,
                 (RunResult::Failed, _) => Fate::Failed,
+                (RunResult::Cancelled, _) if status.approved_by.is_some() => Fate::Failed,
                 _ => return None,
             };
             Some((fate, Some(run.name_any())))

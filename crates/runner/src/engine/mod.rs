@@ -1,5 +1,6 @@
 //! Starting the engine's processes, logging their output, and interrupting them.
 
+mod memory;
 mod tracer;
 
 use std::{fs::File, io, process::Stdio, time::Duration};
@@ -14,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::tracer::Tracer;
+use self::{memory::Memory, tracer::Tracer};
 use crate::journal::Journal;
 
 /// A command that has run this long is interrupted.
@@ -88,6 +89,7 @@ impl Executor {
             journal.set_trace(&output.tracer.insert(Tracer::start(command.may_lock())).trace);
         }
         let output = Mutex::new(output);
+        let memory = Memory::now();
         let mut child = self.spawn(stage, command, variables)?;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let (exit, interrupted) = {
@@ -110,6 +112,7 @@ impl Executor {
         let Output { mut parsed, tracer } = output.into_inner();
         parsed.exit_code = exit.map_err(|error| self.wait_failed(stage, &error))?.code();
         parsed.interrupted = interrupted;
+        blame_memory(memory, &mut parsed);
         if let Some(tracer) = tracer {
             journal.set_trace(&tracer.end(&parsed));
         }
@@ -126,6 +129,7 @@ impl Executor {
         command: Command<'_>,
         limit: u64,
     ) -> Result<Vec<u8>, Failure> {
+        let memory = Memory::now();
         let mut child = self.spawn(stage, command, &[])?;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let output = Mutex::default();
@@ -153,6 +157,7 @@ impl Executor {
         }
         let mut parsed = output.into_inner().parsed;
         parsed.exit_code = exit.map_err(|error| self.wait_failed(stage, &error))?.code();
+        blame_memory(memory, &mut parsed);
         parsed.require_success(stage).map(|()| printed)
     }
 
@@ -208,6 +213,13 @@ impl Executor {
     fn wait_failed(&self, stage: Stage, error: &io::Error) -> Failure {
         Failure::retryable(stage, format!("failed to wait for {}: {error}", self.name()))
     }
+}
+
+/// `before` is from the start of the command, which has ended.
+fn blame_memory(before: Option<Memory>, output: &mut CommandOutput) {
+    let before = before.filter(|_| output.exit_code != Some(0));
+    output.out_of_memory =
+        before.and_then(|it| it.blame(&Memory::now()?, output.exit_code.is_none()));
 }
 
 /// Waits for `child`, and says whether it was interrupted. A second interrupt would make the

@@ -200,10 +200,19 @@ impl PreparedJob {
         let fitting = state.inventory.iter().take_while(|it| {
             size +=
                 it.name.len() + it.r#type.len() + it.id.len() + r#"{"n":"","t":"","id":""},"#.len();
+            if !it.address.is_empty() {
+                size += it.address.len() + r#","address":"""#.len();
+            }
             size <= MAX_INVENTORY_BYTES
         });
         let redactor = self.engine.redactor();
-        fitting.map(|it| Resource { id: redactor.redact(&it.id), ..it.clone() }).collect()
+        fitting
+            .map(|it| Resource {
+                id: redactor.redact(&it.id),
+                address: redactor.address(&it.address),
+                ..it.clone()
+            })
+            .collect()
     }
 
     pub(super) async fn read_state(&self, journal: &Journal) -> Result<State, Failure> {

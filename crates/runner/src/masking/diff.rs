@@ -1,5 +1,6 @@
 //! A JSON plan as a diff for each resource and attribute, without a sensitive value.
 
+mod alignment;
 mod excerpt;
 mod node;
 mod walk;
@@ -122,7 +123,16 @@ fn entry(walk: &Walk<'_>, change: Change, reasons: Vec<String>, sides: [Side<'_>
     let reasons = reasons.iter().map(|it| walk.disclosure.label(it));
     let reasons = reasons.chain(is_unexplained.then(|| NO_VISIBLE_CHANGE.to_owned()));
     let reason = Some(Vec::from_iter(reasons).join(". ")).filter(|it| !it.is_empty());
-    Entry { address: walk.disclosure.label(walk.address), change, reason, attributes, omitted }
+    let address = walk.disclosure.label(walk.address);
+    Entry {
+        address,
+        change,
+        reason,
+        import_id: None,
+        create_before_destroy: false,
+        attributes,
+        omitted,
+    }
 }
 
 fn output(name: &str, change: &Sides, disclosure: &Disclosure) -> Option<Entry> {
@@ -190,7 +200,18 @@ impl Resource {
         let [before, after] = self.change.both();
         // An import shows every attribute as new.
         let before = if change == Change::Import { Side::ABSENT } else { before };
-        Some(entry(&walk, change, self.reasons(&walk), [before, after]))
+        Some(Entry {
+            import_id: self.import_id(&walk).cloned(),
+            create_before_destroy: self.change.actions == ["create", "delete"],
+            ..entry(&walk, change, self.reasons(&walk), [before, after])
+        })
+    }
+
+    /// `None` also if the id may not be shown.
+    fn import_id(&self, walk: &Walk<'_>) -> Option<&String> {
+        let is_marked = self.change.both().iter().any(|side| side.sensitive["id"] == true);
+        let id = self.change.importing.as_ref()?.id.as_ref()?;
+        (!is_marked && walk.shows("id", &Node::Text(id.clone()))).then_some(id)
     }
 
     /// The resource's drift. Like the engine, it shows only attributes that the plan depends on.
@@ -231,11 +252,8 @@ impl Resource {
         let moved = self.moved_from().map(|from| format!("Moved from {from}"));
         let deposed =
             self.deposed.as_ref().map(|key| format!("Left over from a failed replacement ({key})"));
-        let imported = self.change.importing.as_ref().map(|importing| {
-            let is_marked = self.change.both().iter().any(|side| side.sensitive["id"] == true);
-            let shows = |id: &&String| !is_marked && walk.shows("id", &Node::Text((*id).clone()));
-            let from =
-                importing.id.as_ref().filter(shows).map(|id| format!(" from {}", quoted(id)));
+        let imported = self.change.importing.as_ref().map(|_| {
+            let from = self.import_id(walk).map(|id| format!(" from {}", quoted(id)));
             let fate = if self.change.has("delete") { ", and then destroyed" } else { "" };
             format!("Imported{}{fate}", from.unwrap_or_default())
         });
@@ -296,6 +314,15 @@ mod tests {
                 "x.a 1 > null; x.b null > absent; x.c absent > null",
             ),
             ("[1,null]", "[1]", "x[1] null > absent"),
+            ("[1,2,3]", "[0,1,2,3]", "x[0] absent > 0"),
+            ("[1,2,3,4]", "[2,5,4,6]", "x[0] 1 > absent; x[1] 3 > 5; x[3] absent > 6"),
+            ("[1,2]", "[2,1]", "x[0] 1 > absent; x[1] absent > 1"),
+            (r#"[{"a":1}]"#, r#"[{"a":0},{"a":1}]"#, "x[0].a absent > 0"),
+            (
+                r#"["from-a-secret",1]"#,
+                r#"["its successor"]"#,
+                "x[0] Sensitive > Sensitive; x[1] 1 > absent",
+            ),
             (r#""1""#, "1", r#"x "1" > 1"#),
             ("[]", "{}", "x [] > {}"),
             ("null", "[]", "x absent > []"),
@@ -345,6 +372,9 @@ mod tests {
         assert!(shown.len() < 400 && shown.contains(r#"a line\nallow" > …"#), "{shown}");
         assert!(shown.ends_with(r#"a line\ndeny": … stands for 7101 bytes that do not change"#));
         assert!(update("null", &"1".repeat(40_000), "").ends_with("1… (cut)"));
+        let policy = |last: &str| json!(json!(["a".repeat(2000), last]).to_string()).to_string();
+        let (before, after) = (policy("allow"), policy("deny"));
+        assert_eq!(update(&before, &after, ""), format!("x {before} > {after}"));
     }
 
     #[test]
@@ -387,6 +417,9 @@ mod tests {
             "n 1 > 2",
         ];
         assert_eq!(lines(&plan.to_string()), expected);
+        let entries = diff(plan["resource_changes"].clone()).entries;
+        let ids = Vec::from_iter(entries.iter().map(|it| it.import_id.as_deref()));
+        assert_eq!(ids, [None, None, Some("i-1"), None]);
     }
 
     fn diff(resources: Value) -> Diff {
@@ -413,7 +446,7 @@ mod tests {
             { "address": "a.new", "change": { "actions": ["create"], "after": { "x": null } } },
             { "address": "a.same", "change": { "actions": ["no-op"] } },
             { "address": "a.swapped", "change": {
-                "actions": ["delete", "create"], "replace_paths": [["zone"]],
+                "actions": ["create", "delete"], "replace_paths": [["zone"]],
                 "before": { "id": "1", "same": 1, "zone": [{ "n": 1 }] },
                 "after": { "same": 1, "zone": [{ "n": 2 }] }, "after_unknown": { "id": true },
             } },
@@ -422,6 +455,7 @@ mod tests {
             Vec::from_iter(entries.iter().map(|it| it.change)),
             [Change::Replace, Change::Create]
         );
+        assert!(entries[0].create_before_destroy && !entries[1].create_before_destroy);
         assert_eq!(
             json!(entries[0].attributes),
             json!([

@@ -155,9 +155,7 @@ fn collect_for(step: Step, seen: &Observed, progress: &Progress) -> Step {
 fn wanted<'a>(seen: &'a Observed, run: &ActiveRun, now: Timestamp) -> Wanted<'a> {
     let spec = &run.spec;
     if seen.is_cancelled(&run.name) {
-        return Wanted::No(
-            "someone asked for that. Nothing runs until something changes, or you ask for a run",
-        );
+        return Wanted::No("someone asked for that");
     }
     if seen.draining {
         return Wanted::No("the manager is stopping");

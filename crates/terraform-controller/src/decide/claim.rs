@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::{
     guard::Effect,
-    review::Review,
+    review::{Objection, Review},
     run::RunSpec,
     terraform::{ActiveRun, Claim, TerraformStatus},
 };
@@ -43,8 +43,9 @@ pub(super) fn at_gate(
                 },
                 None => review_of(seen),
             };
+            let reasons = reasons_of(seen, &approvers);
             let (approver, review) =
-                (approvers.last().cloned(), Some(Review { approvers, ..review }));
+                (approvers.last().cloned(), Some(Review { approvers, reasons, ..review }));
             Claim {
                 plan: plan.to_owned(),
                 runner,
@@ -109,6 +110,16 @@ pub(super) fn at_gate(
         }
         _ => Step::Finish(Ending::Planned(id, gate)),
     })
+}
+
+/// The latest reason that each of `approvers` has given for the pending plan.
+fn reasons_of(seen: &Observed, approvers: &[String]) -> Vec<Objection> {
+    let latest = |user: &String| {
+        let own = seen.approvals.vouched.iter().rev().filter(|it| it.approver == *user);
+        let reason = own.filter_map(|it| it.reason.clone()).next()?;
+        Some(Objection { user: user.clone(), reason })
+    };
+    approvers.iter().filter_map(latest).collect()
 }
 
 /// What the active run has found out about the plan that it makes.

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use nigari_api::{
     Reason, Run, Terraform,
+    names::{CANCEL, CANCELLED_BY},
     run::{RunResult, Trigger},
     terraform::SavedPlan,
 };
-use nigari_kube_ext::problem::Problem;
+use nigari_kube_ext::{conditions::find, problem::Problem};
 use nigari_protocol::{Artifact, Finished, Gate, StateIdentity};
 use serde_json::{Value, json};
 
@@ -157,6 +158,23 @@ fn an_approval_that_is_withdrawn_before_the_claim_leaves_the_plan_pending() {
     assert_eq!(world.step(), Step::Cancel);
     world.progress().end = Some(End::NotStarted);
     assert!(matches!(world.settle(), Waiting::Approval { plan: pending, .. } if pending == plan));
+}
+
+#[test]
+fn a_cancel_shows_at_once_and_names_only_whoever_cancelled_that_run() {
+    for (of_run, who) in [(None, "ann"), (Some("earlier"), "an unnamed user")] {
+        let (mut world, _) = World::approved();
+        let run = world.seen.status.active_run.clone().unwrap().name;
+        let by = format!("{}=ann", of_run.unwrap_or(&run));
+        world.seen.object.metadata.annotations =
+            Some([(CANCEL.to_owned(), run), (CANCELLED_BY.to_owned(), by)].into());
+        let ready = |world: &World| find(&world.seen.status.conditions, "Ready").cloned().unwrap();
+        assert_eq!(world.step(), Step::Cancel);
+        assert_eq!(ready(&world).reason, Reason::Cancelling);
+        world.progress().end = Some(End::NotStarted);
+        world.settle();
+        assert!(ready(&world).message.starts_with(&format!("Cancelled by {who}. ")));
+    }
 }
 
 #[test]

@@ -2,7 +2,14 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nigari_api::{Run, Terraform, names::CANCEL, run::OneOff, terraform::TerraformStatus};
+use nigari_api::{
+    Run, Terraform,
+    attention::{self, Blocker},
+    names::{CANCEL, CANCELLED_BY},
+    run::OneOff,
+    terraform::TerraformStatus,
+};
+use nigari_base::text::shorten;
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_store::approvals::Given;
 
@@ -71,6 +78,8 @@ impl From<Problem> for Unavailable {
     }
 }
 
+const MAX_USER_BYTES: usize = 256;
+
 impl Observed {
     pub fn is_deleted(&self) -> bool {
         self.object.metadata.deletion_timestamp.is_some()
@@ -85,6 +94,19 @@ impl Observed {
         self.annotation(CANCEL).is_some_and(|name| name == run)
     }
 
+    /// Who has asked for this run to stop, as their client reported it.
+    pub fn canceller(&self, run: &str) -> String {
+        let named = self.annotation(CANCELLED_BY).and_then(|it| it.split_once('='));
+        let user = named.filter(|(of, user)| *of == run && !user.is_empty());
+        user.map_or("an unnamed user".to_owned(), |(_, user)| shorten(user, MAX_USER_BYTES))
+    }
+
+    /// `nigari VERB NAME FLAGS` for this object, ready to paste.
+    pub fn command(&self, verb: &str, flags: &[&str]) -> String {
+        let Key { namespace, name } = Key::of(&self.object);
+        attention::command(&[&[verb, &name], flags].concat(), &namespace)
+    }
+
     pub fn is_suspended(&self) -> bool {
         self.object.spec.suspend == Some(true)
     }
@@ -96,6 +118,8 @@ pub(crate) struct Links {
     pub change_to: Option<Vec<Key>>,
     /// The dependants that must be deleted or destroyed before this object is.
     pub dependants: Vec<Key>,
+    /// The root of the dependencies that it waits for.
+    pub blocker: Option<Blocker>,
     /// Whether a dependency is applying, so that its outputs are about to change.
     pub is_upstream_applying: bool,
     /// Whether a dependency has a run that is no periodic check.

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::{
     Reason, Terraform,
+    attention::{Blocker, Cause},
     names::{DEPENDENCY_FINALIZER, is_name},
     terraform::TerraformStatus,
 };
@@ -43,12 +44,12 @@ pub(super) async fn assess(
         return Ok((Links::default(), None));
     }
     let key = Key::of(object);
-    let mut hold = upstream.iter().find_map(|other| {
+    let obstacles = upstream.iter().filter_map(|other| {
         let has_moved_on = is_deferred && other.has_source_of(object) && other.reached().is_some();
-        let obstacle = other.obstacle(object, revision).filter(|_| !has_moved_on)?;
-        let message = format!("Dependency {} {obstacle}", other.key);
-        Some(Problem::transient(Reason::DependencyNotReady, message))
+        Some((other, other.obstacle(object, revision).filter(|_| !has_moved_on)?))
     });
+    let (mut hold, blocker) = wait_for(object, obstacles).unzip();
+    let mut blocker = blocker.flatten();
     let present = upstream.iter().filter_map(|other| Some((&other.key, other.object.as_ref()?)));
     let (linked, mut unlinked): (Vec<_>, Vec<_>) =
         present.partition(|(other, it)| it.finalizers().contains(&finalizer_of(&key, other)));
@@ -60,7 +61,7 @@ pub(super) async fn assess(
         unlinked.clear();
         let message =
             format!("The dependencies form a cycle: {cycle}. Remove one from spec.dependsOn");
-        hold = Some(Problem::transient(Reason::DependencyCycle, message));
+        (hold, blocker) = (Some(Problem::transient(Reason::DependencyCycle, message)), None);
     }
     let wanted =
         BTreeSet::from_iter(linked.iter().chain(&unlinked).map(|(other, _)| (*other).clone()));
@@ -74,6 +75,7 @@ pub(super) async fn assess(
             true => dependants(cluster, object, |other| has_own_resources(other, object)).await?,
             false => Vec::new(),
         },
+        blocker,
         is_upstream_applying: upstream.iter().any(|other| other.status().is_some_and(is_applying)),
         is_upstream_running: upstream.iter().any(|other| {
             let run = other.status().and_then(|status| status.active_run.as_ref());
@@ -81,6 +83,35 @@ pub(super) async fn assess(
         }),
     };
     Ok((links, hold))
+}
+
+/// The wait for one of these dependencies, and its root. One that does not move by itself is preferred.
+fn wait_for<'a>(
+    object: &Terraform,
+    obstacles: impl Iterator<Item = (&'a Upstream, String)>,
+) -> Option<(Problem, Option<Blocker>)> {
+    let itself = |other: &Upstream, cause| {
+        let Key { namespace, name } = other.key.clone();
+        Blocker { namespace, name, cause }
+    };
+    let rooted = obstacles.map(|(other, obstacle)| match &other.object {
+        Some(found) => (other, obstacle, Blocker::behind(found)),
+        None => (other, obstacle, Some(itself(other, Cause::Missing))),
+    });
+    let (other, obstacle, root) = rooted.min_by_key(|(_, _, root)| root.is_none())?;
+    let advice = match &root {
+        None => String::new(),
+        Some(_) if other.object.is_none() => ". Create it, or correct spec.dependsOn".to_owned(),
+        Some(root) if *root == itself(other, root.cause) => {
+            format!(", because it {}. Run `{}`", root.cause, root.command())
+        }
+        Some(root) => format!(", because {root}. Run `{}`", root.command()),
+    };
+    let message = format!("Dependency {} {obstacle}{advice}", other.key);
+    // An object that waits can be ready at its old revision. This tells clients that more is to come.
+    let was_blocked = object.status.as_ref().is_some_and(|it| it.blocked_by.is_some());
+    let root = root.or_else(|| was_blocked.then(|| itself(other, Cause::Running)));
+    Some((Problem::transient(Reason::DependencyNotReady, message), root))
 }
 
 /// A dependant that only plans, or that shares the state, has no resources of its own to destroy.

@@ -321,6 +321,7 @@ fn doubt_on_wire(doubt: &Creation, id: Option<&String>) -> nigari_protocol::Crea
         id: id.cloned().unwrap_or_default(),
         replaces: doubt.replaces == Some(true),
         predecessor_destroyed: doubt.predecessor_destroyed == Some(true),
+        tainted: doubt.tainted == Some(true),
     }
 }
 

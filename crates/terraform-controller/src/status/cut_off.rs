@@ -1,7 +1,6 @@
 //! Resources "in doubt": those that an interrupted apply may have created outside the state. Each
 //! is listed until the state tracks it or a person has checked.
 
-use kube::ResourceExt;
 use nigari_api::{
     Reason,
     names::CHECKED_RUN,
@@ -62,7 +61,11 @@ impl StatusBuilder<'_> {
         status.cut_off_run = Some(run.name.clone());
         let message = self.describe_doubts()?;
         self.update.notify(EventKind::Warning, Reason::ApplyCutOff, message);
-        Some("Resources may be untracked: they may exist, and be missing from the state".to_owned())
+        let warning = match self.update.status.are_doubts_tainted() {
+            true => "What it was creating may be unfinished, and the state has it as tainted",
+            false => "Resources may be untracked: they may exist, and be missing from the state",
+        };
+        Some(warning.to_owned())
     }
 
     /// Removes these addresses from `inDoubt`.
@@ -101,12 +104,18 @@ impl StatusBuilder<'_> {
             self.conditions().remove(CONDITION);
             return None;
         };
-        let name = self.seen.object.name_any();
-        let message = format!(
-            "The apply of {run} was cut off. These may exist, and be missing from the state: {doubts}. \
-             Import those that exist with `nigari recover {name} --import`. If none does, run \
-             `nigari recover {name} --create`"
-        );
+        let [import, create] =
+            ["--import", "--create"].map(|it| self.seen.command("recover", &[it]));
+        let message = match status.are_doubts_tainted() {
+            true => format!(
+                "The apply of {run} was cut off. These may be unfinished: {doubts}. To have them \
+                 replaced, run `{create}`. To keep them as they are, run `{import}`"
+            ),
+            false => format!(
+                "The apply of {run} was cut off. These may exist, and be missing from the state: \
+                 {doubts}. Import those that exist with `{import}`. If none does, run `{create}`"
+            ),
+        };
         self.condition(CONDITION, Some(true), Reason::ApplyCutOff, &message);
         Some(message)
     }

@@ -39,8 +39,12 @@ impl StatusBuilder<'_> {
             format!(" since {created:.0}, which is {age:#}")
         });
         let advice = match known.stranded {
-            Some(_) => "That was a runner of this object, which has died. The next run releases it",
-            None => "If that process has ended, run `nigari force-unlock`",
+            Some(_) => "That was a runner of this object, which has died. The next run releases it"
+                .to_owned(),
+            None => {
+                let command = self.seen.command("force-unlock", &["--lock-id", &id]);
+                format!("If that process has ended, run `{command}`")
+            }
         };
         let message =
             format!("Lock {id} is held by {holder}{}. {advice}", since.unwrap_or_default());

@@ -5,6 +5,7 @@
 mod builder;
 mod convergence;
 mod cut_off;
+mod endings;
 mod locks;
 mod news;
 mod pending;
@@ -14,7 +15,13 @@ mod state;
 mod writer;
 
 use jiff::Timestamp;
-use nigari_api::{Reason, notifier::News, terraform::TerraformStatus};
+use nigari_api::{
+    Reason,
+    attention::{Attention, Need, needs},
+    notifier::News,
+    terraform::TerraformStatus,
+};
+use nigari_base::text::shorten;
 use nigari_kube_ext::{
     conditions::find,
     events::{EventKind, Notice},
@@ -24,6 +31,9 @@ pub(crate) use writer::StatusWriter;
 
 use self::readiness::obstructed;
 use crate::model::{Effects, Observed, Step, Waiting};
+
+/// Leaves room in an Event for the command that follows.
+const MAX_WHY_BYTES: usize = 600;
 
 pub(crate) struct StatusUpdate {
     pub status: TerraformStatus,
@@ -68,10 +78,24 @@ pub(crate) fn next_status(
         let message = format!("{} has rejected {plan}: {}", rejection.user, rejection.reason);
         update.notify(EventKind::Warning, Reason::PlanRejected, message);
     }
+    if let Some(Attention { why, command, .. }) = newly_awaited(seen, &update.status) {
+        let message = format!("{}. Run `{command}`", shorten(&why, MAX_WHY_BYTES));
+        update.notify(EventKind::Normal, Reason::PlanAwaitsApproval, message);
+    }
     for (notice, news) in &mut update.notices {
         *news = news::of(seen, &update.status, notice);
     }
     update
+}
+
+/// The approval that `status` waits for, if the observed status did not: that of a new plan, or of
+/// one whose approval or rejection has been withdrawn.
+fn newly_awaited(seen: &Observed, status: &TerraformStatus) -> Option<Attention> {
+    let awaited =
+        |status| needs(&seen.object, status).into_iter().find(|it| it.need == Need::Approval);
+    let is_known =
+        seen.status.plan.pending == status.plan.pending && awaited(&seen.status).is_some();
+    awaited(status).filter(|_| !is_known)
 }
 
 impl StatusUpdate {

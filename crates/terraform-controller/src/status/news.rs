@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use nigari_api::{
     Reason,
+    attention::{Attention, Need, needs},
     notifier::{News, Topic},
     run::{RunResult, Trigger},
     terraform::TerraformStatus,
@@ -16,8 +17,9 @@ use crate::model::Observed;
 
 /// `status` is the one that comes with `notice`.
 pub(super) fn of(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> Option<News> {
-    let topic =
-        topic(seen, status, notice).filter(|_| seen.object.spec.pull_request_commit().is_none())?;
+    let needs = needs(&seen.object, status);
+    let topic = topic(seen, status, notice, &needs)
+        .filter(|_| seen.object.spec.pull_request_commit().is_none())?;
     let has_ended = status.last_run != seen.status.last_run;
     let (last, saved) =
         (status.last_run.as_ref().filter(|_| has_ended), status.plan.saved.as_ref());
@@ -28,6 +30,8 @@ pub(super) fn of(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> 
     let news = News {
         revision: last.map(|it| &it.spec.revision).or(saved.map(|it| &it.revision)).cloned(),
         plan: last.and_then(|it| it.plan.clone()).or(status.plan.pending.clone()),
+        reasons: review.reasons.into_iter().map(|it| (it.user, it.reason)).collect(),
+        command: needs.into_iter().find(|it| tells_of(topic, it.need)).map(|it| it.command),
         ..News::of(topic, seen.object.labels())
     };
     let groups = status
@@ -45,7 +49,21 @@ pub(super) fn of(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> 
     )
 }
 
-fn topic(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> Option<Topic> {
+fn tells_of(topic: Topic, need: Need) -> bool {
+    match need {
+        Need::Approval => topic == Topic::PlanWaits,
+        Need::Denied => topic == Topic::PlanDenied,
+        Need::Drift => topic == Topic::DriftFound,
+        _ => topic == Topic::Failed,
+    }
+}
+
+fn topic(
+    seen: &Observed,
+    status: &TerraformStatus,
+    notice: &Notice,
+    needs: &[Attention],
+) -> Option<Topic> {
     let (earlier, latest) = (seen.status.last_run.as_ref(), status.last_run.as_ref());
     let repeats = |result| {
         earlier.zip(latest).is_some_and(|(earlier, latest)| {
@@ -62,11 +80,7 @@ fn topic(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> Option<T
             .is_some_and(|it| (it.spec.trigger, it.result) == (Trigger::Retry, RunResult::Planned));
     let ready = find(&status.conditions, "Ready");
     match notice.reason {
-        Reason::PlanSucceeded => {
-            let waits =
-                status.plan.approved_by.is_none() && seen.object.spec.plan_only != Some(true);
-            waits.then_some(Topic::PlanWaits)
-        }
+        Reason::PlanAwaitsApproval => Some(Topic::PlanWaits),
         Reason::PlanDenied | Reason::PlanRejected => Some(Topic::PlanDenied),
         Reason::Applied | Reason::Destroyed => Some(Topic::Applied),
         Reason::DriftDetected => (!repeats(RunResult::Drifted)).then_some(Topic::DriftFound),
@@ -77,8 +91,9 @@ fn topic(seen: &Observed, status: &TerraformStatus, notice: &Notice) -> Option<T
         // Other warnings leave the object as it was.
         _ => {
             let is_failure = |message: &String| *message == notice.message;
+            let needs_a_person = needs.iter().any(|it| it.need.is_failure());
             let stops = latest.is_some_and(|it| is_failure(&it.message))
-                || ready.is_some_and(|it| is_failure(&it.message));
+                || (needs_a_person && ready.is_some_and(|it| is_failure(&it.message)));
             stops.then_some(Topic::Failed)
         }
     }

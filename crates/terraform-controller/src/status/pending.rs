@@ -1,7 +1,6 @@
 //! What a pending plan waits for, in words.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use nigari_api::{
     Reason,
     approval::is_withdrawable,
@@ -66,9 +65,10 @@ impl PendingState {
                 state(Reason::PlanDenied, format!("{plan} is denied by {rules}. {remedy}."))
             }
             Some(ApplyDecision::Rejected(rejection)) => {
-                let (Objection { user, reason }, name) = (&rejection, seen.object.name_any());
+                let (Objection { user, reason }, withdraw) =
+                    (&rejection, seen.command("withdraw", &[]));
                 let message = format!(
-                    "{plan} is rejected by {user}: {}. Change the module, or ask them to run `nigari withdraw {name}`.",
+                    "{plan} is rejected by {user}: {}. Change the module, or ask them to run `{withdraw}`.",
                     reason.trim_end_matches('.')
                 );
                 Self { rejection: Some(rejection), ..state(Reason::PlanRejected, message) }
@@ -76,10 +76,10 @@ impl PendingState {
             Some(ApplyDecision::Go(approval) | ApplyDecision::Closed(_, approval))
                 if seen.is_suspended() =>
             {
-                let name = seen.object.name_any();
-                let mut wait = format!("is applied after `nigari resume {name}`");
+                let [resume, withdraw] = ["resume", "withdraw"].map(|it| seen.command(it, &[]));
+                let mut wait = format!("is applied after `{resume}`");
                 if is_withdrawable(&approval.approved_by) {
-                    wait += &format!(". `nigari withdraw {name}` takes the approval back");
+                    wait += &format!(". `{withdraw}` takes the approval back");
                 }
                 with_approval(Reason::Suspended, approval, wait)
             }
@@ -110,8 +110,8 @@ fn findings(saved: &SavedPlan, effect: Effect) -> Option<String> {
 }
 
 fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) -> String {
-    let id = &saved.id;
-    let either = format!("Run `nigari approve`, or set the annotation {APPROVE_PLAN} to \"{id}\".");
+    let (id, approve) = (&saved.id, seen.command("approve", &[]));
+    let either = format!("Run `{approve}`, or set the annotation {APPROVE_PLAN} to \"{id}\".");
     let own_holds = remaining_holds(status);
     let quorum = seen.policy.iter().flat_map(|policy| tallies(seen, policy, saved));
     let quorum =
@@ -119,12 +119,12 @@ fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) 
     let mut text = match findings(saved, Effect::Hold) {
         holds if !quorum.is_empty() => {
             let held = holds.map(|it| format!(", held by {it}")).unwrap_or_default();
-            format!("{held}. {quorum}. Run `nigari approve`; no edit of this object approves it.")
+            format!("{held}. {quorum}. Run `{approve}`; no edit of this object approves it.")
         }
         Some(holds)
             if saved.findings.iter().any(|it| it.effect == Effect::Hold && it.policy.is_some()) =>
         {
-            format!(", held by {holds}. Run `nigari approve`; no edit of this object approves it.")
+            format!(", held by {holds}. Run `{approve}`; no edit of this object approves it.")
         }
         Some(holds) => format!(", held by {holds}. {either}"),
         None if !own_holds.is_empty() => format!(". {either}"),
@@ -136,15 +136,12 @@ fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) 
             };
             format!(", as the first change since {since}. {either}")
         }
-        None => format!(". Set spec.approvePlan to \"{id}\"."),
+        None => format!(". Set spec.approvePlan to \"{id}\", or run `{approve}`."),
     };
     for hold in own_holds {
         text += &format!(" A person must read it, because {}.", hold.message);
         if hold.reason == HoldReason::ApplyCutOff {
-            text += &format!(
-                " `nigari recover {}` lists what is in doubt, and imports it.",
-                seen.object.name_any()
-            );
+            text += &format!(" `{}` lists what is in doubt.", seen.command("recover", &[]));
         }
     }
     if seen.is_deleted() {
@@ -152,8 +149,9 @@ fn how_to_approve(seen: &Observed, status: &TerraformStatus, saved: &SavedPlan) 
     }
     if let Some(latest) = &seen.deferred {
         text += &format!(
-            " It is of {}; {latest} is planned after it, or by `nigari replan`.",
-            saved.revision
+            " It is of {}; {latest} is planned after it, or by `{}`.",
+            saved.revision,
+            seen.command("replan", &[])
         );
     }
     if let Some(why) = &seen.approvals.problem {

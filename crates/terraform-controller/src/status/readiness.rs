@@ -39,6 +39,7 @@ pub(super) fn assess(seen: &Observed, status: &mut TerraformStatus, now: Timesta
         Some(run) => running(seen, status, run, now),
         None => idle(seen, status, now),
     };
+    status.blocked_by.clone_from(&seen.links.blocker);
     let pending =
         status.plan.saved.as_ref().map(|saved| PendingState::of(seen, status, saved, now));
     status.plan.not_before = pending.as_ref().and_then(|it| it.not_before).map(whole_seconds);
@@ -78,6 +79,12 @@ fn running(
     run: &ActiveRun,
     now: Timestamp,
 ) -> Option<ReadyState> {
+    if seen.is_cancelled(&run.name) {
+        let message =
+            format!("Cancelling {}, as {} has asked", run.name, seen.canceller(&run.name));
+        let state = ReadyState::waiting(Reason::Cancelling, message);
+        return Some(ReadyState { outlook: Outlook::Reconciling, ..state });
+    }
     let obstacle = seen.progress.as_ref().and_then(|progress| progress.obstacle.as_ref());
     if let Some(Obstacle::Trouble(why)) = obstacle {
         let state = ReadyState::of_problem(&Problem::transient(Reason::RunnerNotReady, why));

@@ -29,10 +29,8 @@ impl StatusBuilder<'_> {
         let mut steps = last.review.iter().flat_map(|it| &it.steps);
         if let Some(step) = steps.find(|it| it.when == When::AfterApply && it.failure.is_some()) {
             let plan = last.plan.as_deref().unwrap_or_default();
-            let message = format!(
-                "Applied {plan}, but {step}. `nigari logs {}` has its output",
-                last.spec.terraform
-            );
+            let command = self.seen.command("logs", &[]);
+            let message = format!("Applied {plan}, but {step}. `{command}` has its output");
             self.update.notify(EventKind::Warning, Reason::StepFailed, message.clone());
             (last.reason, last.message) = (Reason::StepFailed.to_string(), message);
         }

@@ -7,7 +7,7 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, ObjectMeta, Patch},
 };
-use nigari_api::{Reason, Terraform, terraform::TerraformStatus};
+use nigari_api::{Reason, Terraform, attention::needs, terraform::TerraformStatus};
 use nigari_kube_ext::{
     errors::is_status,
     key::Key,
@@ -55,7 +55,7 @@ impl StatusWriter {
         }
         // A pull request's plan is pending for as long as that is open, and waits for nobody here.
         if object.spec.pull_request_commit().is_none() {
-            self.metrics.track(&key, &update.status);
+            self.metrics.track(&key, &update.status, &needs(&object, &update.status));
         }
         Ok(Some(object))
     }
@@ -76,6 +76,9 @@ impl StatusWriter {
             let mut status = TerraformStatus { conditions, ..TerraformStatus::default() };
             let before = status.conditions.clone();
             obstructed(&mut status, metadata.generation, problem, Timestamp::now());
+            let mut unread = Terraform::new(&name, Default::default());
+            unread.metadata = metadata.clone();
+            self.metrics.track_needs(&Key::of(&unread), &needs(&unread, &status));
             if status.conditions != before {
                 let update = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": status });
                 objects.patch_status(&name, &patch(), &Patch::Merge(update)).await?;

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     ops::Deref,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command},
 };
 
@@ -43,7 +43,7 @@ pub async fn control_plane(name: &str) -> ControlPlane {
 }
 
 pub fn home(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("terminals-{name}"))
+    crate::support::kept_dir(&format!("terminals-{name}"))
 }
 
 /// The binary, run as terminal-controller-manager is.

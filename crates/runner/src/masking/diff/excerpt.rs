@@ -1,14 +1,26 @@
 //! Shortening two long values so that what differs between them stays.
 
+use serde::de::IgnoredAny;
+
 /// Values up to this size are shown whole.
 const SHORT_BYTES: usize = 1 << 10;
 /// How much equal text stays on each side of a difference.
 const CONTEXT_BYTES: usize = 100;
 const MAX_BYTES: usize = 32 << 10;
 
+/// Whether it is a string that holds JSON, which a reader can compare by structure only if it is whole.
+fn is_document(value: &str) -> bool {
+    serde_json::from_str::<String>(value).is_ok_and(|text| {
+        text.trim_start().starts_with(['{', '['])
+            && serde_json::from_str::<IgnoredAny>(&text).is_ok()
+    })
+}
+
 /// Removes most of the common prefix and suffix. Returns a note if it removed anything.
 pub(super) fn around_difference(before: &mut String, after: &mut String) -> Option<String> {
-    if before.len().max(after.len()) <= SHORT_BYTES {
+    let longest = before.len().max(after.len());
+    if longest <= SHORT_BYTES || (longest <= MAX_BYTES && is_document(before) && is_document(after))
+    {
         return None;
     }
     let pairs = || before.bytes().zip(after.bytes());

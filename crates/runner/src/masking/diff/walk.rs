@@ -6,6 +6,7 @@ use nigari_api::view::{Attribute, Shown};
 use serde_json::Value;
 
 use super::{
+    alignment::{self, Pair},
     excerpt,
     node::{Node, quoted},
 };
@@ -138,6 +139,17 @@ impl Walk<'_> {
         );
         let is_root = !self.is_output && path.is_empty();
         let stays_filled = is_alike && !after.steps().is_empty();
+        if let Some(pairs) = self.align(path, before, after).filter(|_| stays_filled) {
+            for (old, new) in pairs {
+                let at = |side: Side<'n>, index: Option<usize>| {
+                    index.map_or(Side::ABSENT, |index| side.at(Step::Index(index)))
+                };
+                path.push(Step::Index(new.or(old).unwrap_or_default()));
+                self.compare(path, at(before, old), at(after, new), found);
+                path.pop();
+            }
+            return;
+        }
         if is_root || stays_filled || before.is_absent() || after.is_absent() {
             for step in steps {
                 path.push(step);
@@ -157,6 +169,21 @@ impl Walk<'_> {
         } else {
             found.push(self.note(path, before, after));
         }
+    }
+
+    /// The elements that differ, if both sides are lists whose positions mean nothing here.
+    fn align(&self, path: &[Step<'_>], before: Side<'_>, after: Side<'_>) -> Option<Vec<Pair>> {
+        let (Node::List(old), Node::List(new)) = (before.value?, after.value?) else { return None };
+        let names_an_element = |theirs: &Value| {
+            overlaps(theirs, path) && theirs.as_array().is_some_and(|it| it.len() > path.len())
+        };
+        // Only its position ties a secret to its successor, or the engine's path to an element.
+        let is_positional = self.hides(path, before)
+            || self.hides(path, after)
+            || self.forcing.iter().chain(self.relevant.iter().copied()).any(names_an_element);
+        let is_same =
+            |one: usize, other: usize| old[one] == new[other] && !has_mark(&after.unknown[other]);
+        (!is_positional).then(|| alignment::differing(0..old.len(), 0..new.len(), is_same))
     }
 
     fn hides(&self, path: &[Step<'_>], side: Side<'_>) -> bool {

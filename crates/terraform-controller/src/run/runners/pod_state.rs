@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
+use nigari_api::terraform::memory_advice;
 use nigari_base::text::shorten;
 use nigari_pki::RunnerNames;
 use nigari_protocol::Trace;
@@ -25,6 +26,11 @@ pub(super) fn lacks_capacity(pod: &Pod) -> bool {
         .filter(|it| it.type_ == "PodScheduled" && it.status == "False")
         .filter_map(|it| it.message.as_ref())
         .any(|message| message.contains("Insufficient") || message.contains("Too many pods"))
+}
+
+fn memory_limit(pod: &Pod) -> Option<&str> {
+    let runner = pod.spec.as_ref()?.containers.iter().find(|it| it.name == CONTAINER)?;
+    Some(&runner.resources.as_ref()?.limits.as_ref()?.get("memory")?.0)
 }
 
 /// The state of the pod's runner. Its DNS name comes from the pod's spec, so that the DNS mode can
@@ -67,7 +73,10 @@ pub(super) fn runner_state(pod: &Pod, names: RunnerNames<'_>) -> RunnerState {
         let why = match culprits.next().filter(|_| status.reason.is_none()) {
             Some((container, end)) => {
                 let why = explain(&end.reason, &end.message.clone().filter(|_| trace.is_none()));
-                format!("container {container} of pod {name} exited with {} ({why})", end.exit_code)
+                let advice = (end.reason.as_deref() == Some("OOMKilled") && container == CONTAINER)
+                    .then(|| format!(". {}", memory_advice(memory_limit(pod))));
+                let (code, advice) = (end.exit_code, advice.unwrap_or_default());
+                format!("container {container} of pod {name} exited with {code} ({why}){advice}")
             }
             None => format!("pod {name} has ended ({})", explain(&status.reason, &status.message)),
         };
@@ -134,7 +143,7 @@ mod tests {
     use super::*;
 
     fn of(status: Value) -> RunnerState {
-        let spec = json!({ "containers": [{ "name": CONTAINER, "ports": [{ "name": "grpc", "containerPort": 30000 }] }] });
+        let spec = json!({ "containers": [{ "name": CONTAINER, "ports": [{ "name": "grpc", "containerPort": 30000 }], "resources": { "limits": { "memory": "64Mi" } } }] });
         let pod = serde_json::from_value(
             json!({ "metadata": { "name": "p" }, "spec": spec, "status": status }),
         )
@@ -161,7 +170,8 @@ mod tests {
     #[test]
     fn a_killed_runner_is_gone_with_the_reason() {
         let killed = runner(json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } }));
-        let why = "container tf-runner of pod p exited with 137 (OOMKilled)".to_owned();
+        let advice = memory_advice(Some("64Mi"));
+        let why = format!("container tf-runner of pod p exited with 137 (OOMKilled). {advice}");
         assert_eq!(
             of(json!({ "phase": "Running", "containerStatuses": killed })),
             RunnerState::Ended(why, None)
