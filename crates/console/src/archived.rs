@@ -68,8 +68,10 @@ async fn own_runs(
 }
 
 async fn require(user: &User, at: &At, right: [&str; 5]) -> Result<()> {
-    let refusal =
-        || Failure::new(403, format!("You may not {} {} in {}", right[0], right[2], at.namespace));
+    let [verb, _, resource, ..] = right;
+    let refusal = || {
+        Failure::new(403, format!("You need the right to {verb} {resource} in {}", at.namespace))
+    };
     may(user, &at.namespace, right).await?.then_some(()).ok_or_else(refusal)
 }
 

@@ -8,7 +8,11 @@ use axum::{
 use nigari_client::session::CallFailed;
 use serde::Serialize;
 
+use crate::wording;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+pub const CLUSTER_IS_SILENT: &str = "The cluster does not answer";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Failure {
@@ -21,6 +25,12 @@ impl Failure {
         Self { status, message: message.into() }
     }
 
+    /// From a lower layer's text, which may quote Kubernetes or a library.
+    fn reworded(status: u16, text: String) -> Self {
+        let (status, message) = wording::plain(&text).unwrap_or((status, text));
+        Self::new(status, message)
+    }
+
     /// Whether trying again cannot help.
     pub fn is_final(&self) -> bool {
         matches!(self.status, 401 | 403 | 404)
@@ -29,8 +39,17 @@ impl Failure {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let status = if let kube::Error::Api(status) = &error { status.code } else { 502 };
-        Self::new(status, nigari_base::errors::api_message(&error))
+        match error {
+            kube::Error::Api(status) => Self::reworded(status.code, wording::of_status(&status)),
+            kube::Error::SerdeError(_) => {
+                Self::new(422, "This release cannot read it. `nigari doctor` checks the CRDs")
+            }
+            other => {
+                let cause = nigari_base::errors::api_message(&other);
+                nigari_base::output::say(&format!("warning: {cause}"));
+                Self::new(502, CLUSTER_IS_SILENT)
+            }
+        }
     }
 }
 
@@ -41,25 +60,25 @@ impl From<kube::runtime::watcher::Error> for Failure {
             Error::InitialListFailed(cause)
             | Error::WatchStartFailed(cause)
             | Error::WatchFailed(cause) => cause.into(),
-            Error::WatchError(status) => Self::new(status.code, status.message),
-            other => Self::new(502, other.to_string()),
+            Error::WatchError(status) => kube::Error::Api(status).into(),
+            Error::NoResourceVersion => Self::new(502, "The cluster does not let this be watched"),
         }
     }
 }
 
 impl From<nigari_kube_ext::problem::Problem> for Failure {
     fn from(problem: nigari_kube_ext::problem::Problem) -> Self {
-        Self::new(problem.http_status(), problem.to_string())
+        Self::reworded(problem.http_status(), problem.to_string())
     }
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        let failure = Self::new(422, nigari_base::errors::error_chain(&*error));
+        let text = nigari_base::errors::error_chain(&*error);
         match (error.downcast_ref::<CallFailed>().map(|it| it.status), error.downcast()) {
-            (Some(status), _) => Self { status: status.unwrap_or(502), ..failure },
+            (Some(status), _) => Self::reworded(status.unwrap_or(502), text),
             (_, Ok::<nigari_kube_ext::garden::failure::Failure, _>(cause)) => Self::from(cause),
-            _ => failure,
+            _ => Self::reworded(422, text),
         }
     }
 }
@@ -74,7 +93,7 @@ impl From<nigari_kube_ext::garden::failure::Failure> for Failure {
             CredentialGone(_) | Hibernated(_) => 422,
             Other(_) => 502,
         };
-        Self::new(status, failure.to_string())
+        Self::reworded(status, failure.to_string())
     }
 }
 

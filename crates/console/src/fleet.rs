@@ -1,152 +1,144 @@
-//! The live list of objects.
+//! The live lists of objects and sets, and what waits for the user among them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use axum::{extract::Query, response::Response};
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{
-    Api, ResourceExt,
-    api::ListParams,
-    core::DeserializeGuard,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
-};
-use nigari_api::{Terraform, names::is_name};
-use serde::Deserialize;
+use nigari_api::{Terraform, TerraformSet};
+use nigari_client::inbox;
+use serde::Serialize;
 use serde_json::json;
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::{
+    sync::watch,
+    time::{MissedTickBehavior, interval, sleep},
+};
 
 use crate::{
-    failure::{Failure, Result},
+    failure::Result,
     identity::User,
+    mirror::{Coverage, Kind, Mirror, Scope},
+    pulse, sets,
     socket::{self, Outbox, Socket},
-    summary::{Summary, id},
+    summary::Summary,
 };
 
 /// Changes within this interval are sent in one message.
 const BATCH: Duration = Duration::from_millis(150);
-const MAX_NAMESPACES: usize = 200;
+/// Judging the inbox asks the API server for the user's rights, so it is done less often.
+const INBOX_PAUSE: Duration = Duration::from_secs(1);
 
-type Objects = Api<DeserializeGuard<Terraform>>;
+/// The objects that the inbox is made from. `None` until they have been listed.
+type Candidates<K> = Option<BTreeMap<String, Arc<K>>>;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Scope {
-    /// Comma-separated namespaces to try, for a user who may not list the whole cluster.
-    namespaces: String,
+/// How one kind is listed.
+trait Listed: Kind {
+    const FIELD: &str;
+    /// `None` to leave it out.
+    fn row(id: &str, read: Option<&Self>) -> Option<impl Serialize + Send + 'static>;
+    fn may_wait(&self) -> bool;
+}
+
+impl Listed for Terraform {
+    const FIELD: &str = "objects";
+
+    fn row(id: &str, read: Option<&Self>) -> Option<impl Serialize + Send + 'static> {
+        Some(read.map_or_else(|| Summary::of_unreadable(id.to_owned()), Summary::of))
+    }
+
+    fn may_wait(&self) -> bool {
+        self.status.as_ref().is_some_and(|it| it.plan.saved.is_some() || it.cut_off_run.is_some())
+    }
+}
+
+impl Listed for TerraformSet {
+    const FIELD: &str = "sets";
+
+    fn row(_: &str, read: Option<&Self>) -> Option<impl Serialize + Send + 'static> {
+        read.map(sets::summary)
+    }
+
+    fn may_wait(&self) -> bool {
+        self.status.iter().flat_map(|it| &it.stages).any(|it| it.offered.is_some())
+    }
 }
 
 pub async fn watch(Query(scope): Query<Scope>, socket: Socket) -> Response {
     socket::serve(socket, async move |user, outbox, _| {
-        let listable_apis = listable_apis(&user, &scope).await?;
-        let namespaces = Option::<Vec<_>>::from_iter(listable_apis.iter().map(Api::namespace));
-        outbox.send(json!({ "namespaces": namespaces })).await;
-        follow(listable_apis, &outbox).await
+        let (objects, sets) = (watch::Sender::new(None), watch::Sender::new(None));
+        outbox.send(json!({ "begins": true })).await;
+        let work = async {
+            tokio::try_join!(
+                judge(&user, &outbox, objects.subscribe(), sets.subscribe()),
+                follow::<Terraform>(&user, &scope, &outbox, &objects),
+                follow::<TerraformSet>(&user, &scope, &outbox, &sets),
+            )
+            .map(drop)
+        };
+        pulse::beside(&user, &outbox, work).await
     })
 }
 
-/// The whole cluster, or else each namespace that is known and may be listed.
-async fn listable_apis(user: &User, scope: &Scope) -> Result<Vec<Objects>> {
-    let probe = async |api: Objects| match api
-        .list_metadata(&ListParams::default().limit(1))
-        .await
-        .map_err(Failure::from)
-    {
-        Err(failure) if failure.status == 403 => Ok(None),
-        Err(failure) if failure.status == 404 => {
-            Err(Failure::new(404, "This cluster has no Terraform kind. `nigari install` adds it"))
-        }
-        listed => listed.map(|_| Some(api)),
-    };
-    let mut names = BTreeSet::from_iter(user.0.namespace.clone());
-    if names.is_empty() {
-        if let Some(all) = probe(Api::all(user.0.client.clone())).await? {
-            return Ok(vec![all]);
-        }
-        names.extend(
-            scope
-                .namespaces
-                .split(',')
-                .filter(|it| is_name(it))
-                .map(str::to_owned)
-                .take(MAX_NAMESPACES),
-        );
-        let namespaces = Api::<Namespace>::all(user.0.client.clone());
-        let listed =
-            namespaces.list_metadata(&ListParams::default().limit(MAX_NAMESPACES as u32)).await;
-        names.extend(listed.into_iter().flatten().map(|namespace| namespace.name_any()));
-    }
-    let found =
-        futures::future::try_join_all(names.iter().map(|name| probe(user.api(name)))).await?;
-    Ok(found.into_iter().flatten().collect())
-}
-
-/// One watch's objects. After a relist, those still `unconfirmed` have been deleted.
-#[derive(Default)]
-struct Listing {
-    known: BTreeSet<String>,
-    unconfirmed: BTreeSet<String>,
-    has_listed: bool,
-}
-
-async fn follow(listable_apis: Vec<Objects>, outbox: &Outbox) -> Result<()> {
-    let mut listings = Vec::from_iter(listable_apis.iter().map(|_| Listing::default()));
-    let watches = listable_apis.into_iter().enumerate().map(|(index, api)| {
-        watcher::watcher(api, watcher::Config::default())
-            .default_backoff()
-            .map(move |event| (index, event))
-            .boxed()
-    });
-    let (mut events, mut batches) = (stream::select_all(watches), interval(BATCH));
+async fn follow<K: Listed>(
+    user: &User,
+    scope: &Scope,
+    outbox: &Outbox,
+    published: &watch::Sender<Candidates<K>>,
+) -> Result<()> {
+    let (mut mirror, mut batches) = (Mirror::<K>::open(user, scope).await, interval(BATCH));
     batches.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut changes = HashMap::<String, Option<Summary>>::new();
-    let mut sent_complete = None;
+    let (mut rows, mut sent) = (HashMap::new(), None::<Coverage>);
+    let (mut candidates, mut is_unpublished) = (BTreeMap::new(), true);
     loop {
-        let (index, event) = tokio::select! {
-            Some(next) = events.next() => next,
-            _ = batches.tick() => {
-                let is_complete = listings.iter().all(|it| it.has_listed);
-                if !changes.is_empty() || sent_complete != Some(is_complete) {
-                    outbox.send(json!({ "objects": std::mem::take(&mut changes), "complete": is_complete })).await;
-                    sent_complete = Some(is_complete);
+        tokio::select! {
+            changes = mirror.next() => {
+                for (id, object) in changes? {
+                    let row = object.as_ref().and_then(|it| K::row(&id, it.0.as_ref().ok()));
+                    is_unpublished |= candidates.remove(&id).is_some();
+                    if let Some(mut waiting) = object.and_then(|it| it.0.ok()).filter(K::may_wait) {
+                        waiting.meta_mut().managed_fields = None;
+                        candidates.insert(id.clone(), Arc::new(waiting));
+                        is_unpublished = true;
+                    }
+                    rows.insert(id, row);
                 }
-                continue;
             }
-        };
-        let listing = &mut listings[index];
-        match event.map_err(Failure::from) {
-            Ok(Event::Init) => listing.unconfirmed.append(&mut listing.known),
-            Ok(Event::InitDone) => {
-                listing.has_listed = true;
-                changes.extend(
-                    std::mem::take(&mut listing.unconfirmed).into_iter().map(|id| (id, None)),
-                );
+            _ = batches.tick() => {
+                let coverage = mirror.coverage();
+                if coverage.complete && std::mem::take(&mut is_unpublished) {
+                    published.send_replace(Some(candidates.clone()));
+                }
+                if !rows.is_empty() || sent.as_ref() != Some(&coverage) {
+                    let news = json!({ "rows": std::mem::take(&mut rows), "coverage": coverage });
+                    outbox.send(json!({ K::FIELD: news })).await;
+                    sent = Some(coverage);
+                }
             }
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                let id = id(&object);
-                listing.unconfirmed.remove(&id);
-                listing.known.insert(id.clone());
-                let summary = object.0.map_or_else(
-                    |bad| Summary::of_unreadable(id.clone(), &bad.error),
-                    |it| Summary::of(&it),
-                );
-                changes.insert(id, Some(summary));
-            }
-            Ok(Event::Delete(object)) => {
-                listing.known.remove(&id(&object));
-                changes.insert(id(&object), None);
-            }
-            Err(failure) if failure.is_final() => return Err(failure),
-            // The watch has expired, and starts over by itself.
-            Err(failure) if failure.status == 410 => {}
-            // A watch resumes silently, so fail and let the browser reconnect to see the recovery.
-            Err(failure) => return Err(Failure::new(502, failure.message)),
+        }
+    }
+}
+
+/// Sends the inbox whenever its candidates have changed.
+async fn judge(
+    user: &User,
+    outbox: &Outbox,
+    mut objects: watch::Receiver<Candidates<Terraform>>,
+    mut sets: watch::Receiver<Candidates<TerraformSet>>,
+) -> Result<()> {
+    fn latest<K: Clone>(candidates: &mut watch::Receiver<Candidates<K>>) -> Option<Vec<K>> {
+        Some(candidates.borrow_and_update().as_ref()?.values().map(|it| K::clone(it)).collect())
+    }
+    loop {
+        tokio::select! {
+            _ = objects.changed() => {}
+            _ = sets.changed() => {}
+        }
+        if let (Some(objects), Some(sets)) = (latest(&mut objects), latest(&mut sets)) {
+            let items = inbox::items(&user.0.client, &objects, &sets).await?;
+            outbox.send(json!({ "inbox": items })).await;
+            sleep(INBOX_PAUSE).await;
         }
     }
 }

@@ -7,11 +7,15 @@ mod actions;
 mod archived;
 mod failure;
 mod fleet;
+mod history;
 mod identity;
 mod login;
+mod mirror;
 mod object;
 mod oidc;
 mod page;
+mod port;
+mod pulse;
 mod refreshes;
 mod renewal;
 mod sealed;
@@ -20,6 +24,7 @@ mod shells;
 mod socket;
 mod summary;
 mod terminals;
+mod wording;
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -81,9 +86,13 @@ impl Console {
             address.ip().is_loopback() || matches!(audience, Audience::Many { .. }),
             "{address} is not on loopback, and the console would act there with your credentials; add --shared to have people log in"
         );
-        let listener = nigari_base::probes::listen(address)
-            .await
-            .with_context(|| format!("failed to listen on {address}"))?;
+        let listener = match &audience {
+            Audience::One(user) if address.port() == 0 => {
+                port::listen_as_usual(address, &user.cluster_name).await
+            }
+            _ => nigari_base::probes::listen(address).await,
+        };
+        let listener = listener.with_context(|| format!("failed to listen on {address}"))?;
         let console = ConsoleState::new(audience, archive)?;
         Ok(Self {
             url: console.entrance(listener.local_addr()?),
@@ -98,11 +107,15 @@ impl Console {
             .route("/watch", get(object::watch))
             .route("/plan", get(object::plan))
             .route("/outputs", get(object::outputs))
+            .route("/state", get(history::versions))
+            .route("/state/differences", get(history::differences))
+            .route("/events", get(history::events))
             .route("/archived-runs", get(archived::runs))
             .route("/archived-runs/{run}/log", get(archived::log))
             .route("/approve", post(actions::approve))
             .route("/withdraw", post(actions::withdraw))
             .route("/reject", post(actions::reject))
+            .route("/recover", post(actions::recover))
             .route("/reconcile", post(actions::reconcile))
             .route("/suspend", post(actions::suspend))
             .route("/resume", post(actions::resume))
@@ -117,7 +130,6 @@ impl Console {
             )
             .route("/fleet", get(fleet::watch))
             .nest("/objects/{namespace}/{name}", object)
-            .route("/sets", get(sets::list))
             .route("/sets/{namespace}/{name}", get(sets::grid))
             .route("/sets/{namespace}/{name}/promote", post(sets::promote))
             .route("/runs/{namespace}/{name}/log", get(object::log))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::{Json, response::Response};
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, core::v1::Secret};
 use kube::{
     Api, ResourceExt,
@@ -14,6 +14,7 @@ use kube::{
 };
 use nigari_api::{
     Run, Terraform,
+    attention::{needs, root_blocker},
     names::{SENSITIVE_OUTPUTS, is_name},
 };
 use nigari_base::text::shorten;
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 use crate::{
     failure::{Failure, Result},
     identity::{At, User},
+    pulse,
     socket::{self, Outbox, Socket},
     summary::Summary,
 };
@@ -44,8 +46,10 @@ pub async fn watch(at: At, socket: Socket) -> Response {
         outbox
             .send(json!({ "rights": { "approve": approve, "withdraw": withdraw || edit, "edit": edit, "enter": enter && edit } }))
             .await;
-        tokio::try_join!(follow_object(&user, &at, &outbox), follow_runs(&user, &at, &outbox))
-            .map(drop)
+        let work = async {
+            tokio::try_join!(follow_object(&user, &at, &outbox), follow_runs(&user, &at, &outbox))
+        };
+        pulse::beside(&user, &outbox, work.map_ok(drop)).await
     })
 }
 
@@ -85,9 +89,16 @@ fn details(object: &Terraform) -> Value {
         .as_ref()
         .map(|it| format!("{} {}", json!(it.kind).as_str().unwrap_or_default(), it.name));
     let approved_by = object.status.as_ref().and_then(|status| status.plan.approved_by.as_deref());
+    let status = object.status.clone().unwrap_or_default();
+    let blocker = root_blocker(object).map(|root| {
+        let id = format!("{}/{}", root.namespace, root.name);
+        json!({ "id": id, "cause": root.cause, "why": root.to_string(), "command": root.command() })
+    });
     json!({
         "summary": Summary::of(object),
-        "status": object.status.clone().unwrap_or_default(),
+        "needs": needs(object, &status),
+        "blocker": blocker,
+        "status": status,
         "source": spec.git.as_ref().map(|git| nigari_source::redact_url(&git.url)).or(flux),
         "path": spec.path,
         "workspace": spec.workspace,
@@ -141,15 +152,16 @@ pub async fn plan(user: User, at: At) -> Result<Json<Value>> {
 
 /// Each key's value, or null for a sensitive one.
 pub async fn outputs(user: User, at: At) -> Result<Json<BTreeMap<String, Option<String>>>> {
-    let target =
-        user.api::<Terraform>(&at.namespace).get(&at.name).await?.spec.write_outputs_to_secret;
-    let target = target.filter(|it| is_name(&it.name));
+    let object = user.api::<Terraform>(&at.namespace).get(&at.name).await?;
+    let names = object.status.unwrap_or_default().available_outputs;
+    let target = object.spec.write_outputs_to_secret.filter(|it| is_name(&it.name));
     let target = target
         .ok_or(Failure::new(404, "Their values are kept only with spec.writeOutputsToSecret"))?;
     let secret = user.api::<Secret>(&at.namespace).get(&target.name).await?;
     // Without the annotation, every output counts as sensitive.
     let sensitive = secret.annotations().get(SENSITIVE_OUTPUTS);
-    let values = secret.data.iter().flatten().filter(|(key, _)| !key.ends_with("__type")).map(
+    let data = secret.data.clone().unwrap_or_default();
+    let values = data.iter().filter(|(key, _)| !is_type_of_another(key, &data, &names)).map(
         |(key, value)| {
             let is_plain = sensitive.is_some_and(|keys| keys.split(',').all(|it| it != key));
             (
@@ -159,6 +171,11 @@ pub async fn outputs(user: User, at: At) -> Result<Json<BTreeMap<String, Option<
         },
     );
     Ok(Json(values.collect()))
+}
+
+/// The type of the output `KEY` is under `KEY__type`, but an output can have such a name too.
+fn is_type_of_another<T>(key: &String, data: &BTreeMap<String, T>, outputs: &[String]) -> bool {
+    !outputs.contains(key) && key.strip_suffix("__type").is_some_and(|it| data.contains_key(it))
 }
 
 pub async fn log(user: User, at: At) -> Result<Json<Option<String>>> {

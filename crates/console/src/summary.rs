@@ -1,9 +1,11 @@
 //! An object's summary, for the list view.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
 use nigari_api::{
-    Terraform,
-    guard::{Effect, describe},
+    Reason, Terraform,
+    attention::{Need, attention, root_blocker},
     names::PULL_REQUEST,
     run::Changes,
 };
@@ -14,12 +16,14 @@ use serde::Serialize;
 const MAX_MESSAGE_BYTES: usize = 240;
 
 /// Ordered so that states which need a person come first.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Approval,
     Locked,
+    #[default]
     Failed,
+    Doubt,
     Drifted,
     Running,
     Waiting,
@@ -29,94 +33,109 @@ pub enum State {
     Ready,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// `NAMESPACE/NAME`.
-    pub id: String,
-    pub state: State,
-    pub message: String,
+    id: String,
+    state: State,
+    /// What it needs a person for, if anything.
+    need: Option<Need>,
+    message: String,
     revision: Option<String>,
-    /// The pending plan's change counts.
-    changes: Option<Changes>,
+    plan: Option<Pending>,
     since: Option<jiff::Timestamp>,
+    labels: BTreeMap<String, String>,
     depends_on: Vec<String>,
+    /// For a pull request's copy.
     pull_request: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+struct Pending {
+    id: String,
+    digest: String,
+    changes: Changes,
 }
 
 pub fn id(object: &impl ResourceExt) -> String {
     format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
 }
 
+impl From<Need> for State {
+    fn from(need: Need) -> Self {
+        match need {
+            Need::Approval => Self::Approval,
+            Need::Locked => Self::Locked,
+            Need::Doubt => Self::Doubt,
+            Need::Drift => Self::Drifted,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// The state of an object that needs nobody.
+fn unattended(object: &Terraform) -> State {
+    let condition = |kind| find(&object.status.as_ref()?.conditions, kind);
+    if object.spec.suspend == Some(true) && condition("Reconciling").is_none() {
+        return State::Suspended;
+    }
+    let Some(ready) = condition("Ready") else { return State::Waiting };
+    match (ready.status.as_str(), ready.reason.parse().ok()) {
+        ("True", _) => State::Ready,
+        (_, Some(Reason::PlannedWithChanges)) if object.spec.plan_only == Some(true) => {
+            State::Planned
+        }
+        (
+            _,
+            Some(
+                Reason::PlannedWithChanges
+                | Reason::DependencyNotReady
+                | Reason::OutsideWindow
+                | Reason::PredecessorRunning,
+            ),
+        ) => State::Waiting,
+        (_, Some(Reason::DriftDetected)) => State::Drifted,
+        ("False", _) => State::Failed,
+        _ => State::Running,
+    }
+}
+
 impl Summary {
     pub fn of(object: &Terraform) -> Self {
         let status = object.status.as_ref();
-        let condition = |kind| find(&status?.conditions, kind);
-        let ready = condition("Ready");
-        let (verdict, reason) =
-            ready.map_or(("", ""), |it| (it.status.as_str(), it.reason.as_str()));
-        let state = match (verdict, reason) {
-            _ if object.spec.suspend == Some(true) && condition("Reconciling").is_none() => {
-                State::Suspended
-            }
-            _ if condition("StateLocked").is_some_and(|it| it.status == "True") => State::Locked,
-            (_, "DriftDetected") => State::Drifted,
-            (_, "DependencyNotReady" | "OutsideWindow") => State::Waiting,
-            ("False", _) => State::Failed,
-            ("True", _) if condition("NotConverging").is_some() => State::Drifted,
-            ("True", _) => State::Ready,
-            (_, "TerraformPlannedWithChanges") if object.spec.plan_only == Some(true) => {
-                State::Planned
-            }
-            (_, "TerraformPlannedWithChanges") => State::Approval,
-            ("", _) => State::Waiting,
-            _ => State::Running,
-        };
-        let plan = status.and_then(|it| it.plan.saved.as_ref());
-        let has_bad_approval = status.is_some_and(|it| it.plan.approval_problem.is_some());
-        // Replace the condition's CLI instructions, unless the message reports a bad Approval.
-        let message = match (ready, plan) {
-            (Some(_), Some(plan)) if state == State::Approval && !has_bad_approval => {
-                let guards =
-                    describe(&plan.findings, Effect::Hold).map(|it| format!("Held by {it}"));
-                let hold = status.and_then(|it| it.plan.holds.first());
-                let hold = hold.map(|it| format!("{} is held: {}", plan.id, it.message));
-                let quorum = status.and_then(|it| it.plan.quorum.iter().find(|it| !it.is_met()));
-                hold.or(quorum.map(|it| format!("{} waits: {it}", plan.id)))
-                    .or(guards)
-                    .unwrap_or(format!("{} awaits approval", plan.id))
-            }
-            (ready, _) => {
-                ready.map_or("No manager has looked at it yet", |it| &it.message).to_owned()
-            }
-        };
+        let (ready, attention) =
+            (status.and_then(|it| find(&it.conditions, "Ready")), attention(object));
+        let need = attention.as_ref().map(|it| it.need);
+        let message = (attention.map(|it| it.why))
+            .or_else(|| root_blocker(object).map(|root| format!("It waits, because {root}")))
+            .or_else(|| ready.map(|it| it.message.clone()));
+        let plan = status.and_then(|it| it.plan.saved.clone());
         let dependencies = nigari_kube_ext::key::dependencies_of(object).into_iter();
         let last_run = status.and_then(|it| it.last_run.as_ref()).map(|it| it.finished_at.0);
+        let is_copy = object.spec.pull_request_commit().is_some();
         Self {
             id: id(object),
-            state,
-            message: shorten(&message, MAX_MESSAGE_BYTES),
+            state: need.map_or_else(|| unattended(object), State::from),
+            need,
+            message: shorten(
+                message.as_deref().unwrap_or("No manager has looked at it yet"),
+                MAX_MESSAGE_BYTES,
+            ),
             revision: status.and_then(|it| it.last_attempted_revision.clone()),
-            changes: plan.map(|it| it.changes),
+            plan: plan.map(|it| Pending { id: it.id, digest: it.digest, changes: it.changes }),
             since: last_run.max(ready.map(|it| it.last_transition_time.0)),
+            labels: object.labels().clone(),
             depends_on: dependencies
                 .map(|(namespace, name)| format!("{namespace}/{name}"))
                 .collect(),
-            pull_request: object.labels().get(PULL_REQUEST).cloned(),
+            pull_request: is_copy
+                .then(|| object.labels().get(PULL_REQUEST).cloned().unwrap_or_default()),
         }
     }
 
-    pub fn of_unreadable(id: String, why: &str) -> Self {
-        let message = shorten(&format!("It cannot be read: {why}"), MAX_MESSAGE_BYTES);
-        Self {
-            id,
-            state: State::Failed,
-            message,
-            revision: None,
-            changes: None,
-            since: None,
-            depends_on: Vec::new(),
-            pull_request: None,
-        }
+    pub fn of_unreadable(id: String) -> Self {
+        let message = "This release cannot read it. `nigari doctor` checks the CRDs".to_owned();
+        Self { id, need: Some(Need::Failed), message, ..Self::default() }
     }
 }

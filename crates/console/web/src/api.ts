@@ -11,7 +11,17 @@ export interface Failure {
 /** The local console's token. On a cluster, the token is sealed, and no script can read it. */
 export const TOKEN = "nigari.token";
 export const LOGGED_OUT = "nigari:logged-out";
+const RECOVERED = "nigari:recovered";
 const LONGEST_RETRY_MS = 8000;
+const REREAD_MS = 3000;
+/** A live view's server sends a pulse every two seconds. */
+const SILENCE_MS = 6000;
+const HOPELESS_SILENCE_MS = 15000;
+
+/** Whether trying again may help. */
+export function isPassing({ status }: Failure): boolean {
+  return status < 400 || status === 429 || status >= 500;
+}
 
 function noted(failure: Failure): Failure {
   if (failure.status === 401) dispatchEvent(new Event(LOGGED_OUT));
@@ -41,10 +51,17 @@ export async function call<T>(method: string, path: string, body?: object): Prom
     // Neither is of use, so the request is that of someone who has not logged in.
     if (response.headers.has("nigari-renew")) response = await send(method, path, "", body);
   }
-  const text = await response.text();
   const isJson = response.headers.get("content-type")?.includes("json");
-  if (response.ok) return (isJson ? JSON.parse(text) : undefined) as T;
-  throw noted(isJson ? JSON.parse(text) : { status: response.status, message: text || response.statusText });
+  const answer = isJson ? await response.json().catch(brokenOff) : undefined;
+  if (response.ok) return answer as T;
+  // Any other body is a proxy's page, or a library's words.
+  const { status } = response;
+  const message = `The console's server, or a proxy before it, has answered with status ${status}`;
+  throw noted(typeof answer?.message === "string" ? { ...answer, status } : { status, message });
+}
+
+function brokenOff(): never {
+  throw { status: 0, message: "The console's answer broke off" } satisfies Failure;
 }
 
 export interface Loaded<T> {
@@ -52,20 +69,38 @@ export interface Loaded<T> {
   failure?: Failure;
 }
 
-/** Reads `path`, and again whenever `version` changes. What was read stays meanwhile. */
+/**
+ * Reads `path`, and again whenever `version` changes. What was read stays meanwhile, and also beside
+ * a failure that may pass, after which it is read again.
+ */
 export function useGet<T>(path: string | null, version?: unknown): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T> & { path?: string }>({});
+  const [attempt, setAttempt] = useState(0);
   useEffect(() => {
     if (path === null) return;
-    let isWanted = true;
-    call<T>("GET", path).then(
-      (value) => isWanted && setLoaded({ path, value }),
-      (failure: Failure) => isWanted && setLoaded({ path, failure }),
-    );
-    return () => {
+    let [isWanted, timer] = [true, 0];
+    const stop = () => {
       isWanted = false;
+      clearTimeout(timer);
+      removeEventListener(RECOVERED, again);
     };
-  }, [path, version]);
+    // A request that was sent into a dead connection may never end.
+    const again = () => setAttempt((it) => it + 1);
+    addEventListener(RECOVERED, again);
+    call<T>("GET", path).then(
+      (value) => {
+        if (isWanted) setLoaded({ path, value });
+        stop();
+      },
+      (failure: Failure) => {
+        if (!isWanted) return;
+        const mayPass = isPassing(failure);
+        setLoaded((old) => ({ ...(mayPass && old.path === path ? old : {}), path, failure }));
+        if (mayPass) timer = setTimeout(again, REREAD_MS);
+      },
+    );
+    return stop;
+  }, [path, version, attempt]);
   return loaded.path === path ? loaded : {};
 }
 
@@ -139,17 +174,40 @@ export function useLive<T>(
   take: (message: T) => void,
 ): (Failure & { isFinal: boolean }) | undefined {
   const [loss, setLoss] = useState<Failure & { isFinal: boolean }>();
-  const latest = useRef(take);
+  const [attempt, setAttempt] = useState(0);
+  const [latest, isLost] = [useRef(take), useRef(false)];
   latest.current = take;
   useEffect(() => {
-    const line = connect<T>(path, {
+    let timers: number[] = [];
+    const lose = (failure: Failure, isFinal = false) => {
+      isLost.current = true;
+      setLoss({ ...failure, isFinal });
+      if (isFinal) timers.forEach(clearTimeout);
+    };
+    // A connection that hangs does not close.
+    const listen = () => {
+      timers.forEach(clearTimeout);
+      timers = [
+        setTimeout(() => lose({ status: 0, message: "The console's server does not answer" }), SILENCE_MS),
+        setTimeout(() => setAttempt((it) => it + 1), HOPELESS_SILENCE_MS),
+      ];
+    };
+    const line = connect<T & { pulse?: { problem?: string } }>(path, {
       message(message) {
+        listen();
+        if (!message.pulse) latest.current(message);
+        if (message.pulse?.problem) return lose({ status: 504, message: message.pulse.problem });
+        if (isLost.current) dispatchEvent(new Event(RECOVERED));
+        isLost.current = false;
         setLoss(undefined);
-        latest.current(message);
       },
-      lost: (failure, isFinal) => setLoss({ ...failure, isFinal }),
+      lost: lose,
     });
-    return line.close;
-  }, [path]);
+    listen();
+    return () => {
+      timers.forEach(clearTimeout);
+      line.close();
+    };
+  }, [path, attempt]);
   return loss;
 }

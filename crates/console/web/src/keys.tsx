@@ -1,16 +1,19 @@
 // Keyboard shortcuts.
 
 import type { JSX } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { stepRow } from "./focus";
 import { go } from "./router";
 import { Dialog } from "./ui";
 
-const PLACES: Record<string, string> = { f: "/", d: "/graph", t: "/terminals" };
+const PLACES: Record<string, string> = { i: "/inbox", f: "/", s: "/sets", d: "/graph", t: "/terminals" };
 const HELP = [
   ["/", "Search"],
-  ["j  k", "Next and previous object"],
+  ["j  k", "Next and previous row of a list"],
   ["Enter", "Open it"],
+  ["g i", "Inbox"],
   ["g f", "Fleet"],
+  ["g s", "Sets"],
   ["g d", "Dependencies"],
   ["g t", "Terminals"],
   ["Ctrl+Shift+L", "Leave a shell's keyboard"],
@@ -21,10 +24,11 @@ const HELP = [
 export function useKeys(pressed: (key: string) => boolean): void {
   const latest = useRef(pressed);
   latest.current = pressed;
-  useEffect(() => {
+  useLayoutEffect(() => {
     const listen = (event: KeyboardEvent) => {
       const isTyping =
-        event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+        event.target instanceof Element &&
+        event.target.closest("input:not([type=checkbox]), textarea, select, dialog");
       if (!isTyping && !event.ctrlKey && !event.metaKey && !event.altKey && latest.current(event.key))
         event.preventDefault();
     };
@@ -40,6 +44,7 @@ export function Shortcuts(): JSX.Element {
     const place = previous.current === "g" ? PLACES[key] : undefined;
     previous.current = key;
     if (place) go(place);
+    if (key === "j" || key === "k") return stepRow(key === "j" ? 1 : -1);
     if (key === "?") setOpen(true);
     if (key === "/") document.querySelector<HTMLElement>("input[type=search]")?.focus();
     return place !== undefined || key === "?" || key === "/";

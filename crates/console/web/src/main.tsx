@@ -2,15 +2,22 @@
 
 import "@xterm/xterm/css/xterm.css";
 import "./styles/base.css";
+import "./styles/dialogs.css";
 import "./styles/fleet.css";
+import "./styles/inbox.css";
 import "./styles/object.css";
+import "./styles/plan.css";
 import "./styles/sets.css";
+import "./styles/narrow.css";
 import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { call, type Failure, LOGGED_OUT, TOKEN } from "./api";
-import { GraphPage } from "./fleet/graph";
 import { FleetPage } from "./fleet/list";
+import { Connection } from "./fleet/reach";
 import { useFleet } from "./fleet/store";
+import { GraphPage } from "./graph/page";
+import { InboxPage } from "./inbox/page";
+import { ReviewPage } from "./inbox/review";
 import { Shortcuts } from "./keys";
 import { finishLogin, Login, logOut } from "./login";
 import { ObjectPage } from "./object/page";
@@ -22,7 +29,7 @@ import { TerminalsPage } from "./terminals/list";
 import { ReplayPage } from "./terminals/replay";
 import { TerminalPage } from "./terminals/shell";
 import type { Session } from "./types";
-import { Empty, Refusal } from "./ui";
+import { Contained, Empty, Refusal } from "./ui";
 
 const THEME = "nigari.theme";
 const RENEWAL_RETRY_MS = 3000;
@@ -53,9 +60,15 @@ function Console({
   const page = () => {
     if (section === "") return <FleetPage fleet={fleet} query={address.searchParams} />;
     if (section === "graph") return <GraphPage fleet={fleet} query={address.searchParams} />;
-    if (section === "objects" && name) return <ObjectPage key={id} id={id} tab={tab} run={detail} />;
+    if (section === "inbox" && namespace === "review")
+      return <ReviewPage fleet={fleet} query={address.searchParams} />;
+    if (section === "inbox") return <InboxPage fleet={fleet} query={address.searchParams} />;
+    if (section === "objects" && name)
+      return (
+        <ObjectPage key={id} id={id} tab={tab} run={detail} fleet={fleet} query={address.searchParams} />
+      );
     if (section === "sets" && name) return <SetPage key={id} id={id} />;
-    if (section === "sets") return <SetsPage namespace={namespace} />;
+    if (section === "sets") return <SetsPage fleet={fleet} namespace={namespace} />;
     if (section === "terminals" && name) return <TerminalPage key={id} id={id} />;
     if (section === "terminals") return <TerminalsPage namespace={namespace || "terminals"} />;
     if (section === "recordings" && name) return <ReplayPage key={id} id={id} />;
@@ -65,6 +78,7 @@ function Console({
       </Empty>
     );
   };
+  const mine = fleet.inbox?.filter(({ turn }) => turn === "mine").length;
   const link = (to: string, text: string, sections: string[]) => (
     <a href={to} aria-current={sections.includes(section) ? "page" : undefined}>
       {text}
@@ -78,6 +92,7 @@ function Console({
           Nigari
         </a>
         <nav class="pages" aria-label="Main">
+          {link("/inbox", mine ? `Inbox (${mine})` : "Inbox", ["inbox"])}
           {link("/", "Fleet", ["", "objects"])}
           {link("/sets", "Sets", ["sets"])}
           {link("/graph", "Dependencies", ["graph"])}
@@ -96,7 +111,10 @@ function Console({
           </button>
         )}
       </header>
-      <main>{page()}</main>
+      <Connection trouble={fleet.trouble} />
+      <main tabIndex={-1}>
+        <Contained address={address}>{page()}</Contained>
+      </main>
     </>
   );
 }
@@ -111,6 +129,17 @@ function App(): JSX.Element | null {
     addEventListener(LOGGED_OUT, ask);
     return () => removeEventListener(LOGGED_OUT, ask);
   }, []);
+  // A local console has a new token after a restart, which any tab can bring.
+  useEffect(() => {
+    const adopt = ({ key }: StorageEvent) => key === TOKEN && dispatchEvent(new Event(LOGGED_OUT));
+    const timer =
+      failure && !session ? setTimeout(() => dispatchEvent(new Event(LOGGED_OUT)), RENEWAL_RETRY_MS) : 0;
+    addEventListener("storage", adopt);
+    return () => {
+      clearTimeout(timer);
+      removeEventListener("storage", adopt);
+    };
+  }, [failure, session]);
   // A login that is still kept has met an outage of the provider, and may come back.
   useEffect(() => {
     if (session?.user || !renewalProblem) return;

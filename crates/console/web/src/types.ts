@@ -1,7 +1,19 @@
 // What the server sends.
 
 export type State =
-  "approval" | "locked" | "failed" | "drifted" | "running" | "waiting" | "planned" | "suspended" | "ready";
+  | "approval"
+  | "locked"
+  | "failed"
+  | "doubt"
+  | "drifted"
+  | "running"
+  | "waiting"
+  | "planned"
+  | "suspended"
+  | "ready";
+
+export type Need =
+  "doubt" | "locked" | "deletion" | "failed" | "cancelled" | "dependency" | "denied" | "approval" | "drift";
 
 export interface Session {
   user: { name: string; cluster: string; namespace: string | null; only: string | null } | null;
@@ -21,10 +33,12 @@ export interface Changes {
 export interface Summary {
   id: string;
   state: State;
+  need: Need | null;
   message: string;
   revision: string | null;
-  changes: Changes | null;
+  plan: { id: string; digest: string; changes: Changes } | null;
   since: string | null;
+  labels: Record<string, string>;
   dependsOn: string[];
   pullRequest: string | null;
 }
@@ -63,6 +77,8 @@ export interface StepResult {
 export interface Review {
   authors?: string[];
   steps?: StepResult[];
+  approvers?: string[];
+  reasons?: Objection[];
 }
 
 export interface Objection {
@@ -93,24 +109,39 @@ export interface RunSpec {
   plan?: string;
 }
 
+export interface Creation {
+  address: string;
+  started: boolean;
+  finished: boolean;
+  tainted?: boolean;
+  id?: string;
+}
+
 export interface Details {
   summary: Summary;
+  needs: { need: Need; why: string; command: string }[];
+  blocker: { id: string; cause: string; why: string; command: string } | null;
   status: {
     conditions?: Condition[];
     plan?: {
       saved?: SavedPlan;
       lastApplied?: string;
+      isDestroyPlan?: boolean;
       approvedBy?: string;
       holds?: { reason: string; message: string }[];
       quorum?: Tally[];
       rejection?: Objection;
+      approvalProblem?: string;
     };
     activeRun?: { name: string; spec: RunSpec };
-    lastRun?: { name: string };
+    lastRun?: { name: string; result: string; review?: Review };
+    cutOffRun?: string;
+    inDoubt?: Creation[];
+    moreInDoubt?: number;
     lastAttemptedRevision?: string;
     lastAppliedRevision?: string;
     availableOutputs?: string[];
-    inventory?: { entries: { n: string; t: string; id: string }[] };
+    inventory?: { entries: { n: string; t: string; id: string; address?: string }[] };
     state?: { backend: string; serial: number; resources: number };
   };
   source: string | null;
@@ -143,6 +174,8 @@ export interface Run {
     plan?: string;
     changes?: Changes;
     approvedBy?: string;
+    approver?: string;
+    finishedAt?: string;
     result?: string;
     message?: string;
     review?: Review;
@@ -176,13 +209,14 @@ export interface Entry {
     | "output"
     | "drift";
   reason?: string;
+  createBeforeDestroy?: boolean;
   attributes: Attribute[];
   omitted: number;
 }
 
 export interface Plan {
   saved: SavedPlan;
-  diff: { entries: Entry[]; omitted: number; text: string; exact: boolean } | null;
+  diff: { entries: Entry[]; omitted: number; text: string; exact: boolean; destroy?: boolean } | null;
 }
 
 export interface TerminalRow {

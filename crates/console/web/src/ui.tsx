@@ -1,9 +1,11 @@
 // Small parts that every page uses.
 
+import Anser from "anser";
 import type { ComponentChildren, JSX } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useErrorBoundary, useRef, useState } from "preact/hooks";
 import type { Failure } from "./api";
-import { setParameter } from "./router";
+import { reclaimFocus, stepRow } from "./focus";
+import { chooseParameter } from "./router";
 import type { Changes, State } from "./types";
 
 /** In the order in which people should look. */
@@ -11,6 +13,7 @@ export const STATES: Record<State, string> = {
   approval: "Needs approval",
   locked: "Locked",
   failed: "Failed",
+  doubt: "In doubt",
   drifted: "Drifted",
   running: "Running",
   waiting: "Waiting",
@@ -18,6 +21,8 @@ export const STATES: Record<State, string> = {
   suspended: "Suspended",
   ready: "Ready",
 };
+
+const FIRST_LINES = 3;
 
 type Parent = { children?: ComponentChildren };
 
@@ -57,9 +62,10 @@ export function Counts({ changes }: { changes?: Changes | null }): JSX.Element |
   );
 }
 
-/** With each revision's hash cut to seven digits. */
+/** With each revision's hash cut to seven digits, and without the colour codes of a quoted program. */
 export function shorten(text: string | null | undefined): string {
-  return text?.replace(/sha\d+:([0-9a-f]{7})[0-9a-f]{25,}/g, "$1") ?? "";
+  const plain = text?.includes("\x1b") ? Anser.ansiToText(text) : text;
+  return plain?.replace(/sha\d+:([0-9a-f]{7})[0-9a-f]{25,}/g, "$1") ?? "";
 }
 
 export function span(seconds: number): string {
@@ -111,9 +117,19 @@ export function Refusal({ failure }: { failure: Failure }): JSX.Element {
   const titles: Record<number, string> = { 403: "You may not see this", 404: "Not found" };
   return (
     <Empty title={titles[failure.status] ?? "This could not be loaded"}>
-      <p>{failure.message}</p>
+      <p>
+        <Prose text={failure.message} />
+      </p>
     </Empty>
   );
+}
+
+/** Keeps a fault in one page from blanking the whole console. Another `address` gets a new try. */
+export function Contained({ address, children }: Parent & { address: URL }): ComponentChildren {
+  const [fault, forget] = useErrorBoundary((error) => reportError(error));
+  useEffect(forget, [address]);
+  const message = "The console has met a fault of its own. Your browser's console has the details";
+  return fault ? <Refusal failure={{ status: 500, message }} /> : children;
 }
 
 export function Loading(): JSX.Element {
@@ -124,17 +140,106 @@ export function Loading(): JSX.Element {
   );
 }
 
-export function Search({ value }: { value: string }): JSX.Element {
+/** Says which right is missing for something that the page therefore does not offer. */
+export function Lacks({
+  to,
+  right,
+  namespace,
+}: {
+  to: string;
+  right: string;
+  namespace?: string;
+}): JSX.Element {
+  return (
+    <p class="hint">
+      To {to}, you need the right to {right}
+      {namespace && ` in ${namespace}`}.
+    </p>
+  );
+}
+
+/** A line to paste into a shell. */
+export function Command({ line }: { line: string }): JSX.Element {
+  return <code class="command">{line}</code>;
+}
+
+/** A message in which backticks mark commands and fields. */
+export function Prose({ text }: { text: string }): JSX.Element {
+  const parts = shorten(text).split(/`([^`\n]+)`/);
+  return <>{parts.map((part, place) => (place % 2 ? <code key={place}>{part}</code> : part))}</>;
+}
+
+/** A message that may quote a program's whole output. All but its start is folded away. */
+export function Excerpt({ text }: { text: string }): JSX.Element {
+  const lines = text.split("\n");
+  if (lines.length <= 2 * FIRST_LINES) return <Prose text={text} />;
+  return (
+    <>
+      <Prose text={lines.slice(0, FIRST_LINES).join("\n")} />
+      <details>
+        <summary>{lines.length - FIRST_LINES} more lines</summary>
+        <Prose text={lines.slice(FIRST_LINES).join("\n")} />
+      </details>
+    </>
+  );
+}
+
+export function Search({
+  value,
+  placeholder = "Search names and messages",
+}: {
+  value: string;
+  placeholder?: string;
+}): JSX.Element {
   return (
     <input
       type="search"
       aria-label="Search"
-      placeholder="Search by name, namespace or message   /"
+      placeholder={placeholder}
       value={value}
-      onInput={(event) => setParameter("q", event.currentTarget.value)}
-      onKeyDown={(event) => ["Enter", "ArrowDown"].includes(event.key) && event.currentTarget.blur()}
+      onInput={(event) => chooseParameter("q", event.currentTarget.value, true)}
+      onKeyDown={(event) => {
+        if (event.key === "Enter") event.currentTarget.blur();
+        if (event.key === "ArrowDown" && stepRow(1)) event.preventDefault();
+      }}
     />
   );
+}
+
+/** One of several values for a parameter of the address. The empty value means all. */
+export function Choice({
+  name,
+  label,
+  all,
+  values,
+  query,
+}: {
+  name: string;
+  label: string;
+  all: string;
+  values: string[];
+  query: URLSearchParams;
+}): JSX.Element {
+  const chosen = query.get(name) ?? "";
+  return (
+    <select
+      name={name}
+      aria-label={label}
+      value={chosen}
+      onChange={(event) => chooseParameter(name, event.currentTarget.value)}
+    >
+      <option value="">{all}</option>
+      {[...new Set([...values, chosen])].filter(Boolean).map((value) => (
+        <option key={value} value={value}>
+          {value}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 export function Dialog({
@@ -144,7 +249,12 @@ export function Dialog({
   children,
 }: Parent & { title: string; onClose(): void; action?: JSX.Element }): JSX.Element {
   const dialog = useRef<HTMLDialogElement>(null);
-  useEffect(() => dialog.current?.showModal(), []);
+  useEffect(() => {
+    const opener = document.activeElement;
+    dialog.current?.showModal();
+    // A dialog that is removed while it is open does not hand the focus back by itself.
+    return () => void setTimeout(() => reclaimFocus(opener));
+  }, []);
   return (
     <dialog ref={dialog} onClose={onClose} aria-label={title}>
       <h2>{title}</h2>

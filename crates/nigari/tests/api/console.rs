@@ -1,5 +1,12 @@
 //! The console, in real Chromium.
 
+mod honesty;
+mod inbox;
+mod journey;
+mod places;
+mod reading;
+mod trouble;
+
 use serde_json::json;
 
 use crate::{
@@ -11,6 +18,13 @@ use crate::{
 };
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
+
+/// Logs in to a shared console with a pasted token, and arrives at `address`.
+async fn log_in(browser: &Browser, address: &str, token: &str) {
+    browser.visit(address).await;
+    browser.fill("token", &format!("{token}{ENTER}")).await;
+    browser.until("Log out").await;
+}
 
 fn module(version: &str) -> String {
     format!(
@@ -60,6 +74,7 @@ async fn a_commits_plan_appears_is_approved_and_is_applied_with_live_logs() {
     }
     browser.click("Show as text").await;
     assert!(!(plan + &browser.until("must be replaced").await).contains("hunter2"));
+    browser.audit("plan-text").await;
 
     browser.click("Approve this plan").await;
     browser.click("Approve and apply").await;
@@ -91,7 +106,7 @@ async fn a_commits_plan_appears_is_approved_and_is_applied_with_live_logs() {
     browser.until("Executing").await;
     browser.click("Cancel run").await;
     browser.click("Interrupt it").await;
-    browser.until("interrupted").await;
+    browser.until("Cancelled by admin").await;
     assert_eq!(browser.evaluate("window.isSameLoad").await, true);
     browser.finish("run").await;
 }
@@ -114,12 +129,13 @@ async fn a_viewer_cannot_approve_or_see_another_namespace_and_a_stale_approval_i
 
     browser.visit(&page).await;
     browser.until("Log in to Nigari").await;
+    browser.audit("login").await;
     assert_eq!(approve(&digest).await, 401);
     browser.fill("token", &format!("wrong{ENTER}")).await;
     browser.until("does not accept this token").await;
     browser.visit(&page).await;
     browser.fill("token", &(world.account("viewer", &[VIEW]).await + ENTER)).await;
-    assert_has(&browser.until("terraform_data.entry").await, "do not let you approve");
+    assert_has(&browser.until("terraform_data.entry").await, "need the right to create approvals");
     assert_eq!(
         (approve(&digest).await, browser.evaluate("document.cookie").await),
         (json!(403), json!(""))

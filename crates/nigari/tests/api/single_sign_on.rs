@@ -96,7 +96,8 @@ async fn a_login_is_renewed_under_an_open_shell_and_ends_with_the_persons_access
     let plane = with_crds(plane.unwrap()).await;
     let world = World::without_manager(plane.kubeconfig()).await;
     let rule = json!({ "apiGroups": ["*"], "resources": ["terraforms", "runs"], "verbs": ["get", "list", "watch", "patch"] });
-    world.put::<Role>("operators", json!({ "rules": [rule] })).await;
+    let exec = json!({ "apiGroups": [""], "resources": ["pods/exec"], "verbs": ["create"] });
+    world.put::<Role>("operators", json!({ "rules": [rule, exec] })).await;
     let bind = async |group: &str| {
         let binding = json!({ "roleRef": { "kind": "Role", "name": "operators" }, "subjects": [{ "kind": "Group", "name": group }] });
         world.put::<RoleBinding>(group, binding).await;

@@ -1,5 +1,7 @@
 //! Real Chromium, by way of ChromeDriver, and the console for it to visit.
 
+mod audit;
+
 use std::{path::Path, process::Stdio, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -15,6 +17,7 @@ use tokio::{
 use super::{LIMIT, NIGARI, command, eventually, tools};
 
 pub const ENTER: &str = "\u{e007}";
+pub const TAB: &str = "\u{e004}";
 /// An expression for a promise of the sealed login that the page keeps.
 pub const KEPT_LOGIN: &str = "new Promise(found => indexedDB.open('nigari.login').onsuccess = ({ target }) => {
     target.result.transaction('nigari.login').objectStore('nigari.login').get('nigari.login').onsuccess = it => found(it.target.result ?? '')
@@ -78,7 +81,7 @@ impl Browser {
         let http = reqwest::Client::builder().no_proxy().timeout(LIMIT).build().unwrap();
         let mut browser =
             Self { http, session: format!("http://127.0.0.1:{port}/session"), driver, _home: home };
-        let wanted = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let wanted = json!({ "acceptInsecureCerts": true, "timeouts": { "script": LIMIT.as_millis() }, "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
         let made =
             browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).await.unwrap();
         browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
@@ -178,6 +181,15 @@ impl Browser {
             .await;
     }
 
+    pub async fn choose(&self, field: &str, value: &str) {
+        let option = format!("//select[@name='{field}']/option[.='{value}']");
+        self.use_element(&option, "click", json!({})).await;
+    }
+
+    pub async fn back(&self) {
+        self.post("/back", json!({})).await.unwrap();
+    }
+
     /// Types into whatever has the focus.
     pub async fn press(&self, keys: &str) {
         let strokes = keys
@@ -192,15 +204,21 @@ impl Browser {
         self.post("/window/rect", json!({ "width": width, "height": height })).await.unwrap();
     }
 
+    async fn devtools(&self, command: &str, parameters: Value) -> Value {
+        let order = json!({ "cmd": command, "params": parameters });
+        self.post("/goog/cdp/execute", order).await.unwrap()
+    }
+
+    async fn photograph(&self, name: &str) {
+        let picture = self.devtools("Page.captureScreenshot", json!({})).await;
+        let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("console-{name}.png"));
+        std::fs::write(file, STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
+    }
+
     /// Fails if a script has thrown, or the content security policy has refused something.
     /// Leaves a picture of the page in `target/tmp`.
     pub async fn finish(self, name: &str) {
-        let picture = self
-            .post("/goog/cdp/execute", json!({ "cmd": "Page.captureScreenshot", "params": {} }))
-            .await
-            .unwrap();
-        let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("console-{name}.png"));
-        std::fs::write(file, STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()).unwrap();
+        self.photograph(name).await;
         let log = self.post("/se/log", json!({ "type": "browser" })).await.unwrap();
         let errors =
             Vec::from_iter(log.as_array().unwrap().iter().filter(|it| it["source"] != "network"));

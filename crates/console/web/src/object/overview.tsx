@@ -1,9 +1,14 @@
 import type { ComponentChildren, JSX } from "preact";
+import { useMemo } from "preact/hooks";
 import { useGet } from "../api";
+import type { Fleet } from "../fleet/store";
+import { downstream, relate } from "../graph/relations";
+import { Scroller, useFirst } from "../lists";
+import { Step } from "../plan/review";
 import type { Details } from "../types";
-import { Notice, shorten } from "../ui";
+import { counted, shorten } from "../ui";
 
-const TROUBLE = ["StateLocked", "UntrackedResources", "NotConverging"];
+const FIRST_RESOURCES = 200;
 
 function Facts({ rows }: { rows: [string, ComponentChildren][] }): JSX.Element {
   return (
@@ -25,73 +30,71 @@ function approval({ planOnly, approvePlan }: Details): string {
   return { auto: "Automatic", disable: "It only reports drift" }[approvePlan ?? ""] ?? "By a person";
 }
 
-export function Overview({ id, object }: { id: string; object: Details }): JSX.Element {
+export function Overview({ id, object, fleet }: { id: string; object: Details; fleet: Fleet }): JSX.Element {
   const { status, summary } = object;
   const revision = (text?: string) => text && <code title={text}>{shorten(text)}</code>;
   const inventory = status.inventory?.entries;
+  const [resources, more] = useFirst(inventory ?? [], FIRST_RESOURCES);
+  const steps = (status.plan?.saved?.review ?? status.lastRun?.review)?.steps ?? [];
+  const reach = useMemo(
+    () => downstream(relate(fleet.objects.filter((it) => it.pullRequest === null)), [id]).size,
+    [fleet.objects, id],
+  );
   return (
-    <>
-      {status.conditions
-        ?.filter((it) => TROUBLE.includes(it.type) && it.status === "True")
-        .map((it) => (
-          <Notice key={it.type} tone="drifted">
-            {it.message}
-          </Notice>
-        ))}
-      <div class="panels">
-        <section class="card">
-          <h2>Source</h2>
-          <Facts
-            rows={[
-              ["From", object.source],
-              ["Path", <code key="path">{object.path || "."}</code>],
-              ["Revision", revision(status.lastAttemptedRevision)],
-              ["Last applied", revision(status.lastAppliedRevision) ?? "Never"],
-              [
-                "Depends on",
-                summary.dependsOn.length > 0 &&
-                  summary.dependsOn.map((other) => (
-                    <a key={other} href={`/objects/${other}`}>
-                      {other}
-                    </a>
-                  )),
-              ],
-            ]}
-          />
-        </section>
-        <section class="card">
-          <h2>Runs and state</h2>
-          <Facts
-            rows={[
-              ["Approval", approval(object)],
-              ["Interval", object.interval],
-              [
-                "Running now",
-                status.activeRun && (
-                  <a href={`/objects/${id}/runs`}>
-                    {status.activeRun.name} ({status.activeRun.spec.trigger})
+    <div class="panels">
+      <section class="card">
+        <h2>Source</h2>
+        <Facts
+          rows={[
+            ["From", object.source],
+            ["Path", <code key="path">{object.path || "."}</code>],
+            ["Revision", revision(status.lastAttemptedRevision)],
+            ["Last applied", revision(status.lastAppliedRevision) ?? "Never"],
+            [
+              "Depends on",
+              summary.dependsOn.length > 0 &&
+                summary.dependsOn.map((other) => (
+                  <a key={other} href={`/objects/${other}`}>
+                    {other}
                   </a>
-                ),
-              ],
-              ["Backend", status.state?.backend.replace(/^backend /, "")],
-              ["Resources", status.state && `${status.state.resources}, at serial ${status.state.serial}`],
-            ]}
-          />
-        </section>
-        <section class="card">
-          <h2>Outputs</h2>
-          <Outputs id={id} names={status.availableOutputs ?? []} version={status.lastRun?.name} />
-        </section>
-        <section class="card">
-          <h2>Inventory</h2>
-          {inventory?.length ? (
-            <dl class="facts long">
-              {inventory.map(({ n, t, id }) => (
-                <div key={`${t}.${n} ${id}`}>
+                )),
+            ],
+            ["A change reaches", reach > 0 && <a href={`/graph?from=${id}`}>{counted(reach, "object")}</a>],
+          ]}
+        />
+      </section>
+      <section class="card">
+        <h2>Runs and state</h2>
+        <Facts
+          rows={[
+            ["Approval", approval(object)],
+            ["Interval", object.interval],
+            [
+              "Running now",
+              status.activeRun && (
+                <a href={`/objects/${id}/runs`}>
+                  {status.activeRun.name} ({status.activeRun.spec.trigger})
+                </a>
+              ),
+            ],
+            ["Backend", status.state?.backend.replace(/^backend /, "")],
+            ["Resources", status.state && `${status.state.resources}, at serial ${status.state.serial}`],
+          ]}
+        />
+      </section>
+      <section class="card">
+        <h2>Outputs</h2>
+        <Outputs id={id} names={status.availableOutputs ?? []} version={status.lastRun?.name} />
+      </section>
+      <section class="card">
+        <h2>Inventory</h2>
+        {inventory?.length ? (
+          <Scroller label="Resources" class="long">
+            <dl class="facts">
+              {resources.map(({ n, t, id, address }, place) => (
+                <div key={place}>
                   <dt>
-                    <code>
-                      {t}.{n}
-                    </code>
+                    <code>{address ?? `${t}.${n}`}</code>
                   </dt>
                   <dd>
                     <code>{id}</code>
@@ -99,20 +102,29 @@ export function Overview({ id, object }: { id: string; object: Details }): JSX.E
                 </div>
               ))}
             </dl>
-          ) : (
-            <p class="hint">
-              {inventory ? (
-                "The state has no resources."
-              ) : (
-                <>
-                  Set <code>spec.enableInventory</code> to list its resources here.
-                </>
-              )}
-            </p>
-          )}
+            {more}
+          </Scroller>
+        ) : (
+          <p class="hint">
+            {inventory ? (
+              "The state has no resources."
+            ) : (
+              <>
+                Set <code>spec.enableInventory</code> to list its resources here.
+              </>
+            )}
+          </p>
+        )}
+      </section>
+      {steps.length > 0 && (
+        <section class="card">
+          <h2>Steps of the {status.plan?.saved?.review ? "pending plan" : "latest run"}</h2>
+          {steps.map((step) => (
+            <Step key={`${step.policy} ${step.name}`} step={step} />
+          ))}
         </section>
-      </div>
-    </>
+      )}
+    </div>
   );
 }
 
@@ -124,7 +136,7 @@ function Outputs({ id, names, version }: { id: string; names: string[]; version?
   if (names.length === 0) return <p class="hint">It has no outputs.</p>;
   if (!value) {
     const why =
-      failure?.status === 403 ? "Their values are in a Secret that you may not read" : failure?.message;
+      failure?.status === 403 ? `Their values are in a Secret. ${failure.message}` : failure?.message;
     return (
       <>
         <p>

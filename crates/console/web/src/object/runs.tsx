@@ -1,13 +1,14 @@
 // The history of runs, and one run's phases and log.
 
 import type { JSX } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
 import { useGet } from "../api";
+import { useFirst } from "../lists";
+import { Step } from "../plan/review";
 import type { Run, State } from "../types";
-import { Ago, Badge, Counts, Empty, Loading, Refusal, shorten, span, useNow } from "../ui";
-import { Step } from "./review";
+import { Ago, Badge, Counts, Empty, Excerpt, Loading, Refusal, shorten, span, useNow } from "../ui";
+import { Log } from "./log";
 
-const MAX_LINES = 5000;
+const FIRST_RUNS = 30;
 const TONES: Record<string, State> = {
   Applied: "ready",
   NoChanges: "ready",
@@ -16,7 +17,8 @@ const TONES: Record<string, State> = {
   Failed: "failed",
 };
 
-const words = (name: string): string => name.replace(/(?<=.)[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
+export const words = (name: string): string =>
+  name.replace(/(?<=.)[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 const start = ({ status, createdAt }: Run): number => Date.parse(status.phases?.[0]?.startedAt ?? createdAt);
 
 function Result({ run: { status } }: { run: Run }): JSX.Element {
@@ -36,18 +38,19 @@ export function RunsTab({
   refusal?: string;
 }): JSX.Element {
   const archived = useGet<Run[] | null>(refusal ? null : `objects/${id}/archived-runs`, runs?.length);
-  if (refusal) return <Refusal failure={{ status: 403, message: refusal }} />;
+  const older = (archived.value ?? []).filter(({ name }) => !runs?.some((it) => it.name === name));
+  const sorted = [...(runs ?? []), ...older].toSorted(
+    (a, b) => Number(!b.status.result) - Number(!a.status.result) || start(b) - start(a),
+  );
+  const [listed, more] = useFirst(sorted, FIRST_RUNS);
+  if (refusal && !runs) return <Refusal failure={{ status: 403, message: refusal }} />;
   if (!runs) return <Loading />;
-  const older = (archived.value ?? []).filter(({ name }) => !runs.some((it) => it.name === name));
-  if (runs.length + older.length === 0)
+  if (sorted.length === 0)
     return (
       <Empty title="No runs yet">
         <p>A drift check that finds nothing leaves none.</p>
       </Empty>
     );
-  const sorted = [...runs, ...older].toSorted(
-    (a, b) => Number(!b.status.result) - Number(!a.status.result) || start(b) - start(a),
-  );
   const shown = chosen ? sorted.find(({ name }) => name === chosen) : sorted[0];
   const logPath = (run: Run): string =>
     older.includes(run)
@@ -56,10 +59,11 @@ export function RunsTab({
   return (
     <div class="runs">
       <nav class="card" aria-label="Runs">
-        {sorted.map((run) => (
+        {listed.map((run) => (
           <a
             key={run.name}
             href={`/objects/${id}/runs/${run.name}`}
+            data-row
             aria-current={run === shown ? "page" : undefined}
           >
             <Result run={run} />
@@ -68,6 +72,8 @@ export function RunsTab({
             <Counts changes={run.status.changes} />
           </a>
         ))}
+        {more}
+        {refusal && <p class="hint">This list is not kept up to date. {refusal}.</p>}
         {archived.failure && <p class="hint">Older runs are missing. {archived.failure.message}</p>}
       </nav>
       {shown ? (
@@ -83,6 +89,7 @@ function RunView({ run, logPath }: { run: Run; logPath: string }): JSX.Element {
   const { spec, status } = run;
   const people = [
     status.approvedBy && `Approved by ${status.approvedBy}`,
+    ...(status.review?.reasons ?? []).map(({ user, reason }) => `${user}: “${reason}”`),
     spec.requestedBy && `Asked for by ${spec.requestedBy}`,
   ];
   return (
@@ -93,7 +100,11 @@ function RunView({ run, logPath }: { run: Run; logPath: string }): JSX.Element {
       <p class="hint">
         {[shorten(spec.revision), status.plan ?? spec.plan, ...people].filter(Boolean).join(" · ")}
       </p>
-      {status.message && <p class="verbatim">{shorten(status.message)}</p>}
+      {status.message && (
+        <div class="verbatim">
+          <Excerpt text={status.message} />
+        </div>
+      )}
       <Timeline run={run} />
       {status.review?.steps?.map((step) => (
         <Step key={`${step.policy} ${step.name}`} step={step} />
@@ -121,38 +132,5 @@ function Timeline({ run }: { run: Run }): JSX.Element {
         );
       })}
     </ol>
-  );
-}
-
-function Log({ run, path }: { run: Run; path: string }): JSX.Element {
-  const { result, logTail } = run.status;
-  const stored = useGet<string | null>(result ? path : null);
-  // The Run holds only the latest lines, so the earlier ones are kept here.
-  const heard = useRef({ count: 0, lines: [] as string[] }).current;
-  if (logTail) {
-    const [lines, missed] = [logTail.text.split("\n").slice(0, -1), logTail.skipped - heard.count];
-    if (missed > 0) heard.lines.push(`(${missed} lines are not shown until the run has finished)`);
-    heard.lines = [...heard.lines, ...lines.slice(Math.max(0, -missed))].slice(-MAX_LINES);
-    heard.count = Math.max(heard.count, logTail.skipped + lines.length);
-  }
-  const text = stored.value ?? heard.lines.join("\n");
-  const [box, follows] = [useRef<HTMLPreElement>(null), useRef(!result)];
-  useLayoutEffect(() => {
-    if (box.current && follows.current) box.current.scrollTop = box.current.scrollHeight;
-  });
-  const noteScroll = ({ scrollTop, scrollHeight, clientHeight }: HTMLElement) => {
-    follows.current = scrollTop + clientHeight > scrollHeight - 24;
-  };
-  return (
-    <>
-      {text && (
-        <pre class="log" role="log" ref={box} onScroll={(event) => noteScroll(event.currentTarget)}>
-          {text}
-        </pre>
-      )}
-      {!text && !result && <p class="hint">Waiting for output…</p>}
-      {stored.value === null && <p class="hint">No log is kept for this run.</p>}
-      {stored.failure && <p class="hint">The whole log is not available. {stored.failure.message}</p>}
-    </>
   );
 }

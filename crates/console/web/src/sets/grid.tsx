@@ -2,33 +2,29 @@
 
 import type { JSX } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { call, useGet } from "../api";
+import { useGet } from "../api";
+import { namespaceOf } from "../fleet/store";
+import { Scroller, Table, useFirst } from "../lists";
 import { useTitle } from "../router";
 import type { State } from "../types";
-import { Ago, Badge, Dialog, Loading, Notice, Refusal, shorten, submitted, useAction } from "../ui";
+import { Ago, Badge, Lacks, Loading, Notice, Prose, Refusal, shorten } from "../ui";
+import { type Asked, Confirm, VERBS } from "./move";
 import { type Cell, outlook, type Pin, readiness, type SetSummary, type Stage } from "./types";
 
 /** From one answer to the next request, so that a large set's requests do not pile up. */
 const REFRESH_MS = 1500;
+const FIRST_STACKS = 200;
 const TONES: Record<Cell["progress"], State> = {
   Failed: "failed",
   Waiting: "approval",
   Running: "running",
   Ready: "ready",
 };
-const VERBS = { on: "Promote", back: "Go back", skip: "Skip stages" };
 
 interface Answer {
   set: SetSummary;
   grid: { stacks: Record<string, Record<string, Cell[]>>; hidden: string[] };
   rights: { promote: boolean; skip: boolean };
-}
-
-/** It keeps the stage as the user saw it, so that a move which came between is noticed. */
-interface Asked {
-  stage: Stage;
-  to: Pin;
-  kind: keyof typeof VERBS;
 }
 
 export function SetPage({ id }: { id: string }): JSX.Element {
@@ -40,11 +36,13 @@ export function SetPage({ id }: { id: string }): JSX.Element {
     const timer = setTimeout(() => setRound((it) => it + 1), REFRESH_MS);
     return () => clearTimeout(timer);
   }, [value, failure]);
-  if (failure) return <Refusal failure={failure} />;
-  if (!value) return <Loading />;
+  const [stacks, more] = useFirst(Object.entries(value?.grid.stacks ?? {}), FIRST_STACKS);
+  if (!value) return failure ? <Refusal failure={failure} /> : <Loading />;
   const { set, grid, rights } = value;
   const { stages = [], latest, errors = [] } = set.status;
   const ready = readiness(set);
+  const isBehind = ({ pin, offered }: Stage) =>
+    ![pin, offered].some((it) => it?.revision === latest?.revision);
   const button = (stage: Stage, kind: Asked["kind"], to: Pin | null | undefined) =>
     to && (
       <button
@@ -64,19 +62,25 @@ export function SetPage({ id }: { id: string }): JSX.Element {
           <p>{latest && `The source is at ${shorten(latest.revision)}.`}</p>
         </div>
       </div>
-      <Notice tone={outlook(ready.reason)[0]}>{shorten(ready.message)}</Notice>
+      {failure && <Notice tone="drifted">{failure.message}. The grid may be out of date.</Notice>}
+      <Notice tone={outlook(ready.reason)[0]}>
+        <Prose text={ready.message} />
+      </Notice>
       {errors.slice(1).map((error) => (
         <Notice key={error} tone="failed">
           {error}
         </Notice>
       ))}
       {grid.hidden.length > 0 && (
-        <p class="hint">You may not list the members in {grid.hidden.join(", ")}.</p>
+        <Lacks to="see all members" right="list terraforms" namespace={grid.hidden.join(", ")} />
       )}
-      {!rights.promote && stages.some((it) => it.offered) && (
-        <p class="hint">To promote, you need the right to create promotions.</p>
+      {!rights.promote && (
+        <Lacks to="promote or go back" right="create promotions" namespace={namespaceOf(id)} />
       )}
-      <div class="grid-frame">
+      {rights.promote && !rights.skip && stages.some(isBehind) && (
+        <Lacks to="skip stages" right="skip-stages on terraformsets" namespace={namespaceOf(id)} />
+      )}
+      <Scroller class="grid-frame" label="Stacks by stages">
         <table class="card listing grid">
           <thead>
             <tr>
@@ -91,15 +95,16 @@ export function SetPage({ id }: { id: string }): JSX.Element {
               <td />
               {stages.map((stage, at) => {
                 const [state, words] = outlook(stage.reason);
-                const isBehind = ![stage.pin, stage.offered].some((it) => it?.revision === latest?.revision);
                 return (
                   <td key={stage.name}>
                     <Badge state={state}>{words}</Badge> <code>{shorten(stage.pin?.revision)}</code>
-                    <p>{shorten(stage.message)}</p>
+                    <p>
+                      <Prose text={stage.message} />
+                    </p>
                     <div class="actions">
                       {rights.promote && button(stage, "on", stage.offered)}
                       {rights.promote && button(stage, "back", set.previous[at])}
-                      {rights.skip && isBehind && button(stage, "skip", latest)}
+                      {rights.skip && isBehind(stage) && button(stage, "skip", latest)}
                     </div>
                   </td>
                 );
@@ -107,7 +112,7 @@ export function SetPage({ id }: { id: string }): JSX.Element {
             </tr>
           </thead>
           <tbody>
-            {Object.entries(grid.stacks).map(([stack, cells]) => (
+            {stacks.map(([stack, cells]) => (
               <tr key={stack}>
                 <th scope="row">{stack}</th>
                 {stages.map((stage) => (
@@ -121,7 +126,8 @@ export function SetPage({ id }: { id: string }): JSX.Element {
             ))}
           </tbody>
         </table>
-      </div>
+      </Scroller>
+      {more}
       <History stages={stages} />
       {asked && <Confirm id={id} asked={asked} onClose={() => ask(undefined)} />}
     </>
@@ -130,7 +136,11 @@ export function SetPage({ id }: { id: string }): JSX.Element {
 
 function Member({ cell }: { cell: Cell }): JSX.Element {
   return (
-    <a href={`/objects/${cell.namespace}/${cell.name}`} title={`${cell.name} ${cell.message}`.trim()}>
+    <a
+      href={`/objects/${cell.namespace}/${cell.name}`}
+      title={`${cell.name} ${cell.message}`.trim()}
+      data-row
+    >
       <Badge state={cell.gone ? "drifted" : TONES[cell.progress]}>{cell.gone ? "Gone" : cell.progress}</Badge>{" "}
       <code>{cell.revision.slice(0, 7)}</code>
     </a>
@@ -144,74 +154,24 @@ function History({ stages }: { stages: Stage[] }): JSX.Element {
   return (
     <>
       <h2 class="section">Moves</h2>
-      <table class="card listing">
-        <thead>
-          <tr>
-            <th>When</th>
-            <th>Stage</th>
-            <th>To</th>
-            <th>Promoted by</th>
-            <th>Reason</th>
-          </tr>
-        </thead>
-        <tbody>
-          {moves
-            .toSorted((a, b) => b.at.localeCompare(a.at))
-            .map((move) => (
-              <tr key={`${move.stage} ${move.at} ${move.to.sequence}`}>
-                <td>
-                  <Ago time={move.at} />
-                </td>
-                <td>{move.stage}</td>
-                <td>
-                  <code>{shorten(move.to.revision)}</code>{" "}
-                  {move.skipped && <span class="mark">skipped stages</span>}
-                </td>
-                <td>{move.promoter}</td>
-                <td>{move.reason}</td>
-              </tr>
-            ))}
-        </tbody>
-      </table>
+      <Table label="Moves" columns={["When", "Stage", "To", "Promoted by", "Reason"]}>
+        {moves
+          .toSorted((a, b) => b.at.localeCompare(a.at))
+          .map((move) => (
+            <tr key={`${move.stage} ${move.at} ${move.to.sequence}`}>
+              <td>
+                <Ago time={move.at} />
+              </td>
+              <td>{move.stage}</td>
+              <td>
+                <code>{shorten(move.to.revision)}</code>{" "}
+                {move.skipped && <span class="mark">skipped stages</span>}
+              </td>
+              <td>{move.promoter}</td>
+              <td>{move.reason}</td>
+            </tr>
+          ))}
+      </Table>
     </>
-  );
-}
-
-function Confirm({ id, asked, onClose }: { id: string; asked: Asked; onClose(): void }): JSX.Element {
-  const { isBusy, failure, act } = useAction();
-  const { stage, to, kind } = asked;
-  const send = (event: SubmitEvent) => {
-    const move = {
-      stage: stage.name,
-      revision: to.revision,
-      from: stage.pin?.revision,
-      skip: kind === "skip",
-    };
-    const request = { ...move, reason: submitted(event).reason };
-    act(() => call("POST", `sets/${id}/promote`, request).then(onClose));
-  };
-  return (
-    <Dialog
-      title={`${VERBS[kind]}: ${stage.name}`}
-      onClose={onClose}
-      action={
-        <button type="submit" form="promote" class="primary" disabled={isBusy}>
-          Move {stage.name}
-        </button>
-      }
-    >
-      <p>
-        {stage.name} moves from <code>{shorten(stage.pin?.revision) || "no revision"}</code> to{" "}
-        <code>{shorten(to.revision)}</code>. Its members plan, and their plans are approved like any other.
-        {kind === "back" && " It stays there until it is promoted again."}
-        {kind === "skip" && " The earlier stages have not proven that revision."}
-      </p>
-      <form id="promote" class="fields" onSubmit={send}>
-        <label>
-          Reason <input name="reason" maxLength={1024} required={kind !== "on"} />
-        </label>
-      </form>
-      {failure && <Notice tone="failed">{failure.message}</Notice>}
-    </Dialog>
   );
 }

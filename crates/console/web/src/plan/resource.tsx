@@ -2,9 +2,24 @@
 
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
-import type { Attribute, Entry, Shown } from "../types";
+import type { Attribute, Entry } from "../types";
 import { Notice } from "../ui";
+import { Compared, SideBySide, useComparison } from "./value";
 
+/** The engine's own, where it has one. */
+export const SIGNS: Record<Entry["change"], string> = {
+  delete: "−",
+  replace: "−/+",
+  forget: ".",
+  update: "~",
+  create: "+",
+  import: "←",
+  move: "→",
+  invoke: "!",
+  read: "<=",
+  output: "=",
+  drift: "≠",
+};
 const GRAVE: Entry["change"][] = ["delete", "replace", "forget"];
 
 interface Props {
@@ -17,7 +32,8 @@ interface Props {
 }
 
 export function Resource({ entry, isOpen, notes, whole }: Props): JSX.Element {
-  const [open, setOpen] = useState(isOpen || notes.length > 0 || GRAVE.includes(entry.change));
+  const [chosen, setOpen] = useState<boolean>();
+  const open = chosen ?? (isOpen || notes.length > 0 || GRAVE.includes(entry.change));
   const forcing = entry.attributes.filter((it) => it.forcesReplacement).map((it) => it.path);
   const more = forcing.length > 3 ? ` and ${forcing.length - 3} more` : "";
   const cause = forcing.length > 0 && `Forced by ${forcing.slice(0, 3).join(", ")}${more}`;
@@ -25,10 +41,12 @@ export function Resource({ entry, isOpen, notes, whole }: Props): JSX.Element {
     <details
       class={`card resource ${entry.change}`}
       open={open}
-      onToggle={(event) => setOpen(event.currentTarget.open)}
+      onToggle={(event) => event.currentTarget.open !== open && setOpen(!open)}
     >
-      <summary>
-        <span class="verb">{entry.change}</span>
+      <summary data-row>
+        <span class="verb">
+          <code>{entry.createBeforeDestroy ? "+/−" : SIGNS[entry.change]}</code> {entry.change}
+        </span>
         <code>{entry.address}</code>
         <span class="hint">{[cause, entry.reason].filter(Boolean).join(". ")}</span>
       </summary>
@@ -58,23 +76,18 @@ export function Resource({ entry, isOpen, notes, whole }: Props): JSX.Element {
 
 function Line({ attribute, whole }: { attribute: Attribute; whole: ComponentChildren }): JSX.Element {
   const { path, before, after, forcesReplacement, note, cut } = attribute;
-  const shown = (value: Shown) =>
-    typeof value === "object" ? (
-      value.known
-    ) : (
-      <span class="mark">{value === "unknown" ? "known after apply" : "sensitive"}</span>
-    );
+  const [sign, tone] = before && after ? ["~", "update"] : before ? ["−", "delete"] : ["+", "create"];
+  const comparison = useComparison(attribute);
   return (
-    <tr>
+    <tr class={comparison && "tall"}>
       <th scope="row">
-        <span class="sign">{before && after ? "~" : before ? "−" : "+"}</span>
+        <span class={`sign ${tone}`}>{sign}</span>
         {path || "value"}
       </th>
       <td>
-        {before && <del>{shown(before)}</del>}
-        {before && after && <span class="arrow">→</span>}
-        {after && <ins>{shown(after)}</ins>}
+        {!comparison && <SideBySide attribute={attribute} />}
         {forcesReplacement && <span class="mark forces">forces replacement</span>}
+        {comparison && <Compared comparison={comparison} />}
         {note && <p class="hint">{note}.</p>}
         {cut && <p class="hint">This value is too long, and its end is cut off. {whole}</p>}
       </td>

@@ -1,10 +1,14 @@
-// What steps have said about a plan, and who has approved or rejected it.
+// What steps and rules have said about a plan, and who has approved it.
 
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
-import { call } from "../api";
-import type { SavedPlan, StepResult, Tally } from "../types";
-import { Badge, Dialog, Notice, useAction } from "../ui";
+import type { Finding, State, StepResult, Tally } from "../types";
+import { Badge } from "../ui";
+
+const EFFECTS: Record<Finding["effect"], [State, string]> = {
+  deny: ["failed", "Denied"],
+  hold: ["approval", "Held"],
+  warn: ["drifted", "Warning"],
+};
 
 /** What the steps say about each resource, by its address. */
 export function notesOf(steps: StepResult[]): Map<string, string[]> {
@@ -59,37 +63,19 @@ export function Quorum({ tally }: { tally: Tally }): JSX.Element {
   );
 }
 
-export function Reject({
-  id,
-  saved,
-  onClose,
-}: {
-  id: string;
-  saved: SavedPlan;
-  onClose(): void;
-}): JSX.Element {
-  const { isBusy, failure, act } = useAction();
-  const [reason, setReason] = useState("");
-  const reject = () =>
-    act(() =>
-      call("POST", `objects/${id}/reject`, { id: saved.id, digest: saved.digest, reason }).then(onClose),
-    );
+export function Verdict({ finding }: { finding: Finding }): JSX.Element {
+  const [tone, word] = EFFECTS[finding.effect];
   return (
-    <Dialog
-      title={`Reject ${saved.id}?`}
-      onClose={onClose}
-      action={
-        <button type="button" class="primary danger" disabled={isBusy || !reason.trim()} onClick={reject}>
-          Reject
-        </button>
-      }
-    >
-      <label>
-        Reason
-        <input value={reason} maxLength={1024} onInput={(event) => setReason(event.currentTarget.value)} />
-      </label>
-      <p class="hint">It is not applied until you withdraw this.</p>
-      {failure && <Notice tone="failed">{failure.message}</Notice>}
-    </Dialog>
+    <div class="finding">
+      <Badge state={tone}>{word}</Badge> <strong>{finding.rule}</strong>
+      <p class="hint">
+        {finding.by ?? (finding.policy ? `GuardPolicy ${finding.policy}` : "spec.guard")}
+        {finding.message && `: ${finding.message}`}
+      </p>
+      {finding.resources?.map((address) => (
+        <code key={address}>{address}</code>
+      ))}
+      {finding.more && <p class="hint">and {finding.more} more</p>}
+    </div>
   );
 }

@@ -1,27 +1,23 @@
 // The pending plan. It is never swapped under a reader, and approval names the one that is shown.
 
-import type { ComponentChildren, JSX } from "preact";
+import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { call, useGet } from "../api";
-import { go } from "../router";
-import type { Details, Finding, Plan, Rights, SavedPlan, State } from "../types";
-import { Badge, Counts, Dialog, Empty, inWords, Loading, Notice, Refusal, shorten, useAction } from "../ui";
-import { Resource } from "./resource";
-import { notesOf, Quorum, Reject, Step } from "./review";
-
-const FIRST_ENTRIES = 200;
-/** Beyond this many resources, only the destructive ones start out open. */
-const ALL_OPEN = 12;
-const EFFECTS: Record<Finding["effect"], [State, string]> = {
-  deny: ["failed", "Denied"],
-  hold: ["approval", "Held"],
-  warn: ["drifted", "Warning"],
-};
+import { useGet } from "../api";
+import { namespaceOf } from "../fleet/store";
+import { Scroller } from "../lists";
+import type { Details, Plan, Rights } from "../types";
+import { Command, Counts, Empty, Lacks, Loading, Notice, Refusal, shorten } from "../ui";
+import { Changes, isNarrowed } from "./changes";
+import { Approve, Reject, Withdraw } from "./decisions";
+import { notesOf, Quorum, Step, Verdict } from "./review";
 
 interface Props {
   id: string;
   object: Details;
   rights: Rights;
+  query: URLSearchParams;
+  /** Called once the person has approved or rejected it. */
+  onDecided(isApproved: boolean): void;
 }
 
 export function PlanTab(props: Props): JSX.Element {
@@ -44,17 +40,17 @@ function PinnedPlan({
   id,
   object,
   rights,
+  query,
+  onDecided,
   pending,
   onRenew,
 }: Props & { pending?: string; onRenew(): void }): JSX.Element {
   const [attempt, setAttempt] = useState(0);
   const { value, failure } = useGet<Plan>(`objects/${id}/plan`, attempt);
-  const [limit, setLimit] = useState(FIRST_ENTRIES);
   const [wantsText, setAsText] = useState<boolean>();
   const [isAsking, setAsking] = useState(false);
   const [isRejecting, setRejecting] = useState(false);
-  const withdrawal = useAction();
-  if (failure)
+  if (failure && !value)
     return (
       <>
         <Refusal failure={failure} />
@@ -69,32 +65,35 @@ function PinnedPlan({
   const findings = saved.findings ?? [];
   const isCurrent = saved.digest === pending;
   const steps = saved.review?.steps ?? [];
-  const notes = notesOf(steps);
-  const withdraw = () =>
-    withdrawal.act(() => call("POST", `objects/${id}/withdraw`, { id: saved.id, digest: saved.digest }));
-  const { approvedBy, holds = [], quorum = [], rejection } = (isCurrent && object.status.plan) || {};
+  const {
+    approvedBy,
+    holds = [],
+    quorum = [],
+    rejection,
+    approvalProblem,
+  } = (isCurrent && object.status.plan) || {};
+  const lacks = (to: string, right: string) => <Lacks to={to} right={right} namespace={namespaceOf(id)} />;
   const obstacle = () => {
-    if (approvedBy) return `It is approved by ${approvedBy}.`;
-    if (rejection) return "A rejected plan cannot be approved.";
-    if (object.planOnly) return "This object only plans.";
-    if (findings.some(({ effect }) => effect === "deny")) return "A denied plan cannot be approved.";
+    const isDenied = findings.some(({ effect }) => effect === "deny");
+    const fact =
+      (approvedBy && `It is approved by ${approvedBy}.`) ||
+      (rejection && "A rejected plan cannot be approved.") ||
+      (object.planOnly && "This object only plans.") ||
+      (isDenied && "A denied plan cannot be approved.");
+    if (fact) return <p class="hint">{fact}</p>;
     const needsApproval =
       quorum.length > 0 || findings.some(({ effect, policy }) => effect === "hold" && policy);
-    return rights.approve || (rights.edit && !needsApproval)
-      ? undefined
-      : "Your roles do not let you approve.";
+    const mayApprove = rights.approve || (rights.edit && !needsApproval);
+    return mayApprove ? undefined : lacks("approve or reject", "create approvals");
   };
-  const entries = diff?.entries ?? [];
   const asText = wantsText ?? (!!diff?.text && !diff.exact);
   const [namespace, name] = id.split("/");
   const whole = diff?.text ? (
     "“Show as text” has the whole plan."
   ) : (
     <>
-      <code>
-        nigari show plan -n {namespace} {name}
-      </code>{" "}
-      prints the whole plan, if you may read Secrets.
+      <Command line={`nigari show plan -n ${namespace} ${name}`} /> prints the whole plan, if you may read
+      Secrets.
     </>
   );
   const lack = asText ? undefined : lackOf(diff);
@@ -103,8 +102,16 @@ function PinnedPlan({
       {lack} {whole}
     </Notice>
   );
+  const destruction = (diff?.destroy || (isCurrent && object.status.plan?.isDestroyPlan)) && (
+    <Notice tone="failed">
+      This plan destroys everything, because{" "}
+      {object.deleted ? "the object is being deleted" : "spec.destroy is set"}.
+    </Notice>
+  );
+  const hasSpoken = !approvedBy && (rejection || quorum.some((it) => it.approvers));
   return (
     <>
+      {destruction}
       {!isCurrent && (
         <Notice tone="drifted">
           This plan is no longer pending.{" "}
@@ -118,37 +125,24 @@ function PinnedPlan({
           This plan is held: {message}.
         </Notice>
       ))}
+      {approvalProblem && <Notice tone="drifted">Its Approval does not count: {approvalProblem}</Notice>}
       {rejection && (
         <Notice tone="failed">
           Rejected by {rejection.user}: {rejection.reason}
         </Notice>
       )}
-      {withdrawal.failure && <Notice tone="failed">{withdrawal.failure.message}</Notice>}
       <div class="plan">
         <div class="changes">
           {warning}
           {asText ? (
-            <pre class="log">{diff?.text}</pre>
+            <Scroller label="The plan as text" class="log">
+              <pre>{diff?.text}</pre>
+            </Scroller>
           ) : (
-            entries
-              .slice(0, limit)
-              .map((entry, place) => (
-                <Resource
-                  key={place}
-                  entry={entry}
-                  notes={notes.get(entry.address) ?? []}
-                  isOpen={entries.length <= ALL_OPEN}
-                  whole={whole}
-                />
-              ))
-          )}
-          {!asText && entries.length > limit && (
-            <button type="button" onClick={() => setLimit(limit + 5 * FIRST_ENTRIES)}>
-              Show more of the other {entries.length - limit}
-            </button>
+            <Changes entries={diff?.entries} notes={notesOf(steps)} whole={whole} query={query} />
           )}
         </div>
-        <aside>
+        <div class="aside">
           <section class="card">
             <h2>
               <code>{saved.id}</code>
@@ -159,9 +153,7 @@ function PinnedPlan({
             <p class="hint">
               At <code>{shorten(saved.revision)}</code>, with {saved.engine}
             </p>
-            {obstacle() ? (
-              <p class="hint">{obstacle()}</p>
-            ) : (
+            {obstacle() ?? (
               <button type="button" class="primary" disabled={!isCurrent} onClick={() => setAsking(true)}>
                 Approve this plan
               </button>
@@ -171,11 +163,9 @@ function PinnedPlan({
                 Reject this plan
               </button>
             )}
-            {rights.withdraw && !approvedBy && (rejection || quorum.some((it) => it.approvers)) && (
-              <button type="button" disabled={withdrawal.isBusy} onClick={withdraw}>
-                Withdraw mine
-              </button>
-            )}
+            {!rights.approve && !obstacle() && lacks("reject", "create approvals")}
+            {hasSpoken && rights.withdraw && <Withdraw id={id} plan={saved} label="Withdraw mine" />}
+            {hasSpoken && rights.approve && !rights.withdraw && lacks("withdraw", "delete approvals")}
             {diff?.text && (
               <button type="button" onClick={() => setAsText(!asText)}>
                 {asText ? "Show as a diff" : "Show as text"}
@@ -205,18 +195,27 @@ function PinnedPlan({
               <Verdict key={`${finding.policy} ${finding.rule}`} finding={finding} />
             ))}
           </section>
-        </aside>
+        </div>
       </div>
-      {isRejecting && <Reject id={id} saved={saved} onClose={() => setRejecting(false)} />}
+      {isRejecting && (
+        <Reject id={id} plan={saved} onClose={() => setRejecting(false)} onDone={() => onDecided(false)} />
+      )}
       {isAsking && (
-        <Confirm
+        <Approve
           id={id}
-          saved={saved}
+          plan={saved}
           isSuspended={object.suspended}
           hasQuorum={quorum.length > 0}
-          warning={warning}
+          takesReason={rights.approve}
           onClose={() => setAsking(false)}
-        />
+          onDone={() => onDecided(true)}
+        >
+          {destruction}
+          {warning}
+          {!asText && isNarrowed(query) && (
+            <Notice tone="drifted">Your filters hide a part of this plan.</Notice>
+          )}
+        </Approve>
       )}
     </>
   );
@@ -229,71 +228,4 @@ function lackOf(diff: Plan["diff"]): string | undefined {
   if (diff.omitted) return `${diff.omitted} more changes do not fit here.`;
   const isCut = diff.entries.some((it) => it.omitted || it.attributes.some(({ cut }) => cut));
   return isCut ? "Some attributes do not fit here." : undefined;
-}
-
-function Confirm({
-  id,
-  saved,
-  isSuspended,
-  hasQuorum,
-  warning,
-  onClose,
-}: {
-  id: string;
-  saved: SavedPlan;
-  isSuspended: boolean;
-  hasQuorum: boolean;
-  warning: ComponentChildren;
-  onClose(): void;
-}): JSX.Element {
-  const { isBusy, failure, act } = useAction();
-  const seen = { id: saved.id, digest: saved.digest };
-  const approve = () =>
-    act(() =>
-      call("POST", `objects/${id}/approve`, seen).then(() =>
-        hasQuorum ? onClose() : go(`/objects/${id}/runs`),
-      ),
-    );
-  const { destroy, forget } = saved.changes;
-  return (
-    <Dialog
-      title={`Apply this plan to ${id}?`}
-      onClose={onClose}
-      action={
-        <button
-          type="button"
-          class={destroy || forget ? "primary danger" : "primary"}
-          disabled={isBusy}
-          onClick={approve}
-        >
-          {isSuspended || hasQuorum ? "Approve" : "Approve and apply"}
-        </button>
-      }
-    >
-      <p>
-        <code>{saved.id}</code> has {inWords(saved.changes)}. Exactly this plan is applied, once
-        {hasQuorum && ", when enough people have approved it"}
-        {isSuspended && ", when someone resumes the object"}.
-      </p>
-      {warning}
-      {failure && <Notice tone="failed">{failure.message}</Notice>}
-    </Dialog>
-  );
-}
-
-function Verdict({ finding }: { finding: Finding }): JSX.Element {
-  const [tone, word] = EFFECTS[finding.effect];
-  return (
-    <div class="finding">
-      <Badge state={tone}>{word}</Badge> <strong>{finding.rule}</strong>
-      <p class="hint">
-        {finding.by ?? (finding.policy ? `GuardPolicy ${finding.policy}` : "spec.guard")}
-        {finding.message && `: ${finding.message}`}
-      </p>
-      {finding.resources?.map((address) => (
-        <code key={address}>{address}</code>
-      ))}
-      {finding.more && <p class="hint">and {finding.more} more</p>}
-    </div>
-  );
 }

@@ -1,0 +1,66 @@
+//! An object's past: the versions of its state, and its Events.
+
+use axum::{Json, extract::Query};
+use k8s_openapi::api::core::v1::Event;
+use kube::{ResourceExt, api::ListParams};
+use nigari_api::{Terraform, names::TRUST_NAMESPACE};
+use nigari_client::state::{Difference, Listing, Versions};
+use nigari_kube_ext::paging;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    failure::Result,
+    identity::{At, User},
+};
+
+#[derive(Deserialize)]
+pub struct Pair {
+    from: String,
+    to: String,
+}
+
+/// Without the archive: the console has no key to its states.
+fn versions_for<'a>(user: &'a User, at: &'a At) -> Versions<'a> {
+    Versions {
+        client: &user.0.client,
+        namespace: &at.namespace,
+        trust_namespace: TRUST_NAMESPACE,
+        archive: None,
+        archive_keys: None,
+    }
+}
+
+pub async fn versions(user: User, at: At) -> Result<Json<Listing>> {
+    Ok(Json(versions_for(&user, &at).list(&at.name).await?))
+}
+
+/// It has addresses and the names of attributes, and no value.
+pub async fn differences(
+    user: User,
+    at: At,
+    Query(pair): Query<Pair>,
+) -> Result<Json<Vec<Difference>>> {
+    let versions = versions_for(&user, &at);
+    let (from, to) =
+        tokio::try_join!(versions.text(&at.name, &pair.from), versions.text(&at.name, &pair.to))?;
+    let compare = move || Ok(nigari_client::state::differences(&from, &to));
+    Ok(Json(nigari_base::files::blocking(compare).await.map_err(anyhow::Error::from)??))
+}
+
+pub async fn events(user: User, at: At) -> Result<Json<Vec<Value>>> {
+    let object = user.api::<Terraform>(&at.namespace).get_metadata(&at.name).await?;
+    let own = format!("involvedObject.uid={}", object.uid().unwrap_or_default());
+    let row = |event: Event| {
+        let latest = event.series.as_ref().and_then(|it| it.last_observed_time.as_ref());
+        let at = (latest.or(event.event_time.as_ref()).map(|it| it.0))
+            .or(event.last_timestamp.as_ref().map(|it| it.0))
+            .or(event.creation_timestamp().map(|it| it.0));
+        let is_warning = event.type_.as_deref() == Some("Warning");
+        let Event { reason, message, .. } = event;
+        Some(json!({ "at": at, "reason": reason, "message": message, "isWarning": is_warning }))
+    };
+    let api = &user.api::<Event>(&at.namespace);
+    let list = |page| async move { api.list(&page).await };
+    Ok(Json(paging::collect(ListParams::default().fields(&own), list, row).await?))
+}
