@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod approval;
+pub mod attention;
 pub mod crds;
 mod duration;
 pub mod guard;

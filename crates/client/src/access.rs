@@ -1,12 +1,13 @@
 //! Asking for access, deciding on it, and the Terminal that it gives.
 
-use std::pin::pin;
+use std::{collections::BTreeSet, pin::pin};
 
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
     runtime::{WatchStreamExt, watcher::watch_object},
 };
@@ -17,7 +18,10 @@ use nigari_api::{
 use nigari_kube_ext::{errors::is_status, paging};
 use serde_json::{Value, json};
 
-use crate::session::{CallFailed, Progress};
+use crate::{
+    session::{CallFailed, Progress},
+    terminals::USUAL_NAMESPACE,
+};
 
 /// For `map_err`. Admission's refusals are worded for people, and are passed on bare.
 fn failed(action: &str) -> impl FnOnce(kube::Error) -> anyhow::Error {
@@ -42,6 +46,31 @@ pub async fn list(api: &Api<AccessRequest>) -> Result<Vec<AccessRequest>> {
     };
     all.sort_by_key(|it| std::cmp::Reverse(it.creation_timestamp()));
     Ok(all)
+}
+
+/// The requests that wait for this user's approval, in every namespace. Somebody who may not list all
+/// gets those of the usual namespace and of `own`.
+pub async fn waiting(
+    client: &Client,
+    user: &UserInfo,
+    own: Option<&str>,
+) -> Result<Vec<AccessRequest>> {
+    let readable = async |api| match list(&api).await {
+        Err(error)
+            if error.downcast_ref::<CallFailed>().is_some_and(|it| it.status == Some(403)) =>
+        {
+            Ok(None)
+        }
+        listed => listed.map(Some),
+    };
+    let mut all = readable(Api::all(client.clone())).await?;
+    if all.is_none() {
+        for namespace in BTreeSet::from([USUAL_NAMESPACE, own.unwrap_or(USUAL_NAMESPACE)]) {
+            let found = readable(Api::namespaced(client.clone(), namespace)).await?;
+            all.get_or_insert_default().extend(found.unwrap_or_default());
+        }
+    }
+    Ok(all.into_iter().flatten().filter(|it| it.waits_for(user, Timestamp::now())).collect())
 }
 
 /// The request with this name.

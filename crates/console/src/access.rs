@@ -24,7 +24,7 @@ pub struct Deciding {
     reason: Option<String>,
 }
 
-pub fn listed(request: &AccessRequest, me: &UserInfo) -> Value {
+fn listed(request: &AccessRequest, me: &UserInfo) -> Value {
     let (spec, now) = (&request.spec, Timestamp::now());
     json!({
         "namespace": request.namespace(),
@@ -46,6 +46,15 @@ pub async fn list(user: User, at: At) -> Result<Json<Vec<Value>>> {
     let me = user_info(&user.0.client).await?;
     Ok(Json(
         access::list(&user.api(&at.namespace)).await?.iter().map(|it| listed(it, &me)).collect(),
+    ))
+}
+
+/// For the inbox.
+pub async fn waiting(user: User) -> Result<Json<Vec<Value>>> {
+    let me = user_info(&user.0.client).await?;
+    let own = user.home(me.username.as_deref().unwrap_or_default());
+    Ok(Json(
+        access::waiting(&user.0.client, &me, own).await?.iter().map(|it| listed(it, &me)).collect(),
     ))
 }
 

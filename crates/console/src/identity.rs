@@ -202,6 +202,13 @@ impl User {
         Self(Connected { client, ..connection }, latest)
     }
 
+    /// The namespace that the user with this name most likely works in.
+    pub fn home<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        let of_account =
+            name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split(':').next());
+        self.0.namespace.as_deref().or(self.0.context_namespace.as_deref()).or(of_account)
+    }
+
     pub fn switch_to(&self, connection: Connected) {
         *self.1.lock() = connection;
     }

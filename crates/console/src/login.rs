@@ -54,11 +54,9 @@ pub async fn session(
     user: Result<User>,
 ) -> Result<Json<Value>> {
     let known = async {
-        let user = user?.0;
-        let name = user_name(&user.client).await?;
-        let of_account =
-            name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split(':').next());
-        let home = user.namespace.as_deref().or(user.context_namespace.as_deref()).or(of_account);
+        let caller = user?;
+        let name = user_name(&caller.0.client).await?;
+        let (home, user) = (caller.home(&name), &caller.0);
         Ok::<_, Failure>(
             json!({ "name": name, "cluster": user.cluster_name, "namespace": home, "only": user.namespace }),
         )

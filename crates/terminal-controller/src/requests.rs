@@ -105,10 +105,7 @@ async fn report(context: &Context, request: &mut AccessRequest) -> Result<Timest
 async fn announce(context: &Context, request: &AccessRequest, phase: Phase, standing: &str) {
     let (spec, who) = (&request.spec, text(&request.spec.requester));
     let (reason, message) = match phase {
-        Phase::Pending => (
-            Reason::AccessRequested,
-            format!("{who} asks for {} for {}: {}", spec.wish(), spec.duration, spec.reason),
-        ),
+        Phase::Pending => (Reason::AccessRequested, spec.plea()),
         Phase::Granted => (
             Reason::AccessGranted,
             format!("{who} has {} for {}. {standing}", spec.wish(), spec.duration),
@@ -119,9 +116,12 @@ async fn announce(context: &Context, request: &AccessRequest, phase: Phase, stan
         ),
     };
     let news = (phase == Phase::Pending).then(|| {
-        News::of(Topic::AccessRequested, request.labels())
-            .naming("requester", spec.requester.clone())
-            .naming("mayApprove", spec.terms.iter().flat_map(|terms| terms.approvers.in_words()))
+        News {
+            command: Some(request.approval_command()),
+            ..News::of(Topic::AccessRequested, request.labels())
+        }
+        .naming("requester", spec.requester.clone())
+        .naming("mayApprove", spec.terms.iter().flat_map(|terms| terms.approvers.in_words()))
     });
     let notice = Notice { kind: EventKind::Normal, reason, message };
     publish_news(

@@ -27,6 +27,17 @@ impl AccessRequestStatus {
 }
 
 impl AccessRequestSpec {
+    /// Who asks for what, and why.
+    pub fn plea(&self) -> String {
+        format!(
+            "{} asks for {} for {}: {}",
+            text(&self.requester),
+            self.wish(),
+            self.duration,
+            self.reason
+        )
+    }
+
     /// The decisions that approve it.
     pub fn approvals(&self) -> impl Iterator<Item = &Decision> {
         self.decisions.iter().filter(|it| it.verdict == Verdict::Approve)
@@ -79,6 +90,15 @@ impl AccessRequest {
         let (phase, message) =
             if now < until { (phase, message) } else { (Phase::Expired, lapse.to_owned()) };
         AccessRequestStatus { phase, message, until: Some(Time(until)) }
+    }
+
+    /// The command that approves it.
+    pub fn approval_command(&self) -> String {
+        format!(
+            "nigari access approve -n {} {}",
+            text(&self.metadata.namespace),
+            text(&self.metadata.name)
+        )
     }
 
     /// Whether it waits for this person's approval.

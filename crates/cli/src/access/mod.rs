@@ -67,14 +67,7 @@ pub async fn run(Args { command, connection }: Args) -> Result<ExitCode> {
         Command::Revoke(args) => (Verdict::Revoke, args),
     };
     let request = access::find(&api, &name).await?;
-    let spec = &request.spec;
-    say(&format!(
-        "{} asked for {} for {}: {}",
-        text(&spec.requester),
-        spec.wish(),
-        spec.duration,
-        spec.reason
-    ));
+    say(&request.spec.plea());
     let decided =
         access::decide(&api, &name, &request.uid().unwrap_or_default(), verdict, reason).await?;
     say(&decided.standing(Timestamp::now()).message);

@@ -147,6 +147,7 @@ impl Flags {
         let retention = self.archive_retention;
         Ok(Behaviour {
             plans_pull_requests: false,
+            console_url: None,
             state_retention: Some(self.state_retention),
             archive: archive.map(|(archive, keys)| ArchiveSettings { archive, keys, retention }),
             recording_retention: self.break_glass_recording_retention,

@@ -2,11 +2,13 @@
 
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { call, useGet } from "../api";
+import { call } from "../api";
+import { Table } from "../lists";
+import { usePolled } from "../polling";
 import { go, useTitle } from "../router";
 import { NamespaceField } from "../terminals/namespace";
 import type { State } from "../types";
-import { Ago, Badge, Dialog, Empty, Loading, Notice, Refusal, submitted, useAction, useNow } from "../ui";
+import { Ago, Badge, Dialog, Empty, Loading, Notice, Refusal, submitted, useAction } from "../ui";
 
 const REFRESH_MS = 2000;
 const MAX_SHOWN = 200;
@@ -40,14 +42,10 @@ const isOpen = ({ standing }: RequestRow) => standing.phase === "Pending" || sta
 
 export function AccessPage({ namespace }: { namespace: string }): JSX.Element {
   useTitle("Access");
-  const [now, [isAsking, setAsking], [changes, setChanges]] = [
-    useNow(REFRESH_MS),
-    useState(false),
-    useState(0),
-  ];
-  const { value, failure } = useGet<RequestRow[]>(`access/${namespace}`, now + changes);
+  const [isAsking, setAsking] = useState(false);
+  const { value, failure, reload } = usePolled<RequestRow[]>(`access/${namespace}`, REFRESH_MS);
   const shown = value?.toSorted((a, b) => Number(isOpen(b)) - Number(isOpen(a))).slice(0, MAX_SHOWN);
-  const reload = () => setChanges(changes + 1);
+
   return (
     <>
       <div class="heading">
@@ -111,52 +109,42 @@ export function Requests({ rows, onChange }: { rows: RequestRow[]; onChange(): v
   return (
     <>
       {failure && <Notice tone="failed">{failure.message}</Notice>}
-      <table class="card listing">
-        <thead>
-          <tr>
-            <th>Who</th>
-            <th>Asks for</th>
-            <th>State</th>
-            <th>Next</th>
+      <Table label="Requests" columns={["Who", "Asks for", "State", "Next"]}>
+        {rows.map((it) => (
+          <tr key={it.uid}>
+            <td>
+              {it.requester}
+              <p class="hint">
+                <Ago time={it.createdAt} />
+              </p>
+            </td>
+            <td>
+              {it.wish}, for {it.duration}
+              <p class="hint">{it.reason}</p>
+            </td>
+            <td>
+              <Badge state={TONES[it.standing.phase]}>{it.standing.phase}</Badge>
+              <p class="hint">
+                {it.standing.message}
+                {it.standing.phase === "Granted" &&
+                  `, until ${new Date(it.standing.until ?? "").toLocaleString()}`}
+              </p>
+            </td>
+            <td>
+              <div class="actions">
+                {it.isMine && it.standing.phase === "Granted" && (
+                  <button type="button" class="primary" disabled={isBusy} onClick={() => open(it)}>
+                    Open a shell
+                  </button>
+                )}
+                {it.waitsForMe && button(it, "Approve")}
+                {it.waitsForMe && button(it, "Deny")}
+                {isOpen(it) && !it.waitsForMe && (it.isMine || it.isApprover) && button(it, "Revoke")}
+              </div>
+            </td>
           </tr>
-        </thead>
-        <tbody>
-          {rows.map((it) => (
-            <tr key={it.uid}>
-              <td>
-                {it.requester}
-                <p class="hint">
-                  <Ago time={it.createdAt} />
-                </p>
-              </td>
-              <td>
-                {it.wish}, for {it.duration}
-                <p class="hint">{it.reason}</p>
-              </td>
-              <td>
-                <Badge state={TONES[it.standing.phase]}>{it.standing.phase}</Badge>
-                <p class="hint">
-                  {it.standing.message}
-                  {it.standing.phase === "Granted" &&
-                    `, until ${new Date(it.standing.until ?? "").toLocaleString()}`}
-                </p>
-              </td>
-              <td>
-                <div class="actions">
-                  {it.isMine && it.standing.phase === "Granted" && (
-                    <button type="button" class="primary" disabled={isBusy} onClick={() => open(it)}>
-                      Open a shell
-                    </button>
-                  )}
-                  {it.waitsForMe && button(it, "Approve")}
-                  {it.waitsForMe && button(it, "Deny")}
-                  {isOpen(it) && !it.waitsForMe && (it.isMine || it.isApprover) && button(it, "Revoke")}
-                </div>
-              </td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
+        ))}
+      </Table>
       {deciding && (
         <Decide
           row={deciding[0]}

@@ -1,8 +1,10 @@
 import type { JSX } from "preact";
 import { useState } from "preact/hooks";
-import { call, useGet } from "../api";
+import { call } from "../api";
+import { Table } from "../lists";
+import { usePolled } from "../polling";
 import { go, useTitle } from "../router";
-import { Ago, Badge, Dialog, Empty, Loading, Notice, Refusal, submitted, useAction, useNow } from "../ui";
+import { Ago, Badge, Dialog, Empty, Loading, Notice, Refusal, submitted, useAction } from "../ui";
 import { NamespaceField } from "./namespace";
 import { Recordings } from "./recordings";
 import type { TerminalRow } from "./types";
@@ -23,9 +25,9 @@ export function TerminalsPage({
   query: URLSearchParams;
 }): JSX.Element {
   useTitle("Terminals");
-  const now = useNow(REFRESH_MS);
+
   const [isOpening, setOpening] = useState(false);
-  const { value: terminals, failure } = useGet<TerminalRow[]>(`terminals/${namespace}`, now);
+  const { value: terminals, failure } = usePolled<TerminalRow[]>(`terminals/${namespace}`, REFRESH_MS);
   return (
     <>
       <div class="heading">
@@ -51,36 +53,25 @@ export function TerminalsPage({
         </Empty>
       )}
       {!!terminals?.length && (
-        <table class="card listing">
-          <thead>
-            <tr>
-              <th>Terminal</th>
-              <th>State</th>
-              <th>Opened by</th>
-              <th>Roles</th>
-              <th>Opened</th>
+        <Table label="Terminals" columns={["Terminal", "State", "Opened by", "Roles", "Opened"]}>
+          {terminals.map((it) => (
+            <tr key={it.name}>
+              <td>
+                <a href={`/terminals/${namespace}/${it.name}`}>{it.name}</a>
+              </td>
+              <td>
+                <State terminal={it} />
+              </td>
+              <td>{it.user}</td>
+              <td>{it.roles.join(", ") || `None, in ${it.target}`}</td>
+              <td>
+                <Ago time={it.createdAt} />
+              </td>
             </tr>
-          </thead>
-          <tbody>
-            {terminals.map((it) => (
-              <tr key={it.name}>
-                <td>
-                  <a href={`/terminals/${namespace}/${it.name}`}>{it.name}</a>
-                </td>
-                <td>
-                  <State terminal={it} />
-                </td>
-                <td>{it.user}</td>
-                <td>{it.roles.join(", ") || `None, in ${it.target}`}</td>
-                <td>
-                  <Ago time={it.createdAt} />
-                </td>
-              </tr>
-            ))}
-          </tbody>
-        </table>
+          ))}
+        </Table>
       )}
-      <Recordings namespace={namespace} query={query} now={now} />
+      <Recordings namespace={namespace} query={query} />
       {isOpening && <Open namespace={namespace} onClose={() => setOpening(false)} />}
     </>
   );

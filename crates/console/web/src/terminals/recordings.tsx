@@ -1,12 +1,15 @@
 // The recorded shells of a namespace: those that are open, and a search of all.
 
 import type { JSX } from "preact";
-import { useGet } from "../api";
+
+import { Table } from "../lists";
+import { usePolled } from "../polling";
 import { go } from "../router";
 import { Ago, Notice, submitted } from "../ui";
 import { type RecordingSpec, rolesOf } from "./types";
 
 const MAX_SHOWN = 200;
+const REFRESH_MS = 4000;
 const DAY_MS = 86_400_000;
 
 interface Row {
@@ -34,15 +37,16 @@ function searchOf(query: URLSearchParams): URLSearchParams {
 export function Recordings({
   namespace,
   query,
-  now,
 }: {
   namespace: string;
   query: URLSearchParams;
-  now: number;
 }): JSX.Element | null {
   const search = searchOf(query);
   // A search for text reads every recording, so it is not repeated.
-  const { value, failure } = useGet<Row[]>(`recordings/${namespace}?${search}`, search.has("text") || now);
+  const { value, failure } = usePolled<Row[]>(
+    `recordings/${namespace}?${search}`,
+    search.has("text") ? null : REFRESH_MS,
+  );
   if (!search.size && !failure && !value?.length) return null;
   const field = (name: string, label: string, type: "text" | "date" = "text") => (
     <label>
@@ -76,38 +80,36 @@ export function Recordings({
       )}
       {value?.length === 0 && <p role="status">No recording matches.</p>}
       {shown.length > 0 && (
-        <table class="card listing">
-          <thead>
-            <tr>
-              <th>Shell</th>
-              <th>Opened by</th>
-              <th>Roles</th>
-              <th>Opened</th>
-              <th>{search.has("text") ? "First match" : "Kept until"}</th>
+        <Table
+          label="Recordings"
+          columns={[
+            "Shell",
+            "Opened by",
+            "Roles",
+            "Opened",
+            search.has("text") ? "First match" : "Kept until",
+          ]}
+        >
+          {shown.map(({ name, spec, isLive, line }) => (
+            <tr key={name}>
+              <td>
+                <a href={`/recordings/${namespace}/${name}`}>{spec.terminal}</a>{" "}
+                {spec.truncated && <span class="mark">cut short</span>}{" "}
+                {isLive && (
+                  <a class="button" href={`/recordings/${namespace}/${name}/live`}>
+                    Watch
+                  </a>
+                )}
+              </td>
+              <td>{spec.user}</td>
+              <td>{rolesOf(spec)}</td>
+              <td>
+                <Ago time={spec.startedAt} />
+              </td>
+              <td>{line ? <code>{line}</code> : new Date(spec.expiresAt).toLocaleDateString()}</td>
             </tr>
-          </thead>
-          <tbody>
-            {shown.map(({ name, spec, isLive, line }) => (
-              <tr key={name}>
-                <td>
-                  <a href={`/recordings/${namespace}/${name}`}>{spec.terminal}</a>{" "}
-                  {spec.truncated && <span class="mark">cut short</span>}{" "}
-                  {isLive && (
-                    <a class="button" href={`/recordings/${namespace}/${name}/live`}>
-                      Watch
-                    </a>
-                  )}
-                </td>
-                <td>{spec.user}</td>
-                <td>{rolesOf(spec)}</td>
-                <td>
-                  <Ago time={spec.startedAt} />
-                </td>
-                <td>{line ? <code>{line}</code> : new Date(spec.expiresAt).toLocaleDateString()}</td>
-              </tr>
-            ))}
-          </tbody>
-        </table>
+          ))}
+        </Table>
       )}
     </>
   );

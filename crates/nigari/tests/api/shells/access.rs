@@ -174,6 +174,10 @@ async fn access_is_decided_by_others_gives_exactly_its_roles_and_goes_when_it_is
         .await;
     let (ann, path) = (office.person("ann"), office.path(&format!("accessrequests/{name}")));
     let approve = format!("access approve {name}");
+    assert_has(
+        &office.types("bob", 0, "inbox").await,
+        &format!("nigari access approve -n {} {name}", project.name),
+    );
     assert_has(&office.types("ann", 1, &approve).await, "nobody decides their own request");
     assert_has(&office.types("eve", 1, &approve).await, "eve is not among its approvers");
     for (change, reason) in [

@@ -112,7 +112,9 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
     let refusal =
         ann.types(&format!("access approve {}", news["name"].as_str().unwrap())).await.unwrap_err();
     assert_has(&refusal, "nobody decides their own request");
-    bob.visits(&browser, &format!("http://{one}/access/{here}")).await;
+    bob.visits(&browser, &format!("http://{one}/inbox")).await;
+    browser.until("Requests for access (1)").await;
+    browser.audit("inbox-access").await;
     browser.click("Approve").await;
     browser.click("Approve it").await;
     screen.until("This shell is recorded").await;
@@ -124,6 +126,8 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
     assert_has(&exec.unwrap_err(), "only through a recorded shell");
     browser.visit(&format!("http://{one}/terminals/{here}")).await;
     browser.until(&format!("admin in {here}")).await;
+    browser.until("Watch").await;
+    browser.audit("terminals").await;
     browser.click("Watch").await;
     screen.until(&format!("This shell is watched by {}", bob.name)).await;
     eventually("the watcher sees a line before it is ended", async || {
@@ -131,6 +135,7 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
         browser.text().await.contains("##").then_some(())
     })
     .await;
+    browser.audit("watch").await;
     browser.click("End the shell").await;
     browser.fill("reason", &format!("enough{ENTER}")).await;
     screen.until("ended the shell: enough").await;
@@ -148,6 +153,7 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
     browser.evaluate(&format!("(() => {{ {paste} }})()")).await;
     browser.until_true("/^\\s*1200000\\s*$/m.test(document.body.innerText)").await;
     run("seq -f %070g 30000; echo flood-$((1 + 1))", "flood-2").await;
+    browser.audit("shell").await;
     let (_, id) = only_terminal(&cluster, here).await;
     browser.log_out_at(&format!("http://{two}")).await;
     browser.until("You have logged out").await;
@@ -166,6 +172,7 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
         browser.fill(field, text).await;
     }
     browser.until("It has 0 of 1 approvals").await;
+    browser.audit("access").await;
     let listed = bob.types("access list").await.unwrap();
     bob.types(&format!(
         "access approve {}",
@@ -218,6 +225,7 @@ async fn admin_is_asked_for_approved_by_another_watched_lost_at_the_deadline_and
     browser.click("Log out").await;
     bob.visits(&browser, &format!("http://{one}/recordings/{here}/{recording}")).await;
     browser.until("Part 0 is damaged").await;
+    browser.audit("recording").await;
 
     // A deleted account loses its open shell, and a Terminal shows as closing while no manager runs.
     cluster.kubectl(&format!("create clusterrolebinding {here} --clusterrole cluster-admin --serviceaccount {here}:bob")).await;
