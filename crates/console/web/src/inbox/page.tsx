@@ -35,7 +35,7 @@ export function InboxPage({ fleet, query }: { fleet: Fleet; query: URLSearchPara
   const access = usePolled<RequestRow[]>("access", ACCESS_REFRESH_MS);
   const requests =
     access.value?.filter((it) =>
-      matches({ id: idOf(it), message: `${it.requester} ${it.wish} ${it.reason}` }),
+      matches({ id: `${it.namespace}/${it.name}`, message: `${it.requester} ${it.wish} ${it.reason}` }),
     ) ?? [];
   const mine = (items?.filter(({ turn }) => turn === "mine").length ?? 0) + requests.length;
   useTitle(mine ? `(${mine}) Inbox` : "Inbox");

@@ -48,9 +48,13 @@ export function Recordings({
     search.has("text") ? null : REFRESH_MS,
   );
   if (!search.size && !failure && !value?.length) return null;
-  const field = (name: string, label: string, type: "text" | "date" = "text") => (
+  const field = (
+    name: string,
+    label: string,
+    kind: { type: "date" } | { type: "text" } = { type: "text" },
+  ) => (
     <label>
-      {label} <input name={name} type={type} key={query.get(name)} defaultValue={query.get(name) ?? ""} />
+      {label} <input name={name} {...kind} key={query.get(name)} defaultValue={query.get(name) ?? ""} />
     </label>
   );
   const shown = value?.toSorted((a, b) => Number(b.isLive) - Number(a.isLive)).slice(0, MAX_SHOWN) ?? [];
@@ -71,8 +75,8 @@ export function Recordings({
           onSubmit={(event) => go(`/terminals/${namespace}?${new URLSearchParams(submitted(event))}`)}
         >
           {field("user", "Person")}
-          {field("since", "From", "date")}
-          {field("until", "To", "date")}
+          {field("since", "From", { type: "date" })}
+          {field("until", "To", { type: "date" })}
           {field("cluster", "Cluster")}
           {field("text", "Text")}
           <button type="submit">Search</button>
