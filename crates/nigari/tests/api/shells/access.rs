@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{
     support::{NIGARI, assert_has, command, eventually, output, plane::Plane, screen::Screen},
-    terminals::garden::{Manager, Project, Shell, assert_denied, control_plane, merged, terminals},
+    terminals::garden::{
+        Manager, Project, Shell, assert_denied, control_plane, home, merged, terminals,
+    },
 };
 
 const POLICIES: &str = "/apis/nigari.dev/v1alpha1/accesspolicies";
@@ -350,7 +352,7 @@ async fn a_grant_ends_while_no_manager_runs_and_nothing_counts_that_admission_ha
         project.get(&long.on_host("pods/term-")).await["spec"]["activeDeadlineSeconds"].take();
     assert!((600..=900).contains(&seconds.as_i64().unwrap()));
 
-    let brief = office.granted(&format!("{wish} --for 15s")).await;
+    let brief = office.granted(&format!("{wish} --for 20s")).await;
     let shell = office.open(&brief).await;
     let end: Timestamp = shell.until_state("Succeeded").await["status"]["accessEndsAt"]
         .as_str()
@@ -358,7 +360,15 @@ async fn a_grant_ends_while_no_manager_runs_and_nothing_counts_that_admission_ha
         .parse()
         .unwrap();
     let pending = office.ask(&format!("{wish} --for 5m")).await;
+    let tampered = office.open(&office.granted(&wish).await).await;
+    let recording = tampered.until_state("Succeeded").await["status"]["recording"].take();
     manager.stop();
+    project
+        .patch(
+            &office.path(&format!("recordings/{}", recording.as_str().unwrap())),
+            json!({ "spec": { "user": "bob" } }),
+        )
+        .await;
     garden
         .kubectl("delete mutatingwebhookconfiguration terminal-mutating-webhook-configuration")
         .await;
@@ -374,7 +384,11 @@ async fn a_grant_ends_while_no_manager_runs_and_nothing_counts_that_admission_ha
     project.post(POLICIES, unchecked).await;
     eventually("its time is up", async || (Timestamp::now() > end).then_some(())).await;
 
-    let _manager = Manager::start("access", &garden, "nigari-terminals", "", "").await;
+    let (bucket, keys) = (tempfile::tempdir().unwrap(), home("access").join("keys"));
+    std::fs::write(&keys, "ab".repeat(32)).unwrap();
+    let archive =
+        format!("--archive-url={} --archive-key-file={}", bucket.path().display(), keys.display());
+    let _manager = Manager::start("access", &garden, "nigari-terminals", "", &archive).await;
     shell.until_gone().await;
     assert!(project.made_for(&shell.id).await.iter().all(|it| it.starts_with("Namespace")));
     project.until(&path, "is void", |it| it["status"]["phase"] == "Revoked").await;
@@ -391,6 +405,19 @@ async fn a_grant_ends_while_no_manager_runs_and_nothing_counts_that_admission_ha
     );
     assert_has(&office.types("ann", 0, "access list --all").await, "Expired");
 
+    project.until_event("Deleting", "The shell cannot be recorded").await;
+    tampered.until_gone().await;
+
     project.delete(&format!("{POLICIES}/{}", project.name)).await;
     long.until_gone().await;
+    let verify =
+        format!("recordings verify {archive} --kubeconfig {}", garden.kubeconfig.display());
+    eventually("two are whole and one is changed", async || {
+        let verdict =
+            String::from_utf8(output(command(NIGARI).args(verify.split(' ')), "").await.stdout)
+                .unwrap();
+        (verdict.matches(" whole").count() == 2 && verdict.contains(" changed")).then_some(())
+    })
+    .await;
+    assert!(bucket.path().join("v1/recordings").join(&project.name).exists());
 }

@@ -11,7 +11,7 @@ use crate::{
     support::{
         NIGARI, assert_has, attempt,
         browser::{Browser, ENTER, announced},
-        command, eventually,
+        command, eventually, output,
         plane::Plane,
         tools,
     },
@@ -105,6 +105,16 @@ async fn a_browser_shell_runs_a_command_and_its_recording_replays() {
     browser.click(&name).await;
     browser.click("1×").await;
     assert_has(&browser.until("last-yes").await, "tf-runner");
+
+    // Where recording is required, what a command prints into a pipe is kept too.
+    let mut piped = command(NIGARI);
+    piped.args(["terminal", "open", "--", "sh", "-c", "tr a-z A-Z; echo oops >&2; exit 3"]);
+    let piped = output(&mut piped, "quiet\n").await;
+    assert_eq!((piped.status.code(), piped.stdout), (Some(3), b"QUIET\n".into()));
+    eventually("it is recorded", async || {
+        nigari("recordings list --text=QUIET").await.contains("QUIET").then_some(())
+    })
+    .await;
 
     browser.press("gt").await;
     browser.click("Open a terminal").await;
