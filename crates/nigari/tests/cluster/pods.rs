@@ -5,13 +5,13 @@ use kube::ResourceExt;
 use nigari_api::Terraform;
 use serde_json::{Value, json};
 
-use crate::support::screen::Screen;
 use crate::{
     site::{RUNNERS, Site},
     support::{
-        NIGARI, assert_has, attempt, command,
+        NIGARI, assert_has, attempt, command, eventually,
         flux::Artifact,
         origin::{Origin, PROVIDER_MODULE},
+        screen::Screen,
         space::ready,
     },
 };
