@@ -53,6 +53,8 @@ enum Group {
     Terminals,
     /// Many settled objects, with one manager and with two shards
     Fleet,
+    /// The console with many objects, a large graph and a large plan
+    Console,
     /// An edit to one of 1,000 directories in three stages, with and without a set
     Sets,
     /// 200 Terragrunt units, beside `terragrunt run --all`

@@ -10,6 +10,7 @@
 
 #[path = "../../tests/api/oracle/aws.rs"]
 mod aws;
+mod console;
 mod fleet;
 mod pods;
 mod runs;
@@ -64,6 +65,7 @@ async fn main() {
         match group.as_str() {
             "runs" => runs::measure(&args).await,
             "fleet" => fleet::measure(&args).await,
+            "console" => console::measure(&args).await,
             "sets" => sets::measure(&args).await,
             "state" => state::measure(&args).await,
             "tenancy" => tenancy::measure(&args).await,
