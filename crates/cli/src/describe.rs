@@ -90,7 +90,9 @@ fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
 
 fn overview(object: &Terraform, status: &TerraformStatus) -> String {
     let spec = &object.spec;
-    let flux = spec.source_ref.as_ref().map(|it| format!("{:?}/{}", it.kind, it.name));
+    let flux = spec.source_ref.as_ref();
+    let flux =
+        flux.and_then(|it| Some(format!("{}/{}", serde_json::json!(it.kind).as_str()?, it.name)));
     // A URL's user part can be a token.
     let without_user = |text: &str| {
         let mut url = url::Url::parse(text).ok()?;

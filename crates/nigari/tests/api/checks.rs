@@ -174,9 +174,14 @@ async fn health_checks_read_outputs_follow_every_run_and_decide_ready() {
 #[tokio::test]
 async fn events_are_posted_as_flux_expects_them() {
     let (service, address) = Service::start(json!({})).await;
-    let world = World::with(LEDGER, &format!("--events-addr=http://{address}/")).await;
+    let world = World::with(
+        LEDGER,
+        &format!("--events-addr=http://{address}/ --console-url=https://n.example.com"),
+    )
+    .await;
     world.automatic("app", json!({})).await;
     world.named("bad", json!({ "path": "absent" })).await;
+    world.named("manual", json!({})).await;
     let find = async |reason: &str| {
         eventually(reason, async || {
             service.heard("/").into_iter().find(|it| it["reason"] == reason)
@@ -195,4 +200,8 @@ async fn events_are_posted_as_flux_expects_them() {
         world.scratch.revision().await
     );
     assert_eq!(find("ArtifactFailed").await["severity"], "error");
+    assert_eq!(
+        find("PlanAwaitsApproval").await["metadata"]["infra.contrib.fluxcd.io/link"],
+        format!("https://n.example.com/objects/{}/manual/plan", world.name)
+    );
 }

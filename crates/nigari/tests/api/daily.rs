@@ -77,7 +77,7 @@ async fn the_monorepo_goes_through_a_failure_its_fix_a_promotion_and_a_review() 
     let story = world.exits(0, "describe dev-application").await;
     assert_has(&story, "platform, stage dev");
     assert_has(&story, "failed: Failed to plan");
-    let log = until_shown(&world, &format!("logs {}", between_logs(&story)), "error: ").await;
+    let log = until_shown(&world, &format!("logs {}", flags_of_logs(&story)), "error: ").await;
     assert_has(&log, "typo");
 
     let mended = world.scratch.commit(&[(SERVICE, &service.replace("= 1", "= 2"))]).await;
@@ -101,7 +101,7 @@ async fn the_monorepo_goes_through_a_failure_its_fix_a_promotion_and_a_review() 
 }
 
 /// The flags of the `nigari logs` with which a description ends.
-fn between_logs(story: &str) -> &str {
+fn flags_of_logs(story: &str) -> &str {
     let next = story.rsplit_once("Next:\n  nigari logs ").unwrap().1;
     next.split_once(" -n ").unwrap().0
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{ApiResource, DynamicObject, ObjectMeta, Patch},
 };
-use nigari_api::{Reason, Terraform, attention::needs, terraform::TerraformStatus};
+use nigari_api::{Reason, Terraform, attention::needs, names::PLANNER, terraform::TerraformStatus};
 use nigari_kube_ext::{
     errors::is_status,
     key::Key,
@@ -76,9 +76,14 @@ impl StatusWriter {
             let mut status = TerraformStatus { conditions, ..TerraformStatus::default() };
             let before = status.conditions.clone();
             obstructed(&mut status, metadata.generation, problem, Timestamp::now());
-            let mut unread = Terraform::new(&name, Default::default());
-            unread.metadata = metadata.clone();
-            self.metrics.track_needs(&Key::of(&unread), &needs(&unread, &status));
+            if !object.labels().contains_key(PLANNER) {
+                let unread = Terraform {
+                    metadata: metadata.clone(),
+                    spec: Default::default(),
+                    status: None,
+                };
+                self.metrics.track_needs(&Key::of(&unread), &needs(&unread, &status));
+            }
             if status.conditions != before {
                 let update = json!({ "metadata": { "resourceVersion": metadata.resource_version }, "status": status });
                 objects.patch_status(&name, &patch(), &Patch::Merge(update)).await?;
