@@ -12,7 +12,7 @@ import "./styles/shells.css";
 import "./styles/narrow.css";
 import { type JSX, render } from "preact";
 import { useEffect, useState } from "preact/hooks";
-import { AccessPage } from "./access/page";
+import { AccessPage, type RequestRow } from "./access/page";
 import { call, type Failure, LOGGED_OUT, TOKEN } from "./api";
 import { FleetPage } from "./fleet/list";
 import { Connection } from "./fleet/reach";
@@ -23,6 +23,7 @@ import { ReviewPage } from "./inbox/review";
 import { Shortcuts } from "./keys";
 import { finishLogin, hasLoggedOut, Login, logOut } from "./login";
 import { ObjectPage } from "./object/page";
+import { usePolled } from "./polling";
 import { setParameter, useAddress } from "./router";
 import { kept, renewalProblem } from "./sealed";
 import { SetPage } from "./sets/grid";
@@ -36,6 +37,9 @@ import { Contained, Empty, Refusal } from "./ui";
 
 const THEME = "nigari.theme";
 const RENEWAL_RETRY_MS = 3000;
+/** How often requests for access are read: in the inbox, and elsewhere for its count. */
+const INBOX_REFRESH_MS = 3000;
+const COUNT_REFRESH_MS = 30_000;
 
 function toggleTheme(): void {
   const { dataset } = document.documentElement;
@@ -60,12 +64,13 @@ function Console({
     .split("/")
     .slice(1);
   const id = `${namespace}/${name}`;
+  const access = usePolled<RequestRow[]>("access", section === "inbox" ? INBOX_REFRESH_MS : COUNT_REFRESH_MS);
   const page = () => {
     if (section === "") return <FleetPage fleet={fleet} query={address.searchParams} />;
     if (section === "graph") return <GraphPage fleet={fleet} query={address.searchParams} />;
     if (section === "inbox" && namespace === "review")
       return <ReviewPage fleet={fleet} query={address.searchParams} />;
-    if (section === "inbox") return <InboxPage fleet={fleet} query={address.searchParams} />;
+    if (section === "inbox") return <InboxPage fleet={fleet} access={access} query={address.searchParams} />;
     if (section === "objects" && name)
       return (
         <ObjectPage key={id} id={id} tab={tab} run={detail} fleet={fleet} query={address.searchParams} />
@@ -84,7 +89,7 @@ function Console({
       </Empty>
     );
   };
-  const mine = fleet.inbox?.filter(({ turn }) => turn === "mine").length;
+  const mine = (fleet.inbox?.filter(({ turn }) => turn === "mine").length ?? 0) + (access.value?.length ?? 0);
   const link = (to: string, text: string, sections: string[]) => (
     <a href={to} aria-current={sections.includes(section) ? "page" : undefined}>
       {text}

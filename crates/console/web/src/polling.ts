@@ -1,8 +1,10 @@
 import { useEffect, useState } from "preact/hooks";
 import { type Loaded, useGet } from "./api";
 
+export type Polled<T> = Loaded<T> & { reload(): void };
+
 /** Reads `path` again this long after each answer, so a slow server is never overtaken. `null` reads once. */
-export function usePolled<T>(path: string, pauseMs: number | null): Loaded<T> & { reload(): void } {
+export function usePolled<T>(path: string, pauseMs: number | null): Polled<T> {
   const [version, setVersion] = useState(0);
   const { value, failure } = useGet<T>(path, version);
   useEffect(() => {

@@ -1,4 +1,4 @@
-//! Logins with a real provider, an API server that trusts it, and two replicas behind a proxy.
+//! Logins with a real provider, an API server that trusts it, and two replicas behind a TLS proxy.
 
 use std::time::Duration;
 
@@ -45,7 +45,11 @@ impl Issuer {
             authority.issue_server(&["127.0.0.1", "login.test"], now, Duration::from_hours(1));
         let server = server.unwrap();
         scratch.write("ca.crt", authority.certificate());
-        let ingress = Server::start("ingress.mjs", json!({})).await;
+        let ingress = Server::start(
+            "ingress.mjs",
+            json!({ "certificate": server.certificate, "key": server.key }),
+        )
+        .await;
         let settings = json!({
             "certificate": server.certificate, "key": server.key, "secret": SECRET,
             "callback": format!("{}/auth/callback", ingress.url), "seconds": TOKEN_SECONDS,
@@ -69,7 +73,7 @@ impl Issuer {
             }
             console.env("NIGARI_OIDC_CLIENT_SECRET", format!("{SECRET}\n")).envs(env.to_vec());
             let mut replica = console.spawn().unwrap();
-            announced(&mut replica, "http://").await;
+            announced(&mut replica, "https://").await;
             replicas.push(replica);
             ports.push(address.port());
         }

@@ -5,12 +5,10 @@ import { type RequestRow, Requests } from "../access/page";
 import { Filters, isFiltered, matcher } from "../fleet/filters";
 import { Blind, Reach } from "../fleet/reach";
 import { type Fleet, idOf } from "../fleet/store";
-import { usePolled } from "../polling";
+import type { Polled } from "../polling";
 import { useTitle } from "../router";
 import { counted, Loading } from "../ui";
 import { Decided, Doubts, Others, Plans, type SectionProps, Stages, Troubled } from "./sections";
-
-const ACCESS_REFRESH_MS = 5000;
 
 /** From the top of the page. One that has nothing to list shows nothing. */
 const SECTIONS: ((props: SectionProps) => JSX.Element | null)[] = [
@@ -22,7 +20,15 @@ const SECTIONS: ((props: SectionProps) => JSX.Element | null)[] = [
   Others,
 ];
 
-export function InboxPage({ fleet, query }: { fleet: Fleet; query: URLSearchParams }): JSX.Element {
+export function InboxPage({
+  fleet,
+  access,
+  query,
+}: {
+  fleet: Fleet;
+  access: Polled<RequestRow[]>;
+  query: URLSearchParams;
+}): JSX.Element {
   const matches = matcher(query);
   const items = fleet.inbox?.filter((item) =>
     matches(
@@ -32,7 +38,7 @@ export function InboxPage({ fleet, query }: { fleet: Fleet; query: URLSearchPara
       },
     ),
   );
-  const access = usePolled<RequestRow[]>("access", ACCESS_REFRESH_MS);
+
   const requests =
     access.value?.filter((it) =>
       matches({ id: `${it.namespace}/${it.name}`, message: `${it.requester} ${it.wish} ${it.reason}` }),

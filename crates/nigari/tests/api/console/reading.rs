@@ -32,7 +32,6 @@ resource "aws_security_group" "web" {
     content {
       from_port   = ingress.value
       to_port     = ingress.value
-      description = "Port ${ingress.value}"
       protocol    = "tcp"
       cidr_blocks = ["10.0.0.0/8"]
     }

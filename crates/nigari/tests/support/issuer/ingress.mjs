@@ -1,17 +1,19 @@
-// A proxy that gives each request to the next replica, and allows the headers of a request or an
+// A TLS proxy that gives each request to the next replica, and allows the headers of a request or an
 // answer 4 KiB in all, which is ingress-nginx's default for an answer. It prints its address.
 
 import { once } from "node:events";
-import { createServer, request } from "node:http";
+import { request } from "node:http";
+import { createServer } from "node:https";
 import { connect } from "node:net";
 import { pipeline } from "node:stream";
 
+const { certificate: cert, key } = JSON.parse(process.argv[2]);
 const maxHeaderSize = 4096;
 const state = { ports: [], openedShells: 0, openSockets: 0 };
 let turn = 0;
 const nextPort = () => state.ports[turn++ % state.ports.length];
 
-const server = createServer({ maxHeaderSize }, (asked, answer) => {
+const server = createServer({ cert, key, maxHeaderSize }, (asked, answer) => {
   const { pathname, searchParams } = new URL(asked.url, "http://127.0.0.1");
   if (pathname === "/state")
     return answer.end(JSON.stringify(Object.assign(state, JSON.parse(searchParams.get("set")))));
@@ -32,4 +34,4 @@ server.on("upgrade", (asked, browser) => {
 });
 
 await once(server.listen(0, "127.0.0.1"), "listening");
-console.log(`serving http://127.0.0.1:${server.address().port}`);
+console.log(`serving https://127.0.0.1:${server.address().port}`);

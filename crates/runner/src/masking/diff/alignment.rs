@@ -8,29 +8,34 @@ const MAX_CELLS: usize = 1 << 18;
 /// The index of an element before, and after. One is absent if it only goes or comes.
 pub(super) type Pair = (Option<usize>, Option<usize>);
 
-/// The elements that are not in a longest common subsequence, in order. Those that stand between the
-/// same two common elements are paired by position.
-pub(super) fn differing(
-    mut old: Range<usize>,
-    mut new: Range<usize>,
+/// Every element, in order. Those of a longest common subsequence are paired with each other, and
+/// those that stand between the same two of them by position.
+pub(super) fn paired(
+    old_length: usize,
+    new_length: usize,
     is_same: impl Fn(usize, usize) -> bool,
 ) -> Vec<Pair> {
-    while !old.is_empty() && !new.is_empty() && is_same(old.start, new.start) {
-        (old.start, new.start) = (old.start + 1, new.start + 1);
-    }
-    while !old.is_empty() && !new.is_empty() && is_same(old.end - 1, new.end - 1) {
-        (old.end, new.end) = (old.end - 1, new.end - 1);
-    }
-    let anchors = match old.len().saturating_mul(new.len()) <= MAX_CELLS {
+    let shorter = old_length.min(new_length);
+    let start = (0..shorter).take_while(|at| is_same(*at, *at)).count();
+    let end = (1..=shorter - start)
+        .take_while(|back| is_same(old_length - back, new_length - back))
+        .count();
+    let (old, new) = (start..old_length - end, start..new_length - end);
+    let middle = match old.len().saturating_mul(new.len()) <= MAX_CELLS {
         true => common(old.clone(), new.clone(), is_same),
         false => Vec::new(),
     };
-    let mut pairs = Vec::new();
-    for (old_end, new_end) in anchors.into_iter().chain([(old.end, new.end)]) {
-        let (mut gone, mut come) = (old.start..old_end, new.start..new_end);
+    let anchors = (0..start)
+        .zip(0..start)
+        .chain(middle)
+        .chain((old.end..old_length).zip(new.end..new_length));
+    let (mut pairs, mut next) = (Vec::new(), (0, 0));
+    for (old_end, new_end) in anchors.chain([(old_length, new_length)]) {
+        let (mut gone, mut come) = (next.0..old_end, next.1..new_end);
         let between = std::iter::repeat_with(|| (gone.next(), come.next()));
         pairs.extend(between.take_while(|pair| *pair != (None, None)));
-        (old.start, new.start) = (old_end + 1, new_end + 1);
+        pairs.extend((old_end < old_length).then_some((Some(old_end), Some(new_end))));
+        next = (old_end + 1, new_end + 1);
     }
     pairs
 }
@@ -71,15 +76,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fuzzed_lists_are_equal_but_for_the_elements_that_are_reported() {
+    fn fuzzed_lists_have_each_element_in_one_pair_and_in_order() {
         nigari_testing::text(&["abcabba", "cbabac", "xaay"], |text| {
             let (old, new) = (b"abcabba", text.as_bytes());
-            let pairs = differing(0..old.len(), 0..new.len(), |one, other| old[one] == new[other]);
-            let rest = |all: &[u8], side: fn(&Pair) -> Option<usize>| {
-                let kept = (0..all.len()).filter(|it| pairs.iter().all(|p| side(p) != Some(*it)));
-                Vec::from_iter(kept.map(|index| all[index]))
-            };
-            assert_eq!(rest(old, |it| it.0), rest(new, |it| it.1));
+            let pairs = paired(old.len(), new.len(), |one, other| old[one] == new[other]);
+            assert!(pairs.iter().filter_map(|it| it.0).eq(0..old.len()));
+            assert!(pairs.iter().filter_map(|it| it.1).eq(0..new.len()));
         });
     }
 }

@@ -93,6 +93,21 @@ fn has_mark(marks: &Value) -> bool {
     }
 }
 
+/// Providers turn an unset text into null and back in every element of a set that they change. Such
+/// elements are still paired, and that difference is then shown like any other.
+fn is_same_element(old: &Node, new: &Node) -> bool {
+    match (old, new) {
+        (Node::Null, Node::Text(text)) | (Node::Text(text), Node::Null) => text.is_empty(),
+        (Node::Map(old), Node::Map(new)) => {
+            old.len() == new.len()
+                && old
+                    .iter()
+                    .all(|(key, old)| new.get(key).is_some_and(|new| is_same_element(old, new)))
+        }
+        _ => old == new,
+    }
+}
+
 /// Whether one of the engine's paths leads to `path`, or through it.
 fn overlaps(theirs: &Value, path: &[Step<'_>]) -> bool {
     let is_same = |(their, step): (&Value, &Step<'_>)| match *step {
@@ -171,7 +186,7 @@ impl Walk<'_> {
         }
     }
 
-    /// The elements that differ, if both sides are lists whose positions mean nothing here.
+    /// The elements in pairs, if both sides are lists whose positions mean nothing here.
     fn align(&self, path: &[Step<'_>], before: Side<'_>, after: Side<'_>) -> Option<Vec<Pair>> {
         let (Node::List(old), Node::List(new)) = (before.value?, after.value?) else { return None };
         let names_an_element = |theirs: &Value| {
@@ -181,9 +196,10 @@ impl Walk<'_> {
         let is_positional = self.hides(path, before)
             || self.hides(path, after)
             || self.forcing.iter().chain(self.relevant.iter().copied()).any(names_an_element);
-        let is_same =
-            |one: usize, other: usize| old[one] == new[other] && !has_mark(&after.unknown[other]);
-        (!is_positional).then(|| alignment::differing(0..old.len(), 0..new.len(), is_same))
+        let is_same = |one: usize, other: usize| {
+            is_same_element(&old[one], &new[other]) && !has_mark(&after.unknown[other])
+        };
+        (!is_positional).then(|| alignment::paired(old.len(), new.len(), is_same))
     }
 
     fn hides(&self, path: &[Step<'_>], side: Side<'_>) -> bool {
