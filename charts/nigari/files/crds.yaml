@@ -14815,8 +14815,7 @@ spec:
                 format: int64
                 type: integer
               output:
-                description: The latest bytes.
-                format: byte
+                description: The latest bytes, in base64.
                 type: string
               refusal:
                 description: Why this watch is not served.

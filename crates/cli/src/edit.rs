@@ -54,6 +54,13 @@ pub async fn delete(context: &CommandContext, Delete { name, orphan }: Delete) -
         let object = context
             .merge(&name, json!({ "spec": { "destroyResourcesOnDeletion": false } }))
             .await?;
+        let run = object.status.as_ref().and_then(|it| it.active_run.as_ref());
+        if run.is_some_and(|run| run.spec.destroy && run.claim.is_some()) {
+            let cancel = nigari_api::attention::command(&["cancel", &name], &context.namespace);
+            anyhow::bail!(
+                "{name} is being destroyed already, and some resources may be gone; to stop that, run `{cancel}`"
+            );
+        }
         // It may go at any moment now.
         if object.metadata.deletion_timestamp.is_some() {
             return done(format!("Deleting {}/{name}. Its resources stay.", context.namespace));

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     context::{CommandContext, failed, list, selected},
-    paint::{Format, print_data},
+    paint::{Format, discard_typed_ahead, print_data},
     plans::{Decision, Sequence, approve_shown, pending, print_plan},
     requests::Wait,
 };
@@ -182,6 +182,7 @@ async fn ask_about_plan(context: &CommandContext, object: &Terraform) -> Result<
 
 /// The first word of the next line of input, and the rest. `None` for `quit`, or at the input's end.
 fn answer(question: &str) -> Result<Option<(String, Option<String>)>> {
+    discard_typed_ahead();
     say(question);
     let mut line = String::new();
     if stdin().read_line(&mut line).context("failed to read the answer")? == 0 {

@@ -38,11 +38,17 @@ pub fn print_data(value: &Value, format: Format) -> Result<()> {
     }
 }
 
+/// So that what was typed during a wait answers no later question. It does nothing to a pipe.
+pub fn discard_typed_ahead() {
+    let _ = rustix::termios::tcflush(stdin(), rustix::termios::QueueSelector::IFlush);
+}
+
 /// Asks for confirmation. Returns true without asking if standard input is not a terminal.
 pub fn is_confirmed(action: &str) -> Result<bool> {
     if !stdin().is_terminal() {
         return Ok(true);
     }
+    discard_typed_ahead();
     say(&format!("Type yes to {action}:"));
     let mut answer = String::new();
     stdin().read_line(&mut answer).context("failed to read the answer")?;

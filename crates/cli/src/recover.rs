@@ -39,14 +39,20 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
         return one_off(context, &args.target, Vec::new(), imports(&status.in_doubt, named)?).await;
     }
     if args.create {
-        context.merge(name, json!({ "metadata": { "annotations": { CHECKED_RUN: run } } })).await?;
+        let (mut annotations, has_plan) =
+            (json!({ CHECKED_RUN: run }), status.plan.pending.is_some());
+        if !has_plan {
+            // After a cancelled apply, nothing runs until somebody asks.
+            annotations[nigari_api::names::RECONCILE_REQUEST] = json!(jiff::Timestamp::now());
+        }
+        context.merge(name, json!({ "metadata": { "annotations": annotations } })).await?;
         say(&match object.spec.approve_plan.as_deref() == Some("auto")
             || object.spec.force == Some(true)
         {
             true => format!("Nothing of {name} is in doubt any more, and it goes on."),
             false => format!(
                 "Nothing of {name} is in doubt any more. Run `{}` to go on.",
-                command(&["approve", name], &context.namespace)
+                command(&["approve", name, "--wait"], &context.namespace)
             ),
         });
         return Ok(ExitCode::SUCCESS);

@@ -86,13 +86,19 @@ async fn ask(context: &CommandContext, name: &str, mut annotations: Value) -> Re
     context.merge(name, json!({ "metadata": { "annotations": annotations } })).await
 }
 
-/// Why a request by itself starts no run of `object` now.
-fn why_no_run(context: &CommandContext, object: &Terraform) -> Option<String> {
+/// What a request does for `object` now, if it does not simply start a run.
+fn other_effect(context: &CommandContext, object: &Terraform) -> Option<String> {
     let own = |verb| command(&[verb, &object.name_any()], &context.namespace);
     if let Some(root) = root_blocker(object) {
         return Some(format!("No run starts while {root}. Run `{}`.", root.command()));
     }
     let id = pending(object)?;
+    if let Some(approver) = object.status.as_ref().and_then(|it| it.plan.approved_by.as_ref()) {
+        return Some(format!(
+            "{id} is approved by {approver}, and is applied as soon as nothing holds it. To stop that, run `{}`.",
+            own("withdraw")
+        ));
+    }
     let next = next_command(object).map(|it| format!(" To deal with this one, run `{it}`."));
     Some(format!(
         "{id} is pending, so a run starts only if the source or the inputs have changed. For a new plan \
@@ -110,7 +116,7 @@ fn is_answered(object: &Terraform, status: &TerraformStatus) -> bool {
 pub async fn reconcile(context: &CommandContext, args: Reconcile) -> Result<ExitCode> {
     let object = ask(context, &args.name, json!({})).await?;
     let asked = || format!("Asked for a run of {}/{}.", context.namespace, args.name);
-    say(&why_no_run(context, &object).unwrap_or_else(asked));
+    say(&other_effect(context, &object).unwrap_or_else(asked));
     match args.wait {
         true => Ok(follow(context, &args.name, &args.limit, is_answered).await?.1),
         false => Ok(ExitCode::SUCCESS),

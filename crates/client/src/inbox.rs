@@ -11,6 +11,7 @@ use kube::{Api, Client, Resource, api::PostParams};
 use nigari_api::{
     AccessRequest, Approval, Promotion, Reason, Terraform, TerraformSet,
     attention::{Attention, Need, command, needs},
+    guard::Effect,
     review::Tally,
     terraform::PlanStatus,
 };
@@ -157,7 +158,9 @@ fn of_object(object: &Terraform, user: &UserInfo) -> Vec<(Item, Vec<Right>)> {
             all.push((doubt, vec![edit()]));
         } else if need == Need::Approval && decision.is_none() {
             let mut rights = vec![Right::to::<Approval>("create", &key.namespace)];
-            rights.extend(plan.quorum.is_empty().then(edit));
+            let mut findings = plan.saved.iter().flat_map(|it| &it.findings);
+            let is_held = findings.any(|it| it.effect == Effect::Hold && it.policy.is_some());
+            rights.extend((plan.quorum.is_empty() && !is_held).then(edit));
             let turn = if would_count(user, &plan.quorum) { Turn::Mine } else { Turn::Others };
             all.push((item(Matter::Plan, turn, &plan.pending, why, command), rights));
         }

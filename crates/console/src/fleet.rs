@@ -11,11 +11,13 @@ use nigari_api::{Terraform, TerraformSet};
 use nigari_client::inbox;
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::Instant;
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval, sleep},
 };
 
+use crate::failure::Failure;
 use crate::{
     failure::Result,
     identity::User,
@@ -135,10 +137,19 @@ async fn judge(
             _ = objects.changed() => {}
             _ = sets.changed() => {}
         }
-        if let (Some(objects), Some(sets)) = (latest(&mut objects), latest(&mut sets)) {
-            let items = inbox::items(&user.0.client, &objects, &sets).await?;
-            outbox.send(json!({ "inbox": items })).await;
-            sleep(INBOX_PAUSE).await;
+        if let (Some(waiting), Some(staged)) = (latest(&mut objects), latest(&mut sets)) {
+            let began = Instant::now();
+            match inbox::items(&user.0.client, &waiting, &staged).await.map_err(Failure::from) {
+                Ok(items) => outbox.send(json!({ "inbox": items })).await,
+                Err(failure) if failure.status == 401 => return Err(failure),
+                // The lists must not be read again for this.
+                Err(failure) => {
+                    outbox.send(json!({ "inboxProblem": failure.message })).await;
+                    objects.mark_changed();
+                }
+            }
+            // Rights are reviewed for each namespace, so with many this takes a quarter of the time.
+            sleep(INBOX_PAUSE.max(3 * began.elapsed())).await;
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    failure::{CLUSTER_IS_SILENT, Result},
+    failure::{CLUSTER_IS_SILENT, Failure, Result},
     identity::User,
     socket::Outbox,
 };
@@ -26,11 +26,20 @@ pub async fn beside(
 ) -> Result<()> {
     let (report, answers) = watch::channel(true);
     let probe = async {
+        let mut misses = 0;
         loop {
             sleep(INTERVAL).await;
-            // A refusal is an answer too.
-            let answer = timeout(ANSWER_LIMIT, user.0.client.apiserver_version()).await;
-            report.send_replace(matches!(answer, Ok(Ok(_) | Err(kube::Error::Api(_)))));
+            let answers = match timeout(ANSWER_LIMIT, user.0.client.apiserver_version()).await {
+                // A refusal is an answer too, but a proxy's 502 is not.
+                Ok(Err(kube::Error::Api(status))) => status.code < 500,
+                answer => matches!(answer, Ok(Ok(_))),
+            };
+            // The watches may be on connections that have died unnoticed, so the page must start again.
+            if answers && misses > 1 {
+                return Err(Failure::new(502, "The cluster answers again"));
+            }
+            misses = if answers { 0 } else { misses + 1 };
+            report.send_replace(answers);
         }
     };
     let beat = async {
@@ -42,7 +51,7 @@ pub async fn beside(
     };
     tokio::select! {
         outcome = work => outcome,
-        never = probe => never,
+        back = probe => back,
         never = beat => never,
     }
 }

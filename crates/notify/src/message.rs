@@ -61,7 +61,12 @@ impl Item {
     fn command(&self) -> String {
         let verb = if self.kind == "TerraformSet" { "describe set" } else { "describe" };
         let general = || format!("nigari {verb} {} -n {}", self.name, self.namespace);
-        self.news.command.clone().unwrap_or_else(general)
+        // Anybody who may create Events can write it.
+        let is_plain = |it: &String| {
+            it.starts_with("nigari ")
+                && it.chars().all(|it| it.is_ascii_alphanumeric() || " -_.=/:@".contains(it))
+        };
+        self.news.command.clone().filter(is_plain).unwrap_or_else(general)
     }
 
     /// The lines below its summary.

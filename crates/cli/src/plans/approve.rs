@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    io::Write,
+    io::{IsTerminal, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -40,7 +40,7 @@ pub struct Approve {
     #[arg(value_parser = name, value_name = "NAME", required_unless_present = "selector")]
     names: Vec<String>,
     /// The objects with these labels, such as env=prod
-    #[arg(short = 'l', long, conflicts_with_all = ["names", "filename", "plan"])]
+    #[arg(short = 'l', long, conflicts_with_all = ["names", "filename", "plan"], value_parser = selector)]
     selector: Option<String>,
     /// Write the approval into this manifest, and leave the cluster alone
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["wait", "reason"])]
@@ -51,7 +51,7 @@ pub struct Approve {
     /// Why, for the record. Everyone who may read the object sees it
     #[arg(long)]
     reason: Option<String>,
-    /// Do not ask. Nobody is asked without a terminal
+    /// Do not ask. Without a terminal nobody is, and only this approves a plan that is made meanwhile
     #[arg(short, long)]
     yes: bool,
     /// Wait for a plan that is being made, and follow the apply to its end
@@ -59,6 +59,26 @@ pub struct Approve {
     wait: bool,
     #[command(flatten)]
     limit: Wait,
+}
+
+/// An empty one, as from an unset variable, would select every object.
+fn selector(text: &str) -> Result<String> {
+    ensure!(!text.trim_matches([' ', ',', '\t']).is_empty(), "write labels, such as env=prod");
+    Ok(text.to_owned())
+}
+
+impl Approve {
+    /// Whether `id` would be approved although nobody can have read it. It says so then.
+    fn is_unread(&self, id: &str, at_start: Option<&Terraform>) -> bool {
+        let was_pending = at_start.and_then(pending).is_some_and(|it| it == id);
+        let is_unread = !was_pending && !self.yes && !std::io::stdin().is_terminal();
+        if is_unread {
+            say(&format!(
+                "{id} was made after this command began, so it is left. Read it, or pass --yes."
+            ));
+        }
+        is_unread
+    }
 }
 
 pub async fn approve(context: &CommandContext, args: Approve) -> Result<ExitCode> {
@@ -86,7 +106,8 @@ async fn several(context: &CommandContext, args: &Approve) -> Result<ExitCode> {
     let decide = async |context: &CommandContext, object: &Terraform| {
         require_applicable(object)?;
         let id = print_plan(context, object).await?;
-        match args.yes || is_confirmed("approve it")? {
+        let at_start = objects.iter().find(|it| it.uid() == object.uid());
+        match !args.is_unread(&id, at_start) && (args.yes || is_confirmed("approve it")?) {
             true => approve_shown(context, &object.name_any(), &id, args.reason.as_deref()).await,
             false => Ok(Decision::Left),
         }
@@ -95,7 +116,8 @@ async fn several(context: &CommandContext, args: &Approve) -> Result<ExitCode> {
 }
 
 async fn one(context: &CommandContext, name: &str, args: &Approve) -> Result<ExitCode> {
-    let mut object = context.get(name).await?;
+    let at_start = context.get(name).await?;
+    let mut object = at_start.clone();
     require_applicable(&object)?;
     if args.wait && args.plan.is_none() {
         // Status may still name a dependency whose plan was approved a moment ago.
@@ -118,6 +140,9 @@ async fn one(context: &CommandContext, name: &str, args: &Approve) -> Result<Exi
         require_editable(&object)?;
     }
     let id = print_plan(context, &object).await?;
+    if args.is_unread(&id, Some(&at_start)) {
+        return Ok(NEEDS_A_PERSON.into());
+    }
     ensure!(args.yes || is_confirmed("approve it")?, "nothing was approved");
     if let Some(file) = &args.filename {
         still_pending(context, name, &id).await?;

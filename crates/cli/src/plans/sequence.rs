@@ -49,6 +49,12 @@ impl Sequence<'_> {
         mut decide: impl AsyncFnMut(&CommandContext, &Terraform) -> Result<Decision>,
     ) -> Result<ExitCode> {
         let (upstream, mut stopped, mut codes) = (self.upstream(), BTreeSet::new(), Vec::new());
+        let mut moving = self.chosen.clone();
+        // Nothing that this does will move a suspended one.
+        self.objects
+            .iter()
+            .filter(|it| it.spec.suspend == Some(true))
+            .for_each(|it| _ = moving.remove(&Key::of(it)));
         let ordered = in_dependency_order(self.objects).into_iter().map(Key::of);
         for key in ordered.filter(|it| self.chosen.contains(it)) {
             if let Some(other) = upstream[&key].intersection(&stopped).next() {
@@ -59,7 +65,7 @@ impl Sequence<'_> {
             let is_needed = upstream.values().any(|all| all.contains(&key));
             let turn = async {
                 let context = context.within(&key.namespace);
-                let object = until_settled(&context, &key.name, self.limit, &self.chosen).await?;
+                let object = until_settled(&context, &key.name, self.limit, &moving).await?;
                 let plan = object.status.as_ref().map(|it| &it.plan);
                 let decision = match pending(&object) {
                     _ if let Some(root) = root_blocker(&object) => {
@@ -78,7 +84,10 @@ impl Sequence<'_> {
                         Some(ExitCode::SUCCESS)
                     }
                     Decision::Approved(id) if object.spec.suspend != Some(true) => {
-                        Some(follow_apply(&context, &key.name, &id, self.limit).await?)
+                        Some(tokio::select! {
+                        code = follow_apply(&context, &key.name, &id, self.limit) => code?,
+                        Ok(()) = until_put_off(&context, &key.name, &id, self.limit) => NEEDS_A_PERSON.into(),
+                        })
                     }
                     _ => Some(NEEDS_A_PERSON.into()),
                 })
@@ -149,6 +158,19 @@ pub async fn until_settled(
         is_over
     })
     .await
+}
+
+/// Resolves if the plan is rejected or has to wait for a window, which must not hold up other plans.
+async fn until_put_off(context: &CommandContext, name: &str, id: &str, limit: &Wait) -> Result<()> {
+    let why = |object: &Terraform| {
+        let status = object.status.as_ref().filter(|it| it.plan.pending.as_deref() == Some(id))?;
+        let ready = find(&status.conditions, "Ready")?;
+        (ready.reason == Reason::OutsideWindow || status.plan.rejection.is_some())
+            .then(|| ready.message.clone())
+    };
+    let object = until(context, name, limit.timeout, |object| why(object).is_some()).await?;
+    say(&why(&object).unwrap_or_default());
+    Ok(())
 }
 
 pub async fn follow_apply(

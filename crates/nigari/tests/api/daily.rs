@@ -127,6 +127,7 @@ async fn a_chain_names_its_root_and_its_plans_are_approved_in_order() {
     db.edit(json!({ "dependsOn": [{ "name": "net" }] })).await;
     until_shown(&world, "get app", "/net has a plan that awaits approval").await;
     assert_has(&world.exits(1, "approve net ap").await, "/ap is not found");
+    assert_has(&world.exits(2, "approve --selector=").await, "write labels");
     assert_has(&world.exits(0, "reconcile net").await, "nigari replan net");
     assert_has(&world.exits(0, "reconcile app").await, "nigari approve net");
 
@@ -137,7 +138,7 @@ async fn a_chain_names_its_root_and_its_plans_are_approved_in_order() {
     assert_has(&viewer.types(0, "inbox").await, "Nothing waits for you.\n1 more for others");
     assert_has(&viewer.types(0, "describe net").await, "Events:\n  Not shown: ");
 
-    world.exits(0, "approve app net --wait --reason routine").await;
+    world.exits(0, "approve app net --wait --yes --reason routine").await;
     assert_eq!(ready(&app.get().await.status.unwrap()).reason, "TerraformAppliedSucceed");
     let (waits, applied) = (hook.until("PlanWaits").await, hook.until("Applied").await);
     assert_has(waits["command"].as_str().unwrap(), "nigari approve net --plan plan-");
@@ -155,7 +156,7 @@ async fn a_chain_names_its_root_and_its_plans_are_approved_in_order() {
         app.until("it is blocked", |it| ready(it).message.contains("/net has a plan")).await;
     assert_eq!(status.blocked_by.unwrap().name, "net");
     assert_has(&world.exits(0, "graph").await, "└─ app (blocked by net)");
-    let said = world.exits(0, "approve -l env=prod --wait").await;
+    let said = world.exits(0, "approve -l env=prod --wait --yes").await;
     let turns =
         Vec::from_iter(said.lines().filter_map(|it| it.strip_prefix("== ")?.rsplit('/').next()));
     assert_eq!(turns, ["net", "db", "app"]);

@@ -117,6 +117,8 @@ fn reasons_of(seen: &Observed, approvers: &[String]) -> Vec<Objection> {
     let latest = |user: &String| {
         let own = seen.approvals.vouched.iter().rev().filter(|it| it.approver == *user);
         let reason = own.filter_map(|it| it.reason.clone()).next()?;
+        // On a line of its own, it could pass for the command in a notification.
+        let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
         Some(Objection { user: user.clone(), reason })
     };
     approvers.iter().filter_map(latest).collect()

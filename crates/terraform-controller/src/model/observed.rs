@@ -98,6 +98,8 @@ impl Observed {
     pub fn canceller(&self, run: &str) -> String {
         let named = self.annotation(CANCELLED_BY).and_then(|it| it.split_once('='));
         let user = named.filter(|(of, user)| *of == run && !user.is_empty());
+        // It goes into a message that ends with a command to paste, which it must not imitate.
+        let user = user.filter(|(_, user)| !user.contains(|it: char| it == '`' || it.is_control()));
         user.map_or("an unnamed user".to_owned(), |(_, user)| shorten(user, MAX_USER_BYTES))
     }
 

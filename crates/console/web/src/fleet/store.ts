@@ -48,6 +48,7 @@ interface Message {
   objects?: News<Summary>;
   sets?: News<SetSummary>;
   inbox?: Item[];
+  inboxProblem?: string;
 }
 
 export interface Listing<T> {
@@ -62,6 +63,8 @@ export interface Fleet extends Listing<Summary> {
   objects: Summary[];
   sets: Listing<SetSummary>;
   inbox?: Item[];
+  /** Why that alone may be out of date. */
+  inboxTrouble?: string;
   /** Why it may be out of date. */
   trouble?: string;
   /** The namespaces that the person has added. */
@@ -98,12 +101,15 @@ export function useFleet(home: string | null): Fleet {
   const [listing, takeObjects] = useListing<Summary>();
   const [sets, takeSets] = useListing<SetSummary>();
   const [inbox, setInbox] = useState<Item[]>();
+  const [inboxTrouble, setInboxTrouble] = useState<string>();
   const loss = useLive<Message>(
     `fleet?namespaces=${encodeURIComponent([home ?? "", ...added].join(","))}`,
     (message) => {
       if (message.begins || message.objects) takeObjects(message.objects ?? "begins");
       if (message.begins || message.sets) takeSets(message.sets ?? "begins");
       if (message.inbox) setInbox(message.inbox);
+      if (message.begins || message.inbox || message.inboxProblem)
+        setInboxTrouble(message.begins ? "It is being read again" : message.inboxProblem);
     },
   );
   const objects = useMemo(
@@ -115,7 +121,8 @@ export function useFleet(home: string | null): Fleet {
     objects,
     sets,
     inbox,
-    trouble: loss?.message ?? (listing.isOld ? "The list is being read again" : undefined),
+    inboxTrouble,
+    trouble: loss?.message ?? (listing.isOld || sets.isOld ? "The list is being read again" : undefined),
     added,
     setAdded(names) {
       const distinct = [...new Set(names)].filter(Boolean);

@@ -67,6 +67,11 @@ export function InboxPage({
           Stages may be missing. <a href="/sets">The page of sets</a> says why.
         </p>
       )}
+      {fleet.inboxTrouble && (
+        <p class="hint" role="status">
+          The inbox may be out of date. {fleet.inboxTrouble}.
+        </p>
+      )}
       {access.failure && <p class="hint">Requests for access may be missing: {access.failure.message}</p>}
       {requests.length > 0 && (
         <section class="matters" aria-label="Access">

@@ -1,7 +1,7 @@
 // Several plans, one after the other. Each is approved by itself, while it is on the screen.
 
 import type { JSX } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Standing } from "../fleet/standing";
 import { type Fleet, idOf } from "../fleet/store";
 import { returnTo } from "../focus";
@@ -34,11 +34,20 @@ export function ReviewPage({ fleet, query }: { fleet: Fleet; query: URLSearchPar
   });
   // A dependant often gets its plan only once what it depends on has been applied.
   const behind = downstream(graph, queue);
-  const mine = fleet.inbox?.filter((it) => it.matter === "plan" && it.turn === "mine").map(idOf) ?? [];
+  const mine = fleet.inbox?.filter((it) => it.matter === "plan" && it.turn === "mine");
+  // Those that waited at the start were left out on purpose.
+  const passedOver = useRef<string[] | undefined>(undefined);
+  passedOver.current ??= mine?.map((it) => `${idOf(it)} ${it.subject}`);
+  const later =
+    mine?.filter((it) => !passedOver.current?.includes(`${idOf(it)} ${it.subject}`)).map(idOf) ?? [];
   const following = inOrder(
     graph,
-    mine.filter((other) => behind.has(other) && !queue.includes(other)),
+    later.filter((other) => behind.has(other) && !queue.includes(other)),
   );
+  const unapplied = queue
+    .slice(0, at)
+    .find((other) => before.has(other) && fleet.byId.get(other)?.state !== "ready");
+  const [unawaited, setUnawaited] = useState<string>();
   useEffect(() => {
     if (!id && following[0]) go(reviewOf([...queue, following[0]], queue.length), true);
   }, [id, following[0]]);
@@ -64,8 +73,27 @@ export function ReviewPage({ fleet, query }: { fleet: Fleet; query: URLSearchPar
   );
   const content = () => {
     if (!fleet.coverage.complete) return <Loading />;
-    if (awaited) return <Notice tone="running">Its plan is shown once {awaited} has been applied.</Notice>;
-    if (id) return current(id);
+    if (awaited && unawaited !== id)
+      return (
+        <Notice tone="running">
+          Its plan is shown once {awaited} has been applied. That may wait for more approvals, or for a change
+          window.{" "}
+          <button type="button" onClick={() => setUnawaited(id)}>
+            Show it now
+          </button>
+        </Notice>
+      );
+    if (id)
+      return (
+        <>
+          {unapplied && (
+            <Notice tone="drifted">
+              It depends on {unapplied}, which has not been applied. This plan may change.
+            </Notice>
+          )}
+          {current(id)}
+        </>
+      );
     return (
       <Empty title="No plan is left to review">
         <p>If an object that depends on these gets one, it is shown here.</p>

@@ -9,7 +9,7 @@ type Tree = string | Tree[] | Map<string, Tree>;
 export interface Document {
   format: "JSON" | "YAML";
   tree: Tree;
-  /** They are no part of the tree, and can matter: `#cloud-config` is one. */
+  /** With all that stands before the tree. They can matter: `#cloud-config` must be the first line. */
   comments: string;
 }
 
@@ -42,6 +42,8 @@ function treeOf(node: unknown): Tree {
 function keyOf(node: unknown): string {
   const key = treeOf(node);
   if (typeof key !== "string" || !isScalar(node)) throw new RangeError();
+  // Without its quotes, such a key is no text to many readers of YAML.
+  if (/^"(y|n|yes|no|on|off|true|false|null)"$/i.test(key)) return key;
   return typeof node.value === "string" ? key.replace(/^"([A-Za-z_][\w./-]*)"$/, "$1") : key;
 }
 
@@ -54,7 +56,7 @@ export function documentOf(notation: string): Document | undefined {
     if (!isJson && !text.includes("\n")) return undefined;
     const { contents, errors, warnings } = parseDocument(text);
     if (errors.length + warnings.length > 0 || !isCollection(contents)) return undefined;
-    const comments = isJson ? "" : `${text.match(/(?<=^|\s)#.*|^%.*/gm)}`;
+    const comments = isJson ? "" : `${text.slice(0, contents.range[0])}${text.match(/(?<=^|\s)#.*|^%.*/gm)}`;
     return { format: isJson ? "JSON" : "YAML", tree: treeOf(contents), comments };
   } catch {
     return undefined;
@@ -67,6 +69,18 @@ function isSame(one: Tree | undefined, other: Tree | undefined): boolean {
   if (Array.isArray(one) && Array.isArray(other))
     return one.length === other.length && one.every((value, place) => isSame(value, other[place]));
   return one === other;
+}
+
+/** Whether some map has the keys that it keeps in another order. A script can parse as YAML, so that can matter. */
+export function isReordered(one: Tree | undefined, other: Tree | undefined): boolean {
+  if (Array.isArray(one) && Array.isArray(other))
+    return alignedElements(one, other).some(([, before, after]) => isReordered(before, after));
+  if (!(one instanceof Map && other instanceof Map)) return false;
+  const [olds, news] = [
+    [...one.keys()].filter((key) => other.has(key)),
+    [...other.keys()].filter((key) => one.has(key)),
+  ];
+  return olds.some((key, place) => key !== news[place] || isReordered(one.get(key), other.get(key)));
 }
 
 /** Whether `other` is better read as an edit of `one` than as a new element. */

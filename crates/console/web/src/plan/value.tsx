@@ -4,7 +4,7 @@ import type { JSX } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Attribute, Shown } from "../types";
 import { byLine, type Line, linesOf } from "./lines";
-import { byStructure, documentOf } from "./structure";
+import { byStructure, documentOf, isReordered } from "./structure";
 
 const TONES: Partial<Record<Line["sign"], string>> = {
   "+": "create",
@@ -31,10 +31,12 @@ function compare(before?: Shown, after?: Shown): Comparison | undefined {
   // YAML that only comes or goes reads best as it was written.
   const areAlike =
     before && after ? old?.format === next?.format && old?.comments === next?.comments : format === "JSON";
-  if (format && areAlike) {
+  if (format && areAlike && !(format === "YAML" && isReordered(old?.tree, next?.tree))) {
     const lines = byStructure(old, next);
     if (lines.length > 0) return { lines, structure: { format, asText } };
-    return { lines: asText(), remark: `The ${format} means the same, and is only written differently` };
+    // Readers of YAML differ too much for anybody to promise that.
+    const remark = format === "JSON" ? "The JSON means the same, and is only written differently" : undefined;
+    return { lines: asText(), remark };
   }
   return one.length > 1 || other.length > 1 ? { lines: asText() } : undefined;
 }
