@@ -51,7 +51,13 @@ fn location(text: &str) -> Result<Url, &'static str> {
 
 fn keys(path: &str) -> Result<Keys, String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|it| it.take(MAX_KEY_FILE_BYTES).read_to_end(&mut bytes));
-    read.map_err(|error| format!("failed to read it: {error}"))?;
+    let read =
+        File::open(path).and_then(|it| it.take(MAX_KEY_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("failed to read it: {error}"))? as u64 > MAX_KEY_FILE_BYTES {
+        return Err(format!(
+            "it is over {} KiB; name the file with the keys",
+            MAX_KEY_FILE_BYTES >> 10
+        ));
+    }
     Keys::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(str::to_owned)
 }

@@ -21,9 +21,20 @@ pub(crate) fn rows_in(name: &str, text: &str) -> Result<Vec<Map<String, Value>>,
     items.into_iter().map(row).collect()
 }
 
+/// The parser's own budget refuses a rendered chart, and 100 rows that share one anchor. Its
+/// limit on what aliases expand to still holds.
+pub fn yaml_budget() -> Option<serde_saphyr::Budget> {
+    serde_saphyr::budget! {
+        max_documents: 20_000,
+        max_nodes: 1_000_000,
+        max_events: 2_000_000,
+        enforce_alias_anchor_ratio: false,
+    }
+}
+
 /// Errors show no part of the file, since they reach status.
 pub(crate) fn options() -> serde_saphyr::Options {
-    serde_saphyr::options! { strict_booleans: true, with_snippet: false }
+    serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: yaml_budget() }
 }
 
 fn yaml(text: &str) -> Result<Value, serde_saphyr::Error> {

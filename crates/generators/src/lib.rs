@@ -15,6 +15,7 @@ mod units;
 
 use std::collections::HashMap;
 
+pub use data::yaml_budget;
 pub use manifest::parse_set;
 use nigari_api::{TerraformSet, set::Stage, terraform::spec_duration};
 use nigari_kube_ext::key::Key;

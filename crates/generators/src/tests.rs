@@ -129,6 +129,15 @@ fn a_files_values_are_filled_in_as_they_are_written() {
 }
 
 #[test]
+fn rows_may_share_one_anchor_but_aliases_cannot_multiply_without_end() {
+    let file = "- &usual {size: 1}\n".to_owned() + &"- {<<: *usual, name: a}\n".repeat(2000);
+    assert_eq!(data::rows_in("a.yaml", &file).unwrap()[2000]["size"], 1);
+    let level = |it| format!("a{}: &a{0} [{}]\n", it + 1, format!("*a{it},").repeat(10));
+    let file = "a0: &a0 x\n".to_owned() + &String::from_iter((0..12).map(level));
+    assert!(data::rows_in("a.yaml", &file).is_err());
+}
+
+#[test]
 fn the_repository_chooses_no_account_or_namespace_and_writes_no_code() {
     let file = [(
         "app/a.yaml",

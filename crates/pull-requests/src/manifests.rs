@@ -146,7 +146,11 @@ fn documents(text: &str) -> Result<Vec<Value>, serde_saphyr::Error> {
             _ => vec![document],
         }
     };
-    Ok(serde_saphyr::from_multiple(text)?.into_iter().flat_map(items).collect())
+    let options = serde_saphyr::options! { budget: nigari_generators::yaml_budget() };
+    Ok(serde_saphyr::from_multiple_with_options(text, options)?
+        .into_iter()
+        .flat_map(items)
+        .collect())
 }
 
 /// Whether a file has one of our objects before or after, and does not become a template.
@@ -199,6 +203,12 @@ mod tests {
     fn is_opaque(file: &str, texts: [&str; 2], object: &str) -> bool {
         let [before, after] = texts.map(|text| [(file, text), ("infra/a.yaml", object)]);
         !between([&before, &after]).opaque.is_empty()
+    }
+
+    #[test]
+    fn an_object_is_found_among_thousands_of_documents() {
+        let file = "kind: ConfigMap\n---\n".repeat(3000) + APP;
+        assert_eq!(documents(&file).unwrap()[3000]["metadata"]["name"], "app");
     }
 
     #[test]

@@ -12,6 +12,9 @@ pub struct InvalidSpec(pub String);
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24 * 365 * 100);
 const MAX_LISTED: usize = 64;
+/// A Terragrunt unit that depends on a stack depends on each of its units.
+const MAX_DEPENDENCIES: usize = 500;
+
 /// Runs every check that a manager with runner pods makes on a spec.
 pub fn check_spec(spec: &TerraformSpec) -> Result<(), InvalidSpec> {
     check_fields(spec)?;
@@ -41,19 +44,17 @@ pub fn check_fields(spec: &TerraformSpec) -> Result<(), InvalidSpec> {
     durations(spec)?;
     super::terragrunt::check_terragrunt(spec)?;
     super::planning::check_planning(spec)?;
-    for (field, count) in [
-        ("dependsOn", spec.depends_on.as_ref().map(Vec::len)),
-        ("healthChecks", spec.health_checks.as_ref().map(Vec::len)),
-        ("webhooks", spec.webhooks.as_ref().map(Vec::len)),
-        (
-            "changeDetection.include",
-            spec.change_detection.as_ref().and_then(|it| Some(it.include.as_ref()?.len())),
-        ),
-        ("tfVarsFiles", spec.tf_vars_files.as_ref().map(Vec::len)),
+    let include = spec.change_detection.as_ref().and_then(|it| it.include.as_ref());
+    for (field, count, most) in [
+        ("dependsOn", spec.depends_on.as_ref().map(Vec::len), MAX_DEPENDENCIES),
+        ("healthChecks", spec.health_checks.as_ref().map(Vec::len), MAX_LISTED),
+        ("webhooks", spec.webhooks.as_ref().map(Vec::len), MAX_LISTED),
+        ("changeDetection.include", include.map(Vec::len), MAX_LISTED),
+        ("tfVarsFiles", spec.tf_vars_files.as_ref().map(Vec::len), MAX_LISTED),
     ] {
-        if count > Some(MAX_LISTED) {
+        if count > Some(most) {
             return Err(InvalidSpec(format!(
-                "spec.{field} has over {MAX_LISTED} entries; split the object"
+                "spec.{field} has over {most} entries; split the object"
             )));
         }
     }
@@ -194,6 +195,19 @@ pub fn is_in_cluster(spec: &TerraformSpec) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_may_depend_on_500_others() {
+        let check = |count| {
+            let names = Vec::from_iter(
+                (0..count).map(|it| serde_json::json!({ "name": format!("a{it}") })),
+            );
+            let spec = serde_json::json!({ "interval": "1h", "git": { "url": "https://example.com/a" }, "dependsOn": names });
+            check_fields(&serde_json::from_value(spec).unwrap())
+        };
+        assert_eq!(check(500), Ok(()));
+        assert!(check(501).unwrap_err().0.starts_with("spec.dependsOn has over 500"));
+    }
 
     #[test]
     fn a_workspace_cannot_be_an_option() {

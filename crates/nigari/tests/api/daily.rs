@@ -156,11 +156,14 @@ async fn a_chain_names_its_root_and_its_plans_are_approved_in_order() {
         app.until("it is blocked", |it| ready(it).message.contains("/net has a plan")).await;
     assert_eq!(status.blocked_by.unwrap().name, "net");
     assert_has(&world.exits(0, "graph").await, "└─ app (blocked by net)");
-    let said = world.exits(0, "approve -l env=prod --wait --yes").await;
+    let said = world.exits(3, "approve -l env=prod --wait").await;
+    assert_has(&said, "was made after this command began");
     let turns =
         Vec::from_iter(said.lines().filter_map(|it| it.strip_prefix("== ")?.rsplit('/').next()));
     assert_eq!(turns, ["net", "db", "app"]);
     assert_eq!(said.matches(r#""one" -> "two""#).count(), 2, "{said}");
+    assert_ne!(app.get().await.status.unwrap().last_applied_revision.as_ref(), Some(&revision));
+    world.exits(0, "approve app --wait").await;
     assert_eq!(app.get().await.status.unwrap().last_applied_revision, Some(revision));
     let mut events = world.list::<Event>("").await;
     events.retain(|it| it.reason.as_deref() == Some("PlanAwaitsApproval"));

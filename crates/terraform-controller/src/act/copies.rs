@@ -53,17 +53,22 @@ pub(super) async fn publish(
             Artifact::PlanFile if !is_pending => Vec::new(),
             _ => load(turn, actor.runs.collected(run, form)).await?,
         };
-        let slices = blocking(move || slices(form, &plan))
+        let copies = PlanCopies::new(cluster, object, form);
+        let admitted = blocking(move || slices(form, &plan))
             .await
-            .map_err(Problem::of(Reason::StorageFailed, "copy the plan"))?;
-        let (copies, bytes) =
-            (PlanCopies::new(cluster, object, form), slices.iter().map(|it| size(&it.0)).sum());
-        if bytes > 0
-            && let Err(full) = actor.storage.admit_plan(&run.namespace, bytes, is_pull_request)
-        {
+            .map_err(Problem::of(Reason::StorageFailed, "copy the plan"))
+            .and_then(|slices| match slices.iter().map(|it| size(&it.0)).sum() {
+                0 => Ok(slices),
+                bytes => actor
+                    .storage
+                    .admit_plan(&run.namespace, bytes, is_pull_request)
+                    .map(|()| slices),
+            });
+        let slices = match admitted {
+            Ok(slices) => slices,
             // The copy of an earlier plan must not be taken for this one's.
-            return copies.replace_all("", Vec::new()).await.and(Err(full));
-        }
+            Err(problem) => return copies.replace_all("", Vec::new()).await.and(Err(problem)),
+        };
         copies.replace_all(id, slices).await?;
     }
     // An edit of the spec has had them removed already. This catches one that tofu-controller left,

@@ -51,6 +51,8 @@ resource "terraform_data" "server" {
     script   = "set -e\n${join("", [for it in range(9) : "step ${it}\n"])}${var.is_new ? "reboot" : "exit"}\n"
     values   = yamlencode({ image = "shop", replicas = var.is_new ? 3 : 2, zones = ["a", "b"] })
     comment  = "${var.is_new ? "#cloud-config" : "# plain"}\nsize: ${var.is_new ? 2 : 1}\n"
+    order    = var.is_new ? "drop: a\ncopy: a\n" : "copy: a\ndrop: a\n"
+    quoted   = "${var.is_new ? "on" : "\"on\""}: push\nname: a\n"
     spacing  = var.is_new ? "{\"a\": 1}" : "{\"a\":1}"
     precise  = "{\"n\":1234567890123456789012${var.is_new ? 4 : 3},\"s\":\"a${var.is_new ? "\u00a0" : " "}b\"}"
   }
@@ -93,6 +95,8 @@ async fn policies_blocks_and_texts_are_compared_by_their_parts_and_can_be_filter
         "…7 unchanged lines\nstep 6\nstep 7\nstep 8\n−exit\n+reboot",
         "~replicas: 2 → 3",
         "−# plain\n−size: 1\n+#cloud-config",
+        "+drop: a",
+        "\"on\": ",
         "The JSON means the same",
         "12345678901234567890123 → 12345678901234567890124",
         "\"a b\" → \"a\\u00a0b\"",
