@@ -40,11 +40,10 @@ impl Readiness {
             return Self::new(reason::UNSCHEDULABLE, why);
         }
         let containers = [&status.init_container_statuses, &status.container_statuses];
-        if pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()) {
-            return Self::new(reason::STARTING, "The pod waits for a node");
-        }
         let verdict = containers.into_iter().flatten().flatten().find_map(verdict_on);
-        verdict.unwrap_or_else(|| Self::new(reason::STARTING, "The pod is starting"))
+        let has_no_node = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none());
+        let stage = if has_no_node { "The pod waits for a node" } else { "The pod is starting" };
+        verdict.unwrap_or_else(|| Self::new(reason::STARTING, stage))
     }
 }
 

@@ -322,7 +322,7 @@ async fn the_command_line_lists_and_closes(project: &Project) {
     };
     let table = run("list").await.unwrap();
     assert_eq!(
-        table.lines().filter(|line| line.ends_with("The pod is starting")).count(),
+        table.lines().filter(|line| line.ends_with("The pod waits for a node")).count(),
         2,
         "{table}"
     );
