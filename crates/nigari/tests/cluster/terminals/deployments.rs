@@ -100,7 +100,10 @@ async fn the_manager_runs_in_one_cluster_for_the_terminals_of_another() {
     assert_has(&open_from(&garden, &site).await, "kubernetes");
     let hooks = format!("get {HOOKS} -o jsonpath={{..clientConfig.url}}{{..uid}}");
     let registered = garden.kubectl(&hooks).await;
-    assert_has(&registered, &format!("{url}/mutate-terminal {url}/validate-terminal"));
+    assert_has(
+        &registered,
+        &format!("{url}/mutate-terminal {url}/admit-access {url}/validate-terminal"),
+    );
     assert_eq!(runtime.kubectl(&hooks).await, "");
     for cluster in [&runtime, &garden] {
         attempt(command(NIGARI).arg("uninstall").env("KUBECONFIG", &cluster.kubeconfig), "")
