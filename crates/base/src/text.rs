@@ -65,6 +65,11 @@ fn search(given: &Value, schema: &Value, root: &Value, path: &str) -> Option<Str
     })
 }
 
+/// The words of `text`, with one space between them.
+pub fn on_one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 /// `text`, cut to at most `limit` bytes with an ellipsis where it was cut.
 pub fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit {

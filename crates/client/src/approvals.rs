@@ -12,6 +12,7 @@ use nigari_api::{
     terraform::{SavedPlan, TerraformStatus},
 };
 use nigari_base::errors::api_message;
+use nigari_base::text::on_one_line;
 use nigari_kube_ext::{
     cluster::user_info, errors::is_status, key::Key, objects::reread, problem::Problem,
 };
@@ -48,7 +49,7 @@ fn quorum(object: &Terraform) -> &[Tally] {
 }
 
 fn one_line(reason: &str) -> Result<String, Problem> {
-    let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
+    let reason = on_one_line(reason);
     match reason.is_empty() || reason.len() > MAX_REASON_BYTES {
         true => Err(refuse(format!("Give a reason of up to {MAX_REASON_BYTES} bytes"))),
         false => Ok(reason),

@@ -3,10 +3,14 @@
 use std::{collections::BTreeMap, io::Read};
 
 use flate2::read::GzDecoder;
-use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
-use nigari_api::recording::RecordingKey;
-use nigari_api::recording::RecordingPartSpec;
-use nigari_api::recording::{MAX_PART_BYTES, RECORDING_FORMAT, Recording, RecordingPart};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::ListParams,
+    core::{DeserializeGuard, NamespaceResourceScope},
+};
+use nigari_api::recording::{
+    MAX_PART_BYTES, RECORDING_FORMAT, Recording, RecordingKey, RecordingPart, RecordingPartSpec,
+};
 use nigari_kube_ext::{
     garden::failure::{Failure, call},
     paging,
@@ -36,12 +40,19 @@ pub(crate) fn api(client: &Client, recording: &Recording) -> Api<RecordingPart> 
     Api::namespaced(client.clone(), &recording.namespace().unwrap_or_default())
 }
 
-/// The Recordings in `namespace` or in all, oldest first. Skips any that cannot be parsed.
-pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Recording>, Failure> {
-    let api: &Api<DeserializeGuard<Recording>> = &match namespace {
+fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    match namespace {
         Some(namespace) => Api::namespaced(client.clone(), namespace),
         None => Api::all(client.clone()),
-    };
+    }
+}
+
+/// The Recordings in `namespace` or in all, oldest first. Skips any that cannot be parsed.
+pub async fn list(client: &Client, namespace: Option<&str>) -> Result<Vec<Recording>, Failure> {
+    let api: &Api<DeserializeGuard<Recording>> = &within(client, namespace);
     let readable = |it: DeserializeGuard<Recording>| {
         let (namespace, name) = (it.namespace(), it.name_any());
         it.0.inspect_err(|bad| {
@@ -73,10 +84,7 @@ pub async fn usage(
     client: &Client,
     namespace: Option<&str>,
 ) -> Result<BTreeMap<String, u64>, Failure> {
-    let api: &Api<RecordingPart> = &match namespace {
-        Some(namespace) => Api::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
-    };
+    let api: &Api<RecordingPart> = &within(client, namespace);
     let page = |page| async move { call("list RecordingParts", api.list_metadata(&page)).await };
     let sizes = paging::collect(ListParams::default(), page, |it| {
         Some((it.namespace()?, stored_size(&it)))

@@ -11,6 +11,7 @@ use nigari_api::{
     run::RunSpec,
     terraform::{ActiveRun, Claim, TerraformStatus},
 };
+use nigari_base::text::on_one_line;
 
 use super::{
     apply::{ApplyDecision, ApprovedBy},
@@ -118,7 +119,7 @@ fn reasons_of(seen: &Observed, approvers: &[String]) -> Vec<Objection> {
         let own = seen.approvals.vouched.iter().rev().filter(|it| it.approver == *user);
         let reason = own.filter_map(|it| it.reason.clone()).next()?;
         // On a line of its own, it could pass for the command in a notification.
-        let reason = Vec::from_iter(reason.split_whitespace()).join(" ");
+        let reason = on_one_line(&reason);
         Some(Objection { user: user.clone(), reason })
     };
     approvers.iter().filter_map(latest).collect()
