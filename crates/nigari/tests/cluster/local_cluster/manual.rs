@@ -139,12 +139,12 @@ async fn console(reader: &mut Reader, bench: &Bench) {
     let answer = client.get(format!("{origin}/api/terminals/terminals")).bearer_auth(token).send();
     assert_eq!(answer.await.unwrap().status(), 200);
 
-    let listed = reader.run("nigari terminal recordings").await;
+    let listed = reader.improvise("nigari terminal recordings").await;
     let oldest = "--sort-by .metadata.creationTimestamp -o jsonpath={.items[0].metadata.name}";
     let name = reader.improvise(&format!("kubectl -n terminals get recordings {oldest}")).await;
     assert_has(&listed, &name);
-    assert_has(&reader.with("NAME", &name).run("nigari terminal replay").await, "yes,no");
-    reader.with("NAME", &name).run("nigari terminal replay").await;
+    assert_has(&reader.improvise(&format!("nigari terminal replay {name}")).await, "yes,no");
+    reader.improvise(&format!("nigari recordings export -n terminals {name} >shell.cast")).await;
     let cast = bench.read("shell.cast");
     let header: Value = serde_json::from_str(cast.lines().next().unwrap()).unwrap();
     assert_eq!(header["version"], 2);
