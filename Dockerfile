@@ -32,14 +32,14 @@ RUN ln -s /usr/local/bin/nigari /manager
 USER 65532:65532
 ENTRYPOINT ["nigari", "manager"]
 
-# OpenTofu: target/image/engine/tofu if that exists, or else a release. Its archive must match
+# OpenTofu: target/image/programs/tofu if that exists, or else a release. Its archive must match
 # ENGINE_SHA256, or without that the checksum published beside it, which OpenTofu must have signed.
-FROM base AS engine
+FROM base AS programs
 ARG ENGINE_VERSION
 ARG ENGINE_SHA256
 ARG ENGINE_RELEASES=https://github.com/opentofu/opentofu/releases/download
-COPY target/image/engine /engine
-WORKDIR /engine
+COPY target/image/programs /programs
+WORKDIR /programs
 RUN set -eu; \
     if ! test -f tofu; then \
         release="$ENGINE_RELEASES/v${ENGINE_VERSION:?set this build argument}"; \
@@ -82,9 +82,25 @@ RUN set -eu; \
     fi; \
     chmod 755 terragrunt; \
     ./terragrunt --version
+# kubectl, which must match the checksum published beside it.
+ARG KUBECTL_VERSION
+ARG KUBECTL_RELEASES=https://dl.k8s.io/release
+RUN set -eu; \
+    if ! test -f kubectl; then \
+        release="$KUBECTL_RELEASES/v${KUBECTL_VERSION:?set this build argument}"; \
+        command -v curl || apk add --no-cache curl || { apt-get update && apt-get install --yes curl; }; \
+        for file in kubectl kubectl.sha256; do \
+            curl --fail --silent --show-error --location --remote-name \
+                "$release/bin/linux/$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')/$file"; \
+        done; \
+        echo "$(cat kubectl.sha256)  kubectl" >expected; \
+        sha256sum -c expected; \
+    fi; \
+    chmod 755 kubectl; \
+    ./kubectl version --client
 
 FROM base AS runner
-COPY --from=engine /engine/tofu /engine/terragrunt /usr/local/bin/
+COPY --from=programs /programs/tofu /programs/terragrunt /usr/local/bin/
 COPY target/image/nigari /usr/local/bin/nigari
 USER 65532:65532
 ENTRYPOINT ["nigari", "runner"]
@@ -101,7 +117,7 @@ RUN set -eu; \
         apt-get install --yes --no-install-recommends bash bash-completion; \
         rm -rf /var/lib/apt/lists/*; \
     fi
-COPY target/image/kubectl /usr/local/bin/kubectl
+COPY --from=programs /programs/kubectl /usr/local/bin/kubectl
 COPY target/image/bashrc /home/runner/.bashrc
 RUN ln -s kubectl /usr/local/bin/k
 USER 65532:65532

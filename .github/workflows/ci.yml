@@ -36,7 +36,7 @@ jobs:
     if: startsWith(github.ref, 'refs/tags/')
     needs: test
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     permissions:
       contents: write
       packages: write
@@ -47,22 +47,20 @@ jobs:
         with:
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
-      - name: Build the release's files and the images
-        run: |
-          : "${REPOSITORY:?set the variable IMAGE_REPOSITORY to HOST/OWNER/nigari}"
-          rustup default stable
-          cargo xtask dist --repository "$REPOSITORY" --tag "$GITHUB_REF_NAME"
-          cargo xtask image --repository "$REPOSITORY"
-      - name: Push the images
+      - name: Install the tools for arm64, and log in
         env:
           REGISTRY_USER: ${{ secrets.REGISTRY_USER || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
         run: |
+          : "${REPOSITORY:?set the variable IMAGE_REPOSITORY to HOST/OWNER/nigari}"
+          sudo apt-get update
+          sudo apt-get install --yes crossbuild-essential-arm64 qemu-user-static binfmt-support
+          rustup default stable
+          rustup target add aarch64-unknown-linux-gnu
           printf %s "$REGISTRY_PASSWORD" |
             docker login "${REPOSITORY%%/*}" --username "$REGISTRY_USER" --password-stdin
-          for suffix in "" -runner -shell; do
-            docker push "$REPOSITORY$suffix:${GITHUB_REF_NAME#v}"
-          done
+      - name: Build and push the release
+        run: cargo xtask release --repository "$REPOSITORY" --tag "$GITHUB_REF_NAME" --push
       - name: Publish the files
         env:
           GH_TOKEN: ${{ github.token }}

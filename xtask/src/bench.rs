@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use nigari_testbed::{
-    images::{BuildContext, build_static},
+    images::{Arch, BuildContext, build_static},
     process::{command, show},
     progress,
 };
@@ -76,7 +76,7 @@ pub async fn run(args: &Args) -> Result<()> {
     );
     let scratch = tempfile::tempdir()?;
     let nigari = match args.profiles {
-        Some(_) => build_static(root(), "release", "none").await?,
+        Some(_) => build_static(root(), "release", "none", Arch::HOST).await?,
         None => BuildContext::stage(root(), "release", scratch.path(), &[]).await?.binary(),
     };
     // The harness only waits, so it shares the tests' build.

@@ -1,16 +1,16 @@
 //! The images to install Nigari from.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use nigari_testbed::{
-    images::{BuildContext, TARGETS},
+    images::{Arch, BuildContext, TARGETS, build_static},
     process::{LONG_LIMIT, command, quiet, show},
     progress,
 };
-use nigari_tools::tools::{IMAGE_OPENTOFU_VERSION, TERRAGRUNT_VERSION};
+use nigari_tools::tools::{IMAGE_OPENTOFU_VERSION, KUBERNETES_VERSION, TERRAGRUNT_VERSION};
 
-use crate::workspace::root;
+use crate::{cross, workspace::root};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,6 +21,18 @@ pub struct Args {
     /// The tag of every image
     #[arg(long, default_value = env!("CARGO_PKG_VERSION"))]
     tag: String,
+    /// amd64 or arm64
+    #[arg(long, default_value_t = Arch::HOST)]
+    arch: Arch,
+    #[command(flatten)]
+    contents: Contents,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    next_help_heading = "Contents (in an image's or a file's name, {arch} stands for amd64 or arm64)"
+)]
+pub struct Contents {
     /// An image with apt-get or apk, or with git, ssh and CA roots already in it [default: the
     /// Dockerfile's]
     #[arg(long)]
@@ -30,42 +42,83 @@ pub struct Args {
     engine_version: String,
     /// The SHA-256 that the release's archive must have [default: the one that OpenTofu signed]
     #[arg(long)]
-    engine_sha256: Option<String>,
+    pub engine_sha256: Option<String>,
     /// A tofu executable to use instead of a download
     #[arg(long, conflicts_with_all = ["engine_version", "engine_sha256"])]
-    engine: Option<PathBuf>,
+    engine: Option<String>,
     /// The Terragrunt release to download into the runner image. Gruntwork must have signed it
     #[arg(long, default_value = TERRAGRUNT_VERSION)]
     terragrunt_version: String,
     /// A terragrunt executable to use instead of a download
     #[arg(long, conflicts_with = "terragrunt_version")]
-    terragrunt: Option<PathBuf>,
+    terragrunt: Option<String>,
+    /// A kubectl executable for the shell image, to use instead of a download
+    #[arg(long)]
+    kubectl: Option<String>,
 }
 
-pub async fn build(args: &Args) -> Result<()> {
-    // Check Docker before the build, which takes minutes.
-    quiet(command("docker").arg("version")).await.context("images need a running Docker")?;
-    progress("Building the static binary");
-    let given = [("tofu", &args.engine), ("terragrunt", &args.terragrunt)];
-    let programs =
-        Vec::from_iter(given.iter().filter_map(|(name, it)| Some((*name, it.as_deref()?))));
-    let context = BuildContext::stage(root(), "release", root(), &programs).await?;
-    for key in ["opentofu.asc", "gruntwork.asc"] {
-        let keys = root().join("crates/terraform-controller/src/downloads/keys");
-        std::fs::copy(keys.join(key), root().join("target/image/engine").join(key))
-            .with_context(|| format!("failed to stage {key}"))?;
+impl Args {
+    pub async fn run(&self) -> Result<()> {
+        self.contents.check(self.arch).await?;
+        self.contents.build(self.arch, &self.repository, &self.tag).await.map(drop)
+    }
+}
+
+fn for_arch(name: &str, arch: Arch) -> String {
+    name.replace("{arch}", &arch.to_string())
+}
+
+impl Contents {
+    /// Finds what is missing before the build, which takes minutes.
+    pub async fn check(&self, arch: Arch) -> Result<()> {
+        quiet(command("docker").arg("version")).await.context("images need a running Docker")?;
+        for (name, path) in self.programs(arch) {
+            fs::metadata(&path)
+                .with_context(|| format!("there is no {name} at {}", path.display()))?;
+        }
+        cross::check(arch).await
     }
 
-    let mut arguments = vec![
-        ("ENGINE_VERSION", args.engine_version.as_str()),
-        ("TERRAGRUNT_VERSION", args.terragrunt_version.as_str()),
-    ];
-    arguments.extend(args.base_image.as_deref().map(|image| ("BASE_IMAGE", image)));
-    arguments.extend(args.engine_sha256.as_deref().map(|sum| ("ENGINE_SHA256", sum)));
-    for (target, suffix) in TARGETS {
-        let name = format!("{}{suffix}:{}", args.repository, args.tag);
-        progress(&format!("Building {name}"));
-        show(&mut context.build(command("docker"), target, &name, &arguments), LONG_LIMIT).await?;
+    /// Returns the images' names.
+    pub async fn build(&self, arch: Arch, repository: &str, tag: &str) -> Result<Vec<String>> {
+        progress(&format!("Building the static binary for {arch}"));
+        let binary = build_static(root(), "release", "symbols", arch).await?;
+        let programs = self.programs(arch);
+        let programs = Vec::from_iter(programs.iter().map(|(name, path)| (*name, path.as_path())));
+        let context = BuildContext::of(&binary, arch, root(), root(), &programs).await?;
+        let keys = root().join("crates/terraform-controller/src/downloads/keys");
+        for key in ["opentofu.asc", "gruntwork.asc"] {
+            fs::copy(keys.join(key), context.programs().join(key))
+                .with_context(|| format!("failed to stage {key}"))?;
+        }
+
+        let base = self.base_image.as_deref().map(|name| for_arch(name, arch));
+        let mut arguments = vec![
+            ("ENGINE_VERSION", self.engine_version.as_str()),
+            ("TERRAGRUNT_VERSION", self.terragrunt_version.as_str()),
+            ("KUBECTL_VERSION", KUBERNETES_VERSION),
+        ];
+        arguments.extend(base.as_deref().map(|image| ("BASE_IMAGE", image)));
+        arguments.extend(self.engine_sha256.as_deref().map(|sum| ("ENGINE_SHA256", sum)));
+        let mut names = Vec::new();
+        for (target, suffix) in TARGETS {
+            let name = format!("{repository}{suffix}:{tag}");
+            progress(&format!("Building {name}"));
+            let mut docker = context.build(command("docker"), target, &name, &arguments);
+            // With attestations the image is a list itself, which `docker manifest` refuses.
+            docker
+                .arg(format!("--platform=linux/{arch}"))
+                .env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1");
+            show(&mut docker, LONG_LIMIT).await?;
+            names.push(name);
+        }
+        Ok(names)
     }
-    Ok(())
+
+    fn programs(&self, arch: Arch) -> Vec<(&'static str, PathBuf)> {
+        [("tofu", &self.engine), ("terragrunt", &self.terragrunt), ("kubectl", &self.kubectl)]
+            .into_iter()
+            .filter_map(|(name, path)| Some((name, for_arch(path.as_deref()?, arch).into())))
+            .collect()
+    }
 }

@@ -17,17 +17,17 @@ const PREAMBLE: &str = "Nigari is built with the packages below. The binary also
                         statically, under LGPL-2.1-or-later; `cargo xtask dist` relinks it from source.\n";
 
 #[derive(Deserialize)]
-struct NpmPackage {
+pub struct NpmPackage {
     #[serde(default)]
-    version: String,
+    pub version: String,
     #[serde(default)]
-    license: String,
+    pub license: String,
     #[serde(default)]
     dev: bool,
 }
 
 /// The npm packages that are not dev dependencies, by directory.
-fn npm_packages() -> Result<BTreeMap<String, NpmPackage>> {
+pub fn npm_packages() -> Result<BTreeMap<String, NpmPackage>> {
     #[derive(Deserialize)]
     struct Lock {
         packages: BTreeMap<String, NpmPackage>,

@@ -33,8 +33,11 @@ pub async fn check_sources() -> Result<()> {
 
     check(&tools, "tofu", &["fmt", "-check", "-diff"], files(&HCL).await?).await?;
     check(&tools, "shellcheck", &[], files(&SHELL).await?).await?;
-    let charts = files(&CHARTS).await?.into_iter().map(|file| file.replace("/Chart.yaml", ""));
-    check(&tools, "helm", &["lint", "--strict"], charts.collect()).await?;
+    let charts =
+        Vec::from_iter(files(&CHARTS).await?.iter().map(|it| it.replace("/Chart.yaml", "")));
+    for helm in [&tools, &Tools::ensure(Set::Helm3, &progress).await?] {
+        check(helm, "helm", &["lint", "--strict"], charts.clone()).await?;
+    }
 
     let shellcheck = format!("-shellcheck={}", tools.path("shellcheck")?.display());
     check(&tools, "actionlint", &[&shellcheck], files(&WORKFLOWS).await?).await?;

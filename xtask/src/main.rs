@@ -1,13 +1,17 @@
 //! Development tasks. `docs/contributing.md` is their manual.
 
 mod bench;
+mod cross;
 mod dist;
 mod generate;
 mod image;
 mod layers;
 mod licences;
 mod lint;
+mod outside;
 mod reference;
+mod release;
+mod sbom;
 mod seeded;
 mod specimens;
 mod tiers;
@@ -40,8 +44,12 @@ enum Task {
     Generate,
     /// Build the manager, runner and shell images from a static release binary
     Image(image::Args),
-    /// Make a release's files in target/dist
+    /// Make a release's files for this machine in target/dist, without Docker
     Dist(dist::Args),
+    /// Make a whole release in target/dist: the files and images for amd64 and arm64
+    Release(release::Args),
+    /// Run `cargo install` from a Git URL and from packages, and apply a module with each
+    Outside(outside::Args),
     /// Use the cluster tier's kind cluster by hand
     #[command(subcommand)]
     Testbed(Testbed),
@@ -77,8 +85,10 @@ async fn run(task: Task) -> Result<ExitCode> {
         Task::Bench(args) => bench::run(&args).await?,
         Task::Lint => lint::run().await?,
         Task::Generate => generate::write().await?,
-        Task::Image(args) => image::build(&args).await?,
-        Task::Dist(args) => dist::build(&args).await?,
+        Task::Image(args) => args.run().await?,
+        Task::Dist(args) => args.run().await?,
+        Task::Release(args) => args.run().await?,
+        Task::Outside(args) => args.run().await?,
         Task::Testbed(Testbed::Up) => nigari_testbed::up().await?,
         Task::Testbed(Testbed::Run { program, args }) => {
             let status = nigari_testbed::run(workspace::root(), "dev", &program, &args).await?;

@@ -7,9 +7,10 @@ use serde_json::Value;
 
 use crate::Error;
 
+// `chart` is a link to `charts/nigari`, which `cargo package` follows.
 macro_rules! embed {
     ($($path:literal,)*) => {
-        &[$(($path, include_str!(concat!("../../../charts/nigari/", $path)))),*]
+        &[$(($path, include_str!(concat!("../chart/", $path)))),*]
     };
 }
 
@@ -95,7 +96,7 @@ mod tests {
 
     #[test]
     fn every_file_of_the_chart_is_embedded() {
-        let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../charts/nigari");
+        let chart = Path::new(env!("CARGO_MANIFEST_DIR")).join("chart");
         let on_disk: BTreeSet<_> = [chart.clone(), chart.join("files"), chart.join("templates")]
             .iter()
             .flat_map(|dir| fs::read_dir(dir).unwrap())

@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nigari_tools::tools::{Set, Tools};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -23,6 +22,50 @@ pub const TARGETS: [(&str, &str); 3] =
 const STAGED: &str = "target/image";
 /// The loader's path comes right after the ELF headers.
 const HEADER_BYTES: u64 = 4096;
+const ELF: &[u8] = b"\x7fELF";
+
+/// A processor that releases are made for. Each is named as in an image's platform.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Arch {
+    /// x86-64.
+    Amd64,
+    /// AArch64.
+    Arm64,
+}
+
+impl Arch {
+    /// Every one.
+    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
+    /// This machine's.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    /// Its name in `uname -m`.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    /// Rust's target.
+    pub fn triple(self) -> String {
+        format!("{}-unknown-linux-gnu", self.machine())
+    }
+
+    /// The C compiler that builds for it on another processor, as Debian names it.
+    pub fn cross_compiler(self) -> String {
+        format!("{}-linux-gnu-gcc", self.machine())
+    }
+
+    /// Its number in an ELF header.
+    fn elf_machine(self) -> u16 {
+        match self {
+            Self::Amd64 => 62,
+            Self::Arm64 => 183,
+        }
+    }
+}
 
 /// A directory to give `docker build`, with the binary in place.
 #[derive(Debug)]
@@ -32,31 +75,40 @@ pub struct BuildContext {
 }
 
 impl BuildContext {
-    /// Builds the static binary of `workspace` in a cargo profile, and stages it under `root`.
-    /// The runner image gets each of `programs`, by its name, in place of a download.
+    /// Builds the static binary of `workspace` for this machine in a cargo profile, and stages it
+    /// under `root`. The images get each of `programs`, by its name, in place of a download.
     pub async fn stage(
         workspace: &Path,
         profile: &str,
         root: &Path,
         programs: &[(&str, &Path)],
     ) -> Result<Self> {
-        let built = build_static(workspace, profile, "symbols").await?;
+        let built = build_static(workspace, profile, "symbols", Arch::HOST).await?;
+        Self::of(&built, Arch::HOST, workspace, root, programs).await
+    }
+
+    /// Stages a binary that [`build_static`] has made.
+    pub async fn of(
+        binary: &Path,
+        arch: Arch,
+        workspace: &Path,
+        root: &Path,
+        programs: &[(&str, &Path)],
+    ) -> Result<Self> {
         let context = Self { root: root.to_owned(), dockerfile: workspace.join("Dockerfile") };
-        let engine_dir = root.join(STAGED).join("engine");
         cache::remove_dir(&root.join(STAGED))?;
-        cache::create_dir(&engine_dir)?;
+        cache::create_dir(&context.programs())?;
         for (name, program) in programs {
-            cache::copy(program, &engine_dir.join(name))?;
+            ensure!(runs_on(&header(program)?, arch), "{} is not for {arch}", program.display());
+            cache::copy(program, &context.programs().join(name))?;
         }
-        let kubectl = Tools::ensure(Set::Kubectl, &crate::progress).await?.path("kubectl")?;
-        cache::copy(&kubectl, &root.join(STAGED).join("kubectl"))?;
         cache::copy(&workspace.join("images/shell/bashrc.sh"), &context.bashrc())?;
-        cache::copy(&built, &context.binary())?;
+        cache::copy(binary, &context.binary())?;
         cache::make_executable(&context.binary())?;
         ensure!(
-            is_static(&context.binary())?,
+            is_static(&header(&context.binary())?),
             "{} is not a static Linux binary; if another cargo has just replaced it, try again",
-            built.display()
+            binary.display()
         );
         let version = quiet(command(context.binary()).arg("--version")).await?;
         ensure!(
@@ -64,6 +116,11 @@ impl BuildContext {
             "the console could not be built; see cargo's warning"
         );
         Ok(context)
+    }
+
+    /// The staged directory for other makers' programs, and for the keys that check their downloads.
+    pub fn programs(&self) -> PathBuf {
+        self.root.join(STAGED).join("programs")
     }
 
     /// The staged binary.
@@ -99,39 +156,69 @@ impl BuildContext {
 }
 
 /// Builds the static binary, and returns its path. `strip` is a value of rustc's option of that name.
-pub async fn build_static(workspace: &Path, profile: &str, strip: &str) -> Result<PathBuf> {
+pub async fn build_static(
+    workspace: &Path,
+    profile: &str,
+    strip: &str,
+    arch: Arch,
+) -> Result<PathBuf> {
     // Flags after `--` reach only the last crate. That is enough to link glibc statically, and
     // all else is shared with an ordinary build.
     let mut rustc = cargo();
     rustc
         .current_dir(workspace)
         .args(["rustc", "--package=nigari", "--bin=nigari", "--profile", profile])
-        .arg("--message-format=json-render-diagnostics")
-        .args(["--", "-Ctarget-feature=+crt-static", &format!("-Cstrip={strip}")]);
+        .arg("--message-format=json-render-diagnostics");
+    if arch != Arch::HOST {
+        let (triple, linker) = (arch.triple(), arch.cross_compiler());
+        rustc.args(["--target", &triple, &format!("--config=target.{triple}.linker={linker:?}")]);
+    }
+    rustc.args(["--", "-Ctarget-feature=+crt-static", &format!("-Cstrip={strip}")]);
     let messages = read(&mut rustc, LONG_LIMIT).await?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let executable = messages.find_map(|message| message["executable"].as_str().map(Into::into));
     executable.context("cargo reported no executable")
 }
 
-fn is_static(binary: &Path) -> Result<bool> {
+fn header(program: &Path) -> Result<Vec<u8>> {
     let mut header = Vec::new();
-    File::open(binary)
+    File::open(program)
         .and_then(|file| file.take(HEADER_BYTES).read_to_end(&mut header))
-        .with_context(|| format!("failed to read {}", binary.display()))?;
-    let names_a_loader = header.windows(4).any(|bytes| bytes == b"/ld-");
-    Ok(header.starts_with(b"\x7fELF") && !names_a_loader)
+        .with_context(|| format!("failed to read {}", program.display()))?;
+    Ok(header)
+}
+
+fn is_static(header: &[u8]) -> bool {
+    header.starts_with(ELF) && !header.windows(4).any(|bytes| bytes == b"/ld-")
+}
+
+/// An emulated build would also run this machine's programs, and so hide the mistake.
+fn runs_on(header: &[u8], arch: Arch) -> bool {
+    let machine = header.get(18..20) == Some(&arch.elf_machine().to_le_bytes());
+    header.starts_with(b"#!") || (header.starts_with(ELF) && machine)
 }
 
 #[cfg(test)]
 mod tests {
+    use nigari_tools::tools::{Set, Tools};
+
     use super::*;
 
     #[tokio::test]
     async fn only_a_binary_without_a_loader_counts_as_static() {
         let tools = Tools::ensure(Set::Test, &crate::progress).await.unwrap();
-        assert!(is_static(&tools.path("etcd").unwrap()).unwrap());
-        assert!(!is_static(&std::env::current_exe().unwrap()).unwrap());
-        assert!(!is_static(Path::new("Cargo.toml")).unwrap());
+        assert!(is_static(&header(&tools.path("etcd").unwrap()).unwrap()));
+        assert!(!is_static(&header(&std::env::current_exe().unwrap()).unwrap()));
+        assert!(!is_static(b"[package]"));
+    }
+
+    #[test]
+    fn a_program_for_another_processor_is_told_apart() {
+        let ours = header(&std::env::current_exe().unwrap()).unwrap();
+        for arch in Arch::ALL {
+            assert_eq!(runs_on(&ours, arch), arch == Arch::HOST);
+            assert!(runs_on(b"#!/bin/sh", arch));
+            assert!(!runs_on(b"<html>", arch));
+        }
     }
 }

@@ -75,7 +75,8 @@ pub async fn run(
     // Compile first, so that a compile error fails before a cluster is created.
     let scratch = tempfile::tempdir().context("failed to create a build context")?;
     let (tofu, terragrunt) = (testbed.tools.path("tofu")?, testbed.tools.path("terragrunt")?);
-    let programs = [("tofu", &*tofu), ("terragrunt", &*terragrunt)];
+    let kubectl = testbed.tools.path("kubectl")?;
+    let programs = [("tofu", &*tofu), ("terragrunt", &*terragrunt), ("kubectl", &*kubectl)];
     let mut interrupted = Box::pin(interruption()?);
     let prepare = async {
         let context = BuildContext::stage(workspace, profile, scratch.path(), &programs).await?;

@@ -12,9 +12,10 @@ use anyhow::{Context, Result};
 use nigari_tools::tools::short_hash;
 use serde::{Deserialize, Serialize};
 
+// `module` is a link to `infra/tofu`, which `cargo package` follows.
 macro_rules! embed {
     ($($path:literal,)*) => {
-        &[$(($path, include_str!(concat!("../../../../infra/tofu/", $path)))),*]
+        &[$(($path, include_str!(concat!("../../module/", $path)))),*]
     };
 }
 

@@ -19,7 +19,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use pins::{IMAGE_OPENTOFU_VERSION, OPENTOFU_VERSION, Set, TERRAGRUNT_VERSION};
+pub use pins::{
+    IMAGE_OPENTOFU_VERSION, KUBERNETES_VERSION, OPENTOFU_VERSION, Set, TERRAGRUNT_VERSION,
+};
 
 use crate::{Error, Progress, cache_dir};
 

@@ -1,6 +1,6 @@
 //! The one list of pinned tools.
 
-use Set::{Aws, Cluster, Dev, Helm, Kubectl, Lint, Scanners, Terragrunt, Test};
+use Set::{Aws, Cluster, Dev, Helm, Helm3, Kubectl, Lint, Scanners, Terragrunt, Test};
 
 /// The OpenTofu release that `nigari dev` and the tests use, which conda-forge must have.
 pub const OPENTOFU_VERSION: &str = "1.11.5";
@@ -8,7 +8,8 @@ pub const OPENTOFU_VERSION: &str = "1.11.5";
 pub const IMAGE_OPENTOFU_VERSION: &str = "1.12.6";
 /// The Terragrunt release for all of these.
 pub const TERRAGRUNT_VERSION: &str = "1.0.6";
-const KUBERNETES_VERSION: &str = "1.34.3";
+/// That of the control plane, and of the shell image's kubectl.
+pub const KUBERNETES_VERSION: &str = "1.34.3";
 
 /// The tools that one job needs. Each set has a directory of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,13 +20,15 @@ pub enum Set {
     Cluster,
     /// Helm alone.
     Helm,
+    /// Helm 3, which the chart must suit too.
+    Helm3,
     /// kubectl alone.
     Kubectl,
     /// Terragrunt alone.
     Terragrunt,
     /// OpenTofu, Helm and the linters that do not come with Rust.
     Lint,
-    /// All of the above, the parts of a kind node, Flux's CLI, Gitea, SeaweedFS, Terraform and some
+    /// All of the above but Helm 3, the parts of a kind node, Flux's CLI, Gitea, SeaweedFS, Terraform and some
     /// providers.
     Test,
     /// The AWS provider, and moto to mock AWS. At 2 GB they are kept apart from [`Set::Test`].
@@ -40,7 +43,7 @@ pub(super) struct Pin {
     pub version: &'static str,
     /// The executables that we use from its `bin` directory.
     pub programs: &'static [&'static str],
-    /// [`Set::Test`] has every package but those of the sets after it, listed here or not.
+    /// [`Set::Test`] has every package but those of Helm 3 and the sets after it, listed here or not.
     sets: &'static [Set],
 }
 
@@ -67,6 +70,7 @@ const PINS: &[Pin] = &[
     pin("kubernetes-server", KUBERNETES_VERSION, &["kube-apiserver", "kube-controller-manager"], &[Dev]),
     pin("kubernetes-client", KUBERNETES_VERSION, &["kubectl"], &[Dev, Kubectl]),
     pin("kubernetes-helm", "4.2.0", &["helm"], &[Helm, Lint]),
+    pin("kubernetes-helm", "3.19.0", &["helm"], &[Helm3]),
     pin("shellcheck", "0.11.0", &["shellcheck"], &[Lint]),
     pin("actionlint", "1.7.12", &["actionlint"], &[Lint]),
     pin("cargo-deny", "0.19.0", &["cargo-deny"], &[Lint]),
@@ -94,7 +98,7 @@ const PINS: &[Pin] = &[
 impl Set {
     pub(super) fn pins(self) -> impl Iterator<Item = &'static Pin> {
         PINS.iter().filter(move |pin| match self {
-            Test => pin.sets != [Aws] && pin.sets != [Scanners],
+            Test => !matches!(pin.sets, [Aws | Helm3 | Scanners]),
             _ => pin.sets.contains(&self),
         })
     }
@@ -113,6 +117,7 @@ impl Set {
             Cluster => "cluster",
             Dev => "dev",
             Helm => "helm",
+            Helm3 => "helm3",
             Kubectl => "kubectl",
             Lint => "lint",
             Scanners => "scanners",
