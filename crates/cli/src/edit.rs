@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DeleteParams};
 use nigari_api::{Terraform, attention::command, names::RECONCILE_REQUEST, terraform};
 use nigari_base::output::say;
+use nigari_kube_ext::key::Key;
 use serde_json::json;
 
 use crate::{
@@ -49,18 +50,24 @@ fn done(message: String) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// No edit stops a destroy that has begun.
+pub(crate) fn refuse_if_destroying(object: &Terraform) -> Result<()> {
+    let run = object.status.as_ref().and_then(|it| it.active_run.as_ref());
+    let Key { namespace, name } = Key::of(object);
+    anyhow::ensure!(
+        !run.is_some_and(|run| run.spec.destroy && run.claim.is_some()),
+        "{name} is being destroyed already, and some resources may be gone; to stop that, run `{}`",
+        nigari_api::attention::command(&["cancel", &name], &namespace)
+    );
+    Ok(())
+}
+
 pub async fn delete(context: &CommandContext, Delete { name, orphan }: Delete) -> Result<ExitCode> {
     if orphan {
         let object = context
             .merge(&name, json!({ "spec": { "destroyResourcesOnDeletion": false } }))
             .await?;
-        let run = object.status.as_ref().and_then(|it| it.active_run.as_ref());
-        if run.is_some_and(|run| run.spec.destroy && run.claim.is_some()) {
-            let cancel = nigari_api::attention::command(&["cancel", &name], &context.namespace);
-            anyhow::bail!(
-                "{name} is being destroyed already, and some resources may be gone; to stop that, run `{cancel}`"
-            );
-        }
+        refuse_if_destroying(&object)?;
         // It may go at any moment now.
         if object.metadata.deletion_timestamp.is_some() {
             return done(format!("Deleting {}/{name}. Its resources stay.", context.namespace));

@@ -215,10 +215,7 @@ impl Template {
         }
         row.unit.iter().for_each(|unit| units::complete(&mut manifest["spec"], unit));
         let path = manifest["spec"]["path"].as_str().unwrap_or_default().to_owned();
-        let found = match manifest["spec"]["terragrunt"].is_null() {
-            true => files.require_module(&path),
-            false => files.require_unit(&path),
-        };
+        let found = files.require(&path, !manifest["spec"]["terragrunt"].is_null());
         let no_module = found.err().map(|error| error_chain(&error));
         let is_listed_directory =
             row.unit.is_none() && row.paths.iter().any(|it| it == path.trim_start_matches("./"));

@@ -259,3 +259,16 @@ fn units_are_discovered_for_each_listed_runner_and_their_cycle_is_named() {
     assert_eq!(Vec::from_iter(links), ["a-net<", "b-net<", "a-app-1<a-net", "b-app-1<b-net"]);
     assert!(with("live/App_1").faults[0].why.contains("the cycle a-app-1 -> a-net -> a-app-1;"));
 }
+
+#[test]
+fn units_are_not_searched_with_another_account_than_the_templates() {
+    let dir = tempfile::tempdir().unwrap();
+    let set = parse_set(
+        "{apiVersion: nigari.dev/v1alpha1, kind: TerraformSet, metadata: {name: s, namespace: home}, spec: {
+          git: {url: 'https://git.example/a'}, generators: [{matrix: [{terragrunt: {}}, {list: [{env: a}]}]}],
+          template: {metadata: {name: '<< .env >>-<< .slug >>'},
+            spec: {interval: 1h, serviceAccountName: admin, plan: {serviceAccountName: '<< .env >>'}}}}}",
+    );
+    let refusal = discoveries(&set.unwrap(), &Files::at(dir.path())).unwrap_err();
+    assert!(refusal.contains("plan.serviceAccountName has no value yet"), "{refusal}");
+}

@@ -62,7 +62,20 @@ impl Discovery {
                 None => drop(spec.insert("serviceAccountName".to_owned(), account.into())),
             }
         }
-        Ok(Self { root: parts.join("/"), spec: json!(spec).to_string() })
+        // Left out, an account would give way to one that may have more rights.
+        let (given, spec) = (json!(template.spec), json!(spec));
+        let accounts = ["/plan/serviceAccountName", "/serviceAccountName"];
+        if let Some(account) = accounts.into_iter().find(|it| given.pointer(it).is_some())
+            && spec.pointer(account).is_none()
+            && (set.spec.service_account_name.is_none() || template.metadata.namespace.is_none())
+        {
+            return Err(format!(
+                "spec.template.spec{} has no value yet when units are searched; put the list \
+                 before terragrunt in the matrix",
+                account.replace('/', ".")
+            ));
+        }
+        Ok(Self { root: parts.join("/"), spec: spec.to_string() })
     }
 
     /// An object, never stored, whose runner is the one to search in.

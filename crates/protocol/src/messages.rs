@@ -6,7 +6,28 @@ use nigari_api::{
 };
 use ring::digest::{SHA256, digest};
 
-use crate::{Cause, Creation, Failure, Gate, Job, Stage, StateIdentity};
+use crate::{Cause, Creation, Event, Failure, Gate, Job, Stage, StateIdentity, event::Kind};
+
+/// The longest lineage or place of a state, and the longest description of its backend.
+const MAX_ID_BYTES: usize = 256;
+const MAX_BACKEND_BYTES: usize = 16 << 10;
+
+impl Event {
+    /// The part that is too long to store, if any. The manager keeps these outside the namespace.
+    pub fn oversized(&self) -> Option<&'static str> {
+        let state = match self.kind.as_ref()? {
+            Kind::Gate(gate) => gate.state.as_ref()?,
+            Kind::Finished(finished) => finished.state.as_ref()?,
+            _ => return None,
+        };
+        let parts = [
+            ("a state's lineage", &state.lineage, MAX_ID_BYTES),
+            ("a state's place", &state.place, MAX_ID_BYTES),
+            ("a backend", &state.backend, MAX_BACKEND_BYTES),
+        ];
+        parts.into_iter().find(|(_, text, limit)| text.len() > *limit).map(|(name, ..)| name)
+    }
+}
 
 impl Failure {
     /// `message` must hold no secret value.

@@ -10,7 +10,7 @@ use std::{
 use futures::future::join_all;
 use kube::{ResourceExt, api::DynamicObject};
 use nigari_api::names::revision_hash;
-use nigari_source::Snapshot;
+use nigari_source::{Files, Snapshot};
 use tokio::time::timeout;
 
 use crate::{Context, Error, Result, forge::PullRequest, primaries::Primary};
@@ -26,6 +26,8 @@ pub struct Base {
     pub commit: Option<String>,
     /// The paths that count for its fingerprint.
     paths: Vec<PathBuf>,
+    /// Globs whose matches count too, also those that a pull request adds.
+    globs: Vec<String>,
     /// Absent if its module is not there yet, or its source cannot be read.
     pub fingerprint: Option<String>,
     /// Set if its source cannot be read. It then gets no copy, which could show its namespace the
@@ -76,7 +78,17 @@ pub async fn bases(context: &Context, primaries: &[Primary]) -> Result<Vec<Base>
         let has_run = object.status.as_ref().is_some_and(|it| it.last_planned_revision.is_some());
         let never_had_access = snapshot.is_none() && !has_run;
         let commit = snapshot.map(|it| revision_hash(it.revision()).to_owned());
-        bases.push(Base { commit, branch, paths, fingerprint, unreadable, never_had_access });
+        let globs =
+            object.spec.change_detection.clone().and_then(|it| it.include).unwrap_or_default();
+        bases.push(Base {
+            commit,
+            branch,
+            paths,
+            globs,
+            fingerprint,
+            unreadable,
+            never_had_access,
+        });
     }
     match snapshots.values().all(Result::is_err) {
         true => snapshots.into_values().try_for_each(|failed| failed.map(drop)).map(|()| bases),
@@ -118,10 +130,13 @@ fn follows_a_branch(primary: &Primary) -> bool {
 impl Base {
     /// Whether the pull request changes a file that the object uses. Only then is its merge fetched.
     pub fn is_touched(&self, pull: &PullRequest, files: Option<&[String]>) -> bool {
+        let globs = Vec::from_iter(self.globs.iter().filter_map(|it| Files::covered_by(it).ok()));
         let counts = |file: &String| {
-            self.paths
-                .iter()
-                .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
+            globs.iter().any(|covers| covers(file))
+                || self
+                    .paths
+                    .iter()
+                    .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
         };
         self.is_base_of(pull) && files.is_none_or(|files| files.iter().any(counts))
     }

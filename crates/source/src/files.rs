@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     Backend, Error, Snapshot,
-    gaps::Gap,
+    gaps::Gaps,
     module::{self, Trace, unit},
     tree::{self, Listing},
 };
@@ -18,32 +18,32 @@ use crate::{
 pub struct Files {
     root: PathBuf,
     /// The submodules that could not be fetched.
-    absent: Vec<PathBuf>,
+    submodules: Gaps,
 }
 
 impl Snapshot {
     /// Its files, for as long as it lasts.
     pub fn files(&self) -> Files {
-        let absent = self.gaps().iter().filter(|(_, gap)| matches!(gap, Gap::Submodule(_)));
-        Files { root: self.tree().to_owned(), absent: absent.map(|it| it.0.clone()).collect() }
+        Files { root: self.tree().to_owned(), submodules: self.gaps().submodules() }
     }
 }
 
 impl Files {
     /// The files of a directory on this machine.
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), absent: Vec::new() }
+        Self { root: root.to_owned(), submodules: Gaps::default() }
     }
 
     /// The directories, or else the files, that `glob` matches, sorted. A wildcard matches no
     /// directory whose name starts with a dot.
     pub fn find(&self, glob: &str, directories: bool) -> Result<Vec<String>, Error> {
         let (matcher, start) = module::compile_glob(glob)?;
-        if self.absent.iter().any(|submodule| start.starts_with(submodule)) {
+        if self.submodules.iter().any(|(submodule, _)| start.starts_with(submodule)) {
             let problem = "is in a Git submodule that could not be fetched";
             return Err(Error::BadPath { path: glob.to_owned(), problem });
         }
         let depth = if glob.contains("**") { usize::MAX } else { glob.split('/').count() };
+        self.submodules.refuse_search(&start, depth)?;
         let is_directory = |path: &Path| {
             let real = tree::resolve(&self.root, path).ok().and_then(|it| it.target);
             real.is_some_and(|real| self.root.join(real).is_dir())
@@ -76,6 +76,11 @@ impl Files {
         let real = tree::resolve(&self.root, Path::new(path)).map_err(io::Error::other)?.target;
         let real = real.ok_or_else(|| io::Error::other("it is a link that leaves the source"))?;
         nigari_base::text::read_text(File::open(self.root.join(real))?, max_mib)
+    }
+
+    /// Fails unless `path` is what an object runs: a Terragrunt unit, or else a module.
+    pub fn require(&self, path: &str, is_unit: bool) -> Result<(), Error> {
+        if is_unit { self.require_unit(path) } else { self.require_module(path) }
     }
 
     /// Fails unless `path` is a directory with a module.

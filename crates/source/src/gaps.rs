@@ -36,6 +36,25 @@ impl Gaps {
         self.by_path.iter()
     }
 
+    /// The submodules among them. One that is missed there is missed here too.
+    pub fn submodules(&self) -> Self {
+        let by_path = self.by_path.iter().filter_map(|(path, gap)| match gap {
+            Gap::Submodule(cause) => Some((path.clone(), Gap::Submodule(cause.clone()))),
+            _ => None,
+        });
+        Self { by_path: by_path.collect(), is_missed: self.is_missed.clone() }
+    }
+
+    /// Fails if a search below `start`, to `depth` from the root, meets a submodule that another
+    /// fetch could bring. What is in it would seem to have gone.
+    pub fn refuse_search(&self, start: &Path, depth: usize) -> Result<(), Error> {
+        self.refuse(|path, gap| {
+            matches!(gap, Gap::Submodule(cause) if cause.retry_can_help())
+                && path.starts_with(start)
+                && path.iter().count() <= depth
+        })
+    }
+
     /// Adds the links that leave `root`. Makes them and LFS pointers unreadable, so that a read
     /// which the analysis missed fails. Returns their paths. Blocks.
     pub fn withhold(&mut self, root: &Path) -> Result<Vec<PathBuf>, Error> {

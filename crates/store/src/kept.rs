@@ -118,8 +118,8 @@ impl KeptStates {
     ) -> kube::Result<()> {
         let file = self.file(&name_for(&note.origin));
         let head = match earlier {
-            // Only a head with slices has a value that the write needs.
-            Some(kept) if kept.note.bytes <= PLAIN_BYTES as u64 => {
+            // With slices, old or new, the write needs the head's value, or stores it again first.
+            Some(kept) if kept.note.bytes.max(note.bytes) <= PLAIN_BYTES as u64 => {
                 Secret { metadata: kept.head.metadata.clone(), ..Secret::default() }
             }
             Some(kept) => {

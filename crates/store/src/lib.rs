@@ -9,6 +9,7 @@ pub mod pinned;
 mod slices;
 pub mod state_file;
 pub mod state_lock;
+mod state_outline;
 pub mod state_secret;
 pub mod usage;
 pub mod views;

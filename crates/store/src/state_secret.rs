@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufReader, Read},
+    fmt,
+    io::{self, Read},
 };
 
 use flate2::read::GzDecoder;
@@ -15,12 +16,20 @@ use nigari_api::{
 };
 use nigari_kube_ext::problem::Problem;
 use nigari_protocol::MAX_STATE_BYTES;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{IgnoredAny, SeqAccess, Visitor},
+};
 
-use crate::state_file::{StateFile, is_sliced, value};
+use crate::{
+    state_file::{StateFile, is_sliced, value},
+    state_outline,
+};
 
 /// One apply can take a state past its limit, and it must still be copied and pulled then.
 const MAX_READ_BYTES: u64 = 4 * MAX_STATE_BYTES;
+/// Terraform begins a new part only when the one before has this much.
+pub const PART_BYTES: usize = 1_000_000;
 const MAX_PARTS: usize = (MAX_STATE_BYTES >> 20) as usize;
 
 /// The location of a state Secret in its object's namespace.
@@ -65,29 +74,65 @@ pub fn lists_resources(packed: &[u8]) -> bool {
     resource_count(packed) > Some(0)
 }
 
+/// Whether it can be read, and has an instance of a resource that is no data source.
+pub fn manages_resources(packed: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Resource {
+        mode: String,
+        #[serde(default)]
+        instances: Vec<IgnoredAny>,
+    }
+    /// Looks at one resource at a time, since a list of them all could fill the memory.
+    struct Search;
+    impl<'de> Visitor<'de> for Search {
+        type Value = bool;
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("resources")
+        }
+        fn visit_seq<A: SeqAccess<'de>>(self, mut all: A) -> Result<bool, A::Error> {
+            let mut is_found = false;
+            while let Some(Resource { mode, instances }) = all.next_element()? {
+                is_found |= mode == "managed" && !instances.is_empty();
+            }
+            Ok(is_found)
+        }
+    }
+    fn search<'de, D: Deserializer<'de>>(list: D) -> Result<bool, D::Error> {
+        list.deserialize_seq(Search)
+    }
+    #[derive(Deserialize)]
+    struct Content {
+        #[serde(rename = "resources", deserialize_with = "search")]
+        is_found: bool,
+    }
+    state_outline::parse(packed, MAX_READ_BYTES).is_some_and(|it: Content| it.is_found)
+}
+
 fn resource_count(packed: &[u8]) -> Option<usize> {
     #[derive(Deserialize)]
     struct Content {
-        resources: Vec<serde::de::IgnoredAny>,
+        resources: Vec<IgnoredAny>,
     }
-    let text = BufReader::new(GzDecoder::new(packed).take(MAX_READ_BYTES));
-    serde_json::from_reader(text).ok().map(|it: Content| it.resources.len())
+    state_outline::parse(packed, MAX_READ_BYTES).map(|it: Content| it.resources.len())
 }
 
 impl StateHeader {
     /// `None` if this is no gzipped state.
     pub fn of(packed: &[u8]) -> Option<Self> {
-        serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(MAX_READ_BYTES))).ok()
+        state_outline::parse(packed, MAX_READ_BYTES)
     }
 }
 
 /// The text of a gzipped state.
 pub fn unpack_state(packed: &[u8]) -> io::Result<String> {
+    unpack_state_within(packed, MAX_READ_BYTES)
+}
+
+/// The same, if the text has no more than `max_bytes`.
+pub fn unpack_state_within(packed: &[u8], max_bytes: u64) -> io::Result<String> {
     let mut text = String::new();
-    if GzDecoder::new(packed).take(MAX_READ_BYTES + 1).read_to_string(&mut text)? as u64
-        > MAX_READ_BYTES
-    {
-        return Err(io::Error::other(format!("it is past {} MiB", MAX_READ_BYTES >> 20)));
+    if GzDecoder::new(packed).take(max_bytes + 1).read_to_string(&mut text)? as u64 > max_bytes {
+        return Err(io::Error::other(format!("it is past {} MiB", max_bytes >> 20)));
     }
     Ok(text)
 }
@@ -163,9 +208,8 @@ impl StateSecret {
     /// Reads the slices or parts that belong to `secret`.
     pub async fn join(&self, client: &Client, secret: Secret) -> Result<StoredState, Problem> {
         let (mut packed, mut parts) = (self.file(client).content(&secret).await?, 1);
-        // Terraform begins a new part only when the one before is nearly full.
         while !is_sliced(&secret)
-            && packed.len() >= parts * 1_000_000
+            && packed.len() >= parts * PART_BYTES
             && parts < MAX_PARTS
             && let Some(part) = self.get(client, format!("{}-part-{parts}", self.name())).await?
         {
@@ -191,6 +235,16 @@ mod tests {
             ..Default::default()
         });
         StateSecret::seen_as(&object, seen.as_ref()).map(|secret| secret.name())
+    }
+
+    #[test]
+    fn data_sources_and_resources_without_instances_are_not_managed() {
+        let manages = |mode: &str, instances: Value| {
+            let state = json!({ "resources": [{ "mode": mode, "instances": instances }] });
+            manages_resources(&nigari_base::files::gzip(state.to_string().as_bytes()).unwrap())
+        };
+        assert!(manages("managed", json!([{}])));
+        assert!(!manages("managed", json!([])) && !manages("data", json!([{}])));
     }
 
     #[test]

@@ -30,7 +30,8 @@ fn views(client: &Client, object: &Terraform) -> Api<PlanView> {
     Api::namespaced(client.clone(), &Key::of(object).namespace)
 }
 
-/// Gzips `diff`. To fit, it drops the text, then attributes, then the least destructive entries.
+/// Gzips `diff`. To fit, it drops the text, then large outputs, then attributes, then the least
+/// destructive entries.
 fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
     loop {
         let json = serde_json::to_vec(&diff)?;
@@ -39,6 +40,11 @@ fn pack(mut diff: Diff) -> io::Result<Vec<u8>> {
             return Ok(packed);
         }
         if !std::mem::take(&mut diff.text).is_empty() {
+            continue;
+        }
+        let output_bytes: usize = diff.outputs.iter().map(|(name, it)| name.len() + it.len()).sum();
+        if output_bytes > MAX_PACKED_BYTES / 2 || (output_bytes > 0 && diff.entries.is_empty()) {
+            diff.outputs.clear();
             continue;
         }
         let mut detailed =
@@ -132,6 +138,14 @@ mod tests {
         let kept: Diff = serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap();
         assert_eq!(kept.text, "");
         (kept.entries.iter().map(|it| (it.attributes.len(), it.omitted)).collect(), kept.omitted)
+    }
+
+    #[test]
+    fn outputs_that_do_not_fit_are_dropped() {
+        let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(1 << 20));
+        let packed = pack(Diff { outputs: [("a".into(), noise)].into(), ..Diff::default() });
+        let kept: Diff = serde_json::from_reader(GzDecoder::new(&packed.unwrap()[..])).unwrap();
+        assert!(kept.outputs.is_empty());
     }
 
     #[test]

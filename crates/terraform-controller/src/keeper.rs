@@ -12,8 +12,8 @@ use nigari_kube_ext::{errors::is_status, key::Key, paging, problem::Problem, sco
 use nigari_protocol::StateCopy;
 use nigari_store::{
     kept::{Kept, KeptStates, Note},
-    state_file::is_sliced,
-    state_secret::{StateHeader, StateSecret, StoredState},
+    state_file::{is_sliced, value},
+    state_secret::{PART_BYTES, StateHeader, StateSecret, StoredState, manages_resources},
     usage::Stored,
 };
 
@@ -71,8 +71,8 @@ impl Keeper {
             return Ok(());
         };
         // An encrypted state cannot be counted here, so the next run that reads it corrects this.
-        let resources =
-            if header.serial == known.serial { known.resources } else { known.resources.max(1) };
+        let is_counted = header.serial == known.serial && !is_wrongly_empty(known, &stored).await;
+        let resources = if is_counted { known.resources } else { known.resources.max(1) };
         let state = StateIdentity { serial: header.serial, resources, ..known.clone() };
         let record =
             StateRecord { origin, labels: stored.secret.labels().clone(), packed: stored.packed };
@@ -328,13 +328,31 @@ pub(crate) async fn read_state(
     secret: &StateSecret,
     known: &StateIdentity,
 ) -> Result<Option<(StoredState, StateHeader)>, Problem> {
-    let Some(head) = secret.head(&cluster.client).await? else { return Ok(None) };
-    if is_sliced(&head) {
-        turn.take().await;
-    }
-    let stored = secret.join(&cluster.client, head).await?;
+    let Some(stored) = read_stored(cluster, turn, secret).await? else { return Ok(None) };
     let parsed =
         blocking(move || Ok(StateHeader::of(&stored.packed).map(|header| (stored, header)))).await;
     let parsed = parsed.map_err(Problem::of(Reason::StorageFailed, "read the state"))?;
     Ok(parsed.filter(|(_, header)| header.lineage == known.lineage))
+}
+
+/// The whole state, under a turn if it is in more than one Secret. `None` if there is no Secret.
+pub(crate) async fn read_stored(
+    cluster: &ClusterScope,
+    turn: &Turn,
+    secret: &StateSecret,
+) -> Result<Option<StoredState>, Problem> {
+    let Some(head) = secret.head(&cluster.client).await? else { return Ok(None) };
+    if is_sliced(&head) || value(&head).len() >= PART_BYTES {
+        turn.take().await;
+    }
+    secret.join(&cluster.client, head).await.map(Some)
+}
+
+/// Whether a runner has called a state empty that is not. Nothing is deleted on its word alone.
+pub(crate) async fn is_wrongly_empty(known: &StateIdentity, stored: &StoredState) -> bool {
+    if known.resources > 0 {
+        return false;
+    }
+    let packed = stored.packed.clone();
+    blocking(move || Ok(manages_resources(&packed))).await.unwrap_or(true)
 }

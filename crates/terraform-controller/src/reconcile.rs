@@ -188,7 +188,7 @@ impl Reconciler {
         self.runs.note_heartbeat(&object);
         let policy = self.observer.policy(&object, turn).await?;
         let gathered = self.inputs.read(&object, policy.as_ref().ok(), turn).await?;
-        let seen = self.observer.observe(object, policy, &gathered).await?;
+        let seen = self.observer.observe(object, policy, &gathered, turn).await?;
         // A change to these before they are registered here is caught by the next retry.
         let awaited = seen.links.dependants.iter().chain(&seen.holder);
         watched.extend(awaited.map(|other| ("Terraform", other.clone())));

@@ -68,14 +68,18 @@ pub fn marked_values(plan: &[u8]) -> Vec<String> {
         .collect()
 }
 
-/// The plan without what a provider may be configured from: the values of `secret` and sensitive
+/// The plan without what a provider may be configured from: the values of secret and sensitive
 /// variables, and what data sources mark as sensitive.
 ///
 /// Resources keep their values. Otherwise `sensitive()` would hide any setting from a scanner.
-pub fn without_credentials(plan: &[u8], secret: &[String]) -> serde_json::Result<Vec<u8>> {
+pub fn without_credentials(
+    plan: &[u8],
+    is_secret: impl Fn(&str) -> bool,
+) -> serde_json::Result<Vec<u8>> {
     let (marked, mut plan): (_, Value) = (marked_variables(plan)?, serde_json::from_slice(plan)?);
-    // A part of `values` is named by its path.
-    for name in marked.iter().chain(secret).filter_map(|it| it.split('.').next()) {
+    let given = plan["variables"].as_object().into_iter().flat_map(|all| all.keys());
+    let secret = Vec::from_iter(given.filter(|name| is_secret(name)).cloned());
+    for name in marked.iter().chain(&secret) {
         let declared = format!("/configuration/root_module/variables/{name}/default");
         for place in [format!("/variables/{name}/value"), declared] {
             plan.pointer_mut(&place).into_iter().for_each(|it| *it = Value::Null);

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use super::{read, warn_of_hidden};
 use crate::{
     context::{CommandContext, failed, merge, name},
+    edit::refuse_if_destroying,
     paint::is_confirmed,
 };
 
@@ -157,7 +158,7 @@ async fn orphan(context: &CommandContext, object: &Terraform, keeps_object: bool
         change["metadata"]["annotations"][MEMBERSHIP] = Value::Null;
         // It would apply whatever its stage had not been given yet.
         change["spec"]["suspend"] = true.into();
-        edit(context, object, change).await?;
+        refuse_if_destroying(&edit(context, object, change).await?)?;
         say(&format!(
             "{0} is on its own, and suspended. Check its spec, and run `nigari resume {0} -n {1}`.",
             key.name, key.namespace
@@ -166,8 +167,9 @@ async fn orphan(context: &CommandContext, object: &Terraform, keeps_object: bool
     }
     change["spec"]["destroyResourcesOnDeletion"] = false.into();
     change["spec"]["suspend"] = true.into();
-    let same =
-        Preconditions { uid: edit(context, object, change).await?.uid(), resource_version: None };
+    let edited = edit(context, object, change).await?;
+    refuse_if_destroying(&edited)?;
+    let same = Preconditions { uid: edited.uid(), resource_version: None };
     let (api, params) =
         (context.api_in::<Terraform>(&key.namespace), DeleteParams::default().preconditions(same));
     api.delete(&key.name, &params).await.map_err(failed(format!("delete {key}")))?;

@@ -146,6 +146,7 @@ async fn replace(
     consent: &Consent,
     check: impl FnOnce(&StateHeader, &StateHeader) -> Result<()>,
 ) -> Result<()> {
+    ensure!(!packed.is_empty(), "that version is empty; see `nigari state versions {name}`");
     let (client, object) = (&context.cluster.client, context.get(name).await?);
     let (secret, header) =
         (secret_of(&object, by_hand)?, StateHeader::of(packed).unwrap_or_default());

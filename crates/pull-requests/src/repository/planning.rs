@@ -240,7 +240,7 @@ impl Planning<'_> {
         let path = object.spec.path.as_deref().unwrap_or_default();
         let is_gone = fingerprint.is_none()
             && base.fingerprint.is_some()
-            && snapshot.files().require_module(path).is_err();
+            && snapshot.files().require(path, object.spec.terragrunt.is_some()).is_err();
         let is_same = fingerprint.is_some() && fingerprint == base.fingerprint;
         let merged = match known {
             // A base that has all of the change may be this merge, which the forge reports later.

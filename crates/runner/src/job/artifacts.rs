@@ -32,16 +32,13 @@ impl PreparedJob {
                 job.secret_environment.iter().filter_map(|it| it.strip_prefix("TF_VAR_"));
             let mut inputs = self.unit.as_ref().map(|unit| unit.inputs()).unwrap_or_default();
             let redactor = self.engine.redactor();
-            inputs.retain(|(name, value)| {
-                !marked.contains(name) && redactor.values().contains(value)
-            });
+            inputs.retain(|(_, value)| redactor.finds(value));
             let secret = job.secret_variables.iter().chain(inputs.iter().map(|it| &it.0));
             let secret = secret.map(String::as_str).chain(from_environment);
-            // The engine tracks variables marked `sensitive` itself, and more exactly.
-            let unknown = marked.iter().map(String::as_str).chain(["values"]);
-            let origins = secret
-                .map(|it| (it, Origin::Secret))
-                .chain(unknown.map(|it| (it, Origin::Unknown)));
+            // The engine tracks variables marked `sensitive` itself, but not through a data source.
+            let origins = (marked.iter().map(|it| (it.as_str(), Origin::Unknown)))
+                .chain(secret.map(|it| (it, Origin::Secret)))
+                .chain([("values", Origin::Unknown)]);
             let origins = origins.map(|(name, origin)| (name.to_owned(), origin)).collect();
             let plain =
                 self.masking.plain_variables.iter().filter(|(name, _)| !marked.contains(*name));

@@ -407,6 +407,11 @@ impl Directory {
         }
     }
 
+    /// Removes an `errored.tfstate` that planning has left, which would pass for the apply's.
+    pub fn forget_errored_state(&self) -> io::Result<()> {
+        if self.in_place.is_some() { Ok(()) } else { remove(&self.module().join(ERRORED_STATE)) }
+    }
+
     /// Moves `errored.tfstate` to where [`Self::clear`] does not delete it, and returns its path.
     pub fn keep_errored_state(&self, run_id: &str) -> Option<PathBuf> {
         if let Some(in_place) = &self.in_place {

@@ -47,6 +47,14 @@ pub(super) fn keep(paths: &BTreeSet<PathBuf>, root: &Path) -> io::Result<()> {
     })
 }
 
+/// The first saved entry of `home` whose name starts with a dot. Programs take their settings from
+/// those, and with them commands to run.
+pub(super) fn settings_in(root: &Path, home: &Path) -> Option<PathBuf> {
+    let copies = root.join(RUN_DIR).join(COPIES).join(home.strip_prefix("/").ok()?);
+    let mut names = fs::read_dir(copies).ok()?.flatten().map(|entry| entry.file_name());
+    names.find(|name| name.as_encoded_bytes().starts_with(b".")).map(|name| home.join(name))
+}
+
 /// Copies the saved files back to their absolute paths, unless they exist.
 pub(super) fn restore(root: &Path) -> io::Result<()> {
     copy_missing(&root.join(RUN_DIR).join(COPIES), Path::new("/"))
@@ -63,5 +71,24 @@ fn copy_missing(from: &Path, to: &Path) -> io::Result<()> {
             fs::copy(from, to).map(drop)
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_for_the_home_directory_are_found_among_the_copies() {
+        let (root, home) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let found_after = |name: &str| {
+            let file = home.path().join(name);
+            private_dir(file.parent().unwrap()).unwrap();
+            fs::write(&file, "").unwrap();
+            keep(&[file].into(), root.path()).unwrap();
+            settings_in(root.path(), home.path())
+        };
+        assert_eq!(found_after("lambda.zip"), None);
+        assert_eq!(found_after(".aws/config"), Some(home.path().join(".aws")));
     }
 }

@@ -156,6 +156,17 @@ async fn plan(
                 &saved.state.clone().unwrap_or_default(),
                 &state.identity,
             )?;
+            if job.plan_is_foreign
+                && let Some(home) = std::env::home_dir()
+                && let Some(path) = outside::settings_in(prepared.directory.root(), &home)
+            {
+                let message = format!(
+                    "planning has written to {}, which could make this identity run its commands; \
+                     have the module write to its own directory or to /tmp",
+                    path.display()
+                );
+                return Err(Failure::new(Stage::Unpack, Cause::Invalid, message));
+            }
             outside::restore(prepared.directory.root()).map_err(unwritable)?;
             Some(Changes::default())
         }
@@ -176,6 +187,7 @@ async fn apply(
 ) -> Result<State, Failure> {
     prepared.enter(journal, Stage::Apply).await?;
     finished.state = None;
+    prepared.directory.forget_errored_state().map_err(unwritable)?;
     let output = prepared.apply(journal).await?;
     finished.applied = output.exit_code == Some(0);
     let unsaved = |state| {

@@ -188,7 +188,7 @@ impl Flow {
                 return Origin::Unknown;
             }
             _ if configuration.blocks.contains(&["resource".to_owned(), root.clone()]) => {
-                // Without an attribute, as before an index, all of the resource would count.
+                // Without an attribute, all of the resource would count.
                 if rest.len() > 1 {
                     look(module, &["resource"], reference);
                 }
@@ -223,6 +223,13 @@ mod tests {
           }
           copy = a.c.name
           body = file("x")
+          first = upper(a.counted[0].key)
+          every = a.counted[*].key
+          other = a.counted[0].id
+        }
+        resource "a" "counted" {
+          count = 1
+          key   = var.pin
         }
         data "d" "e" { input = var.pin }
         output "o" { value = { open = 1, shut = data.d.e.rendered } }
@@ -251,6 +258,9 @@ mod tests {
             ("a.b", &["rule", "port"], Origin::Secret),
             ("a.b", &["copy"], Origin::Unknown),
             ("a.b", &["body"], Origin::Unknown),
+            ("a.b", &["first"], Origin::Secret),
+            ("a.b", &["every"], Origin::Secret),
+            ("a.b", &["other"], Origin::Unknown),
             ("a.b", &["id"], Origin::Unknown),
             ("module.m[0].a.inner", &["pin"], Origin::Secret),
             ("module.gone.a.inner", &["pin"], Origin::Unknown),

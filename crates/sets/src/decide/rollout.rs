@@ -91,9 +91,7 @@ impl<'a> Rollout<'a> {
                 let named = key.sibling(&it.membership.name);
                 it.membership.stage != *stage
                     && roster.claim(&named).is_some_and(|it| it.member.stage > index)
-                    && seen.render(Some(pin)).is_some_and(|render| {
-                        render.get(&named).is_none() && render.faults.is_empty()
-                    })
+                    && seen.render(Some(pin)).is_some_and(|render| render.get(&named).is_none())
             };
             let dropped = seen.members.iter().filter(|(key, it)| is_dropped(key, it));
             HashMap::<_, _>::from_iter(dropped.map(|(key, it)| (&it.membership.stack, key)))

@@ -254,6 +254,18 @@ fn nothing_is_created_that_may_be_a_moved_or_unbuilt_member() {
 }
 
 #[test]
+fn a_moved_member_is_held_also_while_another_is_invalid() {
+    let mut world = two_stages(Duration::ZERO, false);
+    world.files.insert("prod-only".into(), "1".into());
+    world.commit(&[]);
+    world.settle();
+    world.files.insert("dev-only".into(), "1".into());
+    world.commit(&[("prod-only", ""), ("prod-dns", "invalid")]);
+    world.settle();
+    assert_eq!(world.status.held, ["dev-only"]);
+}
+
+#[test]
 fn a_run_for_another_cause_gives_no_slot_and_an_invalid_dependency_holds_its_dependant() {
     let mut world = World::new(vec![rule("all", Duration::ZERO, false)], &["net", "app", "x", "y"]);
     world.rules[0].max_parallel = Some(1);

@@ -13,6 +13,9 @@ use hcl::edit::{
 
 use super::config;
 
+/// What a reference may start with, other than a resource's type or an iterator.
+const NOT_RESOURCES: [&str; 7] = ["data", "each", "ephemeral", "local", "module", "self", "var"];
+
 /// The configuration in one module's directory.
 #[derive(Default)]
 pub struct References {
@@ -32,7 +35,8 @@ pub struct References {
 /// What the expressions at one place use.
 #[derive(Default)]
 pub struct Uses {
-    /// Each as its names, up to the first index: `["var", "settings", "port"]`.
+    /// Each as its names, up to the first index but that of a resource's instance:
+    /// `["var", "settings", "port"]`.
     pub references: BTreeSet<Vec<String>>,
     /// Whether they read a file, or handle a sensitive value.
     pub is_opaque: bool,
@@ -102,11 +106,15 @@ impl Visit for Collector<'_> {
             Expression::Traversal(traversal)
                 if let Expression::Variable(root) = &traversal.expr =>
             {
-                let names =
-                    traversal.operators.iter().map_while(|operator| match operator.value() {
-                        TraversalOperator::GetAttr(name) => Some(name.as_str().to_owned()),
-                        _ => None,
-                    });
+                let is_resource = !NOT_RESOURCES.contains(&root.as_str());
+                let operators = traversal.operators.iter().enumerate().filter(|(at, operator)| {
+                    let is_name = matches!(operator.value(), TraversalOperator::GetAttr(_));
+                    is_name || !is_resource || *at != 1
+                });
+                let names = operators.map_while(|(_, operator)| match operator.value() {
+                    TraversalOperator::GetAttr(name) => Some(name.as_str().to_owned()),
+                    _ => None,
+                });
                 self.uses
                     .references
                     .insert([root.as_str().to_owned()].into_iter().chain(names).collect());

@@ -19,7 +19,10 @@ use nigari_store::{
 };
 
 use super::{Actor, store::load};
-use crate::{heavy::Turn, keeper::read_state};
+use crate::{
+    heavy::Turn,
+    keeper::{is_wrongly_empty, read_state},
+};
 
 /// Copies the state that is about to be applied to, if it is in this cluster.
 pub(super) async fn back_up(
@@ -112,11 +115,13 @@ pub(super) async fn remove_empty(
     known: &StateIdentity,
 ) -> Result<(), Problem> {
     let found = read(actor, turn, object, known).await?;
-    let Some((StoredState { secret, .. }, _)) =
-        found.filter(|(_, header)| header.serial == known.serial)
-    else {
+    let Some((stored, _)) = found.filter(|(_, header)| header.serial == known.serial) else {
         return Ok(());
     };
+    if is_wrongly_empty(known, &stored).await {
+        return Ok(());
+    }
+    let secret = stored.secret;
     let file = StateFile::of(&actor.cluster.client, &Key::of(object).namespace, &secret.name_any());
     file.delete(&secret)
         .await

@@ -112,7 +112,10 @@ fn for_active_run(seen: &Observed, run: &ActiveRun, step: &Step) -> Actions {
             let copies = Action::WriteCopies { plan: claim.plan.clone(), is_pending: false };
             // Store the inputs before the apply: one that fails halfway also leaves resources.
             let needed = back_up(seen).into_iter().chain(keep_for_destroy(seen, run));
-            [(copies, Warn)].into_iter().chain(needed.map(|action| (action, Retry))).collect()
+            // After a rollback, the apply could reach the copies' serial again with other contents.
+            let start = keep(seen, seen.progress.as_ref().and_then(Progress::state_at_gate), true);
+            let optional = [copies].into_iter().chain(start).map(|action| (action, Warn));
+            optional.chain(needed.map(|action| (action, Retry))).collect()
         }
         Step::OpenGate { runner } => vec![(Action::OpenGate { runner: runner.clone() }, Retry)],
         Step::Collect(artifacts) => vec![(Action::Collect(artifacts.clone()), Retry)],

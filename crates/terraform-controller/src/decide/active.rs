@@ -92,6 +92,10 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
         };
     };
     match (&progress.end, wanted) {
+        (Some(End::Finished(finished)), _) if tells_of_an_apply(finished) => {
+            let message = "The runner has reported an apply that it was never allowed";
+            Step::Finish(Ending::Failed(Problem::transient(Reason::RunnerFailed, message), None))
+        }
         (Some(End::Finished(finished)), _) if finished.failure.is_none() => {
             Step::Finish(ending(finished, false))
         }
@@ -121,6 +125,11 @@ fn before_claim(seen: &Observed, spec: &RunSpec, wanted: Wanted<'_>, now: Timest
         },
         (None, Wanted::Unknown | Wanted::Session) => Step::Wait(Waiting::Run),
     }
+}
+
+fn tells_of_an_apply(finished: &Finished) -> bool {
+    finished.applied
+        || finished.failure.as_ref().is_some_and(|it| it.cause() == Cause::StateUnwritten)
 }
 
 /// Why earlier tries at the claim have failed, if it is time to give up and free the runner.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use nigari_api::{
     Reason,
-    names::{ACCEPT_STATE, BREAK_GLASS, BREAK_GLASS_BY, RECONCILE_REQUEST, REPLAN, object_name},
+    names::{ACCEPT_STATE, BREAK_GLASS_BY, RECONCILE_REQUEST, REPLAN, object_name},
     run::{RunResult, RunSpec, Trigger},
     terraform::{ActiveRun, LastRun, TerraformStatus},
 };
@@ -69,8 +69,7 @@ pub(crate) fn schedule(seen: &Observed, status: &TerraformStatus, now: Timestamp
         Ok(None) => {}
         Ok(session) => {
             // The API server vouches for the name only beside a request.
-            let requested_by =
-                seen.annotation(BREAK_GLASS).and(seen.annotation(BREAK_GLASS_BY)).cloned();
+            let requested_by = session::asked(seen).and(seen.annotation(BREAK_GLASS_BY)).cloned();
             return begin(
                 seen,
                 RunSpec {

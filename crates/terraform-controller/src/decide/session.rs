@@ -14,14 +14,16 @@ use crate::model::{Observed, Policy, Waiting};
 /// tfctl sends no heartbeat, and neither does `spec.breakTheGlass`.
 const LIMIT_WITHOUT_HEARTBEAT: Duration = Duration::from_hours(1);
 
+/// The request in the annotation. An empty one is none, as it is for the admission policy.
+pub(super) fn asked(seen: &Observed) -> Option<&String> {
+    seen.annotation(BREAK_GLASS).filter(|it| !it.is_empty())
+}
+
 /// An id for the present break-glass request, which differs from those of earlier ones.
 fn request(seen: &Observed) -> Option<String> {
     let generation =
         seen.object.metadata.generation.filter(|_| seen.object.spec.break_the_glass == Some(true));
-    let request = seen
-        .annotation(BREAK_GLASS)
-        .cloned()
-        .or(generation.map(|number| format!("generation {number}")));
+    let request = asked(seen).cloned().or(generation.map(|number| format!("generation {number}")));
     request.filter(|_| !seen.is_deleted())
 }
 

@@ -375,3 +375,19 @@ fn a_runner_is_started_for_a_dependant_only_while_its_dependency_runs() {
         );
     }
 }
+
+#[test]
+fn a_runners_word_of_an_apply_counts_only_after_a_claim() {
+    use nigari_protocol::{Cause, Failure, Stage};
+    let unwritten = Failure::new(Stage::Apply, Cause::StateUnwritten, "");
+    for (applied, failure) in [(true, None), (false, Some(unwritten))] {
+        let mut world = World::new(json!({}));
+        world.settle();
+        let state = Some(StateIdentity { serial: 9, ..StateIdentity::default() });
+        world.progress().end =
+            Some(End::Finished(Finished { applied, failure, state, ..Finished::default() }));
+        let Step::Finish(Ending::Failed(problem, None)) = world.step() else { panic!() };
+        assert_eq!(problem.reason, Reason::RunnerFailed);
+        assert_eq!(world.seen.status.state, None);
+    }
+}

@@ -52,8 +52,10 @@ pub(super) async fn history_of(
         (_, Some(reference)) if reference.kind == SourceKind::GitRepository => {
             let (kind, source) = flux_input(&key, reference);
             // A member's source may be in its set's namespace.
-            if !is_member(object) {
-                reader.cluster.permit(&key, kind, &source)?;
+            let set = Membership::verified(object, |parts| reader.fingerprint_key.sign(parts))
+                .map(|it| Key { namespace: it.namespace, name: it.set });
+            if source.namespace != key.namespace {
+                reader.cluster.permit(set.as_ref().unwrap_or(&key), kind, &source)?;
             }
             let api = Api::<DynamicObject>::namespaced_with(
                 reader.cluster.client.clone(),

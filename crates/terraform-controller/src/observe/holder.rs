@@ -14,7 +14,11 @@ use nigari_base::files::blocking;
 use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
 use nigari_store::state_secret::StateSecret;
 
-use crate::model::{held_since, may_apply};
+use crate::{
+    heavy::Turn,
+    keeper::read_stored,
+    model::{held_since, may_apply},
+};
 
 /// The object that has held `state` for longer than `object`, if there is one.
 ///
@@ -87,6 +91,7 @@ fn shares(one: &Terraform, other: &Terraform) -> bool {
 /// may have some all the same, because no run has read it.
 pub(super) async fn has_unread_state(
     cluster: &ClusterScope,
+    turn: &Turn,
     object: &Terraform,
     status: &TerraformStatus,
 ) -> Result<bool, Problem> {
@@ -99,7 +104,7 @@ pub(super) async fn has_unread_state(
             may_apply(&object.spec) && last.is_none_or(|last| last.spec.generation < generation)
         );
     };
-    let Some(stored) = secret.read(&cluster.client).await? else { return Ok(false) };
+    let Some(stored) = read_stored(cluster, turn, &secret).await? else { return Ok(false) };
     let known = status.state.clone().unwrap_or_default();
     let is_unread = move || {
         let header = nigari_store::state_secret::StateHeader::of(&stored.packed);

@@ -86,6 +86,7 @@ impl Observer {
         object: Terraform,
         policy: Result<Policy, Problem>,
         gathered: &Gathered,
+        turn: &Turn,
     ) -> Result<Observed, Problem> {
         let (cluster, key) = (&self.cluster, Key::of(&object));
         let status = object.status.clone().unwrap_or_default();
@@ -113,7 +114,7 @@ impl Observer {
         let has_unread_state = is_deleted
             && object.spec.destroy_resources_on_deletion == Some(true)
             && !status.may_have_resources()
-            && holder::has_unread_state(cluster, &object, &status).await?;
+            && holder::has_unread_state(cluster, turn, &object, &status).await?;
 
         Ok(Observed {
             approvals: match &status.plan.saved {

@@ -225,7 +225,9 @@ impl Task<'_> {
             .strip_prefix(STATE_PATH)
             .filter(|_| is_read_only(&self.object.spec, &self.run.spec));
         let state = state.map(|name| (self.object.clone(), name.to_owned()));
+        let handing = self.handing.clone();
         self.supplies.spawn(async move {
+            let _alone = if state.is_some() { Some(handing.lock().await) } else { None };
             for _ in 0..SUPPLY_TRIES {
                 let file = match &state {
                     Some((object, name)) => handing::state(&services, object, name).await,
@@ -244,6 +246,9 @@ impl Task<'_> {
         client: &Client,
         event: Event,
     ) -> Result<Option<End>, Disconnect> {
+        if let Some(what) = event.oversized() {
+            return Ok(Some(failed(format!("The runner has reported {what} that is too long"))));
+        }
         let phase = match event.kind {
             Some(Kind::Entered(stage)) => match Stage::try_from(stage) {
                 Ok(Stage::Unpack) => Phase::Initializing,
@@ -299,6 +304,10 @@ impl Task<'_> {
                                 .insert(Artifact::UnwrittenState, Ok(packed)),
                         ),
                         Err(client::Error::Refused(_) | client::Error::TooLarge(_)) => {}
+                        // The runner has the only copy, and goes when the run ends.
+                        Err(error @ client::Error::File(_)) => {
+                            return Err(Disconnect::Retry(error_chain(&error)));
+                        }
                         Err(error) => return Err(error.into()),
                     }
                 }
@@ -312,7 +321,8 @@ impl Task<'_> {
                 }
                 let checks = checks_at_end(&self.object, &self.run.spec, &finished);
                 Box::pin(self.check_plan(client, checks, &Default::default())).await?;
-                if finished.applied && finished.failure.is_none() {
+                let may_apply = !is_read_only(&self.object.spec, &self.run.spec);
+                if may_apply && finished.applied && finished.failure.is_none() {
                     Box::pin(self.steps_after_apply(client)).await?;
                 }
                 if checks_health(&self.object, &self.run.spec, &finished) {

@@ -2,11 +2,14 @@
 
 use std::io::Cursor;
 
+use futures::stream;
 use nigari_api::{Terraform, terraform::BackendId};
+use nigari_base::spool::Spool;
 use nigari_store::state_secret::StateSecret;
+use tokio_util::io::StreamReader;
 
 use super::{RunServices, job::state_lease, terragrunt::parents};
-use crate::downloads::Content;
+use crate::{downloads::Content, keeper::read_stored};
 
 /// The gzipped state in the Secret `name`, which must be the object's own or a Terragrunt
 /// dependency's. It is empty if there is no state.
@@ -34,6 +37,10 @@ pub(super) async fn state(
         workspace: place.workspace.to_owned(),
         suffix: place.suffix.to_owned(),
     };
-    let stored = secret.read(&services.cluster.client).await.map_err(|it| it.message)?;
-    Ok(Box::new(Cursor::new(stored.map(|it| it.packed).unwrap_or_default())))
+    // The runner chooses how slowly it reads, so the state waits on disk and not in memory.
+    let turn = services.heavy.turn(&secret.namespace);
+    let stored = read_stored(&services.cluster, &turn, &secret).await.map_err(|it| it.message)?;
+    let spool = Spool::of(&stored.map(|it| it.packed).unwrap_or_default());
+    let pieces = spool.map_err(|error| format!("failed to hold the state: {error}"))?.pieces();
+    Ok(Box::new(StreamReader::new(stream::iter(pieces.map(|piece| piece.map(Cursor::new))))))
 }

@@ -221,6 +221,7 @@ fn job(services: &RunServices, object: &Terraform, run: &Run, inputs: &RunInputs
             || (!probes_lock
                 && !spec.plan.as_ref().and_then(|plan| plan.lock).unwrap_or(!read_only)),
         read_only,
+        plan_is_foreign: spec.has_plan_identity() && run.spec.plan.is_some(),
         trace_environment: services
             .traces
             .as_ref()

@@ -20,6 +20,8 @@ use tokio::time::Instant;
 use super::task::Task;
 
 const MAX_JOURNAL: usize = 200;
+/// A full journal must fit in the `Run`. A create that is left out is in doubt all the same.
+const MAX_ENTRY_BYTES: usize = 4 << 10;
 const TRIES: usize = 5;
 /// How long phases and log lines wait to be written. A run that is over sooner writes them once.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
@@ -54,7 +56,8 @@ impl Task<'_> {
     pub fn note_creations(&mut self, trace: &Trace) {
         let (journal, latest) = (&mut self.record.journal, &trace.creations);
         journal.retain(|earlier| latest.iter().all(|it| it.address != earlier.address));
-        journal.extend(latest.iter().map(|it| it.stored()));
+        let fitting = latest.iter().filter(|it| it.address.len() + it.id.len() <= MAX_ENTRY_BYTES);
+        journal.extend(fitting.map(|it| it.stored()));
         journal.drain(..journal.len().saturating_sub(MAX_JOURNAL));
         if !latest.is_empty() {
             self.note_log_line();

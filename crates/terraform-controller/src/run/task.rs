@@ -61,6 +61,8 @@ pub(super) struct Task<'a> {
     pub trace: Option<Trace>,
     /// Downloads that are being sent to the runner.
     pub supplies: JoinSet<()>,
+    /// Held while a state is handed to the runner, so that it has one copy on disk at a time.
+    pub handing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Adds one to a gauge until it is dropped.
@@ -107,6 +109,7 @@ pub(super) async fn follow(
         position: 0,
         trace: None,
         supplies: JoinSet::new(),
+        handing: Arc::default(),
         last_contact: Instant::now(),
     };
     let is_claimed = task.is_claimed();

@@ -104,7 +104,10 @@ impl Terragrunt {
             process.env_remove(name);
         }
         process.envs(SWITCHED_ON.map(|name| (name, "true"))).env("GIT_TERMINAL_PROMPT", "0");
-        process.env("TG_LOG_CUSTOM_FORMAT", format!("{LOG_PREFIX}%level %msg(path=relative)"));
+        // A dependency's lines start with its path, so that its hooks and errors open no `LogFilter`.
+        let unit = "%prefix(path=relative,prefix='[',suffix='] ')";
+        process
+            .env("TG_LOG_CUSTOM_FORMAT", format!("{LOG_PREFIX}{unit}%level %msg(path=relative)"));
         process.kill_on_drop(true);
         process
     }

@@ -143,7 +143,13 @@ impl Task<'_> {
         let from_environment =
             environment.into_keys().filter_map(|it| it.strip_prefix("TF_VAR_").map(str::to_owned));
         let secret = Vec::from_iter(job.secret_variables.iter().cloned().chain(from_environment));
-        let file = blocking(move || Spool::of(&without_credentials(&plan.read()?, &secret)?)).await;
+        // Only the runner knows which of a unit's inputs come from secrets.
+        let is_unit = self.object.spec.terragrunt.is_some();
+        // A part of `values` is named by its path.
+        let is_secret =
+            move |name: &str| is_unit || secret.iter().any(|it| it.split('.').next() == Some(name));
+        let file =
+            blocking(move || Spool::of(&without_credentials(&plan.read()?, is_secret)?)).await;
         let unreadable =
             |_| Problem::transient(Reason::StepFailed, "The plan's JSON cannot be read");
         Ok(Materials { file: file.map_err(unreadable)?, redactor })
