@@ -181,7 +181,7 @@ annotations: {{- . | nindent 2 }}
   verbs: [get, list, watch, create, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [approver.nigari.dev, promoter.nigari.dev, break-glass.nigari.dev, watcher.nigari.dev, recordings.nigari.dev, recorded-entry.nigari.dev]
+  resourceNames: [approver.nigari.dev, promoter.nigari.dev, break-glass.nigari.dev, rejection.nigari.dev, restored-from.nigari.dev, watcher.nigari.dev, recordings.nigari.dev, recorded-entry.nigari.dev]
   verbs: [create, patch]
 {{- end }}
 

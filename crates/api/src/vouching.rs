@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use kube::api::ObjectMeta;
 
 use crate::{
-    names::{BREAK_GLASS, BREAK_GLASS_BY, JOIN_SCRIPT},
+    names::{BREAK_GLASS, BREAK_GLASS_BY, JOIN_SCRIPT, RESTORED_FROM},
     terminal::CREATED_BY_ANNOTATION,
 };
 
@@ -60,6 +60,8 @@ pub fn policies() -> Vec<Policy> {
         policy(APPROVER_POLICY, creating("approvals"), vec![own_groups, own_name("approver")]),
         policy(PROMOTER_POLICY, creating("promotions"), vec![own_name("promoter"), may_skip]),
         break_glass_name(),
+        own_rejection(),
+        restored_from(),
     ];
     own.into_iter().chain(shell_policies()).collect()
 }
@@ -122,6 +124,33 @@ fn break_glass_name() -> Policy {
     );
     let writing = rule("infra.contrib.fluxcd.io", &["CREATE", "UPDATE"], &["terraforms"]);
     policy("break-glass.nigari.dev", vec![writing], vec![refuse_unless(expression, message)])
+}
+
+/// The manager and the namespace controller have the first verb, and the garbage collector the second.
+fn own_rejection() -> Policy {
+    let expression = "!has(oldObject.spec.rejection) || oldObject.spec.approver == request.userInfo.username \
+         || ['deletecollection', 'patch'].exists(verb, authorizer.group('nigari.dev')\
+         .resource('approvals').namespace(request.namespace).check(verb).allowed())";
+    let message = "'only ' + oldObject.spec.approver + ' may withdraw this rejection'";
+    policy(
+        "rejection.nigari.dev",
+        vec![rule("nigari.dev", &["DELETE"], &["approvals"])],
+        vec![refuse_unless(expression.to_owned(), message.to_owned())],
+    )
+}
+
+/// That annotation opens the archived runs of the objects that it names.
+fn restored_from() -> Policy {
+    let of = |object| format!("{object}.metadata.?annotations[?'{RESTORED_FROM}'].orValue('')");
+    let expression = format!(
+        "{new} == '' || (oldObject != null && {new} == {old}) || authorizer.requestResource\
+         .subresource('status').check('patch').allowed()",
+        new = of("object"),
+        old = of("oldObject"),
+    );
+    let message = format!("'the annotation {RESTORED_FROM} is for `nigari restore`; leave it out'");
+    let writing = rule("infra.contrib.fluxcd.io", &["CREATE", "UPDATE"], &["terraforms"]);
+    policy("restored-from.nigari.dev", vec![writing], vec![refuse_unless(expression, message)])
 }
 
 fn recorded_entry() -> Policy {

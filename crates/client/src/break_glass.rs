@@ -68,11 +68,13 @@ impl BreakGlassSession {
         let is_taken =
             object.annotations().get(BREAK_GLASS).is_some_and(|other| *other != session.request);
         let active = object.status.as_ref().and_then(|status| status.active_run.as_ref());
-        if let Some(run) = active.filter(|run| is_taken && run.spec.session.is_some()) {
+        let user = user_name(client).await.ok();
+        if let Some(run) = active.filter(|run| run.spec.session.is_some())
+            && (is_taken || (run.spec.requested_by.is_some() && run.spec.requested_by != user))
+        {
             let who = run.spec.requested_by.as_deref().unwrap_or("someone");
             bail!("{who} has a session open; `nigari cancel {name}` ends it");
         }
-        let user = user_name(client).await.ok();
         session.annotate(json!({ BREAK_GLASS: session.request, BREAK_GLASS_BY: user, BREAK_GLASS_HEARTBEAT: Timestamp::now() })).await?;
         Ok(session)
     }

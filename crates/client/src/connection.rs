@@ -8,6 +8,7 @@ use kube::{
     config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
 };
 use nigari_api::names::namespace;
+use nigari_base::egress::Egress;
 use tokio::time::timeout;
 use tower::BoxError;
 
@@ -79,6 +80,8 @@ pub struct Connected {
     pub cluster_name: String,
     /// The address and credentials behind the client.
     pub config: Config,
+    /// Where it acts for others: the rule for the servers that they name.
+    pub egress: Option<Egress>,
 }
 
 impl Connection {
@@ -95,6 +98,7 @@ impl Connection {
             context_namespace: context.namespace.filter(|name| !name.is_empty()),
             cluster_name: if is_named { context.cluster } else { host },
             config,
+            egress: None,
         })
     }
 

@@ -3,11 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{
-    authentication::v1::UserInfo,
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-};
-use kube::{Api, Client, Resource, api::PostParams};
+use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
+use kube::{Client, Resource};
 use nigari_api::{
     AccessRequest, Approval, Promotion, Reason, Terraform, TerraformSet,
     attention::{Attention, Need, command, needs},
@@ -16,7 +13,7 @@ use nigari_api::{
     terraform::PlanStatus,
 };
 use nigari_kube_ext::{
-    cluster::user_info,
+    cluster::{is_allowed, user_info},
     key::{Key, dependency_keys},
     problem::Problem,
 };
@@ -236,13 +233,7 @@ impl Right {
             namespace: Some(self.namespace.clone()),
             ..Default::default()
         };
-        let spec = SelfSubjectAccessReviewSpec {
-            resource_attributes: Some(attributes),
-            ..Default::default()
-        };
-        let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        let answer = Api::all(client).create(&PostParams::default(), &review).await?;
-        Ok(answer.status.is_some_and(|it| it.allowed).then_some(self))
+        Ok(is_allowed(&client, attributes).await?.then_some(self))
     }
 }
 

@@ -4,15 +4,22 @@ use axum::{Json, extract::Query};
 use k8s_openapi::api::core::v1::Event;
 use kube::{ResourceExt, api::ListParams};
 use nigari_api::{Terraform, names::TRUST_NAMESPACE};
+use nigari_base::files::blocking;
 use nigari_client::state::{Difference, Listing, Versions};
 use nigari_kube_ext::paging;
+use nigari_store::state_secret::unpack_state_within;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use crate::{
-    failure::Result,
+    failure::{Failure, Result},
     identity::{At, User},
 };
+
+/// A parsed state takes several times its size, and everyone shares the console's memory.
+const MAX_COMPARED_BYTES: u64 = 32 << 20;
+static COMPARING: Mutex<()> = Mutex::const_new(());
 
 #[derive(Deserialize)]
 pub struct Pair {
@@ -41,11 +48,18 @@ pub async fn differences(
     at: At,
     Query(pair): Query<Pair>,
 ) -> Result<Json<Vec<Difference>>> {
-    let versions = versions_for(&user, &at);
-    let (from, to) =
-        tokio::try_join!(versions.text(&at.name, &pair.from), versions.text(&at.name, &pair.to))?;
+    let _alone = COMPARING.lock().await;
+    let (from, to) = (text(&user, &at, &pair.from).await?, text(&user, &at, &pair.to).await?);
     let compare = move || Ok(nigari_client::state::differences(&from, &to));
-    Ok(Json(nigari_base::files::blocking(compare).await.map_err(anyhow::Error::from)??))
+    Ok(Json(blocking(compare).await.map_err(anyhow::Error::from)??))
+}
+
+async fn text(user: &User, at: &At, version: &str) -> Result<String> {
+    let packed = versions_for(user, at).packed(&at.name, version).await?;
+    blocking(move || unpack_state_within(&packed, MAX_COMPARED_BYTES)).await.map_err(|error| {
+        let remedy = format!("run `nigari state diff -n {} {}`", at.namespace, at.name);
+        Failure::new(422, format!("The console cannot compare {version}: {error}; {remedy}"))
+    })
 }
 
 pub async fn events(user: User, at: At) -> Result<Json<Vec<Value>>> {

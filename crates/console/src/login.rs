@@ -89,12 +89,30 @@ pub async fn log_out(
     login: Option<Extension<Login>>,
 ) -> Result<Cookies> {
     if let Some((id, Extension(login))) = login_id(&headers).zip(login) {
-        let name = user_name(&console.admit(&login.token)?.client).await.map_err(Failure::from);
-        if !name.as_ref().is_err_and(|it| it.status == 401) || login.refresh_token.is_some() {
-            console.logouts.end(id, &name.unwrap_or_default()).await?;
+        match name_in(&console, login).await {
+            // Such a login is of no use, and anyone could make enough of them to fill the list.
+            Err(failure) if failure.status == 401 => {}
+            name => console.logouts.end(id, &name.unwrap_or_default()).await?,
         }
     }
     Ok(AppendHeaders(vec![set_cookie(&console, &headers, KEY_COOKIE, "", None)]))
+}
+
+/// Whom the cluster takes a login for, after a renewal if it needs one. Empty if that fails.
+async fn name_in(console: &ConsoleState, login: Login) -> Result<String> {
+    let name = async |token| Ok::<_, Failure>(user_name(&console.admit(token)?.client).await?);
+    let has_provider = matches!(console.audience, Audience::Many { oidc: Some(_), .. });
+    match (name(&login.token).await, login.refresh_token.clone().filter(|_| has_provider)) {
+        (Err(failure), Some(refresh_token)) if failure.status == 401 => {
+            // A refusal may mean that a copy of the login has used the token, and still works.
+            let renewed = async {
+                let token = provider(console).await?.refresh(refresh_token).await?.token;
+                Ok::<_, Failure>(user_name(&console.admit(&token)?.client).await?)
+            };
+            Ok(renewed.await.unwrap_or_default())
+        }
+        (name, _) => name,
+    }
 }
 
 /// Sends the browser to the provider, or to the login page with a problem to show.

@@ -130,7 +130,10 @@ impl Logouts {
 
     /// `user` is empty if the cluster does not say who it is.
     pub async fn end(&self, LoginId(id, end): LoginId, user: &str) -> Result<()> {
-        let user = sha256(user.as_bytes())[..6].to_owned();
+        // Whoever has one ServiceAccount can often make more beside it.
+        let of_accounts =
+            user.rsplit_once(':').filter(|_| user.starts_with("system:serviceaccount:"));
+        let user = sha256(of_accounts.map_or(user, |it| it.0).as_bytes())[..6].to_owned();
         let mut change = serde_json::Map::from_iter([(id.clone(), format!("{end}.{user}").into())]);
         let mut has_room = true;
         self.ended.send_modify(|ended| {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use axum::{Json, response::Response};
 use futures::{StreamExt, TryFutureExt};
-use k8s_openapi::api::{authorization::v1::SelfSubjectAccessReview, core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watch_object},
@@ -18,6 +18,7 @@ use nigari_api::{
     names::{SENSITIVE_OUTPUTS, is_name},
 };
 use nigari_base::text::shorten;
+use nigari_kube_ext::cluster::is_allowed;
 use nigari_store::{logs::run_log, views::plan_view};
 use serde_json::{Value, json};
 
@@ -60,12 +61,7 @@ pub async fn may(
     [verb, group, resource, subresource, name]: [&str; 5],
 ) -> Result<bool> {
     let attributes = json!({ "namespace": namespace, "verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name });
-    let question = serde_json::from_value(json!({ "spec": { "resourceAttributes": attributes } }))
-        .unwrap_or_default();
-    let answer = Api::<SelfSubjectAccessReview>::all(user.0.client.clone())
-        .create(&Default::default(), &question)
-        .await?;
-    Ok(answer.status.is_some_and(|status| status.allowed))
+    Ok(is_allowed(&user.0.client, serde_json::from_value(attributes).unwrap_or_default()).await?)
 }
 
 async fn follow_object(user: &User, at: &At, outbox: &Outbox) -> Result<()> {

@@ -1,6 +1,12 @@
 //! WebSockets. A browser allows few plain connections to one host, so whatever is live uses these.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{
     body::Bytes,
@@ -30,7 +36,8 @@ use crate::{
     sealed::Key,
 };
 
-const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// The longest is a sealed login.
+const MAX_MESSAGE_BYTES: usize = 128 << 10;
 const QUEUE: usize = 32;
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// A browser answers pings even from a hidden tab.
@@ -154,14 +161,21 @@ pub fn serve_with_logout<F>(
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    upgrade.protocols(["nigari"]).max_message_size(MAX_MESSAGE_BYTES).on_upgrade(
-        async |socket: WebSocket| {
+    upgrade
+        .protocols(["nigari"])
+        .max_message_size(MAX_MESSAGE_BYTES)
+        .max_frame_size(MAX_MESSAGE_BYTES)
+        .on_upgrade(async |socket: WebSocket| {
             let (mut sink, mut source) = socket.split();
             let ((to_browser, mut outgoing), (from_browser, inbox)) =
                 (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
             let (outbox, (answer, answers)) = (Outbox(to_browser), mpsc::channel(1));
+            let is_known = &AtomicBool::new(false);
             let work = async move {
-                let work = |user, logout| Box::pin(work(user, logout, outbox.clone(), inbox));
+                let work = |user, logout| {
+                    is_known.store(true, Ordering::Relaxed);
+                    Box::pin(work(user, logout, outbox.clone(), inbox))
+                };
                 if let Err(failure) = caller.run(outbox.clone(), answers, work).await {
                     outbox.send(json!({ "failure": failure })).await;
                 }
@@ -182,12 +196,20 @@ where
                 }
             };
             let read = async {
+                let mut early_bytes = 0;
                 while let Ok(Some(Ok(message))) = timeout(SILENCE_LIMIT, source.next()).await {
                     if let Message::Text(text) = &message
                         && let Ok(LoginAnswer { sealed }) = serde_json::from_str(text)
                     {
                         let _ = answer.try_send(sealed);
                     } else if matches!(message, Message::Text(_) | Message::Binary(_)) {
+                        // Someone without a login must not fill the queue.
+                        if !is_known.load(Ordering::Relaxed) {
+                            early_bytes += message.clone().into_data().len();
+                        }
+                        if early_bytes > MAX_MESSAGE_BYTES {
+                            return;
+                        }
                         let _ = from_browser.send(message).await;
                     }
                 }
@@ -198,6 +220,5 @@ where
                 () = write => {}
                 () = read => {}
             }
-        },
-    )
+        })
 }

@@ -30,6 +30,7 @@ pub async fn start(
         context_namespace: None,
         cluster_name: "nigari dev".to_owned(),
         config,
+        egress: None,
     };
     let console =
         Console::bind((Ipv4Addr::LOCALHOST, 0).into(), Audience::One(cluster), None).await?;

@@ -9,7 +9,10 @@ use std::{
 };
 
 use governor::{Quota, RateLimiter};
-use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
+use k8s_openapi::api::{
+    authentication::v1::{SelfSubjectReview, UserInfo},
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
+};
 use kube::{
     Api, Client, Config,
     client::Body,
@@ -83,6 +86,14 @@ fn traced(inner: Client) -> Client {
         }
     });
     Client::new(service, namespace)
+}
+
+/// Whether the API server would allow the client's user this.
+pub async fn is_allowed(client: &Client, attributes: ResourceAttributes) -> kube::Result<bool> {
+    let mut review = SelfSubjectAccessReview::default();
+    review.spec.resource_attributes = Some(attributes);
+    let answer = Api::all(client.clone()).create(&Default::default(), &review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 /// The client's user, as the API server has authenticated them.

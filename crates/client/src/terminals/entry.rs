@@ -38,12 +38,12 @@ fn terminals_api(garden: &Connected, terminal: &Terminal) -> Api<Terminal> {
 /// Connects to the host cluster with the Terminal's credential. The user may use that credential,
 /// but may have no rights of their own on the host.
 pub async fn host(garden: &Connected, terminal: &Terminal) -> Result<Cluster> {
-    let garden = Cluster::new(garden.config.clone())?;
+    let (egress, garden) = (garden.egress.as_ref(), Cluster::new(garden.config.clone())?);
     // Under a grant, it is the other way round.
     if terminal.annotations().contains_key(GRANTED_BY) {
         return Ok(garden);
     }
-    Ok(garden.reach(&terminal.spec.host.credentials, None, None).await?)
+    Ok(garden.reach(&terminal.spec.host.credentials, None, egress).await?)
 }
 
 /// Waits until the shell can be attached to, and returns the status that named its pod.

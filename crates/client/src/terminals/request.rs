@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use nigari_api::{
     names::{is_name, namespace},
-    terminal::{CLUSTER_NAME, RBAC_GROUP, RECORD, TerminalSpec},
+    terminal::{CLUSTER_NAME, Credential, RBAC_GROUP, RECORD, TerminalSpec},
 };
 use nigari_base::text::{read_text, unknown_field};
 use nigari_kube_ext::garden::{credentials::Cluster, roles};
@@ -189,6 +189,11 @@ async fn check_names(garden: &Connected, manifest: &Value) -> Result<()> {
     let mut spec = manifest["spec"].clone();
     spec["identifier"] = "".into();
     let spec: TerminalSpec = serde_json::from_value(spec)?;
+    // For others, no server is called before admission has allowed its credential.
+    let is_here = matches!(spec.target.credentials.only(), Some(Credential::Account { .. }));
+    if garden.egress.is_some() && !is_here {
+        return Ok(());
+    }
     match Cluster::new(garden.config.clone())?.reach(&spec.target.credentials, None, None).await {
         Ok(target) => {
             roles::first_unknown(&target.client, &spec).await.map_or(Ok(()), |why| bail!(why))

@@ -140,3 +140,20 @@ async fn a_secret_stays_masked_through_values_and_through_a_template() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_secret_that_is_marked_too_stays_masked_behind_a_data_source() {
+    let module = r#"
+        variable "pin" { sensitive = true }
+        data "external" "packed" {
+          program = ["sh", "-c", "printf '{\"text\":\"%s\"}' $(echo $0 | tr a-z b-za)", var.pin]
+        }
+        resource "terraform_data" "it" { input = data.external.packed.result.text }"#;
+    let world = World::with(module, "").await;
+    world.put_secret("db", json!({ "pin": "hushpin" })).await;
+    let stack = world.app(json!({ "varsFrom": [{ "kind": "Secret", "name": "db" }] })).await;
+    stack.until_pending(None).await;
+    for form in viewed(&world, &stack).await {
+        assert!(form.contains("terraform_data.it") && !form.contains("ivtiqjo"), "{form}");
+    }
+}

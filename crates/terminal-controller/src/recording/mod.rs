@@ -11,11 +11,10 @@ mod mirror;
 
 pub(crate) use follow::run;
 use jiff::Timestamp;
-use k8s_openapi::api::{
-    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
-    authorization::v1::SelfSubjectAccessReview,
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{Api, Client, ResourceExt};
 use nigari_api::{
     Reason,
     access::GRANTED_BY,
@@ -23,7 +22,10 @@ use nigari_api::{
     terminal::{CREATED_BY, Credential, RECORD, Side, Terminal, TerminalStatus},
     vouching::ENTRY_POLICY,
 };
-use nigari_kube_ext::garden::failure::{Failure, call};
+use nigari_kube_ext::{
+    cluster::is_allowed,
+    garden::failure::{Failure, call},
+};
 use nigari_recordings::{
     Subject,
     reading::{list, usage},
@@ -130,17 +132,13 @@ fn subject(terminal: &Terminal, grant: Option<&Grant>) -> Subject {
 }
 
 async fn check_log_access(terminal: &Terminal, host: &Client) -> Result<(), Failure> {
-    let (spec, params) = (&terminal.spec, PostParams::default());
+    let spec = &terminal.spec;
     let attributes = json!({
         "verb": "get", "resource": "pods", "subresource": "log",
         "namespace": spec.namespace(Side::Host), "name": spec.name(""),
     });
-    let question = serde_json::from_value(json!({ "spec": { "resourceAttributes": attributes } }))
-        .unwrap_or_default();
-    let reviews = Api::<SelfSubjectAccessReview>::all(host.clone());
-    let answer =
-        call("ask for the host credential's rights", reviews.create(&params, &question)).await?;
-    match answer.status.is_some_and(|status| status.allowed) {
+    let question = is_allowed(host, serde_json::from_value(attributes).unwrap_or_default());
+    match call("ask for the host credential's rights", question).await? {
         true => Ok(()),
         false => Err(Failure::Other("the host's credential needs get on pods/log".into())),
     }

@@ -7,6 +7,7 @@ use crate::{
     support::{
         assert_has,
         browser::{Browser, console},
+        kubectl,
         oversight::{Person, impose},
         plane::Plane,
         space::ready,
@@ -99,6 +100,12 @@ async fn a_plan_needs_two_people_from_the_groups_who_wrote_none_of_its_commits()
         "is rejected by =cy@example.com: not-on-a-Friday.",
     );
     assert_has(&bo.types(1, "approve app").await, "until they withdraw that");
+    let rejection = "-o=jsonpath={.items[?(@.spec.rejection)].metadata.name}";
+    let rejection = plane.kubectl(&format!("-n {} get approvals {rejection}", world.name)).await;
+    let removal =
+        format!("-n {} delete approval {rejection} --as=bo@example.com --as-group=ops", world.name);
+    let refusal = kubectl(&world.kubeconfig, &removal, "").await.unwrap_err();
+    assert_has(&refusal, "only =cy@example.com may withdraw this rejection");
     assert_eq!(cy.types(0, "withdraw app").await, "Withdrew the rejection of =cy@example.com.\n");
     assert_has(
         &ready(&app.until_reason("TerraformPlannedWithChanges").await).message,

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use nigari_api::{
     Terraform,
-    names::{BREAK_GLASS, BREAK_GLASS_BY, BREAKING_GLASS},
+    names::{BREAK_GLASS, BREAK_GLASS_BY, BREAKING_GLASS, RESTORED_FROM},
 };
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -36,6 +36,8 @@ async fn open(world: &World, app: &Stack, ann: &Plane, request: &str) -> String 
         format!("/apis/infra.contrib.fluxcd.io/v1alpha2/namespaces/{}/terraforms/app", world.name);
     let ask = |name: &str| json!({ "metadata": { "annotations": { BREAK_GLASS: request, BREAK_GLASS_BY: name } } });
     assert_denied(ann.send("PATCH", &path, &ask("somebody")).await, "must be your own name");
+    let borrowed = json!({ "metadata": { "annotations": { RESTORED_FROM: "another-uid" } } });
+    assert_denied(ann.send("PATCH", &path, &borrowed).await, "is for `nigari restore`");
     ann.patch(&path, ask(&format!("system:serviceaccount:{}:ann", world.name))).await;
     app.until("it is open", |it| ready(it).message == BREAKING_GLASS).await;
     world

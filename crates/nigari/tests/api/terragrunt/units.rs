@@ -207,8 +207,14 @@ async fn a_state_is_never_left_in_the_runner_and_a_failed_hook_applies_nothing_t
     let mut files = Vec::new();
     let selects = "terraform {\n before_hook \"w\" {\n commands = [\"plan\"]\n \
                    execute = [\"sh\", \"-c\", \"$TG_CTX_TF_PATH workspace select -or-create prod\"]\n}\n}\n\
-                   locals { token = run_cmd(\"printf\", \"hunter%s\", \"4321\") }";
-    for (name, text) in [("local", local), ("fails", fails), ("off", off), ("selects", selects)] {
+                   locals { token = run_cmd(\"printf\", \"hunter%s\", \"4321\") }\n\
+                   dependency \"hooked\" {\n config_path = \"../hooked\"\n mock_outputs = { a = 4321 }\n}\n\
+                   inputs = { unused = run_cmd(\"printf\", \"hunter%s\", dependency.hooked.outputs.a) }";
+    let hooked =
+        "terraform {\n after_hook \"h\" {\n commands = [\"output\"]\n execute = [\"true\"]\n}\n}";
+    for (name, text) in
+        [("local", local), ("fails", fails), ("off", off), ("selects", selects), ("hooked", hooked)]
+    {
         files.extend([
             (format!("{name}/terragrunt.hcl"), text),
             (format!("{name}/main.tf"), LEDGER),
