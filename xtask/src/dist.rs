@@ -35,6 +35,9 @@ pub struct Args {
     /// Fail unless this, with or without a leading "v", is the version
     #[arg(long)]
     tag: Option<String>,
+    /// The cargo profile. `dev` is for a quick rehearsal
+    #[arg(long, default_value = "release")]
+    pub profile: String,
 }
 
 impl Args {
@@ -61,7 +64,7 @@ impl Args {
         let values = chart(&self.repository, work.path(), &out).await?;
         for &arch in arches {
             progress(&format!("Building the static binary for {arch}"));
-            let built = build_static(root(), "release", "symbols", arch).await?;
+            let built = build_static(root(), &self.profile, "symbols", arch).await?;
             let binary = BuildContext::of(&built, arch, root(), work.path(), &[]).await?.binary();
             let name = format!("nigari-{VERSION}-linux-{}", arch.machine());
             archive(&binary, &notices, &work.path().join(&name), &out).await?;

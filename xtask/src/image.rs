@@ -60,7 +60,7 @@ pub struct Contents {
 impl Args {
     pub async fn run(&self) -> Result<()> {
         self.contents.check(self.arch).await?;
-        self.contents.build(self.arch, &self.repository, &self.tag).await.map(drop)
+        self.contents.build(self.arch, "release", &self.repository, &self.tag).await.map(drop)
     }
 }
 
@@ -80,9 +80,15 @@ impl Contents {
     }
 
     /// Returns the images' names.
-    pub async fn build(&self, arch: Arch, repository: &str, tag: &str) -> Result<Vec<String>> {
+    pub async fn build(
+        &self,
+        arch: Arch,
+        profile: &str,
+        repository: &str,
+        tag: &str,
+    ) -> Result<Vec<String>> {
         progress(&format!("Building the static binary for {arch}"));
-        let binary = build_static(root(), "release", "symbols", arch).await?;
+        let binary = build_static(root(), profile, "symbols", arch).await?;
         let programs = self.programs(arch);
         let programs = Vec::from_iter(programs.iter().map(|(name, path)| (*name, path.as_path())));
         let context = BuildContext::of(&binary, arch, root(), root(), &programs).await?;

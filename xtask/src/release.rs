@@ -46,7 +46,8 @@ impl Args {
         }
         let out = self.files.write(&Arch::ALL).await?;
         for arch in Arch::ALL {
-            let names = self.contents.build(arch, repository, &format!("{VERSION}-{arch}")).await?;
+            let tag = format!("{VERSION}-{arch}");
+            let names = self.contents.build(arch, &self.files.profile, repository, &tag).await?;
             let archive = out.join(format!("nigari-{VERSION}-images-{arch}.tar"));
             quiet(command("docker").args(["save", "--output"]).arg(&archive).args(names)).await?;
             quiet(command("gzip").arg("--no-name").arg(archive)).await?;

@@ -26,6 +26,13 @@ groups:
         annotations:
           summary: "The recordings of {{ or $labels.exported_namespace $labels.namespace }} nearly fill their share"
           description: Export and delete recordings, or raise recording.namespaceMaxMiB.
+      - alert: NigariTerminalLeftovers
+        expr: nigari_terminal_leftovers > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Deleted Terminals still have objects, and may still give access
+          description: The Terminal manager's ledger says what is in the way.
       - alert: NigariArchiveBehind
         expr: nigari_archive_failing == 1 or increase(nigari_archive_dropped_total[1h]) > 0
         for: 5m

@@ -11,6 +11,7 @@ mod images;
 mod options;
 mod release;
 mod rollout;
+mod webhooks;
 
 pub use crds::{apply_crds, apply_policies, crds_yaml, policies_yaml, yaml_of};
 pub use error::Error;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::{
     Error, InstallOptions, UninstallOptions, apply_crds, apply_policies, chart, crds_yaml,
     helm::{Helm, Inputs, WITHOUT_CRD_JOB},
-    images, policies_yaml, rollout,
+    images, policies_yaml, rollout, webhooks,
 };
 
 /// This line is in the manifests only if the values ask for the CRDs.
@@ -68,8 +68,11 @@ pub async fn install(
             "Terminal manager"
         };
         progress(&format!("Waiting for the {title}"));
-        rollout::wait(&client, text("/metadata/namespace"), component, target.timeout, progress)
-            .await?;
+        let namespace = text("/metadata/namespace");
+        rollout::wait(&client, namespace, component, target.timeout, progress).await?;
+        if title != component {
+            webhooks::wait(&client, namespace, target.timeout).await?;
+        }
         progress(&format!("The {title} is ready"));
     }
     Ok(None)
