@@ -110,7 +110,7 @@ pub async fn run(context: &CommandContext, args: Args) -> Result<ExitCode> {
             );
             pods
         }
-        None => managers(context, &args.controller_namespace).await?,
+        None => managers(context, &args.controller_namespace, "--controller-namespace").await?,
     };
     try_join_all(pods.iter().map(|pod| print_pod(context, pod, &args))).await?;
     Ok(ExitCode::SUCCESS)
@@ -152,12 +152,16 @@ async fn stored_or_pod(context: &CommandContext, run: &Run, args: &Args) -> Resu
     }
 }
 
-async fn managers(context: &CommandContext, namespace: &str) -> Result<Vec<Pod>> {
+/// `flag` is how the caller's user names another namespace.
+async fn managers(context: &CommandContext, namespace: &str, flag: &str) -> Result<Vec<Pod>> {
     let labelled = ListParams::default().labels("app.kubernetes.io/component=manager");
     let mut pods: Vec<Pod> =
         list(&context.api_in(namespace), "the manager's pods", labelled).await?;
     pods.retain(|pod| first_container(pod).and_then(runner_image).is_some());
-    ensure!(!pods.is_empty(), "namespace {namespace} has no manager; name the one that has");
+    ensure!(
+        !pods.is_empty(),
+        "namespace {namespace} has no manager; name its namespace with {flag}"
+    );
     Ok(pods)
 }
 
@@ -229,9 +233,12 @@ pub async fn version(at: At<Version>, program: &Program) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let asked = at.run(program, async |context, _| {
-        let pods =
-            managers(context, context.cluster.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))
-                .await?;
+        let pods = managers(
+            context,
+            context.cluster.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE),
+            "-n",
+        )
+        .await?;
         let manager = first_container(&pods[0]).cloned().unwrap_or_default();
         let runner = runner_image(&manager).cloned().unwrap_or_default();
         print(&printable(&format!(

@@ -11,6 +11,7 @@ mod directory;
 mod echoes;
 mod embedded_state;
 mod follow;
+mod notifiers;
 mod predecessors;
 mod project;
 mod set;
@@ -31,8 +32,8 @@ use nigari_tools::{
 use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
-pub use self::set_host::SetHost;
 use self::{directory::Directory, follow::Follower, project::Project, set::SetFollower};
+pub use self::{notifiers::serve_notifiers, set_host::SetHost};
 
 /// How long interrupted runs have to write their state.
 const DRAIN_LIMIT: Duration = Duration::from_mins(10);
@@ -179,7 +180,12 @@ async fn serve(
         match controller {
             Some(controller) => {
                 let sets = SetHost::serve(controller.handle(), nigari_sets::Metrics::default());
-                tokio::select! { () = Box::pin(controller.run()) => {}, () = Box::pin(sets) => {} }
+                let notifiers = serve_notifiers(controller.handle(), None);
+                tokio::select! {
+                    () = Box::pin(controller.run()) => {}
+                    () = Box::pin(sets) => {}
+                    () = Box::pin(notifiers) => {}
+                }
             }
             None => pending().await,
         }

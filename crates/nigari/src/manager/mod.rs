@@ -20,7 +20,7 @@ use nigari_base::{
 use nigari_dev::SetHost;
 use nigari_kube_ext::cluster::{client, configure, paced};
 use nigari_terminal_controller::config::Embedding;
-use nigari_terraform_controller::{Controller, Handle};
+use nigari_terraform_controller::Controller;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, time::timeout};
 
@@ -203,7 +203,7 @@ pub async fn run(args: Args) -> Result<()> {
         tokio::select! {
             () = Box::pin(controller.run()) => {}
             () = Box::pin(SetHost::serve(handle.clone(), sets)) => {}
-            () = Box::pin(notify(handle.clone(), args.console_url.clone())) => {}
+            () = Box::pin(nigari_dev::serve_notifiers(handle.clone(), args.console_url.clone())) => {}
             () = Box::pin(args.pull_requests.lead(client, pull_requests, handle, &shard)) => {}
         }
     });
@@ -224,19 +224,6 @@ pub async fn run(args: Args) -> Result<()> {
         handle.flush_archive().await;
     }
     ended
-}
-
-async fn notify(controller: Handle, console_url: Option<url::Url>) {
-    let (cluster, behaviour) = controller.scope();
-    let settings = nigari_notify::Settings {
-        cluster: cluster.clone(),
-        label_selector: behaviour.label_selector.clone(),
-        shard: behaviour.shard.clone(),
-        egress: controller.egress(),
-        console_url,
-    };
-    controller.until_usable().await;
-    nigari_notify::run(settings).await;
 }
 
 /// The Lease's name. Each label has its own, and the manager of unlabelled objects uses the default.

@@ -328,6 +328,22 @@ async fn stopping_or_killing_dev_in_mid_apply_saves_state_and_leaves_no_child() 
 }
 
 #[tokio::test]
+async fn dev_serves_notifiers() {
+    let scratch = Scratch::new().await;
+    let mut dev = Dev::start(&scratch, "");
+    dev.until_shown("Ready.").await;
+    let notifier = json!({
+        "apiVersion": "nigari.dev/v1alpha1", "kind": "Notifier", "metadata": { "name": "hook" },
+        "spec": { "type": "webhook", "secretRef": { "name": "absent" } },
+    });
+    let kubeconfig = scratch.path("dir/kubeconfig");
+    kubectl(&kubeconfig, "create -f -", &notifier.to_string()).await.unwrap();
+    let wait = "wait notifier/hook --for condition=Ready=false --timeout 2m";
+    kubectl(&kubeconfig, wait, "").await.unwrap();
+    assert!(dev.stop(Signal::TERM).await);
+}
+
+#[tokio::test]
 async fn without_a_manager_dev_serves_the_crds_and_nothing_else() {
     let scratch = Scratch::new().await;
     let mut dev = Dev::start(&scratch, "--no-manager");

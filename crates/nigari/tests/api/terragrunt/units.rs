@@ -210,8 +210,9 @@ async fn a_state_is_never_left_in_the_runner_and_a_failed_hook_applies_nothing_t
                    locals { token = run_cmd(\"printf\", \"hunter%s\", \"4321\") }\n\
                    dependency \"hooked\" {\n config_path = \"../hooked\"\n mock_outputs = { a = 4321 }\n}\n\
                    inputs = { unused = run_cmd(\"printf\", \"hunter%s\", dependency.hooked.outputs.a) }";
-    let hooked =
-        "terraform {\n after_hook \"h\" {\n commands = [\"output\"]\n execute = [\"true\"]\n}\n}";
+    let hooked = "terraform {\n after_hook \"h\" {\n commands = [\"output\"]\n execute = [\"true\"]\n}\n}\n\
+                  generate \"b\" {\n path = \"b.tf\"\n if_exists = \"overwrite\"\n \
+                  contents = \"terraform {\\n backend \\\"local\\\" { path = \\\"${get_env(\"SCRATCH\")}/s\\\" }\\n}\"\n}";
     for (name, text) in
         [("local", local), ("fails", fails), ("off", off), ("selects", selects), ("hooked", hooked)]
     {
