@@ -130,15 +130,16 @@ fn follows_a_branch(primary: &Primary) -> bool {
 impl Base {
     /// Whether the pull request changes a file that the object uses. Only then is its merge fetched.
     pub fn is_touched(&self, pull: &PullRequest, files: Option<&[String]>) -> bool {
+        self.is_base_of(pull) && files.is_none_or(|files| self.uses_any(files))
+    }
+
+    fn uses_any(&self, files: &[String]) -> bool {
         let globs = Vec::from_iter(self.globs.iter().filter_map(|it| Files::covered_by(it).ok()));
-        let counts = |file: &String| {
-            globs.iter().any(|covers| covers(file))
-                || self
-                    .paths
-                    .iter()
-                    .any(|path| Path::new(file).starts_with(path) || path.starts_with(file))
-        };
-        self.is_base_of(pull) && files.is_none_or(|files| files.iter().any(counts))
+        files.iter().any(|file| {
+            let meets =
+                |path: &PathBuf| Path::new(file).starts_with(path) || path.starts_with(file);
+            self.paths.iter().any(meets) || globs.iter().any(|covers| covers(file))
+        })
     }
 
     /// The commit that a pull request is merged into for its plan.
@@ -149,5 +150,28 @@ impl Base {
     /// Whether merging the pull request could reach the object.
     pub fn is_base_of(&self, pull: &PullRequest) -> bool {
         !self.never_had_access && self.branch.iter().all(|branch| *branch == pull.base)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_file_counts_if_a_glob_of_the_object_matches_it() {
+        let base = Base {
+            branch: None,
+            commit: None,
+            paths: vec!["app".into(), "policies/old.json".into()],
+            globs: vec!["policies/**/*.json".into()],
+            fingerprint: None,
+            unreadable: None,
+            never_had_access: false,
+        };
+        for (file, counts) in
+            [("app/a.tf", true), ("policies/new.json", true), ("policies/a.md", false)]
+        {
+            assert_eq!(base.uses_any(&[file.to_owned()]), counts, "{file}");
+        }
     }
 }

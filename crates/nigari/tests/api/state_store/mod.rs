@@ -3,6 +3,7 @@
 mod archive;
 pub mod bucket;
 mod commands;
+mod copies;
 pub mod faults;
 mod serving;
 
