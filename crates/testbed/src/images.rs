@@ -169,9 +169,18 @@ pub async fn build_static(
         .current_dir(workspace)
         .args(["rustc", "--package=nigari", "--bin=nigari", "--profile", profile])
         .arg("--message-format=json-render-diagnostics");
+    let triple = arch.triple();
     if arch != Arch::HOST {
-        let (triple, linker) = (arch.triple(), arch.cross_compiler());
-        rustc.args(["--target", &triple, &format!("--config=target.{triple}.linker={linker:?}")]);
+        rustc.arg(format!("--config=target.{triple}.linker={:?}", arch.cross_compiler()));
+    }
+    if arch == Arch::Arm64 {
+        // The static glibc reaches only 4,096 entries of the global offset table, which
+        // position-independent code of this size outgrows.
+        rustc.arg(format!("--config=target.{triple}.rustflags=['-Crelocation-model=static']"));
+    }
+    // With a target named, build scripts and macros get none of its flags.
+    if arch != Arch::HOST || arch == Arch::Arm64 {
+        rustc.args(["--target", &triple]);
     }
     rustc.args(["--", "-Ctarget-feature=+crt-static", &format!("-Cstrip={strip}")]);
     let messages = read(&mut rustc, LONG_LIMIT).await?;
