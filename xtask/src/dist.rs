@@ -28,6 +28,7 @@ const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "nigari.bash"), ("zsh", "_nigari"), ("fish", "nigari.fish")];
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// The manager image's name in the chart and the manifests, as for `image`
     #[arg(long, default_value = "nigari")]

@@ -98,3 +98,11 @@ async fn run(task: Task) -> Result<ExitCode> {
     }
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_tasks_options_fit_together() {
+        <super::Task as clap::CommandFactory>::command().debug_assert();
+    }
+}
