@@ -140,15 +140,19 @@ async fn console(reader: &mut Reader, bench: &Bench) {
     assert_eq!(answer.await.unwrap().status(), 200);
 
     let listed = reader.improvise("nigari terminal recordings").await;
+    // That is the quick start's shell, which listed the pods.
     let oldest = "--sort-by .metadata.creationTimestamp -o jsonpath={.items[0].metadata.name}";
     let name = reader.improvise(&format!("kubectl -n terminals get recordings {oldest}")).await;
     assert_has(&listed, &name);
-    assert_has(&reader.improvise(&format!("nigari terminal replay {name}")).await, "yes,no");
+    assert_has(
+        &reader.improvise(&format!("nigari terminal replay {name}")).await,
+        "nigari-manager",
+    );
     reader.improvise(&format!("nigari recordings export -n terminals {name} >shell.cast")).await;
     let cast = bench.read("shell.cast");
     let header: Value = serde_json::from_str(cast.lines().next().unwrap()).unwrap();
     assert_eq!(header["version"], 2);
-    assert_has(&cast, "yes,no");
+    assert_has(&cast, "nigari-manager");
 }
 
 async fn installing(reader: &mut Reader, bench: &Bench) {
