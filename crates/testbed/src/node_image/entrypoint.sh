@@ -1,6 +1,6 @@
 #!/bin/bash
-# A node's first process, in systemd's place: runs containerd and the kubelet, and routes the pod
-# networks. kind's time limits bound the waits.
+# A node's first process, in systemd's place: runs containerd and the kubelet. kind's time limits
+# bound the waits.
 set -eu
 
 mount --make-rshared /
@@ -24,22 +24,7 @@ if [[ -f /sys/fs/cgroup/cgroup.controllers ]]; then
     echo "${controllers[@]/#/+}" >/sys/fs/cgroup/cgroup.subtree_control
 fi
 
-# Docker's resolver, without the machine's search domains. Only pods on the node's network use it.
-grep '^nameserver' /etc/resolv.conf >/run/pod-resolv.conf
-
-# The node at x.y.z.N owns the pod network 10.244.N.0/24, so routes need no daemon.
-address=$(getent ahostsv4 "$HOSTNAME" | head -n 1 | cut -d ' ' -f 1)
-own=${address##*.}
-for node in {2..14}; do
-    [[ $node == "$own" ]] || ip route replace "10.244.$node.0/24" via "${address%.*}.$node"
-done
-iptables -t nat -A POSTROUTING -s 10.244.0.0/16 ! -d 10.244.0.0/16 -j MASQUERADE
 mkdir -p /etc/cni/net.d /etc/kubernetes/manifests /var/log
-cat >/etc/cni/net.d/pods.conflist <<JSON
-{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {
-  "type": "host-local", "subnet": "10.244.$own.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
-JSON
-
 while :; do containerd >>/var/log/containerd.log 2>&1 || sleep 0.2; done &
 until [[ -S /run/containerd/containerd.sock ]]; do sleep 0.1; done
 # kind waits only 30 seconds for this line of systemd's, so the imports come after it.
@@ -54,6 +39,7 @@ present=$(images list --quiet)
 while read -r ours usual; do
     [[ $present != *"$ours"* ]] || images tag --force "$ours" "$usual"
 done </kind/images/aliases
+pod-network
 
 # The kubelet ends at once until kubeadm has written all of its files.
 flags=/var/lib/kubelet/kubeadm-flags.env

@@ -22,6 +22,8 @@ pub const BASE: &str = "nigari.test/base:latest";
 pub const FOREIGN: &str = "nigari.test/foreign-runner:1";
 
 const ENTRYPOINT: &str = include_str!("entrypoint.sh");
+const NETWORK: &str = include_str!("network.sh");
+const COREDNS_WRAPPER: &str = include_str!("coredns.sh");
 const ETCD_WRAPPER: &str = include_str!("etcd.sh");
 const SYSTEMCTL: &str = include_str!("systemctl.sh");
 const STORAGE: &str = include_str!("storage.yaml");
@@ -31,7 +33,8 @@ const CONTAINERD_CONFIG: &str = include_str!("containerd.toml");
 const ARCHIVE: &str = "images.tar";
 const BIN: &str = "usr/local/bin";
 /// The older interface, which unlike nftables needs no further kernel modules for kube-proxy.
-const LEGACY_IPTABLES: &str = "RUN update-alternatives --set iptables /usr/sbin/iptables-legacy";
+const LEGACY_IPTABLES: &str =
+    "RUN for it in iptables ip6tables; do update-alternatives --set $it /usr/sbin/$it-legacy; done";
 
 /// Puts [`NODE`] and [`BASE`] into the engine, from the cache if their inputs are unchanged.
 pub async fn provide(engine: &Engine, cache: &Cache, debian: &Debian, tools: &Tools) -> Result<()> {
@@ -39,6 +42,8 @@ pub async fn provide(engine: &Engine, cache: &Cache, debian: &Debian, tools: &To
     let inputs = [
         include_str!("mod.rs"),
         ENTRYPOINT,
+        NETWORK,
+        COREDNS_WRAPPER,
         ETCD_WRAPPER,
         SYSTEMCTL,
         STORAGE,
@@ -101,6 +106,7 @@ impl<'a> Builder<'a> {
             cache::copy(&plugins.join(plugin), &root.file(&format!("opt/cni/bin/{plugin}"))?)?;
         }
         root.script("entrypoint", ENTRYPOINT)?;
+        root.script("pod-network", NETWORK)?;
         root.script("systemctl", SYSTEMCTL)?;
         cache::write(&root.file("kind/manifests/default-cni.yaml")?, NO_NETWORK)?;
         cache::write(&root.file("kind/manifests/default-storage.yaml")?, STORAGE)?;
@@ -132,6 +138,10 @@ impl<'a> Builder<'a> {
         self.build(pause, self.root(&[])?, &[r#"ENTRYPOINT ["sleep", "infinity"]"#]).await?;
         self.build(proxy, self.root(&["kube-proxy"])?, &[LEGACY_IPTABLES]).await?;
 
+        let (dns, root) = (self.name("coredns")?, self.root(&[])?);
+        root.wrapped(&self.tools.path("coredns")?, COREDNS_WRAPPER)?;
+        self.build(dns, root, &[r#"ENTRYPOINT ["coredns"]"#]).await?;
+
         let foreign = self.root(&["terraform"])?;
         foreign
             .script("tf-runner", "#!/bin/sh\necho 'the old runner was started' >&2\nexit 1\n")?;
@@ -141,17 +151,16 @@ impl<'a> Builder<'a> {
             r#"ENTRYPOINT ["tf-runner"]"#,
         ];
         self.build(FOREIGN, foreign, &lines).await?;
-        self.save(&[pause, proxy, FOREIGN], archive).await
+        self.save(&[pause, proxy, dns, FOREIGN], archive).await
     }
 
     async fn control_plane_images(&self, archive: &Path) -> Result<()> {
         let etcd = self.root(&[])?;
-        cache::copy(&self.debian.node_programs().join("etcd"), &etcd.file("usr/libexec/etcd")?)?;
-        etcd.script("etcd", ETCD_WRAPPER)?;
+        etcd.wrapped(&self.debian.node_programs().join("etcd"), ETCD_WRAPPER)?;
         let mut images = vec![self.name("etcd")?];
         self.build(self.name("etcd")?, etcd, &[]).await?;
 
-        for program in ["coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
             let (name, entrypoint) = (self.name(program)?, format!(r#"ENTRYPOINT ["{program}"]"#));
             self.build(name, self.root(&[program])?, &[&entrypoint]).await?;
             images.push(name);
@@ -207,6 +216,13 @@ impl Root {
         let file = self.file(&format!("{BIN}/{name}"))?;
         cache::copy(source, &file)?;
         cache::make_executable(&file)
+    }
+
+    /// Puts `script` under the program's name, and the program in `/usr/libexec`.
+    fn wrapped(&self, source: &Path, script: &str) -> Result<()> {
+        let name = source.file_name().unwrap_or_default().to_string_lossy();
+        cache::copy(source, &self.file(&format!("usr/libexec/{name}"))?)?;
+        self.script(&name, script)
     }
 
     fn script(&self, name: &str, text: &str) -> Result<()> {

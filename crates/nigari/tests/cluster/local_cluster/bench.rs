@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use nigari_testbed::{NODE_IMAGE, TestEnv};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{process::Command, sync::MutexGuard};
 
@@ -20,6 +20,8 @@ const USERS_KUBECONFIG: &str = "# The user's own.\napiVersion: v1\nkind: Config\
 pub struct Bench {
     pub env: TestEnv,
     pub name: String,
+    /// The Docker network of its nodes.
+    pub network: String,
     home: TempDir,
     volumes: String,
     _turn: MutexGuard<'static, ()>,
@@ -41,7 +43,8 @@ impl Bench {
         tools().await;
         let (env, home) = (TestEnv::from_env().unwrap(), tempfile::tempdir().unwrap());
         let name = format!("test-{}", nigari_base::digest::random_hex(3).unwrap());
-        let mut bench = Self { env, name, home, volumes: String::new(), _turn: turn };
+        let network = nigari_testbed::NAME.to_owned();
+        let mut bench = Self { env, name, network, home, volumes: String::new(), _turn: turn };
         bench.volumes = bench.run("docker volume ls --quiet").await;
         bench.write(".kube/config", USERS_KUBECONFIG);
         bench.set(variables);
@@ -80,18 +83,24 @@ impl Bench {
         let mut words = line.split_whitespace();
         let mut command =
             command(words.next().map(|it| if it == "nigari" { NIGARI } else { it }).unwrap());
-        at_home(&mut command, self.home.path()).args(words).env(KIND_NETWORK, nigari_testbed::NAME);
+        at_home(&mut command, self.home.path()).args(words).env(KIND_NETWORK, &self.network);
         command
     }
 
     /// For whom the module's defaults give this cluster, with one node.
     pub async fn reader(&self) -> Reader {
         let mut reader = Reader::at(self.home.path()).await;
-        reader.export(KIND_NETWORK, nigari_testbed::NAME);
+        reader.export(KIND_NETWORK, &self.network);
         reader.export("TF_VAR_cluster_name", &self.name);
         reader.export("TF_VAR_node_image", NODE_IMAGE);
         reader.export("TF_VAR_node_shapes", shapes(0).trim_start_matches("node_shapes = "));
         reader
+    }
+
+    /// Leads `command` to a container engine that is not there.
+    pub fn cut_off<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let socket = format!("unix://{}", self.path("absent.sock").display());
+        command.env("DOCKER_HOST", &socket).env("CONTAINER_HOST", &socket)
     }
 
     pub async fn attempt(&self, line: &str) -> Result<String, String> {
@@ -126,19 +135,6 @@ impl Bench {
 
     pub async fn cluster(&self) -> Plane {
         Plane::at(&self.path("infra/tofu/kubeconfig")).await
-    }
-
-    /// The node image's CoreDNS cannot read kubeadm's configuration, so it gets the testbed's.
-    pub async fn start_dns(&self) {
-        let path = "/api/v1/namespaces/kube-system/configmaps/coredns";
-        let working = Plane::at(&self.env.kubeconfig).await.get(path).await;
-        let corefile = working["data"]["Corefile"].as_str().unwrap();
-        let corefile = corefile.replace(&self.env.cluster_domain, "cluster.local");
-        let cluster = self.cluster().await;
-        cluster.patch(path, json!({ "data": { "Corefile": corefile } })).await;
-        for step in ["restart", "status --timeout=2m"] {
-            cluster.kubectl(&format!("rollout {step} deployment/coredns -n kube-system")).await;
-        }
     }
 
     /// Runs a script on the node whose name ends so.

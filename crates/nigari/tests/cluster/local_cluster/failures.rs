@@ -29,16 +29,11 @@ async fn bad_variables_are_refused_and_edits_are_kept() {
 
     let edited = bench.read("infra/tofu/outputs.tf") + "# Mine.\n";
     bench.write("infra/tofu/outputs.tf", &edited);
-    let mut init = bench.command("nigari cluster init");
-    let ended = output(
-        init.env("DOCKER_HOST", format!("unix://{}", bench.path("absent.sock").display())),
-        "",
-    )
-    .await;
+    let ended = output(bench.cut_off(&mut bench.command("nigari cluster init")), "").await;
     let said = String::from_utf8(ended.stderr).unwrap();
     assert!(ended.status.success(), "{said}");
     assert_has(&said, "Keeping your outputs.tf");
-    assert_has(&said, "warning: Docker does not answer");
+    assert_has(&said, "does not answer. Install or start it");
     assert_eq!(bench.read("infra/tofu/outputs.tf"), edited);
 
     let node = |fields: &str| format!("node_shapes=[{{name=\"a\",{fields}}}]");

@@ -3,7 +3,10 @@
 use nigari_testbed::NODE_IMAGE;
 use serde_json::json;
 
-use super::bench::{Bench, shapes};
+use super::{
+    bench::{Bench, shapes},
+    names,
+};
 use crate::support::{assert_has, attempt, manual::Reader};
 
 const PRESERVE: &str = "preserve_stateful_data = true\n";
@@ -20,11 +23,37 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     assert_kept();
     limits_change_in_place(&bench).await;
 
+    bench.set(&(shapes(1) + PRESERVE));
+    assert_has(&bench.tofu("plan").await, "because kind_config cannot change in place");
     bench.run("docker rm --force NAME-worker").await;
     assert_eq!(bench.status().await["condition"], "Incomplete");
-    assert_has(&bench.tofu("apply").await, "a node is gone");
-    assert_eq!(bench.status().await["condition"], "Ready");
+    let applied = bench.tofu("apply").await;
+    assert!(applied.contains("a node is gone") && !applied.contains("This wipes"), "{applied}");
     assert_kept();
+    let mounts = bench.run("docker inspect --format={{.Mounts}} NAME-worker").await;
+    assert!(mounts.contains("rslave") && !mounts.contains("rshared"), "{mounts}");
+    for _ in 0..2 {
+        bench.provision("control-plane", "setup").await;
+        bench.provision("control-plane", "teardown").await;
+    }
+    assert_eq!(bench.shared(), [".preserved-pvc", ".preserved-pvc-2", "precious"]);
+
+    a_stopped_cluster_starts_again(&bench).await;
+    names::a_service_answers_across_nodes(&bench, &[4]).await;
+
+    assert_has(&bench.attempt("nigari cluster destroy").await.unwrap_err(), "Pass --preserve-data");
+    assert_has(&bench.run("nigari cluster destroy --preserve-data").await, "It keeps");
+    // The state decides, although the variable has been forgotten.
+    bench.set(&shapes(1));
+    bench.tofu("destroy").await;
+    bench.assert_destroyed().await;
+
+    reader.run("nigari cluster init").await;
+    reader.answer("tofu -chdir=infra/tofu apply", "yes\n").await;
+    reader.run("export KUBECONFIG").await;
+    assert_has(&reader.improvise("kubectl get nodes").await, &bench.name);
+    assert_eq!(bench.on_node("worker", "cat /var/local/shared/precious").await, "kept");
+    names::a_service_answers_across_nodes(&bench, &[4]).await;
 
     // kind removes volumes too, which reaches the host's data unless the provider has seen to it.
     bench.run("kind delete cluster --name NAME --kubeconfig unused").await;
@@ -33,29 +62,10 @@ async fn data_outlives_adoption_mending_and_a_change_of_mode() {
     assert_eq!(status["condition"], "Orphaned");
     assert_has(status["next"][0].as_str().unwrap(), "tofu -chdir=infra/tofu apply");
     bench.set(&shapes(0));
-    reader.run("nigari cluster init").await;
-    reader.answer("tofu -chdir=infra/tofu apply", "yes\n").await;
-    reader.run("export KUBECONFIG").await;
-    assert_has(&reader.improvise("kubectl get nodes").await, &bench.name);
+    bench.tofu("apply").await;
     assert_eq!(bench.status().await["condition"], "Ready");
 
-    bench.set(&(shapes(0) + PRESERVE));
-    assert!(!bench.tofu("apply").await.contains("This wipes"));
-    assert_kept();
-    assert_has(&bench.run("docker inspect NAME-control-plane").await, "/var/local/shared:rslave");
-    for _ in 0..2 {
-        bench.provision("control-plane", "setup").await;
-        bench.provision("control-plane", "teardown").await;
-    }
-    assert_eq!(bench.shared(), [".preserved-pvc", ".preserved-pvc-2", "precious"]);
-
-    a_stopped_cluster_starts_again(&bench).await;
-
-    assert_has(&bench.attempt("nigari cluster destroy").await.unwrap_err(), "Pass --preserve-data");
-    assert_has(&bench.run("nigari cluster destroy --preserve-data").await, "It keeps");
-    // The state decides, although the variable has been forgotten.
-    bench.set(&shapes(0));
-    bench.tofu("destroy").await;
+    bench.tofu("destroy -var preserve_stateful_data=true").await;
     bench.assert_destroyed().await;
     assert_kept();
 }
@@ -134,9 +144,8 @@ async fn limits_change_in_place(bench: &Bench) {
 
 async fn a_stopped_cluster_starts_again(bench: &Bench) {
     let before = bench.containers().await;
-    let mut unreachable = bench.tofu_command("plan");
-    unreachable.env("DOCKER_HOST", format!("unix://{}", bench.path("absent.sock").display()));
-    assert_has(&attempt(&mut unreachable, "").await.unwrap_err(), "is Docker running?");
+    let refusal = attempt(bench.cut_off(&mut bench.tofu_command("plan")), "").await.unwrap_err();
+    assert_has(&refusal, "cannot tell what exists");
 
     bench.run("docker kill NAME-control-plane").await;
     assert_eq!(bench.status().await["condition"], "Stopped");
@@ -145,8 +154,4 @@ async fn a_stopped_cluster_starts_again(bench: &Bench) {
         (bench.status().await["condition"].take(), bench.containers().await),
         (json!("Ready"), before)
     );
-    let cluster = bench.cluster().await;
-    for step in ["restart", "status --timeout=2m"] {
-        cluster.kubectl(&format!("rollout {step} daemonset/kube-proxy -n kube-system")).await;
-    }
 }

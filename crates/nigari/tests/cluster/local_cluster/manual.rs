@@ -52,7 +52,6 @@ async fn quick_start(reader: &mut Reader, bench: &Bench) {
     assert_has(&reader.run("nigari cluster init").await, "  tofu -chdir=infra/tofu apply");
     reader.answer("tofu", "yes\n").await;
     reader.run("export KUBECONFIG").await;
-    bench.start_dns().await;
 
     // The engine may be the developer's own, so the default names are given only on the node.
     let env = &bench.env;
@@ -198,15 +197,19 @@ async fn switching(reader: &mut Reader, bench: &Bench) {
     reader.turn_to("switching.md");
     bench.write("original/Chart.yaml", "{apiVersion: v2, name: tofu-controller, version: 0.16.5}");
     reader.improvise("helm uninstall nigari -n flux-system --wait").await;
-    reader
-        .improvise("helm install tofu-controller original -n flux-system --set concurrency=7")
-        .await;
+    // With these, no run starts unless the cluster's DNS knows its runner.
+    let values = "concurrency=7,usePodSubdomainResolution=true,runnerDnsFallback=false";
+    let install = format!("helm install tofu-controller original -n flux-system --set {values}");
+    reader.improvise(&install).await;
 
     reader.pick("nigari migrate check").run("nigari migrate check").await;
     reader.run("helm get values").await;
     reader.run("helm upgrade").await;
     let manager = "kubectl -n flux-system get deployment tofu-controller-nigari-manager -o yaml";
-    assert_has(&reader.improvise(manager).await, "--concurrent=7");
+    let manager = reader.improvise(manager).await;
+    for flag in ["concurrent=7", "use-pod-subdomain-resolution=true", "runner-dns-fallback=false"] {
+        assert_has(&manager, &format!("--{flag}"));
+    }
     reconcile(reader).await;
     assert_has(&reader.pick("nigari get -A").run("nigari get -A").await, "hello");
     reader.improvise("helm uninstall tofu-controller -n flux-system --wait").await;

@@ -2,8 +2,10 @@
 
 mod bench;
 mod failures;
+mod families;
 mod five_nodes;
 mod forward;
 mod lifetime;
 mod manual;
+mod names;
 mod registry;
