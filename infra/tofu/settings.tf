@@ -38,4 +38,9 @@ output "settings_are_in_effect" {
     condition     = length(local.dropped_settings) == 0
     error_message = "This would ignore ${join(", ", local.dropped_settings)} in tofu.tfvars. Run `nigari cluster init`, after which that file always counts."
   }
+  # HCL ends no line there, so a comment would swallow the settings after it.
+  precondition {
+    condition     = !can(regex("\\r[^\\r\\n]", file(local.settings_file)))
+    error_message = "A line of tofu.tfvars ends in a carriage return alone, which hides the settings after a comment. Save it with LF or CRLF line ends."
+  }
 }
