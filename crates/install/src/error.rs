@@ -12,6 +12,8 @@ pub enum Error {
     Yaml(#[source] serde_saphyr::SerializeError),
     #[error("failed to install Helm or kind")]
     Tools(#[source] nigari_tools::Error),
+    #[error(transparent)]
+    ContainerEngine(nigari_tools::Error),
     #[error("failed to {action} {}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("failed to load a kubeconfig; set KUBECONFIG, or check --kubeconfig and --context")]

@@ -1,9 +1,9 @@
 //! Copying locally built images onto the nodes of a kind cluster.
 
-use std::{collections::BTreeSet, process::Stdio, time::Duration};
+use std::{collections::BTreeSet, env, fs, path::PathBuf, process::Stdio, time::Duration};
 
 use nigari_tools::{
-    Progress,
+    ContainerEngine, Progress,
     tools::{Set, own_or_pinned},
 };
 use serde_json::Value;
@@ -34,17 +34,42 @@ pub async fn load(
     ));
 
     let program = own_or_pinned("kind", Set::Cluster, progress).await.map_err(Error::Tools)?;
-    let mut kind = Command::new(&program);
-    kind.args(["load", "docker-image", &format!("--name={cluster}"), "--"]).args(&images);
-    let ended = timeout(LOAD_LIMIT, kind.stdin(Stdio::null()).kill_on_drop(true).output()).await;
-    let late = |_| Error::LoadImages { message: format!("kind took over {LOAD_LIMIT:?}") };
+    let engine = ContainerEngine::chosen().await.map_err(Error::ContainerEngine)?;
+    let kind = |source: &str| {
+        let mut kind = Command::new(&program);
+        kind.env(ContainerEngine::VARIABLE, engine.program());
+        kind.args(["load", source, &format!("--name={cluster}"), "--"]);
+        kind
+    };
+    if engine == ContainerEngine::Docker {
+        return run(kind("docker-image").args(&images)).await;
+    }
+    // `kind load docker-image` reads from Docker, whichever engine has the nodes.
+    let dir = tempfile::tempdir().map_err(Error::io("create a directory in", &env::temp_dir()))?;
+    let archive = dir.path().join("image.tar");
+    for image in &images {
+        // `podman save` would name an image that was built here localhost/NAME, which no pod asks for.
+        let named = format!("docker-archive:{}:{image}", archive.display());
+        run(Command::new(engine.program()).args(["push", "--quiet", "--", image, &named])).await?;
+        run(kind("image-archive").arg(&archive)).await?;
+        fs::remove_file(&archive).map_err(Error::io("remove", &archive))?;
+    }
+    Ok(())
+}
+
+async fn run(command: &mut Command) -> Result<(), Error> {
+    let program = PathBuf::from(command.as_std().get_program());
+    let ended = timeout(LOAD_LIMIT, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let late = |_| Error::LoadImages {
+        message: format!("{} took over {LOAD_LIMIT:?}", program.display()),
+    };
     let output = ended.map_err(late)?.map_err(Error::io("run", &program))?;
     if output.status.success() {
         return Ok(());
     }
     let said = String::from_utf8_lossy(&output.stderr);
-    let message = said.split_once("ERROR: ").map_or(&*said, |(_, error)| error).trim().to_owned();
-    Err(Error::LoadImages { message })
+    let error = ["ERROR: ", "Error: "].iter().find_map(|mark| said.split_once(mark));
+    Err(Error::LoadImages { message: error.map_or(&*said, |(_, it)| it).trim().to_owned() })
 }
 
 fn images_of(object: &Value) -> Vec<String> {

@@ -24,7 +24,7 @@ pub struct InstallOptions {
     /// Also install terminals. Short for --set terminals.enabled=true
     #[arg(long)]
     pub(crate) terminals: bool,
-    /// First copy the images from this machine's Docker onto the nodes of a kind cluster
+    /// First copy the images from this machine's Docker or Podman onto the nodes of a kind cluster
     #[arg(long, conflicts_with = "export")]
     pub(crate) load_images: bool,
     /// kind's name for that cluster [default: the context's, without its kind-]

@@ -1,7 +1,7 @@
 //! The OpenTofu provider for kind, and the `nigari cluster` commands for `infra/tofu`.
 //!
 //! ```text
-//! tofu --> plugin --> resources --> nodes --> kind, docker
+//! tofu --> plugin --> resources --> nodes --> kind, docker or podman
 //!  ^                                  ^
 //!  '------------ commands ------------'     which only ever read
 //! ```

@@ -38,6 +38,11 @@ pub enum Error {
     #[error("{program} is not in {dir}; if it was removed, delete the directory above that one")]
     MissingTool { program: String, dir: PathBuf },
 
+    #[error(
+        "KIND_EXPERIMENTAL_PROVIDER is {named}, which Nigari cannot use; set it to docker or podman"
+    )]
+    ContainerEngine { named: String },
+
     #[error("gave up after {} s waiting for {what}; see {see}", limit.as_secs())]
     Timeout { what: &'static str, limit: Duration, see: PathBuf },
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nigari_base::{output::say, text::shell_word};
+use nigari_tools::ContainerEngine;
 use serde_json::Value;
 
 use super::Module;
@@ -35,11 +36,11 @@ pub async fn check(module: &Module) -> Result<Vec<String>> {
         serde_json::from_str::<String>(&quoted).and_then(|it| serde_json::from_str::<Value>(&it));
     let wanted = wanted.context("failed to read the module's variables")?;
 
-    let mut warnings = Vec::new();
+    let (engine, mut warnings) = (ContainerEngine::chosen().await?, Vec::new());
     match engine::capacity().await {
-        Ok(capacity) => warnings.extend(shortage(&wanted, capacity)),
+        Ok(capacity) => warnings.extend(shortage(&wanted, engine, capacity)),
         Err(error) => {
-            warnings.push(format!("Docker does not answer. Install or start it. ({error:#})"))
+            warnings.push(format!("{engine} does not answer. Install or start it. ({error:#})"))
         }
     }
     let kind =
@@ -55,7 +56,7 @@ pub async fn check(module: &Module) -> Result<Vec<String>> {
         warnings.extend((mode != "None").then(|| DESKTOP_WARNING.to_owned()));
         return Ok(warnings);
     }
-    // Only Linux has these files. Elsewhere, what matters is in Docker's VM.
+    // Only Linux has these files. Elsewhere, what matters is in the engine's VM.
     if let Ok(mounts) = std::fs::read_to_string("/proc/self/mountinfo") {
         let real =
             Path::new(text(&wanted["root"])).ancestors().find_map(|dir| dir.canonicalize().ok());
@@ -80,7 +81,7 @@ fn inotify(nodes: usize, limit: impl Fn(&str) -> Option<u64>) -> Option<String> 
     })
 }
 
-fn shortage(wanted: &Value, capacity: engine::Capacity) -> Option<String> {
+fn shortage(wanted: &Value, engine: ContainerEngine, capacity: engine::Capacity) -> Option<String> {
     let nodes = items(&wanted["nodes"]);
     let memory: u64 = nodes.iter().filter_map(|node| limits::bytes(text(&node["memory"]))).sum();
     let cpus: f64 = nodes.iter().filter_map(|node| limits::number(&node["cpu"])).sum();
@@ -90,8 +91,8 @@ fn shortage(wanted: &Value, capacity: engine::Capacity) -> Option<String> {
     };
     (memory > capacity.memory || cpus > capacity.cpus).then(|| {
         format!(
-            "node_shapes add up to {:.1}Gi and {cpus} CPUs, and Docker has {:.1}Gi and {}. {effect}. \
-             Shrink node_shapes in tofu.tfvars, or give Docker more.",
+            "node_shapes add up to {:.1}Gi and {cpus} CPUs, and {engine} has {:.1}Gi and {}. {effect}. \
+             Shrink node_shapes in tofu.tfvars, or give {engine} more.",
             memory as f64 / GIB,
             capacity.memory as f64 / GIB,
             capacity.cpus
@@ -112,8 +113,8 @@ fn propagation(mountinfo: &str, dir: &Path, mode: &str) -> Option<String> {
         || (mode != "Bidirectional" && tags.contains("master:"));
     (!is_enough).then(|| {
         format!(
-            "data_root is on the mount {point}, which is not shared, so Docker will refuse to start \
-             nodes with {mode} propagation. Run `sudo mount --make-rshared {}`, or set \
+            "data_root is on the mount {point}, which is not shared, so nodes cannot have \
+             {mode} propagation. Run `sudo mount --make-rshared {}`, or set \
              `propagate_mounts = false` in tofu.tfvars.",
             shell_word(&point)
         )

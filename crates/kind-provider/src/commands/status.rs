@@ -7,12 +7,13 @@ use nigari_base::{
     output::{print, table},
     text::shell_word,
 };
+use nigari_tools::ContainerEngine;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Module, module::State};
 use crate::{
-    nodes::Nodes,
+    nodes::{Nodes, check_engine},
     plugin::value::{items, text},
 };
 
@@ -86,10 +87,13 @@ async fn report(module: &Module, state: &State) -> Result<Report> {
         domain: field("kind_certificates", "domain"),
         ..Report::default()
     };
-    let apply = module.line(&["apply"]);
+    let (apply, engine) = (module.line(&["apply"]), ContainerEngine::chosen().await?);
+    if let Some(cluster) = cluster.filter(|_| !state.is_foreign()) {
+        check_engine(cluster).await?;
+    }
     let (condition, summary, next) = match Nodes::of(&report.name).await {
         Err(error) => {
-            ("Unknown", format!("{error:#}"), vec!["Start Docker, and ask again.".to_owned()])
+            ("Unknown", format!("{error:#}"), vec![format!("Start {engine}, and ask again.")])
         }
         Ok(nodes) => {
             report.nodes = nodes_of(cluster, &nodes).await;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Node,
-    engine::{Capacity, docker},
+    engine::{self, Capacity},
 };
 
 const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -24,7 +24,7 @@ pub fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
-/// A node's memory and CPU limits. Docker cannot remove a limit, so "none" is its whole capacity.
+/// A node's memory and CPU limits. Neither engine removes a limit, so "none" is its whole capacity.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     memory: u64,
@@ -67,6 +67,6 @@ impl Limits {
         let [memory, swap] =
             ["memory", "memory-swap"].map(|flag| format!("--{flag}={}", self.memory));
         let cpus = format!("--cpus={:.3}", self.cpus);
-        docker(&["update", &memory, &swap, &cpus, &node.id], "").await.map(drop)
+        engine::call(&["update", &memory, &swap, &cpus, &node.id], "").await.map(drop)
     }
 }

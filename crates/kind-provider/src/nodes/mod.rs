@@ -1,4 +1,4 @@
-//! A kind cluster's containers, as Docker reports them.
+//! A kind cluster's containers, as Docker or Podman reports them.
 
 pub mod creation;
 pub mod engine;
@@ -7,13 +7,14 @@ pub mod removal;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use nigari_tools::ContainerEngine;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use self::engine::{Mount, docker};
+use self::engine::Mount;
 use crate::{
     plugin::value::{items, text},
     process::{STEP_LIMIT, command, run, tool},
@@ -21,7 +22,7 @@ use crate::{
 
 pub const CONTROL_PLANE: &str = "control-plane";
 const BALANCER: &str = "external-load-balancer";
-/// Polled, because a watch through `docker exec` would not survive an API server restart.
+/// Polled, because a watch through `exec` would not survive an API server restart.
 const READY_POLL: Duration = Duration::from_millis(500);
 const WRITE: &str = r#"mkdir -p "$(dirname "$0")" && cat >"$0.new" && mv "$0.new" "$0""#;
 
@@ -58,8 +59,28 @@ pub async fn kind(
 ) -> Result<tokio::process::Command> {
     let mut kind = command(tool("kind", &|_| ()).await?, args);
     kind.arg(format!("--name={cluster}")).env("KUBECONFIG", kubeconfig);
-    kind.env("KIND_EXPERIMENTAL_PROVIDER", "docker");
+    kind.env(ContainerEngine::VARIABLE, ContainerEngine::chosen().await?.program());
     Ok(kind)
+}
+
+/// Fails if the cluster of this `kind_cluster` state is in the other engine. It would look gone, so
+/// an apply would make a second one, and a destroy would wipe the data under it.
+pub async fn check_engine(state: &Value) -> Result<()> {
+    let (cluster, chosen) = (text(&state["name"]), ContainerEngine::chosen().await?);
+    let recorded = match state["engine"].as_str() {
+        Some(recorded) => recorded,
+        None if chosen == ContainerEngine::Docker => return Ok(()),
+        // An import may be from either engine, and an earlier state of ours is from Docker.
+        None if Nodes::of(cluster).await?.is_empty() => ContainerEngine::Docker.program(),
+        None => return Ok(()),
+    };
+    ensure!(
+        recorded == chosen.program(),
+        "the cluster {cluster} is not in {chosen}, which kind would now use. Run `export \
+         {}={recorded}`. If it is gone for good, run `tofu state rm kind_cluster.this`",
+        ContainerEngine::VARIABLE
+    );
+    Ok(())
 }
 
 impl Node {
@@ -79,7 +100,8 @@ impl Node {
     }
 
     pub async fn exec(&self, words: &[&str], input: &str) -> Result<String> {
-        let answer = docker(&[&["exec", "--interactive", &self.id], words].concat(), input).await;
+        let answer =
+            engine::call(&[&["exec", "--interactive", &self.id], words].concat(), input).await;
         answer.with_context(|| format!("on node {}", self.name))
     }
 

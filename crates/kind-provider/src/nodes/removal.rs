@@ -6,11 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::{
-    Nodes,
-    engine::{self, docker},
-    kind, workspace,
-};
+use super::{Nodes, engine, kind, workspace};
 use crate::process::{STEP_LIMIT, run};
 
 /// The engine may still be creating a container that an interrupted kind asked for.
@@ -42,9 +38,13 @@ pub async fn remove(
         if !nodes.is_empty() {
             // Without their volumes, which may still have the host's directories mounted in them.
             let ids: Vec<_> = nodes.all.iter().map(|node| node.id.as_str()).collect();
-            docker(&[&["rm", "--force"], &ids[..]].concat(), "").await?;
+            engine::remove(&ids).await?;
         }
         sleep(SETTLE).await;
+    }
+    // Without an image, nothing could look for mounts in them.
+    if !image.is_empty() {
+        volumes.extend(engine::volumes_made_for(cluster).await?);
     }
     remove_volumes(&engine::existing_volumes(&Vec::from_iter(volumes)).await?, &image).await?;
     let _ = fs::remove_dir_all(workspace(cluster)?);
@@ -56,9 +56,11 @@ async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
         return Ok(());
     }
     let names: Vec<_> = volumes.iter().map(String::as_str).collect();
-    let paths =
-        docker(&[&["volume", "inspect", "--format={{.Mountpoint}}"], &names[..]].concat(), "")
-            .await?;
+    let paths = engine::call(
+        &[&["volume", "inspect", "--format={{.Mountpoint}}"], &names[..]].concat(),
+        "",
+    )
+    .await?;
     let mounts = |options: &str| -> Vec<String> {
         let mount = |(index, path)| format!("--volume={path}:/volume/{index}{options}");
         paths.lines().enumerate().map(mount).collect()
@@ -66,7 +68,7 @@ async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
     let helper = async |flags: Vec<String>, script| {
         engine::helper(image, &flags.iter().map(String::as_str).collect::<Vec<_>>(), script).await
     };
-    // Look for mounts first: a Docker without shared mounts has none, and would refuse `:rshared`.
+    // Look for mounts first: an engine without shared mounts has none, and would refuse `:rshared`.
     let found =
         helper(mounts(""), "grep -c ' /volume/[^/ ]*/' /proc/self/mountinfo || true").await?;
     if found.trim() != "0" {
@@ -75,7 +77,7 @@ async fn remove_volumes(volumes: &[String], image: &str) -> Result<()> {
             .await
             .context("failed to unmount the host's data from the nodes' volumes")?;
     }
-    docker(&[&["volume", "rm"], &names[..]].concat(), "").await.map(drop)
+    engine::call(&[&["volume", "rm"], &names[..]].concat(), "").await.map(drop)
 }
 
 /// Takes the cluster out of a kubeconfig, and deletes a file that holds nothing else.

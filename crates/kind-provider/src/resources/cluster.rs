@@ -9,16 +9,16 @@ use std::fs;
 use anyhow::{Context, Result, anyhow, bail};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::future::try_join_all;
+use nigari_tools::ContainerEngine;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{Apply, Plan, Resource, cluster_config as config, known};
 use crate::{
     nodes::{
-        CONTROL_PLANE, Node, Nodes,
+        CONTROL_PLANE, Node, Nodes, check_engine,
         creation::{self, Note},
-        engine::{self, docker},
-        kind,
+        engine, kind,
         limits::{self, Limits},
         removal,
     },
@@ -51,6 +51,7 @@ impl Resource for Cluster {
     }
 
     async fn read(&self, mut state: Value) -> Result<Value> {
+        check_engine(&state).await?;
         let nodes = Nodes::of(text(&state["name"])).await?;
         let mut volumes = engine::existing_volumes(&strings(&state["volumes"])).await?;
         // With volumes left, it stays in state so that the next apply or destroy removes them.
@@ -76,6 +77,7 @@ impl Resource for Cluster {
         volumes.extend(nodes.volumes());
         volumes.sort();
         volumes.dedup();
+        state["engine"] = ContainerEngine::chosen().await?.program().into();
         state["volumes"] = volumes.into();
         state["completed"] = is_whole.into();
         state["in_sync"] = in_sync.into();
@@ -104,7 +106,12 @@ impl Resource for Cluster {
         if plan.prior.is_null() {
             return Ok(());
         }
-        plan.replace_if_changed(&["name", "node_image", "completed"]);
+        plan.replace_if_changed(&["name", "completed"]);
+        // An import from Podman finds the image under its full name.
+        let image = |state: &Value| engine::full_name(text(&state["node_image"]));
+        if image(&plan.prior) != image(&plan.next) {
+            plan.replace.push("node_image");
+        }
         let mut reason = match plan.prior["completed"] == false {
             true => Some("a node is gone, and kind cannot add one".to_owned()),
             false => None,
@@ -135,6 +142,12 @@ impl Resource for Cluster {
     }
 
     async fn apply(&self, apply: &mut Apply) -> Result<()> {
+        if !apply.prior.is_null() {
+            check_engine(&apply.prior).await?;
+        }
+        if apply.next["engine"] == UNKNOWN {
+            apply.next["engine"] = ContainerEngine::chosen().await?.program().into();
+        }
         match (apply.prior.is_null(), apply.next.is_null()) {
             (true, _) => create(apply).await,
             (false, false) => {
@@ -196,7 +209,7 @@ async fn create(apply: &mut Apply) -> Result<()> {
         Ok(()) => error.context("nothing is left of the cluster"),
         Err(second) => {
             // OpenTofu marks it as tainted, so the next apply or destroy tries again.
-            *kept = json!({ "name": name, "kubeconfig_path": kubeconfig, "completed": false });
+            *kept = json!({ "name": name, "kubeconfig_path": kubeconfig, "completed": false, "engine": next["engine"] });
             anyhow!("{error:#}. Removing its nodes failed too: {second:#}")
         }
     };
@@ -209,8 +222,8 @@ async fn converge(state: &Value, was_enforced: bool) -> Result<()> {
     let name = text(&state["name"]);
     for node in Nodes::of(name).await?.all.iter().filter(|node| !node.is_running) {
         // It is either paused or stopped.
-        if docker(&["unpause", &node.id], "").await.is_err() {
-            docker(&["start", &node.id], "").await?;
+        if engine::call(&["unpause", &node.id], "").await.is_err() {
+            engine::call(&["start", &node.id], "").await?;
         }
     }
     let nodes = Nodes::of(name).await?;

@@ -59,7 +59,7 @@ pub fn schema() -> Block {
         .with(Computed, STRING, "client_certificate cluster_ca_certificate")
         // Both hold the admin's key, which a destroy's plan would otherwise print.
         .with(Secret, STRING, "kubeconfig client_key")
-        .with(Computed, STRING, "id endpoint instance")
+        .with(Computed, STRING, "id endpoint instance engine")
         .with(Computed, BOOL, "completed in_sync imported")
         .with(Computed, NUMBER, "ready_nodes")
         .with(Computed, STRINGS, "containers volumes")

@@ -36,7 +36,7 @@ impl Resource for DataDirectory {
 
     fn validate(&self, config: &Value) -> Result<()> {
         let has_colon = known(&config["root"]).is_some_and(|root| root.contains(':'));
-        ensure!(!has_colon, "root may not have a colon in it, because Docker could not mount it");
+        ensure!(!has_colon, "root may not have a colon in it, because no node could mount it");
         check_absolute(config, "root")
     }
 

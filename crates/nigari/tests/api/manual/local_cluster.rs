@@ -40,6 +40,10 @@ async fn settings_hold_old_data_stays_and_a_destroy_shows_no_key() {
     assert_eq!(scratch.read("infra/second/.nigari-data"), "mine\n");
     assert_eq!(scratch.read("infra/first/shared/precious"), "kept");
 
+    scratch.write("infra/tofu/tofu.tfvars", "# Mine.\rdata_root = \"../second\"\r");
+    assert_has(&tofu("plan").await.unwrap_err(), "Save it with LF or CRLF");
+    settings("second");
+
     // As in a checkout that was updated without `init`.
     scratch.remove("infra/tofu/zz-tofu.auto.tfvars");
     assert_has(&tofu("plan").await.unwrap_err(), "ignore cluster_name, data_root in tofu.tfvars");
@@ -65,21 +69,68 @@ async fn settings_hold_old_data_stays_and_a_destroy_shows_no_key() {
     assert!(!plan.contains("hush"), "{plan}");
 }
 
+/// Installs a shell script as `program`, and returns a `PATH` that leads to it.
+async fn stand_in(scratch: &Scratch, program: &str, script: &str) -> String {
+    scratch.write("script", &format!("#!/bin/sh\n{script}"));
+    let bin = scratch.path("bin");
+    let mut install = command("install");
+    attempt(install.arg("-D").args([scratch.path("script"), bin.join(program)]), "").await.unwrap();
+    format!("{}:{}:/usr/bin:/bin", bin.display(), tools().await.dir().display())
+}
+
+#[tokio::test]
+async fn the_engine_is_chosen_as_kind_chooses_and_a_cluster_stays_with_its_own() {
+    let scratch = Scratch::new().await;
+    let engine = |version: &str| format!(r#"[ "$1" = -v ] && echo {version} version 5.8.2"#);
+    stand_in(&scratch, "podman", &engine("podman")).await;
+    let path = stand_in(&scratch, "docker", &engine("Docker")).await;
+    let run = async |named: &str, program: &str, line: &str| {
+        let mut command = command(program);
+        at_home(&mut command, &scratch.path("")).args(line.split(' ')).env("PATH", &path);
+        let ended = output(command.env("KIND_EXPERIMENTAL_PROVIDER", named), "").await;
+        let said = String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap();
+        Vec::from_iter(said.split_whitespace()).join(" ")
+    };
+    let status = async |named| run(named, NIGARI, "cluster status").await;
+
+    assert_has(&run("podman", NIGARI, "cluster init").await, "Podman does not answer");
+    assert_has(&status("unheard-of").await, "`docker ps` failed");
+    assert_has(&status("nerdctl").await, "set it to docker or podman");
+    stand_in(&scratch, "docker", &engine("podman")).await;
+    assert_has(&status("").await, "`podman ps` failed");
+    assert_has(&status("docker").await, "`docker ps` failed");
+
+    // Both engines answer now, and have no containers. The first state is an earlier release's.
+    for program in ["docker", "podman"] {
+        stand_in(&scratch, program, "").await;
+    }
+    for (recorded, other, remedy) in [(None, "podman", "docker"), (Some("podman"), "", "podman")] {
+        let attributes = json!({ "name": "cicd", "engine": recorded });
+        let cluster = json!({
+            "mode": "managed", "type": "kind_cluster", "name": "this",
+            "provider": "provider[\"nigari.local/nigari/kind\"]",
+            "instances": [{ "schema_version": 1, "attributes": attributes }],
+        });
+        let state = json!({ "version": 4, "resources": [cluster] });
+        scratch.write("infra/tofu/terraform.tfstate", &state.to_string());
+        let remedy = format!("`export KIND_EXPERIMENTAL_PROVIDER={remedy}`");
+        assert_has(&status(other).await, &remedy);
+        for line in ["plan", "destroy -auto-approve -refresh=false"] {
+            let line = format!("-chdir=infra/tofu {line} -no-color");
+            assert_has(&run(other, "tofu", &line).await, &remedy);
+        }
+    }
+}
+
 #[tokio::test]
 async fn on_docker_desktop_init_names_the_setting_that_turns_propagation_off() {
     let scratch = Scratch::new().await;
-    let docker = r#"#!/bin/sh
-        case "$*" in
+    let docker = r#"case "$*" in
+            -v) echo Docker version 28.0.0;;
             *OperatingSystem*) echo Docker Desktop;;
             info*) echo '{"MemTotal": 99000000000, "NCPU": 32}';;
         esac"#;
-    scratch.write("docker.sh", docker);
-    let mut install = command("install");
-    attempt(install.arg("-D").args(["docker.sh", "bin/docker"].map(|it| scratch.path(it))), "")
-        .await
-        .unwrap();
-    let (bin, tools) = (scratch.path("bin"), tools().await);
-    let path = format!("{}:{}:/usr/bin:/bin", bin.display(), tools.dir().display());
+    let path = stand_in(&scratch, "docker", docker).await;
     let init = async || {
         let mut init = command(NIGARI);
         at_home(&mut init, &scratch.path("")).args(["cluster", "init"]).env("PATH", &path);
