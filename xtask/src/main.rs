@@ -3,6 +3,7 @@
 mod bench;
 mod cross;
 mod dist;
+mod earlier;
 mod generate;
 mod image;
 mod layers;
@@ -13,7 +14,6 @@ mod reference;
 mod release;
 mod sbom;
 mod seeded;
-mod specimens;
 mod tiers;
 mod workspace;
 
@@ -35,7 +35,9 @@ enum Task {
     /// Run the parsers' fuzz tests and the simulation of the decision function for longer
     Fuzz(seeded::Fuzz),
     /// Have an earlier release's binary write the fixtures of stored formats, and a dev directory
-    Specimens(specimens::Specimens),
+    Specimens(earlier::Earlier),
+    /// Install an earlier release's binary on the kind cluster, give it work, and upgrade it
+    Upgrade(earlier::Earlier),
     /// Measure speed, memory and storage, beside the peers whose binaries are given
     Bench(bench::Args),
     /// Check formatting, lints and generated files
@@ -81,7 +83,8 @@ async fn run(task: Task) -> Result<ExitCode> {
         Task::Chaos(args) => args.run().await?,
         Task::Oracle(args) => args.run().await?,
         Task::Fuzz(args) => args.run().await?,
-        Task::Specimens(args) => args.run().await?,
+        Task::Specimens(args) => args.specimens().await?,
+        Task::Upgrade(args) => args.upgrade().await?,
         Task::Bench(args) => bench::run(&args).await?,
         Task::Lint => lint::run().await?,
         Task::Generate => generate::write().await?,

@@ -116,13 +116,20 @@ async fn cluster(args: &Args) -> Result<()> {
         progress(&format!("SKIPPED the cluster tier: {reason}"));
         return Ok(());
     }
+    on_testbed(&Vec::from_iter(args.filter.iter().chain(&args.harness).cloned()), &[]).await
+}
+
+/// Runs the cluster tier's binary with these arguments, and with variables written as `NAME=VALUE`.
+pub async fn on_testbed(harness: &[String], variables: &[OsString]) -> Result<()> {
+    let args = Args { tier: None, filter: None, harness: harness.to_vec() };
     // The testbed may have no network access, so build first.
     show(&mut args.cargo_test(&["--test", CLUSTER, "--no-run"]), LONG_LIMIT).await?;
 
     let manifest = format!("--manifest-path={}", root().join("Cargo.toml").display());
     let test = args.cargo_test(&["--test", CLUSTER, "--offline", &manifest]).into_std();
-    let test_args: Vec<OsString> = test.get_args().map(Into::into).collect();
-    let run = nigari_testbed::run(root(), "dev", test.get_program(), &test_args);
+    let mut line = variables.to_vec();
+    line.extend([test.get_program()].into_iter().chain(test.get_args()).map(Into::into));
+    let run = nigari_testbed::run(root(), "dev", "env".as_ref(), &line);
     let status = timeout(LONG_LIMIT, run).await.context("the cluster tier did not finish")??;
     ensure!(status.success(), "the cluster tier failed ({status})");
     Ok(())

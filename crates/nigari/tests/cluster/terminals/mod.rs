@@ -5,4 +5,4 @@ mod browser;
 mod deployments;
 mod relay;
 
-mod shells;
+pub mod shells;

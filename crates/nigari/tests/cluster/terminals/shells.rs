@@ -14,9 +14,10 @@ use crate::{
     },
 };
 
-const TERMINALS: &str = "/apis/dashboard.gardener.cloud/v1alpha1/namespaces/terminals/terminals";
+pub const TERMINALS: &str =
+    "/apis/dashboard.gardener.cloud/v1alpha1/namespaces/terminals/terminals";
 
-async fn only_terminal(cluster: &Plane) -> (String, String) {
+pub async fn only_terminal(cluster: &Plane) -> (String, String) {
     let list = cluster.get(TERMINALS).await;
     let [terminal] = list["items"].as_array().unwrap().as_slice() else { panic!("{list}") };
     let text = |pointer| terminal.pointer(pointer).unwrap().as_str().unwrap().to_owned();
