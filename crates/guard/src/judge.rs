@@ -4,7 +4,7 @@
 //! for each rule, so the first rule without a line is the one that reached a limit.
 
 use std::{
-    io::{self, BufRead, Write},
+    io::{self, BufRead, Read, Write},
     os::unix::process::ExitStatusExt,
     path::PathBuf,
     process::Stdio,
@@ -141,11 +141,12 @@ pub fn serve() -> io::Result<()> {
     let (mut input, mut line) = (io::stdin().lock(), String::new());
     input.read_line(&mut line)?;
     let layers: Vec<Layer> = serde_json::from_str(&line)?;
-    let plan = match input.fill_buf()? {
-        [] => None,
-        _ => Some(serde_json::from_reader(input)?),
-    };
-    let subject = Subject::new(plan).map_err(io::Error::other)?;
+    let mut plan = Vec::new();
+    input.read_to_end(&mut plan)?;
+    // Spare capacity counts toward the limit.
+    plan.shrink_to_fit();
+    let asked = Vec::from_iter(rules(&layers).map(|(_, rule)| rule));
+    let subject = Subject::new(&plan, &asked).map_err(io::Error::other)?;
     rules(&layers)
         .try_for_each(|(layer, rule)| writeln!(io::stdout(), "{}", json!(subject.ask(layer, rule))))
 }

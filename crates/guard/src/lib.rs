@@ -5,6 +5,7 @@
 
 mod actions;
 mod judge;
+mod plan;
 mod quorum;
 mod rules;
 mod windows;

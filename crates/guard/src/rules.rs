@@ -4,61 +4,46 @@ use std::{collections::HashSet, sync::Arc};
 
 use cel::{Context, Env, ExecutionError, Program, Value as Cel, extensions};
 use nigari_api::guard::{Finding, Rule};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Layer, actions::Resource};
+use crate::{
+    Layer,
+    plan::{Plan, convert},
+};
 
 const MAX_COMPLAINT_BYTES: usize = 300;
+/// In place of the parser's own message, which could quote a value.
+const UNREADABLE: &str = "it is not a plan, or is nested too deeply";
 
 /// A rule's finding, if any, or why it could not be evaluated.
 pub(crate) type Outcome = Result<Option<Finding>, String>;
 
 /// A plan, prepared for evaluating rules.
-pub(crate) struct Subject {
+pub(crate) struct Subject<'v> {
     env: Arc<Env>,
-    scope: Context<'static, 'static>,
-    /// The resources that change, by address.
-    changed: Vec<(String, Cel)>,
+    scope: Context<'v, 'v>,
     addresses: HashSet<String>,
     /// Without a plan, rules are only compiled.
-    has_plan: bool,
+    plan: Option<Plan<'v>>,
 }
 
-impl Subject {
-    pub fn new(plan: Option<Value>) -> Result<Self, String> {
+impl<'v> Subject<'v> {
+    /// Only `rules` may be asked. `json` is empty if there is no plan.
+    pub fn new(json: &'v [u8], rules: &[&Rule]) -> Result<Self, String> {
         let mut env = Env::stdlib();
         let extended = env.add_extension(extensions::strings);
         extended.and(env.add_extension(extensions::lists)).map_err(|error| error.to_string())?;
         let env = Arc::new(env);
-        let mut subject = Self {
-            scope: Context::with_env(env.clone()),
-            env,
-            changed: Vec::new(),
-            addresses: HashSet::new(),
-            has_plan: plan.is_some(),
-        };
-        let Some(Value::Object(mut plan)) = plan else { return Ok(subject) };
-        let resources = plan.entry("resource_changes").or_insert(Value::Array(Vec::new()));
-        for resource in resources.as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
-            // The parser's own message could quote a value.
-            let outline = Resource::deserialize(&*resource).map_err(|_| "it is not a plan")?;
-            let words = outline.words();
-            let changes = !matches!(words[..], ["no-op" | "read" | "open"]);
-            resource["action"] = json!(words.first());
-            resource["actions"] = json!(words);
-            subject.changed.extend(changes.then(|| (outline.address.clone(), convert(resource))));
-            subject.addresses.insert(outline.address);
+        let (mut scope, mut addresses) = (Context::with_env(env.clone()), HashSet::new());
+        let plan = (!json.is_empty()).then(|| Plan::read(json));
+        let plan = plan.transpose().map_err(|_| UNREADABLE)?;
+        if let Some(plan) = &plan {
+            let sources = rules.iter().flat_map(|it| it.resource.iter().chain(&it.plan));
+            let reached = plan.for_expressions(&Vec::from_iter(sources.map(String::as_str)));
+            scope.add_variable_as_val("plan", reached.map_err(|_| UNREADABLE)?);
+            addresses = plan.addresses();
         }
-        let outputs = plan.entry("output_changes").or_insert(json!({}));
-        for (name, output) in outputs.as_object_mut().into_iter().flatten() {
-            if output.is_object() {
-                output["action"] = output["actions"][0].clone();
-            }
-            subject.addresses.insert(format!("output.{name}"));
-        }
-        subject.scope.add_variable_from_value("plan", convert(&Value::Object(plan)));
-        Ok(subject)
+        Ok(Self { env, scope, addresses, plan })
     }
 
     pub fn ask(&self, layer: &Layer, rule: &Rule) -> Outcome {
@@ -74,12 +59,13 @@ impl Subject {
                 &first[..first.floor_char_boundary(MAX_COMPLAINT_BYTES)]
             )
         })?;
-        if !self.has_plan {
+        if self.plan.is_none() {
             return Ok(None);
         }
         // A layer sees only its own steps, so that no tenant's can stand in for a policy's.
         let mut scope = self.scope.new_inner_scope();
-        scope.add_variable_from_value("steps", convert(&Value::Object(layer.results.clone())));
+        let steps = convert(Value::Object(layer.results.clone()));
+        scope.add_variable_as_val("steps", steps.map_err(|_| "a step's result is not JSON")?);
         let named = match rule.resource {
             Some(_) => self.matching(&program, &scope, source)?,
             None => self.listed(&program, &scope, source)?,
@@ -91,15 +77,15 @@ impl Subject {
     fn matching(
         &self,
         program: &Program,
-        scope: &Context<'_, '_>,
+        scope: &Context<'_, 'v>,
         source: &str,
     ) -> Result<Option<Vec<&str>>, String> {
         let mut named = Vec::new();
-        for (address, resource) in &self.changed {
+        for (address, resource) in self.plan.iter().flat_map(Plan::changed) {
             let mut scope = scope.new_inner_scope();
-            scope.add_variable_from_value("resource", resource.clone());
+            scope.add_variable_as_val("resource", resource.map_err(|_| UNREADABLE)?);
             match program.execute(&scope) {
-                Ok(Cel::Bool(is_met)) => named.extend(is_met.then_some(address.as_str())),
+                Ok(Cel::Bool(is_met)) => named.extend(is_met.then_some(address)),
                 Ok(_) => return Err("it must give true or false".to_owned()),
                 Err(error) => return Err(format!("for {address}, {}", explain(&error, source))),
             }
@@ -129,23 +115,6 @@ impl Subject {
     }
 }
 
-/// The library's own conversion makes whole numbers unsigned, which `size - 1` then refuses.
-fn convert(value: &Value) -> Cel {
-    match value {
-        Value::Null => Cel::Null,
-        Value::Bool(flag) => Cel::Bool(*flag),
-        Value::Number(number) => number
-            .as_i64()
-            .map_or_else(|| Cel::Float(number.as_f64().unwrap_or(f64::NAN)), Cel::Int),
-        Value::String(text) => text.as_str().into(),
-        Value::Array(items) => Cel::List(Arc::new(items.iter().map(convert).collect())),
-        Value::Object(fields) => {
-            let fields = fields.iter().map(|(name, field)| (name.clone(), convert(field)));
-            std::collections::HashMap::<String, Cel>::from_iter(fields).into()
-        }
-    }
-}
-
 fn explain(error: &ExecutionError, source: &str) -> String {
     match error {
         // A key that was computed may be a secret.
@@ -169,6 +138,8 @@ fn explain(error: &ExecutionError, source: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn ask(field: &str, source: &str) -> Result<Option<Vec<String>>, String> {
@@ -184,8 +155,9 @@ mod tests {
     fn ask_about(plan: Value, field: &str, source: &str) -> Result<Option<Vec<String>>, String> {
         let rule = serde_json::from_value(json!({ "name": "r", "effect": "warn", field: source }))
             .unwrap();
-        let layer = Layer::default();
-        Ok(Subject::new(Some(plan)).unwrap().ask(&layer, &rule)?.map(|it| it.resources))
+        let (layer, plan) = (Layer::default(), plan.to_string());
+        let subject = Subject::new(plan.as_bytes(), &[&rule]).unwrap();
+        Ok(subject.ask(&layer, &rule)?.map(|it| it.resources))
     }
 
     #[test]
@@ -248,5 +220,36 @@ mod tests {
             let said = ask(field, &source).unwrap_err();
             assert!(said.contains(complaint) && !said.contains("hunter2"), "{source}: {said}");
         }
+    }
+
+    #[test]
+    fn every_way_to_reach_a_field_of_the_plan_finds_it() {
+        let values =
+            json!({ "a\"b": "c\nd", "large": u64::MAX, "part": 0.5, "less": -1, "none": null });
+        let plan = json!({ "variables": values, "errored": false });
+        for source in [
+            r#"plan.variables['a"b'] == 'c\nd' && plan.variables.none == null"#,
+            "plan.variables.large > 1e19 && plan.variables.part == 0.5 && plan.variables.less + 1 == 0",
+            "!plan['erro' + 'red']",
+            "!plan\n  .errored",
+            "has(plan.errored) && !has(plan.checks)",
+            "plan.exists(name, name.startsWith('var'))",
+            "[plan].all(it, !it.errored)",
+            "plan.resource_changes == [] && size(plan) == 4",
+        ] {
+            assert_eq!(ask_about(plan.clone(), "plan", source), Ok(Some(Vec::new())), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_field_that_no_rule_reaches_is_not_converted() {
+        let too_deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+        let plan = json!({ "prior_state": too_deep, "planned_values": {} }).to_string();
+        let is_read = |source: &str| {
+            let rule = json!({ "name": "r", "effect": "warn", "plan": source });
+            Subject::new(plan.as_bytes(), &[&serde_json::from_value(rule).unwrap()]).is_ok()
+        };
+        assert!(is_read("size(plan.planned_values) > size(plan.resource_changes)"));
+        assert!(!is_read("size(plan.prior_state) > 0"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use crate::redact::leaves;
 
@@ -32,6 +32,17 @@ struct Variable {
     ephemeral: bool,
 }
 
+/// Changes are parsed one at a time, since a whole plan would take many times its size.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Values<'a> {
+    variables: Value,
+    #[serde(borrow)]
+    resource_changes: Option<Vec<&'a RawValue>>,
+    #[serde(borrow)]
+    output_changes: Option<BTreeMap<String, &'a RawValue>>,
+}
+
 /// The names of the root module's sensitive and ephemeral variables.
 pub fn marked_variables(plan: &[u8]) -> serde_json::Result<Vec<String>> {
     let declared = serde_json::from_slice::<Plan>(plan)?.configuration.root_module.variables;
@@ -50,20 +61,24 @@ pub fn saved_variables(plan: &[u8]) -> serde_json::Result<Vec<String>> {
 
 /// The sensitive values of variables, resources and outputs.
 pub fn marked_values(plan: &[u8]) -> Vec<String> {
-    let (names, plan): (_, Value) = (
+    let (names, plan): (_, Values<'_>) = (
         marked_variables(plan).unwrap_or_default(),
         serde_json::from_slice(plan).unwrap_or_default(),
     );
-    let resources =
-        plan["resource_changes"].as_array().into_iter().flatten().map(|it| &it["change"]);
-    let outputs = plan["output_changes"].as_object().into_iter().flat_map(|it| it.values());
+    let parsed = |raw: &&RawValue| serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
+    let resources = plan
+        .resource_changes
+        .iter()
+        .flatten()
+        .map(|it| parsed(it).get_mut("change").map(Value::take).unwrap_or_default());
+    let outputs = plan.output_changes.iter().flat_map(BTreeMap::values).map(parsed);
     let changed = resources.chain(outputs).flat_map(|change| {
         ["before", "after"]
             .map(|side| marked_leaves(&change[side], &change[format!("{side}_sensitive")]))
     });
     names
         .iter()
-        .flat_map(|name| leaves(&plan["variables"][name]["value"]))
+        .flat_map(|name| leaves(&plan.variables[name]["value"]))
         .chain(changed.flatten())
         .collect()
 }
