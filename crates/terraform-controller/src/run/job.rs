@@ -121,16 +121,14 @@ pub(super) async fn start(
         expected.copy = copy.map_err(|problem| Disconnect::Retry(problem.message))?;
     }
 
-    let mut terragrunt = payload.job.terragrunt.clone();
-    if let Some(unit) = &mut terragrunt {
-        unit.parents = terragrunt::parents(services, object)
-            .await
-            .map_err(|it| Disconnect::Retry(it.message))?;
-    }
     let unread = |problem: Problem| match problem.permanent {
         true => Disconnect::End(End::Failed(problem)),
         false => Disconnect::Retry(problem.message),
     };
+    let mut terragrunt = payload.job.terragrunt.clone();
+    if let Some(unit) = &mut terragrunt {
+        unit.parents = terragrunt::parents(services, object).await.map_err(unread)?;
+    }
     let frozen = planning_variables(&services.cluster, object).await.map_err(unread)?;
     let job = Job {
         expected_state,

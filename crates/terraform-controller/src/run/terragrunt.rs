@@ -57,31 +57,42 @@ pub(super) async fn parents(
     services: &RunServices,
     object: &Terraform,
 ) -> Result<Vec<Parent>, Problem> {
+    let look_up = |key: Key| async move { get_terraform(&services.cluster, &key).await };
+    let on_wire = |parent: Terraform| Parent {
+        path: parent.spec.path.as_deref().unwrap_or_default().trim_start_matches('/').to_owned(),
+        state: job::state_lease(services, &parent),
+        trace_key: job::trace_key(services, &parent),
+        secret_traces: parent.status.map(|it| it.secret_traces).unwrap_or_default(),
+    };
+    units_above(object, look_up, on_wire).await
+}
+
+async fn units_above<F: Future<Output = Result<Option<Terraform>, Problem>>, T>(
+    object: &Terraform,
+    look_up: impl Fn(Key) -> F,
+    keep: impl Fn(Terraform) -> T,
+) -> Result<Vec<T>, Problem> {
     let own = Key::of(object);
     let of_copy =
         object.annotations().get(READS_OUTPUTS_OF).into_iter().flat_map(|it| it.split(','));
     let mut pending =
         VecDeque::from_iter(of_copy.map(|name| own.sibling(name)).chain(dependency_keys(object)));
     let (mut seen, mut parents) = (BTreeSet::new(), Vec::new());
-    while let Some(key) = pending.pop_front().filter(|_| seen.len() < MAX_PARENTS) {
+    while let Some(key) = pending.pop_front() {
         if key.namespace != own.namespace || !is_name(&key.name) || !seen.insert(key.clone()) {
             continue;
         }
-        let found = get_terraform(&services.cluster, &key).await?;
+        if seen.len() > MAX_PARENTS {
+            let message = format!(
+                "The unit depends on over {MAX_PARENTS} objects, directly or through other units. \
+                 Take out of dependsOn those whose outputs are not read"
+            );
+            return Err(Problem::permanent(Reason::InvalidSpec, message));
+        }
+        let found = look_up(key).await?;
         let Some(parent) = found.filter(|it| it.spec.terragrunt.is_some()) else { continue };
         pending.extend(dependency_keys(&parent));
-        parents.push(Parent {
-            path: parent
-                .spec
-                .path
-                .as_deref()
-                .unwrap_or_default()
-                .trim_start_matches('/')
-                .to_owned(),
-            state: job::state_lease(services, &parent),
-            trace_key: job::trace_key(services, &parent),
-            secret_traces: parent.status.map(|it| it.secret_traces).unwrap_or_default(),
-        });
+        parents.push(keep(parent));
     }
     Ok(parents)
 }
@@ -171,4 +182,29 @@ async fn converse(
     }
     let units = client.fetch(id, Artifact::Units).await?.read()?;
     Ok(serde_json::from_slice(&units).map_err(|error| error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The unit `u-N` depends on `u-(N-1)`.
+    fn unit(number: usize) -> Terraform {
+        let below =
+            Vec::from_iter(number.checked_sub(1).map(|it| json!({ "name": format!("u-{it}") })));
+        let spec = json!({ "interval": "1h", "terragrunt": {}, "dependsOn": below });
+        let mut unit =
+            Terraform::new(&format!("u-{number}"), serde_json::from_value(spec).unwrap());
+        unit.metadata.namespace = Some("team".to_owned());
+        unit
+    }
+
+    #[tokio::test]
+    async fn a_unit_gets_all_of_its_dependencies_or_is_refused() {
+        let look_up = |key: Key| async move { Ok(Some(unit(key.name[2..].parse().unwrap()))) };
+        let found = units_above(&unit(MAX_PARENTS), look_up, drop).await;
+        assert_eq!(found.unwrap().len(), MAX_PARENTS);
+        let refusal = units_above(&unit(MAX_PARENTS + 1), look_up, drop).await.unwrap_err();
+        assert!(refusal.permanent && refusal.message.contains("over 1000 objects"));
+    }
 }
