@@ -18,7 +18,7 @@ use nigari_base::{errors::error_chain, files::blocking, shares::FairSemaphore};
 use nigari_generators::Discovered;
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_source::{Availability, Origin, Snapshot};
-use nigari_store::pinned::{self, MAX_PINNED_BYTES};
+use nigari_store::pinned::{self, MAX_ARTIFACT_BYTES, MAX_COMMIT_BYTES};
 use tokio::time::Instant;
 
 use crate::{
@@ -213,14 +213,13 @@ impl Revisions {
         snapshot: &Arc<Snapshot>,
     ) -> Result<Option<String>, Problem> {
         let (_turn, snapshot) = (self.turns.acquire(&self.set.namespace).await, snapshot.clone());
-        let bytes =
-            blocking(move || snapshot.to_bytes(MAX_PINNED_BYTES).map_err(std::io::Error::other))
-                .await;
+        let limit = if set.spec.git.is_some() { MAX_COMMIT_BYTES } else { MAX_ARTIFACT_BYTES };
+        let bytes = blocking(move || snapshot.to_bytes(limit).map_err(std::io::Error::other)).await;
         let bytes = bytes.map_err(Problem::of(Reason::StorageFailed, "read the source"))?.ok_or_else(|| {
             let message = format!(
                 "The artifact is past the {} MiB that a set can keep. Leave out what the modules do not \
                  need with .sourceignore, or use spec.git",
-                MAX_PINNED_BYTES >> 20
+                limit >> 20
             );
             Problem::permanent(Reason::ArtifactFailed, message)
         });

@@ -17,8 +17,10 @@ use crate::slices;
 
 /// The label on every Secret of a kept revision: its digest, shortened.
 pub const PINNED_LABEL: &str = "nigari.dev/pinned";
-/// A revision that packs to more than this is not stored.
-pub const MAX_PINNED_BYTES: u64 = 8 << 20;
+/// A Flux artifact that is larger than this is refused. Four of them fit the default share.
+pub const MAX_ARTIFACT_BYTES: u64 = 60 << 20;
+/// A commit that packs to more than this is not stored, since Git can supply it again.
+pub const MAX_COMMIT_BYTES: u64 = 8 << 20;
 
 /// Stores `bytes` for `set`, and returns their SHA-256.
 pub async fn put(client: &Client, set: &Key, bytes: &[u8]) -> Result<String, Problem> {

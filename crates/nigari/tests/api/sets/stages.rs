@@ -193,3 +193,22 @@ async fn max_parallel_lets_one_member_run_at_a_time() {
     }
     assert!(spans.is_sorted(), "{spans:?}");
 }
+
+#[tokio::test]
+async fn a_flux_artifact_is_kept_at_a_size_at_which_a_commit_is_not() {
+    let world = world_with(&[("README.md", "")], "").await;
+    let flux = Flux::serve([127, 0, 0, 1].into()).await;
+    // It packs to a little over half of its 18 MiB.
+    let noise = nigari_base::digest::random_hex(9 << 20).unwrap();
+    let artifact = Artifact::of(&[("envs/dev/app/main.tf", &saying("dev")), ("noise", &noise)]);
+    flux.publish(&world, "GitRepository", "infra", &artifact).await;
+    let mut spec = two_stages(&world, json!({}));
+    spec.as_object_mut().unwrap().remove("git");
+    spec["sourceRef"] = source_ref("GitRepository", "infra")["sourceRef"].take();
+    put_set(&world, &spec).await;
+    member(&world, "dev-app").until_ready_at(&artifact.revision).await;
+    let slices = world.list::<Secret>("nigari.dev/pinned").await;
+    let kept =
+        slices.iter().map(|it| it.data.as_ref().unwrap()["data"].0.len() as u64).sum::<u64>();
+    assert!(kept > nigari_store::pinned::MAX_COMMIT_BYTES, "{kept}");
+}
