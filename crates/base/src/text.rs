@@ -36,31 +36,60 @@ pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> 
 
 /// An error message for the first field of `given` that the JSON Schema `root` does not have.
 pub fn unknown_field(given: &Value, root: &Value) -> Option<String> {
-    search(given, root, root, "")
+    search(given, root, root, "", false)
 }
 
-fn search(given: &Value, schema: &Value, root: &Value, path: &str) -> Option<String> {
+/// As [`unknown_field`], and also for a list or a text that is longer than the schema allows.
+pub fn unfit_field(given: &Value, root: &Value) -> Option<String> {
+    search(given, root, root, "", true)
+}
+
+fn search(given: &Value, schema: &Value, root: &Value, path: &str, sized: bool) -> Option<String> {
+    if let Some(complaint) = sized.then(|| excess(given, schema)).flatten() {
+        return Some(format!("{path} has {complaint}"));
+    }
+    let inside = |given, schema, path: &str| search(given, schema, root, path, sized);
     if let Some(reference) = schema["$ref"].as_str() {
-        return search(given, root.pointer(reference.trim_start_matches('#'))?, root, path);
+        return inside(given, root.pointer(reference.trim_start_matches('#'))?, path);
     }
     // The second choice of an optional field is null.
     if let Some(choice) = schema["anyOf"].get(0) {
-        return search(given, choice, root, path);
+        return inside(given, choice, path);
     }
     if let Value::Array(items) = given {
         let mut items = items.iter().enumerate();
         return items
-            .find_map(|(at, item)| search(item, &schema["items"], root, &format!("{path}[{at}]")));
+            .find_map(|(at, item)| inside(item, &schema["items"], &format!("{path}[{at}]")));
     }
     let known = schema["properties"].as_object()?;
     given.as_object()?.iter().find_map(|(name, value)| {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
         match known.get(name) {
-            Some(schema) => search(value, schema, root, &path),
+            Some(schema) => inside(value, schema, &path),
             None => Some(format!(
                 "{path} is no field{}",
                 suggestion(name, known.keys().map(String::as_str))
             )),
+        }
+    })
+}
+
+fn excess(given: &Value, schema: &Value) -> Option<String> {
+    let (most, count, unit) = match given {
+        Value::Array(items) => (schema["maxItems"].as_u64()?, items.len(), "items"),
+        Value::String(text) => (schema["maxLength"].as_u64()?, text.chars().count(), "characters"),
+        _ => return None,
+    };
+    (count as u64 > most).then(|| format!("{count} {unit}, and may have {most}"))
+}
+
+/// The objects among `documents`, with the items of each `List`, as `kubectl get` prints them.
+pub fn unlisted(documents: Vec<Value>) -> impl Iterator<Item = Value> {
+    documents.into_iter().flat_map(|mut document| {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        match document.get_mut("items").and_then(Value::as_array_mut).filter(|_| is_list) {
+            Some(items) => std::mem::take(items),
+            None => vec![document],
         }
     })
 }

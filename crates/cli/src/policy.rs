@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use nigari_api::guard::{Effect, Finding, GuardPolicySpec};
 use nigari_base::{
     output::say,
-    text::{read_text, suggestion, unknown_field},
+    text::{read_text, suggestion, unfit_field, unlisted},
 };
 use nigari_guard::{Calendar, Closure, Judge, Layer, MAX_PLAN_BYTES};
 use nigari_tofu::{marked::marked_values, redact::Redactor};
@@ -110,7 +110,7 @@ fn read(path: &Path, max_mib: u64) -> Result<String> {
 
 fn layers_in(text: &str) -> Result<Vec<Layer>> {
     let mut layers = Vec::new();
-    for document in serde_saphyr::from_multiple::<Value>(text)?.iter().filter(|it| !it.is_null()) {
+    for document in unlisted(serde_saphyr::from_multiple(text)?).filter(|it| !it.is_null()) {
         let name = document["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         match document["kind"].as_str() {
             Some("GuardPolicy") => {
@@ -128,17 +128,46 @@ fn layers_in(text: &str) -> Result<Vec<Layer>> {
                 )
             }
             Some(_) => {}
-            None => layers.push(Layer { guard: parse(document)?, ..Layer::default() }),
+            None => layers.push(Layer { guard: parse(&document)?, ..Layer::default() }),
         }
     }
     ensure!(!layers.is_empty(), "it has no GuardPolicy, and no Terraform with spec.guard");
     Ok(layers)
 }
 
-/// Refuses unknown fields, since a misspelt rule would otherwise seem to pass.
+/// Refuses unknown fields, since a misspelt rule would otherwise seem to pass, and what the API
+/// server would refuse as too long.
 fn parse<T: DeserializeOwned + schemars::JsonSchema>(given: &Value) -> Result<T> {
-    if let Some(complaint) = unknown_field(given, &json!(schemars::schema_for!(T))) {
+    if let Some(complaint) = unfit_field(given, &json!(schemars::schema_for!(T))) {
         bail!(complaint);
     }
     Ok(T::deserialize(given)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(rules: usize, name: &str) -> Value {
+        let rules = vec![json!({ "name": name, "effect": "deny", "plan": "true" }); rules];
+        let spec = json!({ "namespaceSelector": {}, "guard": { "rules": rules } });
+        json!({ "kind": "GuardPolicy", "spec": spec })
+    }
+
+    #[test]
+    fn the_policies_in_a_list_from_kubectl_all_apply() {
+        let list = json!({ "kind": "List", "items": [policy(1, "a"), policy(1, "b")] });
+        assert_eq!(layers_in(&format!("{list}\n---\n{}", policy(1, "c"))).unwrap().len(), 3);
+    }
+
+    #[test]
+    fn a_policy_that_the_api_server_would_refuse_for_its_size_is_refused() {
+        let said = |policy: Value| layers_in(&policy.to_string()).err().map(|it| it.to_string());
+        assert_eq!(said(policy(64, &"é".repeat(63))), None);
+        assert_eq!(said(policy(65, "a")).unwrap(), "guard.rules has 65 items, and may have 64");
+        assert_eq!(
+            said(policy(1, &"a".repeat(64))).unwrap(),
+            "guard.rules[0].name has 64 characters, and may have 63"
+        );
+    }
 }

@@ -1,12 +1,14 @@
 //! Reads the rows in one YAML or JSON file.
 
+use std::collections::BTreeMap;
+
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 /// An empty file is one row with no keys.
 pub(crate) fn rows_in(name: &str, text: &str) -> Result<Vec<Map<String, Value>>, String> {
     let value = match name.ends_with(".json") {
-        true => serde_json::from_str(text).map_err(|error| error.to_string())?,
+        true => json(text).map_err(|error| error.to_string())?,
         false => yaml(text).map_err(|error| error.to_string())?,
     };
     let items = match value {
@@ -37,6 +39,35 @@ pub(crate) fn options() -> serde_saphyr::Options {
     serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: yaml_budget() }
 }
 
+fn json(text: &str) -> serde_json::Result<Value> {
+    // This reading bounds the nesting, and places an error in the whole file.
+    serde_json::from_str::<Value>(text)?;
+    json_as_written(serde_json::from_str(text)?)
+}
+
+/// Treats numbers as [`AsWritten`] does.
+fn json_as_written(raw: &RawValue) -> serde_json::Result<Value> {
+    let text = raw.get();
+    match text.as_bytes().first() {
+        Some(b'[') => {
+            serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(json_as_written).collect()
+        }
+        Some(b'{') => {
+            let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(text)?.into_iter();
+            fields.map(|(key, raw)| Ok((key, json_as_written(raw)?))).collect()
+        }
+        _ => Ok(match serde_json::from_str(text)? {
+            Value::Number(number) => as_written(&number, text),
+            other => other,
+        }),
+    }
+}
+
+fn as_written(number: &serde_json::Number, text: &str) -> Value {
+    let is_plain = number.is_i64() && number.to_string() == text;
+    if is_plain { number.clone().into() } else { text.into() }
+}
+
 fn yaml(text: &str) -> Result<Value, serde_saphyr::Error> {
     match serde_saphyr::from_str_with_options(text, options())? {
         Value::Null => Ok(Value::Null),
@@ -59,8 +90,7 @@ impl<'de> DeserializeSeed<'de> for AsWritten<'_> {
             Value::Array(_) => deserializer.deserialize_seq(self),
             Value::Number(number) => {
                 let text: String = serde::Deserialize::deserialize(deserializer)?;
-                let is_plain = number.is_i64() && number.to_string() == text;
-                Ok(if is_plain { self.0.clone() } else { text.into() })
+                Ok(as_written(number, &text))
             }
             _ => serde::Deserialize::deserialize(deserializer),
         }

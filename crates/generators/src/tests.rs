@@ -129,6 +129,49 @@ fn a_files_values_are_filled_in_as_they_are_written() {
 }
 
 #[test]
+fn a_json_files_numbers_are_filled_in_as_they_are_written() {
+    for text in ["1.10", "1e3", "123456789012345678901", "12", "-0.0"] {
+        let file = format!("\u{feff} [{{\"nested\": [{{\"value\": {text} }}]}}]\r\n");
+        let fields = "vars: [{name: v, value: '<< (first .nested).value >>'}]";
+        let generated = of_files(&[("app/a.json", &file)], fields);
+        assert_eq!(spec(&generated.members[0])["vars"][0]["value"], text);
+    }
+}
+
+#[test]
+fn fuzzed_rows_are_the_same_when_written_as_json_and_read_again() {
+    let yaml = "- &a {name: é, v: 1.10, n: [1, {b: true, c: ~}]}\n- <<: *a\n  id: '012'\n";
+    let json = r#"[{"name": "\u00e9", "v": 1.10, "n": [1, {"b": true, "c": null}]}]"#;
+    nigari_testing::text(&[yaml, json], |text| {
+        for rows in ["a.yaml", "a.json"].into_iter().flat_map(|name| data::rows_in(name, text)) {
+            assert_eq!(data::rows_in("a.json", &json!(rows).to_string()), Ok(rows));
+        }
+    });
+}
+
+#[test]
+fn a_manifest_is_read_from_a_list_and_refused_for_its_kind_or_its_size() {
+    let set = |kind: &str, generators: usize| {
+        let spec = json!({
+            "git": { "url": "https://git.example/a" },
+            "generators": vec![json!({ "list": [] }); generators],
+            "template": { "metadata": { "name": "a" }, "spec": {} },
+        });
+        json!({ "apiVersion": "nigari.dev/v1alpha1", "kind": kind, "metadata": { "name": "s" }, "spec": spec })
+    };
+    let said = |manifest: Value| parse_set(&manifest.to_string()).err();
+    assert_eq!(said(json!({ "kind": "List", "items": [set("TerraformSet", 64)] })), None);
+    assert_eq!(
+        said(set("Terraformset", 1)).unwrap(),
+        "its kind is Terraformset; did you mean TerraformSet?"
+    );
+    assert_eq!(
+        said(set("TerraformSet", 65)).unwrap(),
+        "spec.generators has 65 items, and may have 64"
+    );
+}
+
+#[test]
 fn rows_may_share_one_anchor_but_aliases_cannot_multiply_without_end() {
     let file = "- &usual {size: 1}\n".to_owned() + &"- {<<: *usual, name: a}\n".repeat(2000);
     assert_eq!(data::rows_in("a.yaml", &file).unwrap()[2000]["size"], 1);

@@ -2,12 +2,13 @@
 
 use std::{
     ffi::OsString,
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
+use nigari_base::text::read_text;
 use nigari_tools::{
     Progress,
     tools::{Set, Tools},
@@ -22,6 +23,8 @@ use crate::{
 
 /// Helm's time limit, on top of `--timeout`. Generous, since killing it leaves a release pending.
 const HELM_LIMIT: Duration = Duration::from_mins(5);
+/// Helm keeps a release, with its values, in one Secret, which holds 1 MiB compressed.
+const MAX_VALUES_MIB: u64 = 8;
 /// We apply the CRDs ourselves, which needs no pod and no image.
 pub const WITHOUT_CRD_JOB: &str = "--set=installCRDs=false";
 
@@ -49,7 +52,8 @@ impl Inputs {
         // Helm runs more than once, and a pipe can be read only once.
         for (index, file) in options.values.iter().enumerate() {
             let source = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
-            let values = fs::read(source).map_err(Error::io("read the values in", file))?;
+            let values = File::open(source).and_then(|it| read_text(it, MAX_VALUES_MIB));
+            let values = values.map_err(Error::io("read the values in", file))?;
             let copy = dir.path().join(format!("{index}.yaml"));
             fs::write(&copy, values).map_err(Error::io("write", &copy))?;
             args.extend(["--values".into(), copy.clone().into()]);
@@ -142,4 +146,22 @@ impl<'a> Helm<'a> {
 fn error_message(stderr: &str) -> String {
     let error = stderr.split_once("Error: ").map_or(stderr, |(_, rest)| rest);
     error.split("Use --debug flag").next().unwrap_or(error).trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_values_file_without_an_end_is_refused() {
+        let command = InstallOptions::augment_args(clap::Command::new("install"));
+        let given = command.get_matches_from(["install", "-f", "/dev/zero"]);
+        let error = Inputs::gather(&InstallOptions::from_arg_matches(&given).unwrap()).err();
+        assert_eq!(
+            nigari_base::errors::error_chain(&error.unwrap()),
+            "failed to read the values in /dev/zero: it is larger than 8 MiB"
+        );
+    }
 }

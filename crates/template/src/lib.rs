@@ -94,7 +94,7 @@ pub fn members(
                 bytes += text.as_ref().map_or_else(String::len, String::len);
                 budget::check().map_err(|why| Error::Execution(format!("{name}: {why}")))?;
                 if bytes > max_bytes {
-                    let limit = max_bytes >> 20;
+                    let limit = max_bytes.div_ceil(1 << 20);
                     return Err(Error::Execution(format!("it gives over {limit} MiB in all")));
                 }
                 rendered.push(text.map_err(|why| format!("{name}: {why}")));
