@@ -61,6 +61,8 @@ enum Group {
     Terragrunt,
     /// A small state and a large one
     State,
+    /// Time and memory at ten times the usual size of each main input. Needs GNU time
+    Growth,
     /// A quiet namespace beside a noisy one
     Tenancy,
     /// Runner pods, on the cluster tier's kind cluster

@@ -12,6 +12,7 @@
 mod aws;
 mod console;
 mod fleet;
+mod growth;
 mod pods;
 mod runs;
 mod sets;
@@ -66,6 +67,7 @@ async fn main() {
             "runs" => runs::measure(&args).await,
             "fleet" => fleet::measure(&args).await,
             "console" => console::measure(&args).await,
+            "growth" => growth::measure(&args).await,
             "sets" => sets::measure(&args).await,
             "state" => state::measure(&args).await,
             "tenancy" => tenancy::measure(&args).await,
