@@ -61,3 +61,20 @@ fn keys(path: &str) -> Result<Keys, String> {
     }
     Keys::parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(str::to_owned)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_file_is_read_up_to_its_limit() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let of_size = |size: usize| {
+            std::fs::write(&file, "ab".repeat(32) + &"\n".repeat(size - 64)).unwrap();
+            keys(file.path().to_str().unwrap()).err()
+        };
+        assert_eq!(of_size(64 << 10), None);
+        assert!(of_size((64 << 10) + 1).unwrap().starts_with("it is over 64 KiB"));
+        assert!(keys("/dev/zero").unwrap_err().starts_with("it is over 64 KiB"));
+    }
+}

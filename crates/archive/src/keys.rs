@@ -93,4 +93,19 @@ mod tests {
         assert!(Keys::parse(&new).unwrap().open("a", &sealed).is_err());
         assert!(["", "password", &old[2..]].iter().all(|it| Keys::parse(it).is_err()));
     }
+
+    #[test]
+    fn fuzzed_files_give_keys_that_work_and_fuzzed_records_never_open() {
+        let file = format!("# keys\r\n{}\r\n{}\n", "ab".repeat(32), "CD".repeat(32));
+        nigari_testing::text(&[&file], |text| {
+            if let Ok(keys) = Keys::parse(text) {
+                assert_eq!(keys.open("a", &keys.seal("a", b"x".into()).unwrap()).unwrap(), b"x");
+            }
+        });
+        let keys = Keys::parse(&file).unwrap();
+        let sealed = keys.seal("a", b"hunter2".into()).unwrap();
+        nigari_testing::bytes(&[&sealed], |it| {
+            assert_eq!(keys.open("a", it).is_ok(), it == sealed)
+        });
+    }
 }

@@ -145,4 +145,16 @@ mod tests {
         assert_eq!((directory, at), ("v1/states/n/gone", day(1)));
         assert_eq!(Version::parse(details), Some(Version::new("l", 1, 1)));
     }
+
+    #[test]
+    fn fuzzed_names_read_the_same_when_written_again() {
+        nigari_testing::text(&["v1/states/n/o/20270328T090000.000001Z_12_3_0a1b2c3d"], |path| {
+            let Some((_, at, details)) = split(path) else { return };
+            let version = Version::parse(details);
+            let again = Kind::States.record("n", "o", at, &Version::details(version.as_ref()));
+            let (_, then, details) = split(&again).unwrap();
+            assert_eq!(then.as_microsecond(), at.as_microsecond());
+            assert_eq!(Version::parse(details), version);
+        });
+    }
 }

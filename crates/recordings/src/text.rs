@@ -92,4 +92,24 @@ mod tests {
         assert_eq!(sanitise(text, true), "\x1b[1;31mredc\r\n");
         assert_eq!(sanitise(text, false), "redc\r\n");
     }
+
+    #[test]
+    fn fuzzed_output_keeps_no_control_but_colour_and_cursor_movement() {
+        let sample =
+            "\x1b]52;c;YQ==\x07\x1b[1;31mred\x1b[6n\x1b[?1049h\x1bP$q\x1b\\\u{9b}c\x1b(B\r\n";
+        let is_plain =
+            |text: &str| text.chars().all(|it| !it.is_control() || "\n\r\t\x08".contains(it));
+        nigari_testing::text(&[sample], |text| {
+            assert!(is_plain(&sanitise(text, false)));
+            let drawn = sanitise(text, true);
+            assert!(drawn.split('\x1b').all(is_plain));
+            for sequence in drawn.split('\x1b').skip(1) {
+                let command = sequence.strip_prefix('[').unwrap();
+                let command =
+                    command.trim_start_matches(|it: char| it.is_ascii_digit() || it == ';');
+                // The others ask the terminal something, or change its mode.
+                assert!(command.starts_with(|it| "ABCDEFGHJKLMPSTX@dfm".contains(it)));
+            }
+        });
+    }
 }

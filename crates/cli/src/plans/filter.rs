@@ -212,4 +212,19 @@ Changes to Outputs:
         assert_eq!(chosen(&[], Some("."), Some("PORT")), ["a.root is ", "Changes to"]);
         assert_eq!(chosen(&[Action::Output], None, Some("443")), ["Changes to"]);
     }
+
+    #[test]
+    fn fuzzed_plans_are_only_ever_cut_by_a_filter() {
+        let action = vec![Action::Create, Action::Move, Action::Import];
+        let narrow = Filter { action, module: Some("db".into()), search: None };
+        nigari_testing::text(&[PLAN], |plan| {
+            let ((some, few, total), (_, all, _)) =
+                (narrow.apply(plan), Filter::default().apply(plan));
+            assert!(few <= all && all == total);
+            let mut lines = plan.lines().map(str::trim_end);
+            for shown in some.lines().map(str::trim_end).filter(|it| !it.is_empty()) {
+                assert!(lines.any(|line| line == shown), "{shown}");
+            }
+        });
+    }
 }

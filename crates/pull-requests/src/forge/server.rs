@@ -199,4 +199,22 @@ mod tests {
             assert_eq!(locate(url), None, "{url}");
         }
     }
+
+    #[test]
+    fn fuzzed_urls_give_a_path_that_stays_below_the_api() {
+        let servers = Server::PUBLIC.map(|(host, _)| Server::new(host, None, None).unwrap());
+        let samples = [
+            "ssh://git@ssh.github.com:443/acme/net.git",
+            "git@gitlab.com:acme/%2e/net",
+            "https://acme.visualstudio.com/DefaultCollection/My%20Infra/_git/net",
+        ];
+        nigari_testing::text(&samples, |url| {
+            for server in &servers {
+                let Some(repository) = server.repository(url) else { continue };
+                let address = format!("{}/{}", server.api(), repository.encoded());
+                let parsed = Url::parse(&address).unwrap();
+                assert_eq!((parsed.as_str(), parsed.query()), (&*address, None));
+            }
+        });
+    }
 }

@@ -191,4 +191,21 @@ Changes to Outputs:
             expected
         );
     }
+
+    #[test]
+    fn fuzzed_plans_change_only_where_a_secret_is_and_never_show_it() {
+        let after = json!({ "script": "one\ntwo hunter2", "tags": { "a": "x hunter2" } });
+        let plan =
+            json!({ "resource_changes": [{ "address": "a.b", "change": { "after": after } }] });
+        let hiding = |secrets| Disclosure::hiding(plan.to_string().as_bytes(), secrets);
+        let (nothing, secret) = (hiding(&[]), hiding(&["hunter2"]));
+        let printed = "  # a.b will be created\n  + resource \"a\" \"b\" {\n      + script = <<-EOT\n            \
+                       one\n\n            two hunter2\n        EOT\n      + tags   = {\n          \
+                       + \"a\" = \"x hunter2\"\n        }\n    }\n\nChanges to Outputs:\n  + url = \"a\"\n";
+        nigari_testing::text(&[printed], |text| {
+            let lines = String::from_iter(text.lines().map(|line| format!("{line}\n")));
+            assert_eq!(masked(text, &nothing), lines);
+            assert!(!masked(text, &secret).contains("hunter2"));
+        });
+    }
 }

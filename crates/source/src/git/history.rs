@@ -103,3 +103,19 @@ impl Access {
         self.bounded(into, self.run(Some(into.path()), &fetch)).await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_logs_give_each_commit_an_author_and_their_walk_ends() {
+        let log = "c\x1fb a\x1fAnn@x\x1fBo <bo@x>\0b\x1fa\x1f\x1f\0a\x1fc\x1fann@x\x1f\0";
+        nigari_testing::text(&[log], |log| {
+            let commits = parse(log);
+            assert!(commits.values().all(|it| !it.authors.is_empty()));
+            let found = ancestors(&commits, Some("c"), &HashSet::from(["b"]));
+            assert!(found.contains("c") && !found.contains("b"));
+        });
+    }
+}

@@ -182,4 +182,18 @@ mod tests {
             assert_eq!(found.as_ref().map(Remote::url), expected, "{base} {relative}");
         }
     }
+
+    #[test]
+    fn fuzzed_relative_urls_never_lead_to_another_server() {
+        let bases =
+            ["https://host:8/a/b.git", "ssh://git@host:2/a/b", "git@host:a/b", "git@[::1]:/a"];
+        let bases = bases.map(|it| Remote::parse(it, false).unwrap());
+        nigari_testing::text(&["../c.git", "./../../c/d", "../me@other:1/c"], |url| {
+            for base in bases.iter().filter(|_| url.starts_with("./") || url.starts_with("../")) {
+                if let Ok(found) = base.neighbour(url) {
+                    assert_eq!(found.authority(), base.authority(), "{}", base.url());
+                }
+            }
+        });
+    }
 }

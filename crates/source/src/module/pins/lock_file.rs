@@ -98,3 +98,24 @@ impl Module {
         config::with_parser_stack(directory, || Ok(extend()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_files_lack_nothing_once_the_other_engines_entries_are_copied() {
+        let file = "provider \"registry.terraform.io/team/x\" {\n  version = \"1.0.0\"\n  hashes = [\"h1:a=\"]\n}\n";
+        nigari_testing::text(&[file], |text| {
+            let missing = |text: &str| {
+                let read =
+                    || Ok(LockFile::parse(text).map(|it| it.missing_under(DEFAULT_REGISTRIES[0])));
+                config::with_parser_stack(Path::new(""), read).unwrap()
+            };
+            let Some(blocks) = missing(text) else { return };
+            let added = hcl::Body::from_iter(blocks.into_iter().map(|it| it.1));
+            let whole = format!("{text}\n{}", hcl::format::to_string(&added).unwrap());
+            assert_eq!(missing(&whole), Some(Vec::new()));
+        });
+    }
+}
