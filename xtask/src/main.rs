@@ -1,6 +1,7 @@
 //! Development tasks. `docs/contributing.md` is their manual.
 
 mod bench;
+mod chaos;
 mod cross;
 mod dist;
 mod earlier;
@@ -29,7 +30,9 @@ enum Task {
     /// Run the linters and every test tier, or one tier
     Test(tiers::Args),
     /// Run the manager under random faults, and judge by what the modules did
-    Chaos(seeded::Chaos),
+    Chaos(chaos::Chaos),
+    /// Run the manager under a steady load, and fail if its memory, tasks, files or stored bytes grow
+    Soak(chaos::Soak),
     /// Run generated modules, or one of yours, with the bare engine and through Nigari, and compare
     Oracle(seeded::Oracle),
     /// Run the parsers' fuzz tests and the simulation of the decision function for longer
@@ -81,6 +84,7 @@ async fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Test(args) => tiers::run(&args).await?,
         Task::Chaos(args) => args.run().await?,
+        Task::Soak(args) => args.run().await?,
         Task::Oracle(args) => args.run().await?,
         Task::Fuzz(args) => args.run().await?,
         Task::Specimens(args) => args.specimens().await?,

@@ -8,25 +8,16 @@ use nigari_tools::tools::{Set, Tools};
 
 use crate::workspace::cargo;
 
-const LIMIT: Duration = Duration::from_hours(24);
+pub const LIMIT: Duration = Duration::from_hours(24);
 
 #[derive(Debug, clap::Args)]
-struct Seeds {
+pub struct Seeds {
     /// Repeat the run that this seed gave
     #[arg(long, conflicts_with = "seeds")]
     seed: Option<u64>,
     /// How many runs to make, each with a newly drawn seed
     #[arg(long, default_value_t = 1)]
     seeds: u32,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Chaos {
-    /// How many faults to deal
-    #[arg(long, default_value_t = 500)]
-    faults: u64,
-    #[command(flatten)]
-    seeds: Seeds,
 }
 
 #[derive(Debug, clap::Args)]
@@ -53,10 +44,9 @@ pub struct Fuzz {
     seeds: Seeds,
 }
 
-impl Chaos {
-    pub async fn run(self) -> Result<()> {
-        Tools::ensure(Set::Test, &progress).await?;
-        test(&["--test", "api", "--", "--nocapture", "chaos::"], self.faults, &self.seeds).await
+impl Seeds {
+    pub fn draw(&self) -> Vec<u64> {
+        (0..self.seeds).map(|_| self.seed.unwrap_or_else(|| fastrand::u32(..).into())).collect()
     }
 }
 
@@ -88,8 +78,7 @@ impl Fuzz {
 }
 
 async fn test(selection: &[&str], rounds: u64, seeds: &Seeds) -> Result<()> {
-    for _ in 0..seeds.seeds {
-        let seed = seeds.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    for seed in seeds.draw() {
         progress(&format!("Seed {seed}"));
         let mut test = cargo();
         test.args(["test", "--workspace", "--no-fail-fast"]).args(selection);

@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod pull_requests;
+mod tasks;
 pub mod terminal;
 mod terraform;
 
@@ -121,6 +122,7 @@ pub async fn run(args: Args) -> Result<()> {
     let namespace = args.runtime_namespace.clone().unwrap_or(config.default_namespace.clone());
 
     let (mut registry, readiness) = (Registry::default(), Readiness::default());
+    registry.register_collector(Box::new(tasks::Tasks));
     let (member, shard) = match args.election.auto_shard {
         true => {
             let (member, shard) = Member::new(identity()?, &mut registry);

@@ -193,6 +193,13 @@ impl World {
 
     /// Starts one more manager, in process mode unless `flags` say otherwise.
     pub async fn start_manager(&mut self, flags: &str) {
+        let log = File::create(self.scratch.path(&format!("manager-{}.log", self.managers.len())))
+            .unwrap();
+        self.managers.push(self.manager(flags).await.stderr(log).spawn().unwrap());
+    }
+
+    /// The command for such a manager.
+    pub async fn manager(&self, flags: &str) -> tokio::process::Command {
         let mut manager = self.scratch.command(&self.program);
         manager.env("KUBECONFIG", &self.kubeconfig).env("RUNTIME_NAMESPACE", &self.name);
         // It would beat a test's `SSL_CERT_FILE`.
@@ -217,9 +224,7 @@ impl World {
         if !flags.contains("--runner-mode") && !flags.contains("--engine") {
             manager.arg("--engine").arg(tools().await.path("tofu").unwrap());
         }
-        let log = File::create(self.scratch.path(&format!("manager-{}.log", self.managers.len())))
-            .unwrap();
-        self.managers.push(manager.stderr(log).spawn().unwrap());
+        manager
     }
 
     pub async fn kill_manager(&mut self) {

@@ -1,213 +1,259 @@
-//! An installation of its own, and the harm that can be done to it.
+//! The harm that can be done to a site.
 
-use std::{collections::HashMap, fs, time::Duration};
+use std::{fs, future::ready, pin::pin, time::Duration};
 
 use fastrand::Rng;
-use nigari_tools::control_plane::ControlPlane;
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use kube::{
+    ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::time::{sleep, timeout};
 
-use super::{people::LARGE, relay::Lines};
+use super::{
+    ledger,
+    people::LARGE,
+    relay::Lines,
+    replicas::{Manager, Replicas, SHARDS_LEASE, table},
+    site::Site,
+};
 use crate::{
-    state_store::faults::{feign_death, set_etcd_full, until_slicing},
-    support::{
-        LIMIT, eventually,
-        plane::{Plane, with_crds},
-    },
-    terminals::garden::{control_plane, home},
-    world::{World, engine_of, signal},
+    state_store::faults::{feign_death, set_etcd_full},
+    support::{LIMIT, eventually},
+    world::{engine_of, signal},
 };
 
-const BOTH_CONTROLLERS: &str =
-    "--controllers=terraform,terminal --webhook-addr=127.0.0.1:0 --apply-terminal-crd";
-
-const LONGEST_OUTAGE_MILLIS: u64 = 3000;
-const SLICING_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_FULL_ETCD_MILLIS: u64 = 2000;
+const LONGEST_BUCKET_OUTAGE_MILLIS: u64 = 8000;
+const LONGEST_RIVALRY_MILLIS: u64 = 15_000;
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
-    KillManager,
-    StopManager,
-    /// A second manager starts, and both act until the next such fault.
+    KillReplica,
+    StopReplica,
+    /// It is killed with the records that wait for the bucket, and its Leases have to run out.
+    LoseReplica,
+    /// It is paused until its namespaces have been taken from it.
+    FreezeReplica,
+    /// A manager that asks for no Lease acts on every namespace, beside the replicas.
     Rival,
     KillRunner,
     StopRunner,
     KillEngine,
+    KillSpare,
     KillBetweenSlices,
     /// A runner seems dead for as long as the manager takes to give it up, and then goes on.
     Zombie,
     FullEtcd,
     RestartApiServer,
+    BucketAway,
     CutApiConnections,
     CutRunnerConnections,
 }
 
-/// Shuffled anew each time that it runs out, so that a short run meets every fault.
-pub fn deck(chance: &mut Rng) -> impl Iterator<Item = Fault> {
-    use Fault::*;
-    std::iter::repeat_with(|| {
-        let mut deck = [
-            KillManager,
-            KillManager,
-            StopManager,
-            Rival,
-            KillRunner,
-            KillRunner,
-            StopRunner,
-            KillEngine,
-            KillBetweenSlices,
-            Zombie,
-            FullEtcd,
-            RestartApiServer,
-            CutApiConnections,
-            CutApiConnections,
-            CutRunnerConnections,
-        ];
-        chance.shuffle(&mut deck);
-        deck
-    })
-    .flatten()
-}
+/// The rest of a fault. It has been dealt when this ends.
+pub type Course<'a> = LocalBoxFuture<'a, ()>;
 
-pub struct Rig {
-    pub world: World,
-    /// No fault but a restart comes between this and the API server.
-    pub admin: Plane,
-    /// The worst that was done to each runner, by its process id.
-    pub harmed: HashMap<i32, Fault>,
-    plane: ControlPlane,
-    to_api: Lines,
+pub struct Hand<'a> {
+    site: &'a Site,
     to_runners: Lines,
-    manager: usize,
-    rival: Option<usize>,
+    chance: Rng,
+    rivals: usize,
+    has_cut_slices: bool,
 }
 
-impl Rig {
-    pub async fn start(module: &str) -> Self {
-        let plane = with_crds(control_plane("chaos").await).await;
-        let admin = Plane::at(plane.kubeconfig()).await;
-        let mut world = World::without_manager(plane.kubeconfig()).await;
-        let noise = nigari_base::digest::random_hex(1 << 20).unwrap();
-        world.scratch.commit(&[("main.tf", module), ("version", "0"), ("noise", &noise)]).await;
+fn at_once<'a>(has_hit: bool) -> Option<Course<'a>> {
+    has_hit.then(|| ready(()).boxed_local())
+}
 
-        let (to_api, to_runners) = (Lines::default(), Lines::default());
-        let server = admin.config.cluster_url.authority().unwrap().as_str();
-        let (relayed, serve) = to_api.relay(server.parse().unwrap()).await;
-        tokio::spawn(serve);
-        tokio::spawn(to_runners.clone().intercept_runners(world.scratch.path("data/runners")));
-        let direct = fs::read_to_string(plane.kubeconfig()).unwrap();
-        world.kubeconfig = home("chaos").join("kubeconfig");
-        fs::write(&world.kubeconfig, direct.replace(server, &relayed.to_string())).unwrap();
+/// A file can name a process that has ended, and whose id is somebody else's by now.
+fn is_runner(site: &Site, pid: Pid) -> bool {
+    let line = fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid()));
+    line.is_ok_and(|it| it.contains(site.system.scratch.path("data/tls").to_str().unwrap()))
+}
 
-        world.start_manager(BOTH_CONTROLLERS).await;
-        world.until_logged(0, "starting the controllers").await;
-        Self {
-            world,
-            admin,
-            harmed: HashMap::new(),
-            plane,
-            to_api,
-            to_runners,
-            manager: 0,
-            rival: None,
+fn harm(site: &Site, runner: Pid, fault: Fault) -> bool {
+    let (mut harmed, id) = (site.harmed.borrow_mut(), runner.as_raw_pid());
+    let is_sent = match fault {
+        _ if !is_runner(site, runner) => false,
+        Fault::Zombie => feign_death(&site.system, runner),
+        Fault::StopRunner => {
+            !harmed.contains_key(&id) && kill_process(runner, Signal::TERM).is_ok()
         }
+        Fault::KillEngine => {
+            engine_of(runner).is_some_and(|it| kill_process(it, Signal::KILL).is_ok())
+        }
+        _ => kill_process_group(runner, Signal::KILL).is_ok(),
+    };
+    harmed.extend(is_sent.then_some((id, fault)));
+    is_sent
+}
+
+impl<'a> Hand<'a> {
+    pub fn new(site: &'a Site, chance: Rng) -> Self {
+        let to_runners = Lines::default();
+        tokio::spawn(to_runners.clone().intercept_runners(site.system.scratch.path("data")));
+        Self { site, to_runners, chance, rivals: 0, has_cut_slices: false }
     }
 
-    /// Does what the kubelet would.
-    pub async fn keep_manager_up(&mut self) {
-        if self.world.managers[self.manager].try_wait().unwrap().is_some() {
-            self.manager = self.world.managers.len();
-            self.world.start_manager(BOTH_CONTROLLERS).await;
-        }
-    }
-
-    pub async fn end_rivalry(&mut self) {
-        if let Some(rival) = self.rival.take() {
-            self.world.managers[rival].kill().await.unwrap();
-        }
-    }
-
-    /// Returns false if the fault found nothing to hit.
-    pub async fn deal(&mut self, fault: Fault, chance: &mut Rng) -> bool {
-        let manager = &mut self.world.managers[self.manager];
+    /// `None` if the fault finds nothing to hit.
+    pub fn deal(&mut self, fault: Fault, replicas: &mut Replicas) -> Option<Course<'a>> {
+        let site = self.site;
         match fault {
-            _ if manager.try_wait().unwrap().is_some() => return false,
-            Fault::KillManager => manager.kill().await.unwrap(),
-            Fault::StopManager => {
-                signal(manager, Signal::TERM);
-                timeout(LIMIT, manager.wait()).await.expect("the manager should stop").unwrap();
+            Fault::KillReplica | Fault::StopReplica | Fault::LoseReplica | Fault::FreezeReplica => {
+                let index = self.chance.usize(..replicas.all.len());
+                harm_replica(site, &mut replicas.all[index], fault)
             }
-            Fault::Rival if self.rival.is_some() => self.end_rivalry().await,
             Fault::Rival => {
-                self.rival = Some(self.world.managers.len());
-                self.world.start_manager("").await;
-            }
-            Fault::RestartApiServer => self.plane.restart_api_server().await.unwrap(),
-            Fault::CutApiConnections => return self.to_api.cut(),
-            Fault::CutRunnerConnections => return self.to_runners.cut(),
-            Fault::FullEtcd => {
-                set_etcd_full(self.plane.kubeconfig(), true).await;
-                sleep(Duration::from_millis(chance.u64(..LONGEST_OUTAGE_MILLIS))).await;
-                set_etcd_full(self.plane.kubeconfig(), false).await;
-            }
-            Fault::KillBetweenSlices => {
-                let state = format!("tfstate-default-{LARGE}");
-                if timeout(SLICING_WAIT, until_slicing(&self.world, &state)).await.is_err() {
-                    return false;
-                }
-                for runner in self.world.runners() {
-                    let _ = kill_process_group(runner, Signal::KILL);
-                    self.harmed.insert(runner.as_raw_pid(), Fault::KillRunner);
-                }
-            }
-            Fault::Zombie => {
-                let Some(runner) = self.harm_runner(fault, chance) else { return false };
-                let is_given_up = async || {
-                    self.to_runners.cut();
-                    self.keep_manager_up().await;
-                    (!self.world.runners().contains(&runner)).then_some(())
-                };
-                eventually("the manager has given the runner up", is_given_up).await;
-                let _ = kill_process_group(runner, Signal::CONT);
+                self.rivals += 1;
+                let time = self.up_to(LONGEST_RIVALRY_MILLIS);
+                Some(rivalry(site, self.rivals, time).boxed_local())
             }
             Fault::KillRunner | Fault::StopRunner | Fault::KillEngine => {
-                return self.harm_runner(fault, chance).is_some();
+                at_once(harm(site, self.runner()?, fault))
             }
+            Fault::KillSpare => {
+                at_once(harm(site, self.chance.choice(site.system.spares())?, fault))
+            }
+            Fault::KillBetweenSlices => {
+                // Some writes must get through.
+                let spared = if self.has_cut_slices { self.chance.usize(..6) } else { 0 };
+                self.has_cut_slices = true;
+                Some(kill_between_slices(site, spared).boxed_local())
+            }
+            Fault::Zombie => {
+                let runner = self.runner().filter(|it| harm(site, *it, fault))?;
+                site.is_haunted.set(true);
+                Some(haunt(site, runner, self.to_runners.clone()).boxed_local())
+            }
+            Fault::FullEtcd => {
+                let time = self.up_to(LONGEST_FULL_ETCD_MILLIS);
+                let outage = async move {
+                    let plane = site.plane.write().await;
+                    set_etcd_full(plane.kubeconfig(), true).await;
+                    sleep(time).await;
+                    set_etcd_full(plane.kubeconfig(), false).await;
+                };
+                Some(outage.boxed_local())
+            }
+            Fault::RestartApiServer => {
+                let outage = async { site.plane.write().await.restart_api_server().await.unwrap() };
+                Some(outage.boxed_local())
+            }
+            Fault::BucketAway => {
+                site.to_bucket.set_down(true);
+                site.to_bucket.cut();
+                let outage = sleep(self.up_to(LONGEST_BUCKET_OUTAGE_MILLIS));
+                Some(outage.map(|()| site.to_bucket.set_down(false)).boxed_local())
+            }
+            Fault::CutApiConnections => at_once(site.to_api.cut()),
+            Fault::CutRunnerConnections => at_once(self.to_runners.cut()),
         }
-        true
     }
 
-    fn harm_runner(&mut self, fault: Fault, chance: &mut Rng) -> Option<Pid> {
-        let runners = self.world.runners();
-        let last_lines = self.world.scratch.ledger().into_iter().rev().take(2);
-        let applying = Vec::from_iter(
-            last_lines.filter_map(|line| line.rsplit(' ').next()?.parse::<i32>().ok()),
-        );
-        let favourite = runners.iter().find(|it| applying.contains(&it.as_raw_pid()));
-        let runner = *favourite.or(chance.choice(&runners))?;
-        let sent = match fault {
-            Fault::KillRunner => kill_process_group(runner, Signal::KILL).is_ok(),
-            Fault::Zombie => feign_death(&self.world, runner),
-            Fault::StopRunner => kill_process(runner, Signal::TERM).is_ok(),
-            _ => engine_of(runner).is_some_and(|engine| kill_process(engine, Signal::KILL).is_ok()),
-        };
-        if sent {
-            let worst = self.harmed.entry(runner.as_raw_pid()).or_insert(fault);
-            *worst = if fault == Fault::StopRunner { *worst } else { fault };
-        }
-        sent.then_some(runner)
+    fn up_to(&mut self, millis: u64) -> Duration {
+        Duration::from_millis(self.chance.u64(..millis))
+    }
+
+    /// Mostly the one that has last applied something.
+    fn runner(&mut self) -> Option<Pid> {
+        let (runners, deeds) =
+            (self.site.system.runners(), ledger::deeds(&self.site.system.scratch));
+        let is_applying =
+            |it: &&Pid| deeds.iter().rev().take(2).any(|deed| deed.runner == it.as_raw_pid());
+        runners.iter().find(is_applying).or(self.chance.choice(&runners)).copied()
     }
 }
 
-impl Drop for Rig {
-    /// Hundreds of managers' logs are too much to print.
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let logs = (0..self.world.managers.len()).map(|manager| self.world.log(manager));
-            fs::write(home("chaos").join("managers.log"), String::from_iter(logs)).unwrap();
-            fs::write(home("chaos").join("ledger"), self.world.scratch.read("ledger")).unwrap();
-            eprintln!("The logs are in {}", home("chaos").display());
-            self.world.managers.clear();
+fn harm_replica<'a>(site: &'a Site, replica: &mut Manager, fault: Fault) -> Option<Course<'a>> {
+    if replica.is_taken || !replica.is_serving() {
+        return None;
+    }
+    replica.is_taken = true;
+    let (pid, name) = (replica.pid, replica.name.clone());
+    match fault {
+        Fault::StopReplica => {
+            signal(&replica.process, Signal::TERM);
+            let has_gone = async move || rustix::process::test_kill_process(pid).err().map(drop);
+            Some(eventually("the replica has stopped", has_gone).boxed_local())
+        }
+        Fault::FreezeReplica => {
+            signal(&replica.process, Signal::STOP);
+            let thaw = async move {
+                eventually("its namespaces have been taken", async || {
+                    sleep(LOOK_AGAIN).await;
+                    let lease = site.system.api::<Lease>().get(SHARDS_LEASE).await.ok()?;
+                    table(&lease).keys().all(|it| !it.starts_with(&name)).then_some(())
+                })
+                .await;
+                kill_process(pid, Signal::CONT).unwrap();
+            };
+            Some(thaw.boxed_local())
+        }
+        _ => {
+            let is_cache_lock = |it: &&std::path::PathBuf| {
+                it.to_string_lossy().contains("sources-")
+                    && it.extension().is_some_and(|it| it == "lock")
+                    && it.parent() == Some(&site.system.scratch.path("data"))
+            };
+            let outbox = replica.files().iter().find(is_cache_lock)?.with_extension("outbox");
+            if fault == Fault::LoseReplica {
+                // While it still has the lock, so that the directory is nobody else's.
+                signal(&replica.process, Signal::STOP);
+                let _ = fs::remove_dir_all(outbox);
+                replica.is_awaited = true;
+            }
+            at_once(replica.process.start_kill().is_ok())
         }
     }
+}
+
+async fn rivalry(site: &Site, number: usize, time: Duration) {
+    let mut rival = Manager::start(site, format!("rival-{number:04}"), "").await;
+    // It does not start during an outage.
+    eventually("a rival acts", async || {
+        if rival.has_exited() {
+            rival = Manager::start(site, rival.name.clone(), "").await;
+        }
+        rival.log().contains("starting the controllers").then_some(())
+    })
+    .await;
+    sleep(time).await;
+    signal(&rival.process, Signal::TERM);
+    timeout(LIMIT, rival.process.wait()).await.expect("the rival should stop").unwrap();
+}
+
+/// Kills the runner of a write that has begun to store slices.
+async fn kill_between_slices(site: &Site, spared: usize) {
+    let own = watcher::Config::default().fields(&format!("metadata.name=tfstate-default-{LARGE}"));
+    let heads = watcher(site.vault.api::<Secret>(), own).default_backoff();
+    let is_slicing = |event: &_| matches!(event, Ok(watcher::Event::<Secret>::Apply(head)) if head.annotations().contains_key("nigari.dev/slicing"));
+    let mut writes = pin!(heads.filter(|event| ready(is_slicing(event))).skip(spared));
+    let is_vaults = |runner: &Pid| {
+        let line = fs::read_to_string(format!("/proc/{}/cmdline", runner.as_raw_pid()));
+        line.is_ok_and(|it| it.contains(&site.vault.name))
+    };
+    while writes.next().await.is_some() {
+        let mut runners = site.system.runners().into_iter().filter(is_vaults);
+        if runners.any(|it| harm(site, it, Fault::KillBetweenSlices)) {
+            return;
+        }
+    }
+}
+
+async fn haunt(site: &Site, runner: Pid, to_runners: Lines) {
+    eventually("the manager has given the runner up", async || {
+        to_runners.cut();
+        sleep(LOOK_AGAIN).await;
+        (!site.system.runners().contains(&runner)).then_some(())
+    })
+    .await;
+    if is_runner(site, runner) {
+        let _ = kill_process_group(runner, Signal::CONT);
+    }
+    eventually("the runner has exited", async || (!is_runner(site, runner)).then_some(())).await;
+    site.is_haunted.set(false);
 }

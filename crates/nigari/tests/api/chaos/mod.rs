@@ -1,98 +1,58 @@
 //! Real processes under random faults, judged by what the modules did. See `cargo xtask chaos`.
 
 mod faults;
+mod grants;
+mod ledger;
 mod people;
 pub mod relay;
+mod replicas;
+mod site;
+mod soak;
+mod storm;
+mod usage;
 mod verdict;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use nigari_testing::{rounds, seed};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use serde_json::json;
 
-use self::{faults::Rig, people::People};
-use crate::support::LIMIT;
+use self::{people::People, replicas::Replicas, site::Site};
 
-/// Each plan has a stamp of its own, and each line names the runner that wrote it.
-const MODULE: &str = r#"
-variable "name" {}
-variable "text" { default = "0" }
+/// Counts of what was dealt and done, which `cargo xtask chaos` adds up.
+type Tally = BTreeMap<String, usize>;
 
-locals { wanted = "${var.name}/${var.text}/${file("version")}" }
+const TURN: Duration = Duration::from_millis(200);
+/// Most restarts of the API server are shorter than the deadline, and some are not.
+const FLAGS: &str = "--leader-election-lease-duration=14s --leader-election-renew-deadline=12s \
+                     --leader-election-retry-period=700ms";
 
-resource "terraform_data" "thing" {
-  input            = "${local.wanted}@${plantimestamp()}"
-  triggers_replace = local.wanted
-  lifecycle { ignore_changes = [input] }
-
-  provisioner "local-exec" {
-    command = "echo create ${self.input} ${self.id} $(cut -d' ' -f5 /proc/$$/stat) >>$SCRATCH/ledger"
-  }
-  provisioner "local-exec" {
-    when    = destroy
-    command = "echo destroy ${self.input} ${self.id} 0 >>$SCRATCH/ledger"
-  }
-}
-
-resource "terraform_data" "ballast" {
-  triggers_replace = var.name == "auto" ? file("noise") : ""
-}
-
-resource "terraform_data" "slow" {
-  input            = "${terraform_data.thing.output} ${terraform_data.thing.id}"
-  triggers_replace = terraform_data.thing.id
-
-  provisioner "local-exec" { command = "echo linger ${self.input} 0 >>$SCRATCH/ledger; sleep 0.7" }
-}
-"#;
-
-const TURN: Duration = Duration::from_millis(100);
-const LONGEST_CALM_MILLIS: u64 = 4000;
-
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_fault_repeats_an_apply_forges_an_approval_loses_state_or_leaks_anything() {
-    let (count, mut chance) = (rounds(16), Rng::with_seed(seed()));
-    let mut rig = Rig::start(MODULE).await;
-    let mut people = People::arrive(&rig, chance.fork()).await;
-    let mut turns = interval(TURN);
-    turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (count, mut chance) = (rounds(16) as usize, Rng::with_seed(seed()));
+    let site = Site::start("chaos").await;
+    let mut replicas = Replicas::start(&site, FLAGS).await;
+    let mut people = People::arrive(&site, &mut chance).await;
 
-    let mut dealt = BTreeMap::<_, u64>::new();
-    for fault in faults::deck(&mut chance).take(count as usize).collect::<Vec<_>>() {
-        let calm_ends = Instant::now() + Duration::from_millis(chance.u64(..LONGEST_CALM_MILLIS));
-        // Half of the faults aim at an apply, which takes a small part of the time.
-        let (aims, lines) = (chance.bool(), rig.world.scratch.ledger().len());
-        loop {
-            turns.tick().await;
-            let is_due = match aims {
-                true => rig.world.scratch.ledger().len() > lines,
-                false => Instant::now() >= calm_ends,
-            };
-            if is_due && rig.deal(fault, &mut chance).await {
-                break;
-            }
-            assert!(
-                calm_ends.elapsed() < LIMIT,
-                "nothing runs any more: {}",
-                people.outlook().await
-            );
-            rig.keep_manager_up().await;
-            people.take_turn(&rig, true).await;
-        }
-        *dealt.entry(fault).or_default() += 1;
-        println!("{} {fault:?}", jiff::Timestamp::now());
-    }
-
-    rig.end_rivalry().await;
-    let quiet_since = Instant::now();
-    while !people.take_turn(&rig, false).await {
-        assert!(quiet_since.elapsed() < LIMIT, "it does not settle: {}", people.outlook().await);
-        rig.keep_manager_up().await;
-        turns.tick().await;
-    }
-    let tally = verdict::judge(&rig, &people).await;
-    people.start_over(&rig).await;
-    assert_eq!(verdict::judge(&rig, &people).await, tally, "a lost namespace changes nothing");
-    println!("{count} faults from seed {}: {dealt:?}\n{tally}", seed());
+    let (is_calm, mut dealt) = (Cell::new(false), Tally::new());
+    let harm = async {
+        dealt = storm::deal(&site, &mut replicas, count, chance).await;
+        is_calm.set(true);
+        replicas.keep_up().await
+    };
+    let life = async {
+        people.live(TURN, &is_calm).await;
+        let done = verdict::judge(&site, &people).await;
+        people.owners.start_over().await;
+        assert_eq!(verdict::judge(&site, &people).await, done, "a lost namespace changes nothing");
+        done
+    };
+    let mut tally = tokio::select! {
+        done = Box::pin(life) => done,
+        never = Box::pin(harm) => match never {},
+    };
+    tally.insert("faults".into(), dealt.values().sum());
+    tally.extend(dealt);
+    println!("Tally: {}", json!(tally));
 }

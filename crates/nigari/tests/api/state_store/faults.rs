@@ -1,14 +1,9 @@
 //! Kills between slices, a full etcd, a runner that comes back, and a deleted namespace.
 
-use std::{fs, path::Path, pin::pin};
+use std::{fs, path::Path};
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    ResourceExt,
-    api::ListParams,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{ResourceExt, api::ListParams};
 use nigari_api::names::{ACCEPT_STATE, CHECKED_RUN};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
@@ -19,18 +14,6 @@ use crate::{
     terminals::garden::control_plane,
     world::{LEDGER, World, processes, text},
 };
-
-/// Returns once a write of this state has begun to store slices.
-pub async fn until_slicing(world: &World, state: &str) {
-    let own = watcher::Config::default().fields(&format!("metadata.name={state}"));
-    let mut heads = pin!(watcher(world.api::<Secret>(), own).default_backoff().applied_objects());
-    while !heads
-        .next()
-        .await
-        .unwrap()
-        .is_ok_and(|it| it.annotations().contains_key("nigari.dev/slicing"))
-    {}
-}
 
 /// Raises or clears the alarm with which the etcd behind `kubeconfig` refuses every write.
 pub async fn set_etcd_full(kubeconfig: &Path, is_full: bool) {
