@@ -1,6 +1,6 @@
 //! The harm that can be done to a site.
 
-use std::{fs, future::ready, pin::pin, time::Duration};
+use std::{fs, future::ready, path::PathBuf, pin::pin, time::Duration};
 
 use fastrand::Rng;
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
@@ -26,7 +26,7 @@ use crate::{
 };
 
 const LONGEST_FULL_ETCD_MILLIS: u64 = 2000;
-const LONGEST_BUCKET_OUTAGE_MILLIS: u64 = 8000;
+const LONGEST_BUCKET_OUTAGE_MILLIS: u64 = 5000;
 const LONGEST_RIVALRY_MILLIS: u64 = 15_000;
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -158,13 +158,18 @@ impl<'a> Hand<'a> {
         Duration::from_millis(self.chance.u64(..millis))
     }
 
-    /// Mostly the one that has last applied something.
+    /// Half of the time, the one that has last applied something.
     fn runner(&mut self) -> Option<Pid> {
         let (runners, deeds) =
             (self.site.system.runners(), ledger::deeds(&self.site.system.scratch));
         let is_applying =
             |it: &&Pid| deeds.iter().rev().take(2).any(|deed| deed.runner == it.as_raw_pid());
-        runners.iter().find(is_applying).or(self.chance.choice(&runners)).copied()
+        runners
+            .iter()
+            .find(is_applying)
+            .filter(|_| self.chance.bool())
+            .or(self.chance.choice(&runners))
+            .copied()
     }
 }
 
@@ -194,13 +199,14 @@ fn harm_replica<'a>(site: &'a Site, replica: &mut Manager, fault: Fault) -> Opti
             Some(thaw.boxed_local())
         }
         _ => {
-            let is_cache_lock = |it: &&std::path::PathBuf| {
-                it.to_string_lossy().contains("sources-")
-                    && it.extension().is_some_and(|it| it == "lock")
-                    && it.parent() == Some(&site.system.scratch.path("data"))
-            };
-            let outbox = replica.files().iter().find(is_cache_lock)?.with_extension("outbox");
             if fault == Fault::LoseReplica {
+                let is_cache_lock = |it: &PathBuf| {
+                    it.file_name()
+                        .and_then(|it| it.to_str())
+                        .is_some_and(|it| it.starts_with("sources-") && it.ends_with(".lock"))
+                };
+                let outbox =
+                    replica.files().into_iter().find(is_cache_lock)?.with_extension("outbox");
                 // While it still has the lock, so that the directory is nobody else's.
                 signal(&replica.process, Signal::STOP);
                 let _ = fs::remove_dir_all(outbox);

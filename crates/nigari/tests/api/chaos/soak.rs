@@ -20,11 +20,9 @@ const SAMPLES: usize = 80;
 /// A set keeps this many, so their number is level only from there on.
 const KEPT_PROMOTIONS: usize = 100;
 
-/// The median of a figure, which the runs of one moment do not move.
+/// The lowest that a figure has been. Runs come and go above that, and a leak raises it.
 fn level(samples: &[Sample], name: &str) -> u64 {
-    let mut values = Vec::from_iter(samples.iter().map(|it| it.get(name).copied().unwrap_or(0)));
-    values.sort_unstable();
-    values[values.len() / 2]
+    samples.iter().map(|it| it.get(name).copied().unwrap_or(0)).min().unwrap()
 }
 
 /// The figures that are higher in the last quarter than in the second, by more than a tenth and

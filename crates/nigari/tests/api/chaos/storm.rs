@@ -38,11 +38,44 @@ const DECK: [(Fault, usize); 16] = [
     (CutRunnerConnections, 20),
 ];
 const TICK: Duration = Duration::from_millis(50);
-const LONGEST_CALM_MILLIS: u64 = 1000;
+const LONGEST_CALM_MILLIS: u64 = 500;
 const LONGEST_VOLLEY: usize = 4;
-/// After so many faults with no new line in the ledger, the next waits for one. So the work goes on
-/// however slow the machine is, and many faults hit an apply.
-const MOST_WITHOUT_PROGRESS: usize = 8;
+/// The faults that cost no run its work, and hold none up for long.
+const LIGHT: [Fault; 3] = [KillSpare, BucketAway, CutRunnerConnections];
+const MOST_LIGHT: usize = 24;
+const MOST_HEAVY: usize = 4;
+const LONGEST_DELAY_MILLIS: u64 = 3000;
+
+/// How many faults may come before the ledger grows again. So the work goes on, however slow the
+/// machine is.
+struct Allowance {
+    light: usize,
+    heavy: usize,
+    heavy_from: Instant,
+    given_at: Instant,
+}
+
+impl Allowance {
+    /// Half of the time, the heavy faults come at once, and so hit the apply that has just written.
+    fn draw(chance: &mut Rng) -> Self {
+        let delay = if chance.bool() { 0 } else { chance.u64(..LONGEST_DELAY_MILLIS) };
+        Self {
+            light: MOST_LIGHT,
+            heavy: chance.usize(..=MOST_HEAVY),
+            heavy_from: Instant::now() + Duration::from_millis(delay),
+            given_at: Instant::now(),
+        }
+    }
+
+    /// What is left for this fault, if anything.
+    fn left_for(&mut self, fault: Fault) -> Option<&mut usize> {
+        let left = match LIGHT.contains(&fault) {
+            true => Some(&mut self.light),
+            false => (Instant::now() >= self.heavy_from).then_some(&mut self.heavy),
+        };
+        left.filter(|it| **it > 0)
+    }
+}
 
 /// Deals at least `count` faults, and one of each kind. Only those that hit something count.
 pub async fn deal(
@@ -56,7 +89,7 @@ pub async fn deal(
     let (mut courses, mut under_way) = (FuturesUnordered::new(), BTreeSet::new());
     let (mut deck, mut dealt) = (Vec::new(), BTreeMap::<Fault, usize>::new());
     let (mut calm_ends, mut volley) = (Instant::now(), 0);
-    let (mut ledger, mut grown_at, mut allowed) = (0, Instant::now(), 0);
+    let (mut ledger, mut allowance) = (0, Allowance::draw(&mut chance));
     loop {
         tokio::select! {
             Some(fault) = courses.next() => {
@@ -68,9 +101,9 @@ pub async fn deal(
         }
         let size = fs::metadata(site.system.scratch.path("ledger")).map_or(0, |it| it.len());
         if size > ledger {
-            (ledger, grown_at, allowed) = (size, Instant::now(), MOST_WITHOUT_PROGRESS);
+            (ledger, allowance) = (size, Allowance::draw(&mut chance));
         }
-        if grown_at.elapsed() > 2 * LIMIT {
+        if allowance.given_at.elapsed() > 2 * LIMIT {
             drop(courses);
             panic!("nothing runs any more: {}", site.outlook().await);
         }
@@ -82,7 +115,7 @@ pub async fn deal(
         if has_enough && missing.is_empty() && under_way.iter().all(|it| *it == KillBetweenSlices) {
             return dealt.into_iter().map(|(fault, times)| (format!("{fault:?}"), times)).collect();
         }
-        if allowed == 0 || Instant::now() < calm_ends {
+        if Instant::now() < calm_ends {
             continue;
         }
         if has_enough || count <= DECK.len() {
@@ -93,11 +126,12 @@ pub async fn deal(
             chance.shuffle(&mut deck);
         }
         let Some(fault) = deck.pop().filter(|it| !under_way.contains(it)) else { continue };
+        let Some(left) = allowance.left_for(fault) else { continue };
         let Some(course) = hand.deal(fault, replicas) else { continue };
         println!("{} {fault:?}", jiff::Timestamp::now());
         under_way.insert(fault);
         courses.push(course.map(move |()| fault));
-        (allowed, volley) = (allowed - 1, volley + 1);
+        (*left, volley) = (*left - 1, volley + 1);
         if volley > chance.usize(..LONGEST_VOLLEY) {
             volley = 0;
             calm_ends = Instant::now() + Duration::from_millis(chance.u64(..LONGEST_CALM_MILLIS));

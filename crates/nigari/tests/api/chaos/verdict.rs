@@ -3,6 +3,7 @@
 
 use std::{collections::HashSet, fs};
 
+use futures::future::join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde_json::Value;
@@ -30,14 +31,14 @@ pub async fn judge(site: &Site, people: &People<'_>) -> Tally {
     each_plan_was_approved_and_applied_once(&created, owners);
     prod_has_followed_dev(&deeds, owners);
     only_a_kill_has_lost_a_thing(site, &deeds);
-    for stack in &owners.stacks {
+    let is_whole = async |stack: &Stack| {
         let state = stored_state(stack).await;
         let (id, stamp) = tracked_thing(&state).unwrap();
         assert!(stamp.starts_with(&owners.wanted(stack)), "the last edit was not applied: {stamp}");
         assert_eq!(existing[&*stack.name].id, id, "the state tracks another thing than exists");
         the_archive_has_caught_up(site, stack, &state).await;
-    }
-    nothing_is_left(site).await;
+    };
+    tokio::join!(join_all(owners.stacks.iter().map(is_whole)), nothing_is_left(site));
     for log in fs::read_dir(&site.logs).unwrap().map(|it| it.unwrap().path()) {
         assert!(!fs::read_to_string(&log).unwrap().contains("panicked"), "{log:?} has a panic");
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use fastrand::Rng;
+use futures::future::join_all;
 use kube::ResourceExt;
 use nigari_api::{
     Approval, Promotion, Terraform, TerraformSet, names::CHECKED_RUN, set::PromotionSpec,
@@ -51,6 +52,8 @@ pub struct Owners<'a> {
     texts: HashMap<String, u32>,
     /// Each namespace's commits. A commit's version is its index.
     revisions: HashMap<String, Vec<String>>,
+    /// How long the ledger was at the last change that may have cancelled a run.
+    disturbed_at: usize,
     chance: Rng,
 }
 
@@ -92,6 +95,7 @@ impl<'a> Owners<'a> {
             looked_into: HashSet::new(),
             dislikes: HashMap::new(),
             revisions,
+            disturbed_at: 0,
             chance,
         }
     }
@@ -101,13 +105,14 @@ impl<'a> Owners<'a> {
         let start_over = async |team: &World| {
             let objects = team.list::<Terraform>("").await;
             lose_namespace(team).await;
-            for object in objects {
+            let bring_back = async |object: &Terraform| {
                 let stack = team.stack(&object.name_any(), json!(object.spec), json!({})).await;
                 let message = stack.until_stalled("StateChanged").await;
                 stack.runs().await;
                 self.site.cli(&stack, advice(&message)).await.unwrap();
                 stack.until_reason("TerraformPlannedNoChanges").await;
-            }
+            };
+            join_all(objects.iter().map(bring_back)).await;
         };
         tokio::join!(start_over(&self.site.vault), start_over(&self.site.office));
     }
@@ -131,6 +136,15 @@ impl<'a> Owners<'a> {
         self.chance.u32(..turns) == 0
     }
 
+    /// Like `once_in`, but only if something has been applied since the last time. Or else changes
+    /// would come faster than a slow machine can plan them.
+    fn disturbs(&mut self, turns: u32) -> bool {
+        self.once_in(turns) && {
+            let lines = self.site.system.scratch.ledger().len();
+            std::mem::replace(&mut self.disturbed_at, lines) < lines
+        }
+    }
+
     /// Returns whether all has settled.
     pub async fn take_turn(&mut self, is_calm: bool) -> bool {
         let site = self.site;
@@ -142,15 +156,16 @@ impl<'a> Owners<'a> {
             };
             let is_disliked = self.review(&stack, object, is_restless).await;
             self.mend(&stack, object).await;
-            let patience = match (self.is_settled(object), &*stack.name) {
-                (true, name) => {
-                    settled.insert(stack.name.clone());
-                    if name == LARGE { 30 } else { 4 }
-                }
-                _ if is_disliked => 15,
-                _ => 300,
+            let is_settled = self.is_settled(object);
+            settled.extend(is_settled.then(|| stack.name.clone()));
+            let edits = match &*stack.name {
+                DEV | PROD => false,
+                LARGE if is_settled => self.once_in(30),
+                _ if is_settled => self.once_in(4),
+                _ if is_disliked => self.once_in(15),
+                _ => self.disturbs(300),
             };
-            if is_restless && ![DEV, PROD].contains(&&*stack.name) && self.once_in(patience) {
+            if is_restless && edits {
                 let text = self.texts.get_mut(&stack.name).unwrap();
                 *text += 1;
                 stack.edit(json!({ "vars": variables(&stack.name, *text) })).await;
@@ -159,10 +174,13 @@ impl<'a> Owners<'a> {
         if self.once_in(5) {
             self.promote().await;
         }
-        let eagerness = if settled.contains(DEV) { 25 } else { 300 };
-        for (team, turns) in [(&site.vault, 600), (&site.office, 200), (&site.platform, eagerness)]
-        {
-            if is_restless && self.once_in(turns) {
+        let commits = [
+            (&site.vault, self.disturbs(600)),
+            (&site.office, self.disturbs(200)),
+            (&site.platform, self.disturbs(if settled.contains(DEV) { 25 } else { 300 })),
+        ];
+        for (team, commits) in commits {
+            if is_restless && commits {
                 let revisions = self.revisions.get_mut(&team.name).unwrap();
                 let version = revisions.len().to_string();
                 revisions.push(team.scratch.commit(&[("version", &version)]).await);
