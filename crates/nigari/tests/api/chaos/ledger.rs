@@ -57,6 +57,18 @@ pub struct Deed {
 }
 
 impl Deed {
+    pub fn read(line: &str) -> Self {
+        let [verb, stamp, id, runner] = Vec::from_iter(line.split(' '))[..] else {
+            panic!("{line}")
+        };
+        Self {
+            verb: verb.into(),
+            stamp: stamp.into(),
+            id: id.into(),
+            runner: runner.parse().unwrap(),
+        }
+    }
+
     pub fn object(&self) -> &str {
         self.stamp.split('/').next().unwrap()
     }
@@ -68,18 +80,7 @@ impl Deed {
 }
 
 pub fn deeds(scratch: &Scratch) -> Vec<Deed> {
-    let read = |line: &String| {
-        let [verb, stamp, id, runner] = Vec::from_iter(line.split(' '))[..] else {
-            panic!("{line}")
-        };
-        Deed {
-            verb: verb.into(),
-            stamp: stamp.into(),
-            id: id.into(),
-            runner: runner.parse().unwrap(),
-        }
-    };
-    scratch.ledger().iter().map(read).collect()
+    scratch.ledger().iter().map(|line| Deed::read(line)).collect()
 }
 
 /// How many applies had a runner from a pool.

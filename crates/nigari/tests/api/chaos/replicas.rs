@@ -24,7 +24,6 @@ const REPLICA: &str = "--auto-shard --controllers=terraform,terminal --webhook-a
                        --apply-terminal-crd";
 /// Records of access expire soon, so that their number levels off.
 const TERMINALS: &str = "
-leaderElection: {leaseDuration: 14s, renewDeadline: 12s, retryPeriod: 1s}
 recording: {retention: 3m}
 controllers: {terminal: {resyncPeriod: 1m}}
 ";
@@ -82,11 +81,20 @@ pub struct Replicas<'a> {
 }
 
 impl<'a> Replicas<'a> {
-    /// Returns once each of two has a share.
-    pub async fn start(site: &'a Site, flags: &str) -> Self {
-        site.system.scratch.write("terminals.yaml", TERMINALS);
+    /// Returns once each of two has a share. One that cannot renew a Lease for `deadline` exits.
+    pub async fn start(site: &'a Site, deadline: Duration, flags: &str) -> Self {
+        let duration = deadline + Duration::from_secs(2);
+        let election =
+            format!("leaseDuration: {duration:?}, renewDeadline: {deadline:?}, retryPeriod: 1s");
+        site.system
+            .scratch
+            .write("terminals.yaml", &format!("{TERMINALS}leaderElection: {{{election}}}"));
         let config = site.system.scratch.path("terminals.yaml");
-        let flags = format!("{REPLICA} --config-file={} {flags}", config.display());
+        let flags = format!(
+            "{REPLICA} --config-file={} --leader-election-lease-duration={duration:?} \
+             --leader-election-renew-deadline={deadline:?} --leader-election-retry-period=700ms {flags}",
+            config.display()
+        );
         let mut replicas = Self { all: Vec::new(), site, flags, started: 0 };
         for _ in 0..2 {
             let mut next = replicas.next().await;

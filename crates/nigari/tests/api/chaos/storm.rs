@@ -42,7 +42,7 @@ const LONGEST_CALM_MILLIS: u64 = 500;
 const LONGEST_VOLLEY: usize = 4;
 /// The faults that cost no run its work, and hold none up for long.
 const LIGHT: [Fault; 3] = [KillSpare, BucketAway, CutRunnerConnections];
-const MOST_LIGHT: usize = 24;
+const MOST_LIGHT: usize = 8;
 const MOST_HEAVY: usize = 4;
 const LONGEST_DELAY_MILLIS: u64 = 3000;
 

@@ -1,7 +1,10 @@
 //! The judgement, from the ledger, the stored states, the bucket, the process table and the
 //! cluster's objects.
 
-use std::{collections::HashSet, fs};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fs,
+};
 
 use futures::future::join_all;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -16,7 +19,7 @@ use super::{
     site::{Site, stored_state, tracked_thing},
 };
 use crate::{
-    support::{eventually, space::Stack},
+    support::{assert_has, eventually, space::Stack},
     world::processes,
 };
 
@@ -28,8 +31,8 @@ pub async fn judge(site: &Site, people: &People<'_>) -> Tally {
     let (owners, deeds) = (&people.owners, ledger::deeds(&site.system.scratch));
     let with_verb = |verb| Vec::from_iter(deeds.iter().filter(|deed| deed.verb == verb));
     let (created, existing) = (with_verb("create"), ledger::existing(&deeds));
-    each_plan_was_approved_and_applied_once(&created, owners);
-    prod_has_followed_dev(&deeds, owners);
+    each_plan_was_approved_and_applied_once(&deeds, &owners.approved);
+    prod_has_followed_dev(&deeds, &owners.promoted);
     only_a_kill_has_lost_a_thing(site, &deeds);
     let is_whole = async |stack: &Stack| {
         let state = stored_state(stack).await;
@@ -61,24 +64,27 @@ pub async fn judge(site: &Site, people: &People<'_>) -> Tally {
     counts.into_iter().map(|(what, count)| (what.to_owned(), count)).collect()
 }
 
-fn each_plan_was_approved_and_applied_once(created: &[&Deed], owners: &Owners) {
+fn each_plan_was_approved_and_applied_once(
+    deeds: &[Deed],
+    approved: &HashMap<String, BTreeSet<&str>>,
+) {
     let mut stamps = HashSet::new();
-    for deed in created {
+    for deed in deeds.iter().filter(|it| it.verb == "create") {
         assert!(stamps.insert(&deed.stamp), "a plan was applied twice: {deed:?}");
-        let approvers = owners.approved.get(&deed.stamp).map_or(0, |it| it.len());
+        let approvers = approved.get(&deed.stamp).map_or(0, |it| it.len());
         let needed = Owners::approvals_needed(deed.object());
         assert!(approvers >= needed, "a plan was applied with {approvers} approvals: {deed:?}");
     }
 }
 
-fn prod_has_followed_dev(deeds: &[Deed], owners: &Owners) {
+fn prod_has_followed_dev(deeds: &[Deed], promoted: &HashSet<u32>) {
     let (mut proven, mut in_prod) = (HashSet::new(), 0);
     for deed in deeds {
         match (&*deed.verb, deed.object(), deed.version()) {
             ("linger", DEV, version) => drop(proven.insert(version)),
             ("create", PROD, version) => {
                 assert!(proven.contains(&version), "prod was ahead of dev: {deed:?}");
-                assert!(owners.promoted.contains(&version), "nobody promoted {deed:?}");
+                assert!(promoted.contains(&version), "nobody promoted {deed:?}");
                 assert!(version >= in_prod, "prod went back: {deed:?}");
                 in_prod = version;
             }
@@ -141,4 +147,25 @@ async fn nothing_is_left(site: &Site) {
     let kinds = "clusterrolebindings,rolebindings,roles,serviceaccounts,secrets,pods";
     let listing = format!("get {kinds} -A -o name -l terminal.dashboard.gardener.cloud/identifier");
     assert_eq!(site.admin.kubectl(&listing).await, "", "a Terminal's objects have leaked");
+}
+
+#[test]
+fn each_broken_promise_in_a_ledger_is_found() {
+    let approved = HashMap::from([("quorum/0/0@t".to_owned(), BTreeSet::from(["ann"]))]);
+    for (lines, complaint) in [
+        ("create auto/0/0@t a 1,create auto/1/0@t b 2", "built twice"),
+        ("create auto/0/0@t a 1,remove auto/0/0@t a 0,create auto/0/0@t b 2", "applied twice"),
+        ("create manual/0/0@t a 1", "with 0 approvals"),
+        ("create quorum/0/0@t a 1", "with 1 approvals"),
+        ("linger dev/0/1@t a 1,create prod/0/2@t b 2", "ahead of dev"),
+        ("linger dev/0/3@t a 1,create prod/0/3@t b 2", "nobody promoted"),
+    ] {
+        let deeds = Vec::from_iter(lines.split(',').map(Deed::read));
+        let failure = std::panic::catch_unwind(|| {
+            ledger::existing(&deeds);
+            each_plan_was_approved_and_applied_once(&deeds, &approved);
+            prod_has_followed_dev(&deeds, &HashSet::from([1, 2]));
+        });
+        assert_has(failure.unwrap_err().downcast_ref::<String>().unwrap(), complaint);
+    }
 }
