@@ -5,7 +5,7 @@ use std::{cell::Cell, collections::BTreeSet, time::Duration};
 use fastrand::Rng;
 use nigari_testing::{rounds, seed};
 use serde_json::json;
-use tokio::time::interval;
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::{
     people::People,
@@ -18,7 +18,7 @@ use super::{
 const TURN: Duration = Duration::from_secs(1);
 /// A busy moment of the machine must not end the hour.
 const RENEW_DEADLINE: Duration = Duration::from_mins(2);
-const SAMPLES: usize = 80;
+const SAMPLES: u32 = 80;
 /// A set keeps this many, so their number is level only from there on.
 const KEPT_PROMOTIONS: usize = 100;
 
@@ -53,10 +53,11 @@ async fn nothing_grows_under_a_steady_load() {
 
     let (meter, is_calm) = (Meter::new(&site).await, Cell::new(false));
     let measure = async {
-        let (mut samples, mut ticks) =
-            (Vec::new(), interval(Duration::from_mins(rounds(60)) / SAMPLES as u32));
-        ticks.tick().await;
-        while samples.len() < SAMPLES {
+        let (began, length) = (Instant::now(), Duration::from_mins(rounds(60)));
+        let (mut samples, mut ticks) = (Vec::new(), interval(length / SAMPLES));
+        // A slow machine gets fewer samples, and not a longer run.
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        while began.elapsed() < length || samples.len() % 4 > 0 {
             ticks.tick().await;
             for replica in &mut replicas.all {
                 assert!(!replica.has_exited(), "{} has exited", replica.name);
@@ -81,5 +82,5 @@ fn a_steady_rise_is_a_leak_but_warming_up_and_a_burst_are_not() {
         let figures = [("leak", 100 + at), ("warming", 10 * at.min(20)), ("burst", burst)];
         Sample::from(figures.map(|(name, value)| (name.to_owned(), value)))
     };
-    assert_eq!(grown(&Vec::from_iter((0..SAMPLES as u64).map(sample))), ["leak"]);
+    assert_eq!(grown(&Vec::from_iter((0..SAMPLES.into()).map(sample))), ["leak"]);
 }
