@@ -16,7 +16,7 @@ use super::{
     ledger,
     people::LARGE,
     relay::Lines,
-    replicas::{Manager, Replicas, SHARDS_LEASE, table},
+    replicas::{Manager, Replicas, SHARDS_LEASE, hasten, table},
     site::Site,
 };
 use crate::{
@@ -34,9 +34,9 @@ const LOOK_AGAIN: Duration = Duration::from_millis(500);
 pub enum Fault {
     KillReplica,
     StopReplica,
-    /// It is killed with the records that wait for the bucket, and its Leases have to run out.
+    /// It is killed with the records that wait for the bucket.
     LoseReplica,
-    /// It is paused until its namespaces have been taken from it.
+    /// It is paused until its namespaces have been taken from it, and wakes believing that it has them.
     FreezeReplica,
     /// A manager that asks for no Lease acts on every namespace, beside the replicas.
     Rival,
@@ -188,6 +188,7 @@ fn harm_replica<'a>(site: &'a Site, replica: &mut Manager, fault: Fault) -> Opti
         Fault::FreezeReplica => {
             signal(&replica.process, Signal::STOP);
             let thaw = async move {
+                hasten(site.system.api(), name.clone()).await;
                 eventually("its namespaces have been taken", async || {
                     sleep(LOOK_AGAIN).await;
                     let lease = site.system.api::<Lease>().get(SHARDS_LEASE).await.ok()?;
@@ -210,7 +211,6 @@ fn harm_replica<'a>(site: &'a Site, replica: &mut Manager, fault: Fault) -> Opti
                 // While it still has the lock, so that the directory is nobody else's.
                 signal(&replica.process, Signal::STOP);
                 let _ = fs::remove_dir_all(outbox);
-                replica.is_awaited = true;
             }
             at_once(replica.process.start_kill().is_ok())
         }

@@ -24,14 +24,12 @@ use self::{people::People, replicas::Replicas, site::Site};
 type Tally = BTreeMap<String, usize>;
 
 const TURN: Duration = Duration::from_millis(200);
-/// Most restarts of the API server are shorter than the deadline, and some are not.
-const RENEW_DEADLINE: Duration = Duration::from_secs(12);
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_fault_repeats_an_apply_forges_an_approval_loses_state_or_leaks_anything() {
     let (count, mut chance) = (rounds(16) as usize, Rng::with_seed(seed()));
     let site = Site::start("chaos").await;
-    let mut replicas = Replicas::start(&site, RENEW_DEADLINE, "").await;
+    let mut replicas = Replicas::start(&site, "").await;
     let mut people = People::arrive(&site, &mut chance).await;
 
     let (is_calm, mut dealt) = (Cell::new(false), Tally::new());

@@ -20,10 +20,13 @@ pub const SHARDS_LEASE: &str = "1953de50.contrib.fluxcd.io";
 pub const TERMINALS_LEASE: &str = "terminal-controller-leader-election";
 const TABLE: &str = "nigari.dev/shards";
 const RESTART_DELAY: Duration = Duration::from_millis(100);
+/// The Leases are so long that a busy machine loses none. [`hasten`] shortens a victim's.
 const REPLICA: &str = "--auto-shard --controllers=terraform,terminal --webhook-addr=127.0.0.1:0 \
-                       --apply-terminal-crd";
+                       --apply-terminal-crd --leader-election-lease-duration=100s \
+                       --leader-election-renew-deadline=90s --leader-election-retry-period=700ms";
 /// Records of access expire soon, so that their number levels off.
 const TERMINALS: &str = "
+leaderElection: {leaseDuration: 100s, renewDeadline: 90s, retryPeriod: 1s}
 recording: {retention: 3m}
 controllers: {terminal: {resyncPeriod: 1m}}
 ";
@@ -35,8 +38,6 @@ pub struct Manager {
     pub pid: Pid,
     /// Whether a fault has it already.
     pub is_taken: bool,
-    /// Whether its Leases are left to expire after its death.
-    pub is_awaited: bool,
     has_started: bool,
     log: PathBuf,
 }
@@ -49,7 +50,7 @@ impl Manager {
         command.env("TMPDIR", site.system.scratch.path("tmp"));
         let process = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let pid = Pid::from_raw(process.id().unwrap() as i32).unwrap();
-        Self { name, process, pid, is_taken: false, is_awaited: false, has_started: false, log }
+        Self { name, process, pid, is_taken: false, has_started: false, log }
     }
 
     pub fn log(&self) -> String {
@@ -81,20 +82,11 @@ pub struct Replicas<'a> {
 }
 
 impl<'a> Replicas<'a> {
-    /// Returns once each of two has a share. One that cannot renew a Lease for `deadline` exits.
-    pub async fn start(site: &'a Site, deadline: Duration, flags: &str) -> Self {
-        let duration = deadline + Duration::from_secs(2);
-        let election =
-            format!("leaseDuration: {duration:?}, renewDeadline: {deadline:?}, retryPeriod: 1s");
-        site.system
-            .scratch
-            .write("terminals.yaml", &format!("{TERMINALS}leaderElection: {{{election}}}"));
+    /// Returns once each of two has a share.
+    pub async fn start(site: &'a Site, flags: &str) -> Self {
+        site.system.scratch.write("terminals.yaml", TERMINALS);
         let config = site.system.scratch.path("terminals.yaml");
-        let flags = format!(
-            "{REPLICA} --config-file={} --leader-election-lease-duration={duration:?} \
-             --leader-election-renew-deadline={deadline:?} --leader-election-retry-period=700ms {flags}",
-            config.display()
-        );
+        let flags = format!("{REPLICA} --config-file={} {flags}", config.display());
         let mut replicas = Self { all: Vec::new(), site, flags, started: 0 };
         for _ in 0..2 {
             let mut next = replicas.next().await;
@@ -118,9 +110,7 @@ impl<'a> Replicas<'a> {
             if self.all[index].has_exited() {
                 let next = self.next().await;
                 let dead = std::mem::replace(&mut self.all[index], next);
-                if !dead.is_awaited {
-                    tokio::spawn(expire(self.site.system.api(), dead.name));
-                }
+                tokio::spawn(hasten(self.site.system.api(), dead.name));
             }
         }
     }
@@ -138,23 +128,26 @@ pub fn table(lease: &Lease) -> Map<String, Value> {
     lease.annotations().get(TABLE).map(|it| serde_json::from_str(it).unwrap()).unwrap_or_default()
 }
 
-/// Does at once what the others would do once a dead replica's Leases have run out.
-async fn expire(leases: Api<Lease>, dead: String) {
-    let release = async |name| {
+/// Has the others wait only a second for a silent replica.
+pub async fn hasten(leases: Api<Lease>, silent: String) {
+    let shorten = async |name| {
         let old = leases.get(name).await?;
         let (mut lease, mut rows) = (old.clone(), table(&old));
-        rows.retain(|identity, _| !identity.starts_with(&dead));
-        if rows != table(&old) {
+        if let Some((_, row)) = rows.iter_mut().find(|it| it.0.starts_with(&silent)) {
+            row["seconds"] = 1.into();
             lease.annotations_mut().insert(TABLE.into(), Value::from(rows).to_string());
         }
-        lease.spec.get_or_insert_default().holder_identity.take_if(|it| it.starts_with(&dead));
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref().is_some_and(|it| it.starts_with(&silent)) {
+            spec.lease_duration_seconds = Some(1);
+        }
         if lease != old {
             leases.replace(name, &Default::default(), &lease).await?;
         }
         Ok::<_, kube::Error>(())
     };
     for name in [SHARDS_LEASE, TERMINALS_LEASE] {
-        while release(name).await.is_err() {
+        while shorten(name).await.is_err() {
             sleep(RESTART_DELAY).await;
         }
     }

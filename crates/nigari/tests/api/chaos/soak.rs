@@ -16,8 +16,6 @@ use super::{
 };
 
 const TURN: Duration = Duration::from_secs(1);
-/// A busy moment of the machine must not end the hour.
-const RENEW_DEADLINE: Duration = Duration::from_mins(2);
 const SAMPLES: u32 = 80;
 /// A set keeps this many, so their number is level only from there on.
 const KEPT_PROMOTIONS: usize = 100;
@@ -45,7 +43,7 @@ fn grown(samples: &[Sample]) -> Vec<&str> {
 #[ignore = "takes an hour: `cargo xtask soak`"]
 async fn nothing_grows_under_a_steady_load() {
     let site = Site::start("soak").await;
-    let mut replicas = Replicas::start(&site, RENEW_DEADLINE, "--log-level=info").await;
+    let mut replicas = Replicas::start(&site, "--log-level=info").await;
     let mut people = People::arrive(&site, &mut Rng::with_seed(seed())).await;
     for _ in 0..KEPT_PROMOTIONS {
         people.owners.ask_for("unknown", None).await;
