@@ -23,8 +23,8 @@ use crate::{
     world::processes,
 };
 
-/// Each namespace's pool may keep this many.
-const POOL_SIZE: usize = 2;
+/// A namespace's pool keeps two, and those of the last rival stay until the next sweep.
+const MOST_SPARES: usize = 4;
 
 /// Panics at a broken promise, and otherwise says what was done.
 pub async fn judge(site: &Site, people: &People<'_>) -> Tally {
@@ -125,11 +125,11 @@ async fn the_archive_has_caught_up(site: &Site, stack: &Stack, state: &Value) {
 async fn nothing_is_left(site: &Site) {
     for team in [&site.vault, &site.office, &site.platform] {
         let certificates = site.system.scratch.path(&format!("data/tls/{}", team.name));
-        eventually("no runner is left, but for the spares of one pool", async || {
+        eventually("no runner is left, but for a few spares", async || {
             let (mut alive, spares) = (processes(), site.system.spares());
             alive.retain(|(_, line)| line.contains(certificates.to_str().unwrap()));
             let are_spares =
-                alive.len() <= POOL_SIZE && alive.iter().all(|it| spares.contains(&it.0));
+                alive.len() <= MOST_SPARES && alive.iter().all(|it| spares.contains(&it.0));
             (are_spares && site.system.runners().is_empty()).then_some(())
         })
         .await;
