@@ -5,7 +5,7 @@
 /// The texts are stored and alerted on, so they never change. Those that tofu-controller or
 /// terminal-controller-manager has keep its spelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr, strum::Display, strum::EnumString)]
-#[expect(missing_docs, reason = "docs/troubleshooting.md explains them")]
+#[expect(missing_docs, reason = "docs/terraform.md explains them")]
 pub enum Reason {
     Progressing,
     Suspended,

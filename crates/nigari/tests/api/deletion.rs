@@ -172,3 +172,24 @@ async fn in_a_terminating_namespace_a_destroy_says_why_it_cannot_run() {
     app.until_gone().await;
     assert_eq!(world.scratch.ledger(), ["apply one"]);
 }
+
+#[tokio::test]
+async fn orphaning_does_not_claim_to_save_what_is_being_destroyed() {
+    let module = r#"resource "terraform_data" "it" {
+      provisioner "local-exec" {
+        when    = destroy
+        command = "touch $SCRATCH/begun; while [ ! -e $SCRATCH/go ]; do sleep 0.05; done"
+      }
+    }"#;
+    let world = World::with(module, "").await;
+    let app = world.automatic("app", json!({ "destroyResourcesOnDeletion": true })).await;
+    app.until_ready().await;
+    world.exits(0, "delete app").await;
+    eventually("the destroy has begun", async || {
+        world.scratch.path("begun").exists().then_some(())
+    })
+    .await;
+    assert_has(&world.exits(1, "delete app --orphan").await, "nigari cancel app");
+    world.scratch.write("go", "");
+    app.until_gone().await;
+}

@@ -131,6 +131,16 @@ async fn a_login_is_renewed_under_an_open_shell_and_ends_with_the_persons_access
     assert!(provider.state(json!({})).await["idTokenBytes"].as_u64() > Some(12_000));
     assert_eq!(browser.evaluate("document.cookie").await, "");
 
+    // A socket that sends much before its login is closed at once, and not at the login's deadline.
+    let floods = "(socket => {
+        socket.onopen = () => [1, 2].forEach(() => socket.send(new Uint8Array(100_000)));
+        socket.onmessage = ({ data }) => window.floodFailure = JSON.parse(data).failure;
+        socket.onclose = () => window.floodHasEnded = true;
+    })(new WebSocket(location.origin.replace('http', 'ws') + '/api/fleet'))";
+    browser.evaluate(floods).await;
+    browser.until_true("window.floodHasEnded === true").await;
+    assert_eq!(browser.evaluate("window.floodFailure ?? 'none'").await, "none");
+
     // With no manager the shell waits for its pod, and sends heartbeats as an attached one does.
     browser.click("Break the glass").await;
     assert_eq!(browser.evaluate(&format!("!!(window.tab = open('{page}/runs'))")).await, true);

@@ -369,10 +369,9 @@ impl Planning<'_> {
                 return Ok(Outcome::NotPlanned(why.to_owned()));
             }
         };
-        self.copier
-            .admit(&copy, &self.wanted.objects)
+        copies::admit(self.copier.context, &copy, &self.wanted.objects)
             .inspect_err(|_| drop(self.wanted.objects.take(&copy_key)))?;
-        let copy = self.copier.ensure_object(copy).await?;
+        let copy = copies::ensure_object(self.copier.context, copy).await?;
         let mut outcome = copies::outcome(&copy);
         if let Outcome::Planned { text, .. } = &mut outcome {
             // The view may be that of a newer plan already, whose status is on its way.

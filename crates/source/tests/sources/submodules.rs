@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use nigari_source::GitRef;
 
 use crate::{
-    http::{Request, Server, git_backend, git_backend_at, unauthorized},
+    http::{Request, Server, git_backend, git_backend_at, response, unauthorized},
     support::{Cache, Files, module, origin},
 };
 
@@ -85,4 +85,26 @@ async fn a_submodule_that_cannot_be_fetched_stops_only_the_modules_that_need_it(
         let error = module(&snapshot, path).await.unwrap_err();
         assert!(error.contains(why), "{path}: {error}");
     }
+}
+
+#[tokio::test]
+async fn a_search_that_meets_a_submodule_whose_server_is_down_fails() {
+    let repository = Files::repository(&[("stacks/own/main.tf", ""), ("other/a/main.tf", "")]);
+    let down = Server::start(None, |_| response("503 Unavailable", b""));
+    repository.add_submodule(
+        "stacks/shared",
+        &format!("{}/repo.git", down.url),
+        &repository.head(),
+    );
+    let root = repository.root.clone();
+    let forge = Server::start(None, move |request| git_backend(&root, request));
+
+    let cache = Cache::new();
+    let snapshot = cache.ready(&origin(&format!("{}/repo.git", forge.url), GitRef::Head)).await;
+    for glob in ["stacks/*", "*/*", "**"] {
+        let error = snapshot.files().find(glob, true).unwrap_err().to_string();
+        assert!(error.contains("stacks/shared"), "{glob}: {error}");
+    }
+    assert_eq!(snapshot.files().find("other/*", true).unwrap(), ["other/a"]);
+    assert_eq!(snapshot.files().find("*", true).unwrap(), ["other", "stacks"]);
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use nigari_base::egress::Egress;
+use nigari_client::{Connected, terminals::entry};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -104,6 +106,19 @@ async fn a_full_share_of_recordings_and_a_forbidden_server_each_stop_a_shell(gar
         &refusal_of(json!({ "target": { "credentials": credentials } })).await,
         "may not call its address",
     );
+    // The console, which calls a Terminal's host for others, keeps to the same rule.
+    let console = Connected {
+        client: garden.client.clone(),
+        namespace: None,
+        context_namespace: None,
+        cluster_name: String::new(),
+        config: garden.config.clone(),
+        egress: Some(Egress::default()),
+    };
+    let mut hosted = project.manifest(json!({ "host": { "credentials": credentials } }));
+    hosted["spec"]["identifier"] = "any".into();
+    let refusal = entry::host(&console, &serde_json::from_value(hosted).unwrap()).await.err();
+    assert_has(&refusal.unwrap().to_string(), "may not call its address");
 
     let part = json!({
         "apiVersion": "nigari.dev/v1alpha1",
