@@ -35,6 +35,8 @@ pub struct Chaos {
     /// How many runs go on at once. Each can keep two cores busy
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=32))]
     jobs: u8,
+    #[command(flatten)]
+    subject: Subject,
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,11 +44,20 @@ pub struct Soak {
     /// How long the load lasts. Histories need the first quarter to fill
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=1380))]
     minutes: u64,
+    #[command(flatten)]
+    subject: Subject,
+}
+
+#[derive(Debug, clap::Args)]
+struct Subject {
+    /// The binary to try, such as a release's [default: a debug build]
+    #[arg(long, value_name = "FILE")]
+    nigari: Option<PathBuf>,
 }
 
 impl Chaos {
     pub async fn run(self) -> Result<()> {
-        let binaries = Binaries::build().await?;
+        let binaries = Binaries::build(&self.subject).await?;
         let (mut seeds, mut runs) = (self.seeds.draw(), JoinSet::new());
         let (mut total, mut failed) = (Tally::new(), Vec::new());
         loop {
@@ -85,7 +96,7 @@ impl Chaos {
 
 impl Soak {
     pub async fn run(self) -> Result<()> {
-        let binaries = Binaries::build().await?;
+        let binaries = Binaries::build(&self.subject).await?;
         show(binaries.test("chaos::soak::nothing_", self.minutes).arg("--ignored"), LIMIT).await
     }
 }
@@ -115,7 +126,7 @@ struct Binaries {
 }
 
 impl Binaries {
-    async fn build() -> Result<Self> {
+    async fn build(subject: &Subject) -> Result<Self> {
         Tools::ensure(Set::Test, &progress).await?;
         let mut build = cargo();
         build.args(["test", "--workspace", "--test", "api", "--no-run"]);
@@ -129,6 +140,10 @@ impl Binaries {
                 fs::copy(path, copies.path().join(name))
                     .with_context(|| format!("failed to copy {path}"))?;
             }
+        }
+        if let Some(path) = &subject.nigari {
+            fs::copy(path, copies.path().join("nigari"))
+                .with_context(|| format!("failed to copy {}", path.display()))?;
         }
         Ok(Self { copies, logs })
     }

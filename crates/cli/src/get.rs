@@ -1,6 +1,10 @@
 //! `get`.
 
-use std::{collections::HashMap, pin::pin, process::ExitCode};
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    process::ExitCode,
+};
 
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
@@ -20,7 +24,7 @@ use nigari_base::{
     output::{age, say, table},
     text::shorten,
 };
-use nigari_kube_ext::conditions::find;
+use nigari_kube_ext::{conditions::find, key::Key};
 use serde_json::json;
 
 use crate::{
@@ -160,8 +164,18 @@ pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
 
 /// Says what to run for the objects that need a person, or wait for one that does.
 fn advise(objects: &[DynamicObject]) {
+    let objects = Vec::from_iter(objects.iter().filter_map(typed));
+    let in_need = objects.iter().filter(|it| attention(it).is_some());
+    let in_need = HashSet::<_>::from_iter(in_need.map(Key::of));
+    // A blocker that is listed gives its own command, which is more exact.
+    let is_covered = |object: &Terraform| {
+        let blocker = root_blocker(object).filter(|_| attention(object).is_none());
+        blocker.is_some_and(|it| {
+            in_need.contains(&Key { namespace: it.namespace.clone(), name: it.name.clone() })
+        })
+    };
     let mut commands = Vec::new();
-    for command in objects.iter().filter_map(|it| next_command(&typed(it)?)) {
+    for command in objects.iter().filter(|it| !is_covered(it)).filter_map(next_command) {
         if commands.len() < MAX_ADVICE && !commands.contains(&command) {
             commands.push(command);
         }

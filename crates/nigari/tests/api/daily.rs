@@ -126,6 +126,7 @@ async fn a_chain_names_its_root_and_its_plans_are_approved_in_order() {
     world.until_metric(&format!("nigari_needs_person{{{labels}}} 1")).await;
     db.edit(json!({ "dependsOn": [{ "name": "net" }] })).await;
     until_shown(&world, "get app", "/net has a plan that awaits approval").await;
+    assert_eq!(world.exits(0, "get").await.matches("nigari approve net").count(), 1);
     assert_has(&world.exits(1, "approve net ap").await, "/ap is not found");
     assert_has(&world.exits(2, "approve --selector=").await, "write labels");
     assert_has(&world.exits(0, "reconcile net").await, "nigari replan net");
