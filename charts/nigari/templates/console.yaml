@@ -55,6 +55,9 @@ spec:
           command: [/usr/local/bin/nigari, console, --shared, --listen=:8080]
           args:
             - --logouts={{ .Release.Namespace }}/{{ $name }}-logouts
+            {{- range (.Values.terminals.config | default dict).checkNetworks }}
+            - {{ print "--check-networks=" . | quote }}
+            {{- end }}
             {{- with $c.url }}
             - {{ print "--url=" . | quote }}
             {{- end }}

@@ -48,15 +48,20 @@ pub async fn differences(
     at: At,
     Query(pair): Query<Pair>,
 ) -> Result<Json<Vec<Difference>>> {
-    let _alone = COMPARING.lock().await;
-    let (from, to) = (text(&user, &at, &pair.from).await?, text(&user, &at, &pair.to).await?);
-    let compare = move || Ok(nigari_client::state::differences(&from, &to));
-    Ok(Json(blocking(compare).await.map_err(anyhow::Error::from)??))
+    let (alone, versions) = (COMPARING.lock().await, versions_for(&user, &at));
+    let from = versions.packed(&at.name, &pair.from).await?;
+    let to = versions.packed(&at.name, &pair.to).await?;
+    let compare = move || {
+        // This goes on if the browser disconnects, so it takes the lock along.
+        let _alone = alone;
+        let (from, to) = (text(&at, &pair.from, &from)?, text(&at, &pair.to, &to)?);
+        Ok(Json(nigari_client::state::differences(&from, &to)?))
+    };
+    blocking(|| Ok(compare())).await.map_err(anyhow::Error::from)?
 }
 
-async fn text(user: &User, at: &At, version: &str) -> Result<String> {
-    let packed = versions_for(user, at).packed(&at.name, version).await?;
-    blocking(move || unpack_state_within(&packed, MAX_COMPARED_BYTES)).await.map_err(|error| {
+fn text(at: &At, version: &str, packed: &[u8]) -> Result<String> {
+    unpack_state_within(packed, MAX_COMPARED_BYTES).map_err(|error| {
         let remedy = format!("run `nigari state diff -n {} {}`", at.namespace, at.name);
         Failure::new(422, format!("The console cannot compare {version}: {error}; {remedy}"))
     })

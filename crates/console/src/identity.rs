@@ -13,7 +13,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource, config::AuthInfo};
 use nigari_api::names::is_name;
 use nigari_archive::Archive;
-use nigari_base::{digest::sha256, egress::Egress};
+use nigari_base::digest::sha256;
 use nigari_client::Connected;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -168,7 +168,7 @@ impl ConsoleState {
             namespace: None,
             context_namespace: None,
             cluster_name: cluster.cluster_name.clone(),
-            egress: Some(Egress::default()),
+            egress: Some(cluster.egress.clone().unwrap_or_default()),
         };
         Ok(clients.entry(key).or_insert(user).clone())
     }

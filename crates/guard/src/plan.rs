@@ -61,8 +61,7 @@ impl<'v> Plan<'v> {
     pub fn for_expressions(&self, sources: &[&str]) -> serde_json::Result<Cel<'v>> {
         let named = Vec::from_iter(sources.iter().flat_map(|source| fields_named(source)));
         let names = || self.parts.keys().map(String::as_str).chain([RESOURCES, OUTPUTS]);
-        // As in `plan[name]` or `plan.all(...)`.
-        let is_used_whole = named.iter().any(|name| names().all(|it| it != *name));
+        let is_used_whole = named.contains(&"");
         let field = |name: &str| {
             let value: Cel<'v> = match name {
                 RESOURCES => {
@@ -83,14 +82,17 @@ impl<'v> Plan<'v> {
     }
 }
 
-/// For each word `plan` in `source`, the name after its dot, or an empty one if there is no dot.
+/// For each word `plan` in `source`, the field that is selected. It is empty for any other use, as
+/// in `plan[name]` or `plan.all(...)`.
 fn fields_named(source: &str) -> impl Iterator<Item = &str> {
     let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
     source.match_indices("plan").filter_map(move |(at, word)| {
         let after = &source[at + word.len()..];
         let is_word = !source[..at].ends_with(is_in_name) && !after.starts_with(is_in_name);
         let field = after.strip_prefix('.').and_then(|it| it.split(|it| !is_in_name(it)).next());
-        is_word.then(|| field.unwrap_or_default())
+        // A comment may stand between a method and its arguments.
+        let is_method = |name: &str| after[1 + name.len()..].trim_start().starts_with(['(', '/']);
+        is_word.then(|| field.filter(|name| !is_method(name)).unwrap_or_default())
     })
 }
 

@@ -234,6 +234,7 @@ mod tests {
             "!plan\n  .errored",
             "has(plan.errored) && !has(plan.checks)",
             "plan.exists(name, name.startsWith('var'))",
+            "plan.exists // any\n (name, name.startsWith('var'))",
             "[plan].all(it, !it.errored)",
             "plan.resource_changes == [] && size(plan) == 4",
         ] {
@@ -250,6 +251,7 @@ mod tests {
             Subject::new(plan.as_bytes(), &[&serde_json::from_value(rule).unwrap()]).is_ok()
         };
         assert!(is_read("size(plan.planned_values) > size(plan.resource_changes)"));
+        assert!(is_read("has(plan.resource_drift) && size(plan.resource_drift) > 0"));
         assert!(!is_read("size(plan.prior_state) > 0"));
     }
 }

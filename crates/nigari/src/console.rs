@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nigari_base::shutdown::Shutdown;
-use nigari_client::Connection;
+use nigari_base::{egress::Egress, shutdown::Shutdown};
+use nigari_client::{Connected, Connection};
 use nigari_console::{Audience, Certificate, Console, LogoutList, Oidc};
 use url::{Host, Url};
 
@@ -44,6 +44,10 @@ pub struct Args {
     /// kubeconfig's credentials [default: each replica knows its own, until it stops]
     #[arg(long, value_name = "NAMESPACE/NAME", requires = "shared", value_parser = logout_list)]
     logouts: Option<LogoutList>,
+    /// The only networks of Terminals' clusters that a shared console calls [default: all but
+    /// loopback, link-local and cloud metadata addresses]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', requires = "shared")]
+    check_networks: Vec<ipnet::IpNet>,
     /// An identity provider whose tokens the API server accepts
     #[arg(long, value_name = "URL", requires_all = ["url", "oidc_client_id"], value_parser = issuer)]
     oidc_issuer: Option<Url>,
@@ -103,7 +107,13 @@ pub async fn run(args: Args) -> Result<()> {
         }
     });
     let audience = if args.shared {
-        Audience::Many { cluster, url: args.url, oidc, logouts: args.logouts }
+        let egress = Some(Egress { networks: args.check_networks, ..Egress::default() });
+        Audience::Many {
+            cluster: Connected { egress, ..cluster },
+            url: args.url,
+            oidc,
+            logouts: args.logouts,
+        }
     } else {
         Audience::One(cluster)
     };

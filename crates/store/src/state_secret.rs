@@ -74,8 +74,9 @@ pub fn lists_resources(packed: &[u8]) -> bool {
     resource_count(packed) > Some(0)
 }
 
-/// Whether it can be read, and has an instance of a resource that is no data source.
-pub fn manages_resources(packed: &[u8]) -> bool {
+/// Whether it has an instance of a resource that is no data source. `None` if it is encrypted or
+/// unreadable.
+pub fn manages_resources(packed: &[u8]) -> Option<bool> {
     #[derive(Deserialize)]
     struct Resource {
         mode: String,
@@ -105,7 +106,7 @@ pub fn manages_resources(packed: &[u8]) -> bool {
         #[serde(rename = "resources", deserialize_with = "search")]
         is_found: bool,
     }
-    state_outline::parse(packed, MAX_READ_BYTES).is_some_and(|it: Content| it.is_found)
+    state_outline::parse(packed, MAX_READ_BYTES).map(|it: Content| it.is_found)
 }
 
 fn resource_count(packed: &[u8]) -> Option<usize> {
@@ -242,7 +243,10 @@ mod tests {
         let manages = |mode: &str, instances: Value| {
             let state = json!({ "resources": [{ "mode": mode, "instances": instances }] });
             manages_resources(&nigari_base::files::gzip(state.to_string().as_bytes()).unwrap())
+                .unwrap()
         };
+        let encrypted = nigari_base::files::gzip(br#"{"serial": 1, "encrypted_data": "AA=="}"#);
+        assert_eq!(manages_resources(&encrypted.unwrap()), None);
         assert!(manages("managed", json!([{}])));
         assert!(!manages("managed", json!([])) && !manages("data", json!([{}])));
     }

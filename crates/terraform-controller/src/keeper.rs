@@ -71,7 +71,8 @@ impl Keeper {
             return Ok(());
         };
         // An encrypted state cannot be counted here, so the next run that reads it corrects this.
-        let is_counted = header.serial == known.serial && !is_wrongly_empty(known, &stored).await;
+        let is_counted =
+            header.serial == known.serial && !is_wrongly_empty(object, known, &stored).await;
         let resources = if is_counted { known.resources } else { known.resources.max(1) };
         let state = StateIdentity { serial: header.serial, resources, ..known.clone() };
         let record =
@@ -349,10 +350,17 @@ pub(crate) async fn read_stored(
 }
 
 /// Whether a runner has called a state empty that is not. Nothing is deleted on its word alone.
-pub(crate) async fn is_wrongly_empty(known: &StateIdentity, stored: &StoredState) -> bool {
+///
+/// An encrypted state cannot be counted here. It is believed to be empty only where every runner
+/// has the right to empty it.
+pub(crate) async fn is_wrongly_empty(
+    object: &Terraform,
+    known: &StateIdentity,
+    stored: &StoredState,
+) -> bool {
     if known.resources > 0 {
         return false;
     }
-    let packed = stored.packed.clone();
-    blocking(move || Ok(manages_resources(&packed))).await.unwrap_or(true)
+    let (packed, if_unreadable) = (stored.packed.clone(), object.spec.has_plan_identity());
+    blocking(move || Ok(manages_resources(&packed).unwrap_or(if_unreadable))).await.unwrap_or(true)
 }

@@ -101,6 +101,14 @@ impl Redactor {
         self.texts.matches(text.as_bytes()).next().is_some()
     }
 
+    /// Whether a variable's text holds any of the values, or is one that is too short to mask, whole
+    /// or as a leaf of its JSON.
+    pub fn is_in_input(&self, text: &str) -> bool {
+        let leaves = serde_json::from_str(text).as_ref().map(leaves).unwrap_or_default();
+        let is_value = |text: &str| !text.is_empty() && self.values.contains(text);
+        self.finds(text) || is_value(text) || leaves.iter().any(|it| is_value(it))
+    }
+
     /// An address with its keys masked. Its names are in the module's files, and so no secret.
     pub fn address(&self, text: &str) -> String {
         let mask = |part: &str| {
@@ -231,5 +239,16 @@ mod tests {
             let mut lines = value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST);
             assert!(lines.all(|line| !shown.contains(line)), "{shown}");
         });
+    }
+
+    #[test]
+    fn an_input_is_secret_if_it_holds_a_value_or_is_a_short_one() {
+        let redactor = Redactor::new(["739", "hunter2", ""].map(str::to_owned));
+        for text in ["739", r#"{"pin": 739}"#, r#"["739"]"#, "db://app:hunter2@host"] {
+            assert!(redactor.is_in_input(text), "{text}");
+        }
+        for text in ["17390", "", r#"{"name": ""}"#] {
+            assert!(!redactor.is_in_input(text), "{text}");
+        }
     }
 }

@@ -220,6 +220,7 @@ async fn replicas_divide_the_namespaces_only_if_asked() {
 async fn the_console_gets_its_providers_settings_and_only_the_proxy_from_extra_env() {
     let values = "
         extraEnv: {HTTPS_PROXY: 'http://proxy:3128', TOKEN: managers}
+        terminals: {config: {checkNetworks: [10.1.0.0/16]}}
         console:
           enabled: true
           url: https://nigari.example.com
@@ -231,6 +232,7 @@ async fn the_console_gets_its_providers_settings_and_only_the_proxy_from_extra_e
     let console = &pod["containers"][0];
     let mounted = console["volumeMounts"][0]["mountPath"].as_str().unwrap();
     for flag in [
+        "--check-networks=10.1.0.0/16",
         "--oidc-optional-scopes=groups,offline_access",
         "--oidc-parameter=prompt=consent",
         "--oidc-use-access-token",

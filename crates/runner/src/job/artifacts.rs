@@ -32,7 +32,7 @@ impl PreparedJob {
                 job.secret_environment.iter().filter_map(|it| it.strip_prefix("TF_VAR_"));
             let mut inputs = self.unit.as_ref().map(|unit| unit.inputs()).unwrap_or_default();
             let redactor = self.engine.redactor();
-            inputs.retain(|(_, value)| redactor.finds(value));
+            inputs.retain(|(_, value)| redactor.is_in_input(value));
             let secret = job.secret_variables.iter().chain(inputs.iter().map(|it| &it.0));
             let secret = secret.map(String::as_str).chain(from_environment);
             // The engine tracks variables marked `sensitive` itself, but not through a data source.

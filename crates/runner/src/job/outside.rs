@@ -20,8 +20,7 @@ const COPIES: &str = "outside";
 
 /// The files and directories that `plan`, as JSON, names, and that were written after `since`.
 pub(super) fn named_in(plan: &[u8], root: &Path, since: SystemTime) -> BTreeSet<PathBuf> {
-    let places = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
-    let places = Vec::from_iter(places.into_iter().chain(env::home_dir()));
+    let places = Vec::from_iter(temporary_dirs().into_iter().chain(env::home_dir()));
     let is_candidate = |path: &PathBuf| {
         places.iter().any(|place| path.starts_with(place))
             && !path.starts_with(root)
@@ -47,12 +46,37 @@ pub(super) fn keep(paths: &BTreeSet<PathBuf>, root: &Path) -> io::Result<()> {
     })
 }
 
-/// The first saved entry of `home` whose name starts with a dot. Programs take their settings from
-/// those, and with them commands to run.
-pub(super) fn settings_in(root: &Path, home: &Path) -> Option<PathBuf> {
-    let copies = root.join(RUN_DIR).join(COPIES).join(home.strip_prefix("/").ok()?);
-    let mut names = fs::read_dir(copies).ok()?.flatten().map(|entry| entry.file_name());
-    names.find(|name| name.as_encoded_bytes().starts_with(b".")).map(|name| home.join(name))
+/// The first saved file that [`restore`] would write where it could act as a setting: under a name
+/// in `home` that starts with a dot, or outside `home` and the temporary directories.
+pub(super) fn first_setting(root: &Path, home: Option<&Path>) -> Option<PathBuf> {
+    let (home, temporary) = (home.map(real), temporary_dirs().map(|it| real(&it)));
+    let is_harmless = |path: &Path| match home.as_ref().and_then(|it| path.strip_prefix(it).ok()) {
+        Some(inside) => !inside.as_os_str().as_encoded_bytes().starts_with(b"."),
+        None => temporary.iter().any(|place| path.starts_with(place)),
+    };
+    let mut waiting = vec![(root.join(RUN_DIR).join(COPIES), PathBuf::from("/"))];
+    while let Some((from, to)) = waiting.pop() {
+        let Ok(found) = from.symlink_metadata() else { continue };
+        if found.is_dir() {
+            let names =
+                fs::read_dir(&from).into_iter().flatten().flatten().map(|it| it.file_name());
+            waiting.extend(names.map(|name| (from.join(&name), to.join(name))));
+        } else if to.symlink_metadata().is_err() && !is_harmless(&real(&to)) {
+            return Some(to);
+        }
+    }
+    None
+}
+
+/// Where `path` leads through the links that exist, such as `/proc/self/root`.
+fn real(path: &Path) -> PathBuf {
+    let through =
+        |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
+}
+
+fn temporary_dirs() -> [PathBuf; 3] {
+    [env::temp_dir(), "/tmp".into(), "/var/tmp".into()]
 }
 
 /// Copies the saved files back to their absolute paths, unless they exist.
@@ -79,16 +103,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn settings_for_the_home_directory_are_found_among_the_copies() {
-        let (root, home) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let found_after = |name: &str| {
-            let file = home.path().join(name);
-            private_dir(file.parent().unwrap()).unwrap();
-            fs::write(&file, "").unwrap();
-            keep(&[file].into(), root.path()).unwrap();
-            settings_in(root.path(), home.path())
-        };
-        assert_eq!(found_after("lambda.zip"), None);
-        assert_eq!(found_after(".aws/config"), Some(home.path().join(".aws")));
+    fn only_a_new_file_that_could_be_a_setting_is_found_among_the_copies() {
+        let (home, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (home, link) = (home.path(), elsewhere.path().join("link"));
+        std::os::unix::fs::symlink(home, &link).unwrap();
+        fs::write(home.join(".present"), "").unwrap();
+        for (path, is_setting) in [
+            (home.join("build/.hidden/lambda.zip"), false),
+            (home.join(".present"), false),
+            (elsewhere.path().join(".lambda.zip"), false),
+            (home.join(".aws/config"), true),
+            (link.join(".aws/config"), true),
+            ("/etc/nigari-absent.conf".into(), true),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let copy = root.path().join(RUN_DIR).join(COPIES).join(path.strip_prefix("/").unwrap());
+            private_dir(copy.parent().unwrap()).unwrap();
+            fs::write(copy, "").unwrap();
+            assert_eq!(first_setting(root.path(), Some(home)), is_setting.then_some(path));
+        }
     }
 }

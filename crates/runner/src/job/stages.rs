@@ -157,8 +157,10 @@ async fn plan(
                 &state.identity,
             )?;
             if job.plan_is_foreign
-                && let Some(home) = std::env::home_dir()
-                && let Some(path) = outside::settings_in(prepared.directory.root(), &home)
+                && let Some(path) = outside::first_setting(
+                    prepared.directory.root(),
+                    std::env::home_dir().as_deref(),
+                )
             {
                 let message = format!(
                     "planning has written to {}, which could make this identity run its commands; \

@@ -118,7 +118,7 @@ pub(super) async fn remove_empty(
     let Some((stored, _)) = found.filter(|(_, header)| header.serial == known.serial) else {
         return Ok(());
     };
-    if is_wrongly_empty(known, &stored).await {
+    if is_wrongly_empty(object, known, &stored).await {
         return Ok(());
     }
     let secret = stored.secret;

@@ -12,7 +12,7 @@ use nigari_api::{
 };
 use nigari_base::files::blocking;
 use nigari_kube_ext::{key::Key, problem::Problem, scope::ClusterScope};
-use nigari_store::state_secret::StateSecret;
+use nigari_store::state_secret::{StateHeader, StateSecret, manages_resources};
 
 use crate::{
     heavy::Turn,
@@ -107,10 +107,14 @@ pub(super) async fn has_unread_state(
     let Some(stored) = read_stored(cluster, turn, &secret).await? else { return Ok(false) };
     let known = status.state.clone().unwrap_or_default();
     let is_unread = move || {
-        let header = nigari_store::state_secret::StateHeader::of(&stored.packed);
+        let header = StateHeader::of(&stored.packed);
         let is_known =
             header.is_some_and(|it| it.lineage == known.lineage && it.serial == known.serial);
-        Ok(!is_known && stored.may_have_resources())
+        // The count is a runner's word.
+        Ok(match is_known {
+            true => manages_resources(&stored.packed) == Some(true),
+            false => stored.may_have_resources(),
+        })
     };
     blocking(is_unread).await.map_err(Problem::of(Reason::ReconciliationFailed, "read the state"))
 }
