@@ -5,7 +5,7 @@ use std::{env, ffi::OsString};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use nigari_testbed::{
-    process::{LONG_LIMIT, show},
+    process::{LONG_LIMIT, command, quiet, show},
     progress,
 };
 use nigari_tools::tools::{Set, Tools};
@@ -124,6 +124,7 @@ pub async fn on_testbed(harness: &[String], variables: &[OsString]) -> Result<()
     let args = Args { tier: None, filter: None, harness: harness.to_vec() };
     // The testbed may have no network access, so build first.
     show(&mut args.cargo_test(&["--test", CLUSTER, "--no-run"]), LONG_LIMIT).await?;
+    cache_axe().await?;
 
     let manifest = format!("--manifest-path={}", root().join("Cargo.toml").display());
     let test = args.cargo_test(&["--test", CLUSTER, "--offline", &manifest]).into_std();
@@ -133,4 +134,11 @@ pub async fn on_testbed(harness: &[String], variables: &[OsString]) -> Result<()
     let status = timeout(LONG_LIMIT, run).await.context("the cluster tier did not finish")??;
     ensure!(status.success(), "the cluster tier failed ({status})");
     Ok(())
+}
+
+/// Puts the browser tests' checker into npm's cache, from which they install it.
+async fn cache_axe() -> Result<()> {
+    let (pins, copy) = (root().join("crates/nigari/tests/support/axe/."), tempfile::tempdir()?);
+    quiet(command("cp").arg("-r").arg(pins).arg(copy.path())).await?;
+    quiet(command("npm").current_dir(&copy).args(["ci", "--prefer-offline"])).await.map(drop)
 }
