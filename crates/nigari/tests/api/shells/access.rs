@@ -292,8 +292,9 @@ async fn a_shell_that_needs_a_watcher_starts_with_one_and_ends_without() {
 
     let mut watcher = Screen::nigari(&format!("live watch {recording} {}", office.flags("bob")));
     owner.until("This shell is watched by bob.").await;
-    // No node will come, and the pod's watch must say so.
-    owner.until("The pod waits for a node").await;
+    // No node will come, and the pod's watch must say so. It may be ahead of the Terminal's.
+    let says_so = async || owner.text().contains("The pod waits for a node").then_some(());
+    eventually("the owner reads that the pod waits", says_so).await;
     watcher.until("Watching the shell of ann").await;
     watcher.press("\x03");
     assert_eq!(watcher.exit_code().await, Some(0));

@@ -115,7 +115,8 @@ async fn a_full_share_of_recordings_and_a_forbidden_server_each_stop_a_shell(gar
         config: garden.config.clone(),
         egress: Some(Egress::default()),
     };
-    let mut hosted = project.manifest(json!({ "host": { "credentials": credentials } }));
+    let change = json!({ "host": { "credentials": credentials }, "target": { "authorization": { "roleBindings": [] } } });
+    let mut hosted = project.manifest(change);
     hosted["spec"]["identifier"] = "any".into();
     let refusal = entry::host(&console, &serde_json::from_value(hosted).unwrap()).await.err();
     assert_has(&refusal.unwrap().to_string(), "may not call its address");
