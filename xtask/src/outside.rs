@@ -48,8 +48,8 @@ impl Args {
         fs::write(dir.join("module/main.tf"), MODULE)?;
         let mut install = cargo();
         install.current_dir(dir).args(["install", "--locked", "--profile", &self.profile]);
-        // Other makers' crates are then compiled once.
-        install.arg("--target-dir").arg(metadata().await?.target_directory);
+        // In the checkout's directory, cargo would take its crates for those of the Git URL.
+        install.arg("--target-dir").arg(dir.join("target"));
         show(install.arg("--root").arg(dir).args(source), LONG_LIMIT).await?;
 
         let nigari = dir.join("bin/nigari");
