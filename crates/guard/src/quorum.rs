@@ -56,7 +56,9 @@ impl Identity {
 fn as_author(quorum: &Quorum, user: &str, authors: Option<&[String]>) -> Option<String> {
     let Some(authors) = authors else {
         return Some(
-            "the plan's authors are not known, and notAuthor needs a Git source".to_owned(),
+            "the plan's authors are not known: notAuthor needs a Git source, with at most 200 \
+             authors and 4,096 commits since the last apply"
+                .to_owned(),
         );
     };
     let own = Identity::of(quorum, user);

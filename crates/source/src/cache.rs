@@ -229,7 +229,7 @@ impl Sources {
     }
 
     /// The addresses of those who wrote what `revision` has and the revision `base` lacks, in the
-    /// repository of `origin`. `None` unless that is in Git.
+    /// repository of `origin`. `None` unless that is in Git, and all of those commits were read.
     pub async fn authors(
         &self,
         namespace: &str,

@@ -167,7 +167,7 @@ impl Fetcher {
         let repository = Repository::init(store.path(), tip.object_format()).await?;
         let authors =
             access.authors(&tip.commit, base.as_ref().map(|it| &*it.commit), &repository).await?;
-        Ok(Some(Vec::from_iter(authors)))
+        Ok(authors.map(Vec::from_iter))
     }
 
     async fn download(

@@ -1,6 +1,9 @@
 //! Who wrote the commits between two revisions.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fs, io,
+};
 
 use super::{Access, Repository, is_commit_hash};
 use crate::Error;
@@ -44,16 +47,28 @@ fn ancestors<'a>(
     found
 }
 
+impl Repository {
+    /// The commits whose parents were not fetched, one on each line.
+    fn cut_off_commits(&self) -> Result<String, Error> {
+        let path = self.path().join("shallow");
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+            read => read.map_err(Error::io("read", &path)),
+        }
+    }
+}
+
 impl Access {
     /// The authors and co-authors of the commits that `commit` has and `base` lacks. The base
-    /// defaults to the first parent. If it is gone, or is too far back, all that was fetched counts.
+    /// defaults to the first parent. If it is gone, the whole history counts. `None` if those commits
+    /// reach further back than is fetched.
     pub async fn authors(
         &self,
         commit: &str,
         base: Option<&str>,
         into: &Repository,
-    ) -> Result<BTreeSet<String>, Error> {
-        let (mut authors, mut base) = (BTreeSet::new(), base.filter(|it| is_commit_hash(it)));
+    ) -> Result<Option<BTreeSet<String>>, Error> {
+        let mut base = base.filter(|it| is_commit_hash(it));
         let mut is_base_gone = false;
         for depth in DEPTHS {
             self.fetch_commits(commit, depth, into).await?;
@@ -71,14 +86,12 @@ impl Access {
             let old =
                 ancestors(&commits, base.or(parent.filter(|_| !is_base_gone)), &HashSet::new());
             let new = ancestors(&commits, Some(commit), &old);
-            let new = Vec::from_iter(new.iter().filter_map(|it| commits.get(it)));
-            authors = new.iter().flat_map(|it| it.authors.clone()).collect();
-            // Where a shallow history ends, a commit shows no parent.
-            if is_base_gone || new.iter().all(|it| !it.parents.is_empty()) {
-                break;
+            if !into.cut_off_commits()?.lines().any(|it| new.contains(it)) {
+                let new = new.iter().filter_map(|it| commits.get(it));
+                return Ok(Some(new.flat_map(|it| it.authors.clone()).collect()));
             }
         }
-        Ok(authors)
+        Ok(None)
     }
 
     /// Without files, if the server can leave them out.

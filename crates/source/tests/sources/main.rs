@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod artifacts;
+mod authors;
 mod checkout;
 mod git;
 mod http;
