@@ -68,6 +68,7 @@ async fn variable_files_win_and_count_as_inputs_and_value_from_is_read() {
         ("app/zz.auto.tfvars", "a = \"auto\""),
         ("envs/one.tfvars", "a = \"one\"\r\nb = \"one\"\r\n"),
         ("envs/two.json", r#"{"b": "two"}"#),
+        ("envs/cr.tfvars", "# One line, to the engine\ra = \"lost\"\nb = \"read\"\r\n"),
     ];
     world.scratch.commit(&files).await;
     world.put::<ConfigMap>("map", json!({ "data": { "k": "mapped" } })).await;
@@ -84,7 +85,7 @@ async fn variable_files_win_and_count_as_inputs_and_value_from_is_read() {
     app.approve(&app.until_pending(Some(&first)).await).await;
     world.until_result("out", json!(["one", "edited", "mapped", "app", null])).await;
 
-    for bad in ["envs/none.tfvars", "envs"] {
+    for bad in ["envs/none.tfvars", "envs", "envs/cr.tfvars"] {
         app.edit(json!({ "tfVarsFiles": [bad] })).await;
         assert_has(
             &app.until_stalled("TFExecPlanFailed").await,

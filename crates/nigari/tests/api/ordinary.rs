@@ -42,7 +42,7 @@ async fn modules_and_variables_apply_however_they_are_saved() {
         ("mes modules/réseau/main.tf", MODULE),
         ("caller/main.tf", caller),
         ("unset/main.tf", &unset),
-        ("marked.tfvars.json", &from_windows("{\"a\": \"clean\"}\n")),
+        ("marked.tfvars.JSON", &from_windows("{\"a\": \"clean\"}\n")),
     ];
     world.scratch.commit(&files).await;
     let in_cluster = json!({ "secretSuffix": "tofu", "inClusterConfig": true });
@@ -56,7 +56,7 @@ async fn modules_and_variables_apply_however_they_are_saved() {
         ("linked", json!({ "path": "link" })),
         ("caller", json!({ "path": "caller" })),
         ("wide", json!({ "path": "unset", "tfVarsFiles": ["wide.tfvars"] })),
-        ("marked", json!({ "path": "unset", "tfVarsFiles": ["./marked.tfvars.json"] })),
+        ("marked", json!({ "path": "unset", "tfVarsFiles": ["./marked.tfvars.JSON"] })),
         (&long_name, json!({ "path": "json", "guard": { "holdActions": ["delete"] } })),
     ];
     let spellings = [url.clone(), format!("{url}/"), format!("{url}/.git\n")];
@@ -84,6 +84,7 @@ async fn what_the_engine_refuses_is_explained() {
         ("locked/main.tf", random),
         ("locked/.terraform.lock.hcl", &foreign_lock),
         ("marked/main.tf.json", &from_windows(AS_JSON)),
+        ("envs/comma.json", "{\n\"token\": \"12345678\",\n}"),
     ];
     world.scratch.commit(&files).await;
     fs::create_dir(world.scratch.path("repo/wide")).unwrap();
@@ -101,6 +102,13 @@ async fn what_the_engine_refuses_is_explained() {
         let status = world.named(path, spec).await.until_reason(reason).await;
         words.iter().for_each(|part| assert_has(&ready(&status).message, part));
     }
+
+    let spec =
+        json!({ "path": "echoed", "tfVarsFiles": ["envs/comma.json"], "retryInterval": "1h" });
+    let status = world.named("comma", spec).await.until_reason("TFExecInitFailed").await;
+    let message = &ready(&status).message;
+    assert_has(message, "envs/comma.json line 2: Trailing comma");
+    assert!(!message.contains("auto.tfvars") && !message.contains("byte-order"), "{message}");
 }
 
 #[tokio::test]

@@ -286,6 +286,11 @@ impl Directory {
         Ok(())
     }
 
+    /// The engine's `text`, with the files of `tfVarsFiles` in place of the copies that it read.
+    pub fn with_listed_names(&self, text: &str, job: &Job) -> String {
+        variables::with_listed_names(text, job, &self.extras.private)
+    }
+
     /// The module's sensitive variables, with their values in its own files and in `tfVarsFiles`.
     pub fn sensitive_variables(&self) -> Result<Sensitive, Failure> {
         let module = if self.unit.is_some() { self.module() } else { &self.module };

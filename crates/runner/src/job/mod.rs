@@ -84,7 +84,12 @@ impl Execution {
             in_cluster.tidy().await;
         }
         finished.failure = outcome.err().map(|mut failure| {
-            remedies::add(&mut failure, warning.as_deref());
+            let mut decoded = &[][..];
+            if let Some(PreparedJob { job, directory, .. }) = self.prepared.get() {
+                failure.message = directory.with_listed_names(&failure.message, job);
+                decoded = &job.variable_files;
+            }
+            remedies::add(&mut failure, warning.as_deref(), decoded);
             failure.message.truncate(failure.message.floor_char_boundary(MAX_MESSAGE_BYTES));
             failure
         });

@@ -41,10 +41,14 @@ pub(super) fn stray_line_breaks(job: &Job, variables: &[u8]) -> Option<String> {
 }
 
 /// Appends a matching hint to the message, or else `warning` if the variables may be the cause.
-pub(super) fn add(failure: &mut Failure, warning: Option<&str>) {
+/// No hint applies to the `decoded` files.
+pub(super) fn add(failure: &mut Failure, warning: Option<&str>, decoded: &[String]) {
     let used_variables = matches!(failure.stage(), Stage::Plan | Stage::Apply)
         && matches!(failure.cause(), Cause::Unspecified | Cause::Invalid);
-    let known = REMEDIES.iter().find(|(words, _)| failure.message.contains(words));
+    let is_of_decoded =
+        |line: &str| decoded.iter().any(|it| line.starts_with(&format!("{it} line ")));
+    let lines = || failure.message.lines().filter(|line| !is_of_decoded(line));
+    let known = REMEDIES.iter().find(|(words, _)| lines().any(|line| line.contains(words)));
     if let Some(remedy) = known.map(|it| it.1).or(warning.filter(|_| used_variables)) {
         failure.message = format!("{}\n{remedy}", failure.message);
     }

@@ -44,11 +44,9 @@ impl Variables {
     }
 
     pub fn read(job: &Job, values: &[u8], root: &Path) -> Result<Self, Failure> {
-        let files = job.variable_files.iter().enumerate().map(|(index, name)| {
-            let base = name.rsplit('/').next().unwrap_or(name);
-            let syntax = if name.ends_with(".json") { ".json" } else { "" };
-            Ok((format!("~{index:03}-{base}.auto.tfvars{syntax}"), read_listed(root, name)?))
-        });
+        let files = job.variable_files.iter().enumerate();
+        let files =
+            files.map(|(index, name)| Ok((copy_name(index, name), read_listed(job, root, name)?)));
         Ok(Self { values: values.to_vec(), files: files.collect::<Result<_, Failure>>()? })
     }
 
@@ -132,6 +130,21 @@ impl Variables {
     }
 }
 
+/// The name under which the engine gets the file at `index` of `tfVarsFiles`.
+fn copy_name(index: usize, name: &str) -> String {
+    let base = name.rsplit('/').next().unwrap_or(name);
+    let syntax = if is_json(name) { ".json" } else { "" };
+    format!("~{index:03}-{base}.auto.tfvars{syntax}")
+}
+
+/// `text`, with the names in `tfVarsFiles` for those of their copies, which are in `dir` or the module.
+pub(super) fn with_listed_names(text: &str, job: &Job, dir: &Path) -> String {
+    job.variable_files.iter().enumerate().fold(text.to_owned(), |text, (index, name)| {
+        let copy = copy_name(index, name);
+        text.replace(&*dir.join(&copy).to_string_lossy(), name).replace(&copy, name)
+    })
+}
+
 /// Whether the module seems to list or archive its own directory, where layout 1 adds files.
 pub(super) fn would_be_listed(module: &Path, names: &[OsString]) -> bool {
     let lists = |line: &str| {
@@ -168,18 +181,32 @@ fn assignments(file: &str, text: &str) -> Option<Map<String, Value>> {
     })
 }
 
-fn read_listed(root: &Path, name: &str) -> Result<String, Failure> {
+fn read_listed(job: &Job, root: &Path, name: &str) -> Result<String, Failure> {
     let path = confined(name).ok_or(io::Error::other("it leaves the source"));
     let content = path.and_then(|path| fs::read(root.join(path))).map_err(|error| {
         let message =
             format!("cannot read {name} of spec.tfVarsFiles, from the source's root: {error}");
         Failure::new(Stage::Plan, Cause::Invalid, message)
     })?;
-    // The engine reads neither UTF-16 nor JSON with a byte-order mark, and would name the copy.
-    decode(&content).ok_or_else(|| {
-        let message = format!("{name} of spec.tfVarsFiles is not text; save it as UTF-8");
-        Failure::new(Stage::Plan, Cause::Invalid, message)
-    })
+    let refusal = |why| {
+        Failure::new(Stage::Plan, Cause::Invalid, format!("{name} of spec.tfVarsFiles {why}"))
+    };
+    // The engine reads neither UTF-16 nor JSON with a byte-order mark.
+    let text = decode(&content).ok_or_else(|| refusal("is not text; save it as UTF-8"))?;
+    // HCL ends no line there, so a comment would swallow the variables after it.
+    let has_lone_return =
+        text.split('\r').skip(1).any(|it| !it.is_empty() && !it.starts_with('\n'));
+    // What was planned or built with such a file can still be applied or destroyed.
+    if has_lone_return && !is_json(name) && job.saved_plan.is_none() && !job.destroy {
+        return Err(refusal(
+            "has a line that ends in a carriage return alone; save it with LF or CRLF",
+        ));
+    }
+    Ok(text)
+}
+
+fn is_json(name: &str) -> bool {
+    name.to_lowercase().ends_with(".json")
 }
 
 #[cfg(test)]
