@@ -29,6 +29,9 @@ FROM base AS manager
 COPY target/image/nigari /usr/local/bin/nigari
 # Under this name, the binary takes terminal-controller-manager's command line.
 RUN ln -s /usr/local/bin/nigari /manager
+# By default, glibc's allocator has eight heaps for each core of the node, and puts ever larger buffers
+# into them. They fragment, and memory creeps up. These keep to two heaps, and map large buffers apart.
+ENV GLIBC_TUNABLES=glibc.malloc.arena_max=2:glibc.malloc.mmap_threshold=131072
 USER 65532:65532
 ENTRYPOINT ["nigari", "manager"]
 

@@ -20,8 +20,9 @@ use tempfile::TempDir;
 use tokio::{process::Child, sync::OnceCell};
 
 use crate::support::{
-    NIGARI, attempt, command, eventually, flux, git, kept_dir, output,
+    attempt, command, eventually, flux, git, kept_dir, output,
     plane::{Plane, with_crds},
+    program,
     space::{Space, Stack},
     tools, write_files,
 };
@@ -127,7 +128,7 @@ impl World {
 
     /// The command line, in this world's namespace.
     pub fn cli(&self, line: &str) -> tokio::process::Command {
-        let mut cli = command(NIGARI);
+        let mut cli = command(program());
         cli.env("KUBECONFIG", &self.kubeconfig)
             .args(["-n", &self.name])
             .args(line.split_whitespace());
@@ -173,7 +174,7 @@ impl World {
             space,
             scratch,
             kubeconfig: kubeconfig.to_owned(),
-            program: NIGARI.into(),
+            program: program(),
             managers: Vec::new(),
         }
     }
@@ -206,6 +207,10 @@ impl World {
         manager.env_remove("GIT_SSL_CAINFO");
         // The tests' larger stack must not hide an overflow of the manager's.
         manager.env_remove("RUST_MIN_STACK");
+        // Memory is measured with the allocator's settings of the manager's image.
+        let mut image = include_str!("../../../../Dockerfile").lines();
+        let tunables = image.find_map(|line| line.strip_prefix("ENV GLIBC_TUNABLES="));
+        manager.env("GLIBC_TUNABLES", tunables.unwrap());
         manager.args(["manager", "--health-addr=127.0.0.1:0", "--metrics-addr=127.0.0.1:0"]);
         manager
             .arg("--data-dir")

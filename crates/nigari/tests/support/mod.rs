@@ -34,6 +34,11 @@ pub const NIGARI: &str = env!("CARGO_BIN_EXE_nigari");
 /// Far beyond what any step takes, even on two busy cores.
 pub const LIMIT: Duration = Duration::from_mins(2);
 
+/// A long run names a copy, which no rebuild replaces.
+pub fn program() -> PathBuf {
+    std::env::var_os("NIGARI_PROGRAM").map_or(NIGARI.into(), Into::into)
+}
+
 /// A directory under the target's, of this process alone. A later process finds the same one, so
 /// that logs stay until then and do not pile up.
 pub fn kept_dir(name: &str) -> PathBuf {

@@ -7,11 +7,11 @@ use nigari_kube_ext::cluster::{client, configure};
 use nigari_tools::control_plane::ControlPlane;
 use serde_json::{Value, json};
 
-use super::{NIGARI, attempt, command, eventually, kubectl};
+use super::{attempt, command, eventually, kubectl, program};
 
 /// Installs Nigari's CRDs in a new control plane.
 pub async fn with_crds(plane: ControlPlane) -> ControlPlane {
-    let mut crds = command(NIGARI);
+    let mut crds = command(program());
     crds.args(["crds", "--apply"]).env("KUBECONFIG", plane.kubeconfig());
     attempt(&mut crds, "").await.unwrap();
     plane

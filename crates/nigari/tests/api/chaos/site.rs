@@ -88,9 +88,6 @@ impl Site {
         let direct = fs::read_to_string(plane.kubeconfig()).unwrap();
         system.scratch.write("kubeconfig", &relayed(&to_api, &direct, server).await);
         system.kubeconfig = system.scratch.path("kubeconfig");
-        // A long run has a copy, which no rebuild replaces.
-        system.program =
-            std::env::var_os("NIGARI_PROGRAM").map_or(system.program.clone(), Into::into);
         system.scratch.write("keys", &"5a".repeat(32));
         let endpoint = bucket.variables().find_map(|it| it.1.strip_prefix("http://")).unwrap();
         let archive = relayed(&to_bucket, &bucket.environment, endpoint).await;
