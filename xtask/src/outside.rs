@@ -1,15 +1,17 @@
-//! Installs Nigari as someone without a checkout does, and runs its main job.
+//! Installs Nigari as someone without a checkout does, runs its main job, and opens its console.
 
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nigari_testbed::{
-    process::{LONG_LIMIT, command, quiet, read, show},
+    process::{LONG_LIMIT, STEP_LIMIT, command, quiet, read, show},
     progress,
 };
+use tokio::time::{interval, timeout};
 
 use crate::{
     dist::VERSION,
@@ -21,6 +23,7 @@ const MODULE: &str = r#"
 resource "terraform_data" "it" { input = "outside" }
 output "place" { value = "built ${terraform_data.it.output}" }
 "#;
+const OUTPUT: &str = "built outside";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -58,9 +61,37 @@ impl Args {
         let mut dev = command(&nigari);
         dev.current_dir(dir).args(["dev", "module", "--approve", "--once", "--dir", "dev"]);
         let shown = read(&mut dev, LONG_LIMIT).await?;
-        ensure!(shown.contains("built outside"), "the module's output is not in:\n{shown}");
-        Ok(())
+        ensure!(shown.contains(OUTPUT), "the module's output is not in:\n{shown}");
+
+        let mut dev = command(&nigari);
+        let mut dev = dev.current_dir(dir).args(["dev", "module", "--dir", "dev"]).spawn()?;
+        let used = timeout(STEP_LIMIT, use_console(&dir.join("dev/console-url"))).await;
+        let id = dev.id().context("`nigari dev` has ended")?;
+        quiet(command("kill").arg(id.to_string())).await?;
+        timeout(STEP_LIMIT, dev.wait()).await.context("`nigari dev` did not stop")??;
+        used.context("the console did not start")?
     }
+}
+
+/// Loads the page and its script, and asks for the module's outputs as that does.
+async fn use_console(address_file: &Path) -> Result<()> {
+    let mut looks = interval(Duration::from_millis(100));
+    while !address_file.exists() {
+        looks.tick().await;
+    }
+    let address = fs::read_to_string(address_file)?;
+    let (origin, token) = address.trim().split_once("/?token=").context("it has no token")?;
+    for (path, wanted) in [
+        ("/", "/assets/main.js"),
+        ("/assets/main.js", "/api/"),
+        ("/api/objects/default/module/outputs", OUTPUT),
+    ] {
+        let mut curl = command("curl");
+        curl.args(["--fail", "--noproxy", "*", "--oauth2-bearer", token]);
+        let answer = quiet(curl.arg(format!("{origin}{path}"))).await?;
+        ensure!(answer.contains(wanted), "the console's {path} lacks {wanted:?}");
+    }
+    Ok(())
 }
 
 /// Returns a directory with each package's files, and `patches.toml`, which puts them in the
