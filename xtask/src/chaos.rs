@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeMap,
-    env,
     fs::{self, File},
     path::PathBuf,
 };
@@ -20,6 +19,7 @@ use tokio::{process::Command, task::JoinSet};
 
 use crate::{
     seeded::{LIMIT, Seeds},
+    tiers,
     workspace::{cargo, metadata, root},
 };
 
@@ -66,7 +66,7 @@ impl Chaos {
             {
                 let log = binaries.logs.join(format!("chaos-{seed}.log"));
                 progress(&format!("Seed {seed} writes to {}", log.display()));
-                let mut test = binaries.test("chaos::no_fault_", self.faults);
+                let mut test = binaries.test("chaos::no_fault_", self.faults)?;
                 test.env("NIGARI_SEED", seed.to_string());
                 runs.spawn(async move { (seed, tally_of(test, log).await) });
             }
@@ -97,7 +97,7 @@ impl Chaos {
 impl Soak {
     pub async fn run(self) -> Result<()> {
         let binaries = Binaries::build(&self.subject).await?;
-        show(binaries.test("chaos::soak::nothing_", self.minutes).arg("--ignored"), LIMIT).await
+        show(binaries.test("chaos::soak::nothing_", self.minutes)?.arg("--ignored"), LIMIT).await
     }
 }
 
@@ -148,13 +148,12 @@ impl Binaries {
         Ok(Self { copies, logs })
     }
 
-    fn test(&self, filter: &str, rounds: u64) -> Command {
+    fn test(&self, filter: &str, rounds: u64) -> Result<Command> {
         let mut test = command(self.copies.path().join("api"));
         test.current_dir(root().join("crates/nigari")).args(["--nocapture", filter]);
         test.env("NIGARI_PROGRAM", self.copies.path().join("nigari"));
         test.env("NIGARI_ROUNDS", rounds.to_string());
-        // As in the API tier.
-        test.env("GOGC", env::var_os("GOGC").unwrap_or("300".into()));
-        test
+        tiers::set_defaults(&mut test)?;
+        Ok(test)
     }
 }

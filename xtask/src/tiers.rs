@@ -5,7 +5,8 @@ use std::{env, ffi::OsString};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use nigari_testbed::{
-    process::{LONG_LIMIT, command, quiet, show},
+    npm,
+    process::{LONG_LIMIT, show},
     progress,
 };
 use nigari_tools::tools::{Set, Tools};
@@ -96,6 +97,12 @@ async fn unit(args: &Args) -> Result<()> {
 }
 
 async fn on_this_machine(mut test: Command) -> Result<()> {
+    set_defaults(&mut test)?;
+    show(&mut test, LONG_LIMIT).await
+}
+
+/// Gives a test binary the settings that suit it, unless they are set already.
+pub fn set_defaults(test: &mut Command) -> Result<()> {
     let defaults = [
         // Many tests spend half of their time waiting for other processes.
         ("RUST_TEST_THREADS", 2 * std::thread::available_parallelism()?.get()),
@@ -105,7 +112,7 @@ async fn on_this_machine(mut test: Command) -> Result<()> {
     for (name, value) in defaults.into_iter().filter(|(name, _)| env::var_os(name).is_none()) {
         test.env(name, value.to_string());
     }
-    show(&mut test, LONG_LIMIT).await
+    Ok(())
 }
 
 async fn cluster(args: &Args) -> Result<()> {
@@ -138,7 +145,6 @@ pub async fn on_testbed(harness: &[String], variables: &[OsString]) -> Result<()
 
 /// Puts the browser tests' checker into npm's cache, from which they install it.
 async fn cache_axe() -> Result<()> {
-    let (pins, copy) = (root().join("crates/nigari/tests/support/axe/."), tempfile::tempdir()?);
-    quiet(command("cp").arg("-r").arg(pins).arg(copy.path())).await?;
-    quiet(command("npm").current_dir(&copy).args(["ci", "--prefer-offline"])).await.map(drop)
+    let (pins, copy) = (root().join("crates/nigari/tests/support/axe"), tempfile::tempdir()?);
+    npm::install_copy(&pins, copy.path()).await
 }

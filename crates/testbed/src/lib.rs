@@ -14,6 +14,7 @@ mod engine;
 mod env;
 pub mod images;
 mod node_image;
+pub mod npm;
 pub mod process;
 mod testbed;
 

@@ -1,29 +1,23 @@
 //! npm's `oidc-provider`, and a proxy with an Ingress's limits. The scripts are in `issuer/`.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Stdio,
 };
 
+use nigari_testbed::npm;
 use serde_json::Value;
 use tokio::{process::Child, sync::OnceCell};
 
-use super::{LIMIT, attempt, browser::announced, command};
+use super::{LIMIT, browser::announced, command};
 
-/// A copy of `issuer/` with its packages, since tests must not write into the sources.
+/// A copy of `issuer/` with its packages.
 async fn installed() -> &'static Path {
     static DIR: OnceCell<PathBuf> = OnceCell::const_new();
     let install = async || {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("issuer");
-        fs::create_dir_all(&dir).unwrap();
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/issuer");
-        for name in [".npmrc", "package.json", "package-lock.json", "ingress.mjs", "provider.mjs"] {
-            fs::copy(sources.join(name), dir.join(name)).unwrap();
-        }
-        attempt(command("npm").current_dir(&dir).args(["ci", "--prefer-offline"]), "")
-            .await
-            .unwrap();
+        npm::install_copy(&sources, &dir).await.unwrap();
         dir
     };
     DIR.get_or_init(install).await

@@ -2,11 +2,11 @@
 
 use std::{fs, path::Path};
 
+use nigari_testbed::npm;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::Browser;
-use crate::support::{attempt, command};
 
 const PHONE_PIXELS: u32 = 360;
 const FAULTS: &str = "axe.run({ resultTypes: ['violations'] }).then(({ violations }) => {
@@ -19,12 +19,9 @@ const FAULTS: &str = "axe.run({ resultTypes: ['violations'] }).then(({ violation
 async fn axe() -> &'static str {
     static SCRIPT: OnceCell<String> = OnceCell::const_new();
     let fetch = async || {
-        let pins = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/axe/.");
+        let pins = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/support/axe");
         let copy = tempfile::tempdir().unwrap();
-        attempt(command("cp").arg("-r").arg(pins).arg(copy.path()), "").await.unwrap();
-        attempt(command("npm").current_dir(&copy).args(["ci", "--prefer-offline"]), "")
-            .await
-            .unwrap();
+        npm::install_copy(&pins, copy.path()).await.unwrap();
         fs::read_to_string(copy.path().join("node_modules/axe-core/axe.min.js")).unwrap()
     };
     SCRIPT.get_or_init(fetch).await
