@@ -81,6 +81,7 @@ impl<R: Read> Read for Checked<R> {
 mod tests {
     use nigari_base::files::gzip;
     use serde::de::IgnoredAny;
+    use serde_json::Value;
 
     use super::*;
 
@@ -88,6 +89,18 @@ mod tests {
         let long = "\\\"[".repeat(MAX_TOKEN_BYTES);
         let packed = gzip(text.replace("LONG", &long).as_bytes()).unwrap();
         parse::<IgnoredAny>(&packed, u64::MAX).is_some()
+    }
+
+    #[test]
+    fn fuzzed_states_are_read_as_without_the_bounds() {
+        let state = r#"{"serial": 1, "outputs": {"a\\": {"value": "\"]}"}}, "resources": [{"instances": [{}]}]}"#;
+        nigari_testing::bytes(&[state], |text| {
+            let whole = serde_json::from_slice::<Value>(text).ok();
+            assert_eq!(parse(&gzip(text).unwrap(), u64::MAX), whole);
+            let mut place = Place::default();
+            let is_within = text.iter().all(|byte| place.advance(*byte));
+            assert!(whole.is_none() || (is_within && place.depth == 0 && !place.in_string));
+        });
     }
 
     #[test]

@@ -130,7 +130,7 @@ async fn backend_settings(
                 }
             }
             let setting = setting(&key, text).ok_or_else(|| {
-                source.unusable(Reason::InitFailed, &format!("has {key:?}, which is no valid setting; correct it, or list the others in keys"))
+                source.unusable(Reason::InitFailed, &format!("has {key:?}, which is no valid setting or has more than {MAX_BRACKETS} brackets; correct it, or list the others in keys"))
             })?;
             settings.insert(key, setting);
         }
