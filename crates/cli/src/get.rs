@@ -1,10 +1,6 @@
 //! `get`.
 
-use std::{
-    collections::{HashMap, HashSet},
-    pin::pin,
-    process::ExitCode,
-};
+use std::{collections::HashMap, pin::pin, process::ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use futures::StreamExt;
@@ -18,7 +14,7 @@ use kube::{
 };
 use nigari_api::{
     Terraform,
-    attention::{Need, attention, is_drifted, needs, next_command, root_blocker},
+    attention::{Need, attention, is_drifted, needs, root_blocker},
 };
 use nigari_base::{
     output::{age, say, table},
@@ -165,17 +161,18 @@ pub async fn run(context: &CommandContext, mut args: Args) -> Result<ExitCode> {
 /// Says what to run for the objects that need a person, or wait for one that does.
 fn advise(objects: &[DynamicObject]) {
     let objects = Vec::from_iter(objects.iter().filter_map(typed));
-    let in_need = objects.iter().filter(|it| attention(it).is_some());
-    let in_need = HashSet::<_>::from_iter(in_need.map(Key::of));
-    // A blocker that is listed gives its own command, which is more exact.
-    let is_covered = |object: &Terraform| {
-        let blocker = root_blocker(object).filter(|_| attention(object).is_none());
-        blocker.is_some_and(|it| {
-            in_need.contains(&Key { namespace: it.namespace.clone(), name: it.name.clone() })
+    let own = objects.iter().filter_map(|it| Some((Key::of(it), attention(it)?.command)));
+    let own = HashMap::<_, _>::from_iter(own);
+    let next_command = |object: &Terraform| {
+        own.get(&Key::of(object)).cloned().or_else(|| {
+            let blocker = root_blocker(object)?;
+            let key = Key { namespace: blocker.namespace.clone(), name: blocker.name.clone() };
+            // A blocker that is listed gives its own command, which is more exact.
+            (!own.contains_key(&key)).then(|| blocker.command())
         })
     };
     let mut commands = Vec::new();
-    for command in objects.iter().filter(|it| !is_covered(it)).filter_map(next_command) {
+    for command in objects.iter().filter_map(next_command) {
         if commands.len() < MAX_ADVICE && !commands.contains(&command) {
             commands.push(command);
         }

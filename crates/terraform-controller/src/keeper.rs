@@ -70,7 +70,7 @@ impl Keeper {
         let Some((stored, header)) = found.filter(|it| it.1.serial >= known.serial) else {
             return Ok(());
         };
-        // An encrypted state cannot be counted here, so the next run that reads it corrects this.
+        // A state whose resources no trusted run has counted is taken to have some.
         let is_counted =
             header.serial == known.serial && !is_wrongly_empty(object, known, &stored).await;
         let resources = if is_counted { known.resources } else { known.resources.max(1) };

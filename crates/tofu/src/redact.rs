@@ -104,9 +104,9 @@ impl Redactor {
     /// Whether a variable's text holds any of the values, or is one that is too short to mask, whole
     /// or as a leaf of its JSON.
     pub fn is_in_input(&self, text: &str) -> bool {
-        let leaves = serde_json::from_str(text).as_ref().map(leaves).unwrap_or_default();
         let is_value = |text: &str| !text.is_empty() && self.values.contains(text);
-        self.finds(text) || is_value(text) || leaves.iter().any(|it| is_value(it))
+        let has_leaf = |json| leaves(&json).iter().any(|it| is_value(it));
+        self.finds(text) || is_value(text) || serde_json::from_str(text).is_ok_and(has_leaf)
     }
 
     /// An address with its keys masked. Its names are in the module's files, and so no secret.
