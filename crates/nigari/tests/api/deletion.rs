@@ -4,6 +4,7 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Namespace, Secret},
 };
+use kube::api::Patch;
 use nigari_api::{Run, Terraform};
 use serde_json::json;
 
@@ -157,6 +158,22 @@ async fn only_a_state_that_is_empty_is_removed_on_request() {
         assert_eq!(world.secret(&format!("tfstate-default-{name}")).await.is_none(), destroys);
     }
     assert_eq!(world.list::<Lease>("").await, []);
+}
+
+#[tokio::test]
+async fn a_state_is_not_removed_on_a_runners_word_that_it_is_empty() {
+    let mut world = World::start().await;
+    let app = world.automatic("app", json!({ "tfstate": { "removeEmptyState": true } })).await;
+    app.until_ready().await;
+    let state = world.secret("tfstate-default-app").await.unwrap();
+    world.kill_manager().await;
+    // Status has the count that the last runner reported.
+    let lie = Patch::Merge(json!({ "status": { "state": { "resources": 0 } } }));
+    world.api::<Terraform>().patch_status("app", &Default::default(), &lie).await.unwrap();
+    app.delete().await;
+    world.start_manager("").await;
+    app.until_gone().await;
+    assert_eq!(world.secret("tfstate-default-app").await, Some(state));
 }
 
 #[tokio::test]
