@@ -1,10 +1,13 @@
 //! What the managers hold at one moment: in memory, on disk, and in the cluster.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use serde_json::Value;
 
 use super::{replicas::Manager, site::Site};
+
+/// Younger files are not counted. Some run nearly always has dozens, and what leaks gets older.
+const RUN_LENGTH: Duration = Duration::from_mins(1);
 
 /// Each figure by its name, which ends in `bytes` unless it is a count.
 pub type Sample = BTreeMap<String, u64>;
@@ -44,10 +47,12 @@ fn add_directory(sample: &mut Sample, dir: &Path) {
     // Files come and go meanwhile.
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let Ok(metadata) = entry.metadata() else { continue };
-        add(sample, "files on disk", 1);
-        match metadata.is_dir() {
-            true => add_directory(sample, &entry.path()),
-            false => add(sample, "disk bytes", metadata.len()),
+        let has_stayed = metadata.created().unwrap().elapsed().is_ok_and(|age| age > RUN_LENGTH);
+        add(sample, "files on disk", has_stayed.into());
+        if metadata.is_dir() {
+            add_directory(sample, &entry.path());
+        } else if has_stayed {
+            add(sample, "disk bytes", metadata.len());
         }
     }
 }
