@@ -57,7 +57,7 @@ fn as_author(quorum: &Quorum, user: &str, authors: Option<&[String]>) -> Option<
     let Some(authors) = authors else {
         return Some(
             "the plan's authors are not known: notAuthor needs a Git source, with at most 200 \
-             authors and 4,096 commits since the last apply"
+             authors and 4,096 commits since the last apply, or in all after a forced push"
                 .to_owned(),
         );
     };

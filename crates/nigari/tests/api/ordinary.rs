@@ -81,6 +81,7 @@ async fn what_the_engine_refuses_is_explained() {
     );
     let files = [
         ("echoed/main.tf", checked),
+        ("echoed/é.auto.tfvars", ""),
         ("locked/main.tf", random),
         ("locked/.terraform.lock.hcl", &foreign_lock),
         ("marked/main.tf.json", &from_windows(AS_JSON)),

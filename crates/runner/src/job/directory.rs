@@ -288,7 +288,7 @@ impl Directory {
 
     /// The engine's `text`, with the files of `tfVarsFiles` in place of the copies that it read.
     pub fn with_listed_names(&self, text: &str, job: &Job) -> String {
-        variables::with_listed_names(text, job, &self.extras.private)
+        variables::with_listed_names(text, job, &self.variable_files.1)
     }
 
     /// The module's sensitive variables, with their values in its own files and in `tfVarsFiles`.

@@ -86,9 +86,12 @@ impl Access {
             let old =
                 ancestors(&commits, base.or(parent.filter(|_| !is_base_gone)), &HashSet::new());
             let new = ancestors(&commits, Some(commit), &old);
-            if !into.cut_off_commits()?.lines().any(|it| new.contains(it)) {
-                let new = new.iter().filter_map(|it| commits.get(it));
-                return Ok(Some(new.flat_map(|it| it.authors.clone()).collect()));
+            let is_whole = !into.cut_off_commits()?.lines().any(|it| new.contains(it));
+            let new = Vec::from_iter(new.iter().filter_map(|it| commits.get(it)));
+            // The base may have a first commit too, further back than was fetched.
+            let may_be_old = depth == DEPTHS[0] && new.iter().any(|it| it.parents.is_empty());
+            if is_whole && !may_be_old {
+                return Ok(Some(new.iter().flat_map(|it| it.authors.clone()).collect()));
             }
         }
         Ok(None)

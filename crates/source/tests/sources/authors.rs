@@ -44,3 +44,12 @@ async fn no_author_hides_behind_many_commits_or_a_forced_push() {
 
     assert_eq!(authors(&Files::repository(&[]), None).await.unwrap(), "test");
 }
+
+#[tokio::test]
+async fn a_branch_from_long_ago_brings_only_its_own_authors() {
+    let (repository, _) = history(100);
+    let base = repository.head();
+    let branch = repository.git(&["commit-tree", "-mOld", "-p", "HEAD~99", "HEAD^{tree}"]);
+    repository.git(&["merge", "--no-ff", "--message=Merge", &branch]);
+    assert_eq!(authors(&repository, Some(&base)).await.unwrap(), "test");
+}

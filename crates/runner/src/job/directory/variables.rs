@@ -137,11 +137,13 @@ fn copy_name(index: usize, name: &str) -> String {
     format!("~{index:03}-{base}.auto.tfvars{syntax}")
 }
 
-/// `text`, with the names in `tfVarsFiles` for those of their copies, which are in `dir` or the module.
-pub(super) fn with_listed_names(text: &str, job: &Job, dir: &Path) -> String {
+/// `text`, with the names in `tfVarsFiles` for those of their copies. Those that are not in the
+/// module are among `outside`.
+pub(super) fn with_listed_names(text: &str, job: &Job, outside: &[PathBuf]) -> String {
     job.variable_files.iter().enumerate().fold(text.to_owned(), |text, (index, name)| {
         let copy = copy_name(index, name);
-        text.replace(&*dir.join(&copy).to_string_lossy(), name).replace(&copy, name)
+        let path = outside.iter().map(|it| it.to_string_lossy()).find(|it| it.ends_with(&copy));
+        text.replace(path.as_deref().unwrap_or(&copy), name)
     })
 }
 
