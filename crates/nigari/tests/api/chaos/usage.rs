@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use serde_json::Value;
+use tokio::time::interval;
 
 use super::{replicas::Manager, site::Site};
 
-/// Younger files are not counted. Some run nearly always has dozens, and what leaks gets older.
-const RUN_LENGTH: Duration = Duration::from_mins(1);
+/// Nearly always, some run has dozens of files. So the disk is watched for a moment when none has.
+const DISK_LOOKS: usize = 100;
+const DISK_PAUSE: Duration = Duration::from_millis(200);
 
 /// Each figure by its name, which ends in `bytes` unless it is a count.
 pub type Sample = BTreeMap<String, u64>;
@@ -47,12 +49,10 @@ fn add_directory(sample: &mut Sample, dir: &Path) {
     // Files come and go meanwhile.
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let Ok(metadata) = entry.metadata() else { continue };
-        let has_stayed = metadata.created().unwrap().elapsed().is_ok_and(|age| age > RUN_LENGTH);
-        add(sample, "files on disk", has_stayed.into());
-        if metadata.is_dir() {
-            add_directory(sample, &entry.path());
-        } else if has_stayed {
-            add(sample, "disk bytes", metadata.len());
+        add(sample, "files on disk", 1);
+        match metadata.is_dir() {
+            true => add_directory(sample, &entry.path()),
+            false => add(sample, "disk bytes", metadata.len()),
         }
     }
 }
@@ -66,13 +66,21 @@ impl<'a> Meter<'a> {
         Self { site, kinds: Vec::from_iter(kinds.lines().filter(is_wanted)).join(",") }
     }
 
+    async fn emptiest_disk(&self) -> Sample {
+        let (mut looks, mut ticks) = (vec![Sample::new(); DISK_LOOKS], interval(DISK_PAUSE));
+        for look in &mut looks {
+            ticks.tick().await;
+            for dir in ["data", "tmp"] {
+                add_directory(look, &self.site.system.scratch.path(dir));
+            }
+        }
+        looks.into_iter().min_by_key(|it| it["files on disk"]).unwrap()
+    }
+
     pub async fn read(&self, managers: &[Manager]) -> Sample {
-        let mut sample = Sample::new();
+        let mut sample = self.emptiest_disk().await;
         for manager in managers {
             add_process(&mut sample, manager).await;
-        }
-        for dir in ["data", "tmp"] {
-            add_directory(&mut sample, &self.site.system.scratch.path(dir));
         }
         let listing = format!("get {} -A -o json --show-managed-fields", self.kinds);
         let stored: Value = serde_json::from_str(&self.site.admin.kubectl(&listing).await).unwrap();
