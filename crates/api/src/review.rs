@@ -8,6 +8,11 @@ use serde_with::skip_serializing_none;
 
 use crate::{guard::origin, steps::StepResult};
 
+/// A plan's authors are stored in status. With more, they count as unknown.
+pub const MAX_AUTHORS: usize = 200;
+/// How far back a plan's authors are looked for. With more commits, they count as unknown.
+pub const MAX_COMMITS: u32 = 4096;
+
 /// What goes with a plan from its making to the record of its apply.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use nigari_api::{
     guard::Quorum,
-    review::{Objection, Tally},
+    review::{MAX_AUTHORS, MAX_COMMITS, Objection, Tally},
 };
 
 use crate::Layer;
@@ -55,11 +55,11 @@ impl Identity {
 /// Why `user` cannot be told apart from one of the `authors`.
 fn as_author(quorum: &Quorum, user: &str, authors: Option<&[String]>) -> Option<String> {
     let Some(authors) = authors else {
-        return Some(
-            "the plan's authors are not known: notAuthor needs a Git source, with at most 200 \
-             authors and 4,096 commits since the last apply, or in all after a forced push"
-                .to_owned(),
-        );
+        return Some(format!(
+            "the plan's authors are not known: notAuthor needs a Git source, with at most \
+             {MAX_AUTHORS} authors and {MAX_COMMITS} commits since the last apply, or in all after \
+             a forced push"
+        ));
     };
     let own = Identity::of(quorum, user);
     if authors.iter().any(|it| Identity::of(quorum, it) == own) {

@@ -5,11 +5,13 @@ use std::{
     fs, io,
 };
 
+use nigari_api::review::MAX_COMMITS;
+
 use super::{Access, Repository, is_commit_hash};
 use crate::Error;
 
 /// How much history is fetched, at the first and the second try.
-pub(super) const DEPTHS: [u32; 2] = [64, 4096];
+pub(super) const DEPTHS: [u32; 2] = [64, MAX_COMMITS];
 const FORMAT: &str =
     "--format=%H%x1f%P%x1f%ae%x1f%(trailers:key=Co-authored-by,valueonly,unfold,separator=%x1f)";
 

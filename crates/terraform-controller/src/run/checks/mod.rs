@@ -6,7 +6,7 @@ mod webhooks;
 
 use std::time::Duration;
 
-use nigari_api::{Reason, steps::When};
+use nigari_api::{Reason, review::MAX_AUTHORS, steps::When};
 use nigari_base::{errors::error_chain, spool::Spool, text::shorten};
 use nigari_kube_ext::{key::Key, problem::Problem};
 use nigari_protocol::{Artifact, Gate, client::Client};
@@ -21,8 +21,6 @@ use crate::{
     settings::Settings,
 };
 
-/// They are stored in status. With more, they count as unknown.
-const MAX_AUTHORS: usize = 200;
 const MAX_ADDRESS_BYTES: usize = 256;
 
 impl Task<'_> {
