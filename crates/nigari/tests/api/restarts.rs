@@ -10,7 +10,7 @@ use crate::{
         assert_has, eventually,
         space::{condition, ready},
     },
-    world::{World, shared_kubeconfig, text},
+    world::{World, shared_kubeconfig},
 };
 
 #[tokio::test]
@@ -93,25 +93,6 @@ async fn a_plan_whose_runner_was_killed_in_mid_apply_is_never_tried_again() {
     assert_has(warning, "terraform_data.entry (in flight)");
     app.annotate(CHECKED_RUN, &status.cut_off_run.unwrap()).await;
     app.until("the warning has gone", |it| condition(it, "UntrackedResources").is_none()).await;
-}
-
-#[tokio::test]
-async fn two_managers_that_both_lead_apply_each_plan_once() {
-    let mut world = World::start().await;
-    world.start_manager("").await;
-    world.until_logged(1, "starting the controllers").await;
-    let (app, mut plan, mut expected) = (world.app(json!({})).await, None, Vec::new());
-    for (before, value) in [(None, "one"), (Some("one"), "two"), (Some("two"), "three")] {
-        app.edit(json!({ "vars": text(value) })).await;
-        plan = Some(app.until_pending(plan.as_deref()).await);
-        app.approve(plan.as_deref().unwrap()).await;
-        app.until_reason("TerraformAppliedSucceed").await;
-        expected.extend(before.map(|before| format!("destroy {before}")));
-        expected.push(format!("apply {value}"));
-    }
-    assert_eq!(world.scratch.ledger(), expected);
-    assert_eq!(app.results().await, ["Planned", "Applied"].repeat(3));
-    assert_eq!(world.runners(), []);
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use nigari_api::{
     terraform::LastRun,
 };
 use nigari_kube_ext::{
+    errors::is_status,
     finalizers,
     key::Key,
     objects::{patch, reread},
@@ -29,6 +30,8 @@ use crate::decide::{keeps_record, keeps_runner};
 const KEPT_PER_RESULT: usize = 5;
 /// Label: whether the run began an apply. One that failed is counted apart from failed plans.
 const CLAIMED_LABEL: &str = "nigari.dev/apply";
+/// A run's task, in this manager or another, may write to the `Run` while it is being closed.
+const RESULT_ATTEMPTS: usize = 5;
 
 /// `owner` is `None` if the object no longer exists. Idempotent. While the runner has yet to answer
 /// its dismissal, this does nothing more, and the answer wakes the object.
@@ -40,11 +43,7 @@ pub(crate) async fn close(
     let failed = || Problem::api(Reason::ReconciliationFailed, format!("close Run {}", key.name));
     let runs: Api<Run> = actor.cluster.api(&key.namespace);
     let run = runs.get_opt(&key.name).await.map_err(failed())?;
-    let Some(run) = run.filter(|run| !run.labels().contains_key(RUN_RESULT)) else {
-        // Another manager has closed it.
-        actor.runs.dismiss(key, true);
-        return Ok(());
-    };
+    let Some(run) = run.filter(is_open) else { return leave_closed(actor, key, owner).await };
     // Read after the Run: another manager may have begun it since this pass saw the object.
     let owner = match owner {
         Some(owner) => reread(&actor.cluster.client, owner).await?,
@@ -68,18 +67,10 @@ pub(crate) async fn close(
     let last = status.and_then(|status| {
         status.last_run.iter().chain(&status.last_session).find(|last| last.name == key.name)
     });
-    let result = last.map_or(RunResult::Cancelled, |last| last.result);
-    let mut record = run.status.clone().unwrap_or_default();
-    // The task writes its latest phases only after a delay.
-    if phases.len() > record.phases.len() {
-        record.phases = phases;
-    }
-    let record = concluded(record, last);
-    let mut change = json!({ "status": record });
-    change["status"]["logTail"] = json!(null);
-    change["status"]["journal"] = json!(null);
-    let run =
-        runs.patch_status(&key.name, &patch(), &Patch::Merge(change)).await.map_err(failed())?;
+    let recorded = record_result(&runs, run, &phases, last).await.map_err(failed())?;
+    let Some(run) = recorded.filter(is_open) else { return Ok(()) };
+    let record = run.status.clone().unwrap_or_default();
+    let result = record.result.unwrap_or(RunResult::Cancelled);
     let is_kept = keeps_record(&run.spec, result, record.plan.is_some());
     if let Some(archiver) = actor.keeper.archiver.as_ref().filter(|_| is_kept)
         && let Err(problem) = archiver.run(&run).await
@@ -103,6 +94,52 @@ pub(crate) async fn close(
             .map_err(failed());
     }
     prune(&runs, &run, result).await.map_err(failed())
+}
+
+fn is_open(run: &Run) -> bool {
+    !run.labels().contains_key(RUN_RESULT)
+}
+
+/// Stops following a run that another manager has closed. Its task may have started a runner since.
+async fn leave_closed(actor: &Actor, key: &Key, owner: Option<&Terraform>) -> Result<(), Problem> {
+    let Some(run) = actor.runs.run(key) else { return Ok(()) };
+    let Some(acknowledged) = actor.runs.dismiss(key, true) else { return Ok(()) };
+    let wants_runner = owner.is_some_and(|owner| keeps_runner(owner, &run.spec, &actor.settings));
+    actor.runners.release(&run, acknowledged, wants_runner).await
+}
+
+/// Returns the `Run` as it is then stored, or `None` if it has gone.
+///
+/// The first result stays. A manager that comes later may have read an object whose status has
+/// moved on to the next run, and would record an apply as cancelled.
+async fn record_result(
+    runs: &Api<Run>,
+    mut run: Run,
+    phases: &[PhaseStart],
+    last: Option<&LastRun>,
+) -> kube::Result<Option<Run>> {
+    let (name, mut attempt) = (run.name_any(), 1);
+    loop {
+        let mut record = run.status.clone().unwrap_or_default();
+        if record.result.is_some() {
+            return Ok(Some(run));
+        }
+        // The task writes its latest phases only after a delay.
+        if phases.len() > record.phases.len() {
+            record.phases = phases.to_vec();
+        }
+        let metadata = json!({ "resourceVersion": run.resource_version() });
+        let mut change = json!({ "metadata": metadata, "status": concluded(record, last) });
+        change["status"]["logTail"] = json!(null);
+        change["status"]["journal"] = json!(null);
+        match runs.patch_status(&name, &patch(), &Patch::Merge(change)).await {
+            Err(error) if is_status(&error, 409) && attempt < RESULT_ATTEMPTS => attempt += 1,
+            Err(error) if is_status(&error, 404) => return Ok(None),
+            written => return written.map(Some),
+        }
+        let Some(fresh) = runs.get_opt(&name).await? else { return Ok(None) };
+        run = fresh;
+    }
 }
 
 fn concluded(mut status: RunStatus, last: Option<&LastRun>) -> RunStatus {

@@ -12,7 +12,7 @@ use nigari_api::{
 };
 use nigari_kube_ext::{
     key::Key,
-    objects::{child_metadata, list_secrets, post},
+    objects::{child_metadata, list_secrets, post, reread},
     problem::Problem,
     scope::ClusterScope,
 };
@@ -61,13 +61,26 @@ pub(super) async fn write(
     secret.labels_mut().extend(labels);
     secret.annotations_mut().retain(|key, _| !written[1].contains(key));
     secret.annotations_mut().extend(annotations.chain(notes));
+    if existing.as_ref() == Some(&secret) {
+        return Ok(Some(is_changed));
+    }
+    // Asked after the Secret was read, so a later run's write either shows here or conflicts below.
+    if is_overtaken(cluster, object).await? {
+        return Ok(None);
+    }
     match existing {
-        Some(existing) if existing == secret => Ok(existing),
         Some(_) => secrets.replace(&target.name, &post(), &secret).await,
         None => secrets.create(&post(), &secret).await,
     }
     .map(|_| Some(is_changed))
     .map_err(failed())
+}
+
+/// Whether another manager has finished the run that `object` names. This pass's status write then
+/// fails too.
+async fn is_overtaken(cluster: &ClusterScope, object: &Terraform) -> Result<bool, Problem> {
+    let run = |it: &Terraform| Some(it.status.as_ref()?.active_run.as_ref()?.name.clone());
+    Ok(reread(&cluster.client, object).await?.as_ref().and_then(run) != run(object))
 }
 
 /// The labels or annotations that this controller has set, as opposed to other tools.
