@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ListParams, PartialObjectMeta, PatchParams, PostParams},
+    api::{DeleteParams, ListParams, PartialObjectMeta, PatchParams, PostParams, Preconditions},
 };
 use nigari_api::{
     Reason, Terraform,
@@ -19,6 +19,14 @@ pub async fn reread(client: &Client, object: &Terraform) -> Result<Option<Terraf
         Api::<Terraform>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
     let found = found.map_err(Problem::api(Reason::ReconciliationFailed, "read the object"))?;
     Ok(found.filter(|found| found.metadata.uid == object.metadata.uid))
+}
+
+/// Whether the stored object's active run is still `run`. Another manager may have finished it.
+pub async fn is_active(client: &Client, object: &Terraform, run: &str) -> kube::Result<bool> {
+    let key = Key::of(object);
+    let found = Api::<Terraform>::namespaced(client.clone(), &key.namespace);
+    let active = found.get_opt(&key.name).await?.and_then(|it| it.status?.active_run);
+    Ok(active.is_some_and(|active| active.name == run))
 }
 
 /// The metadata of every Secret that `selection` matches, page by page.
@@ -41,6 +49,12 @@ pub fn post() -> PostParams {
 /// Parameters to patch with the Terraform controller's field manager.
 pub fn patch() -> PatchParams {
     PatchParams { field_manager: Some(TF_CONTROLLER.to_owned()), ..PatchParams::default() }
+}
+
+/// Parameters to delete `found` only as it was read. Any change since then is a conflict.
+pub fn if_unchanged(found: &impl Resource) -> DeleteParams {
+    let same = Preconditions { uid: found.uid(), resource_version: found.resource_version() };
+    DeleteParams::default().preconditions(same)
 }
 
 /// Metadata for something that belongs to `object`. It has an owner reference only if `owned`.

@@ -111,7 +111,7 @@ impl Backups {
                 .map(|it| vec![it]),
             ..ObjectMeta::default()
         };
-        slices::put(&self.secrets, BACKUP_KEY, packed, metadata).await.map(|()| id)
+        slices::put(&self.secrets, BACKUP_KEY, packed, metadata).await.map(|_| id)
     }
 
     /// The complete backups, oldest first.

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, PartialObjectMeta},
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, PartialObjectMeta, Patch},
 };
 use nigari_api::{
     Reason, Terraform,
@@ -17,16 +18,19 @@ use nigari_api::{
 };
 use nigari_base::{digest::sha256, files::blocking, spool::Spool};
 use nigari_kube_ext::{
-    objects::{child_metadata, reread},
+    errors::is_status,
+    objects::{child_metadata, if_unchanged, patch, reread},
     problem::Problem,
 };
 use nigari_protocol::{MAX_PLAN_TEXT_BYTES, PLAN_LIMITS, READABLE_PLAN};
 use nigari_source::archive;
+use serde_json::json;
 
 use crate::slices;
 
 /// The label on every Secret of a blob: its digest, shortened.
 pub const BLOB_LABEL: &str = "nigari.dev/blob";
+const RENEWED_ANNOTATION: &str = "nigari.dev/renewed-at";
 
 /// Masking can make a plan's text longer than the engine printed it.
 const MAX_TEXT_BYTES: u64 = 4 * MAX_PLAN_TEXT_BYTES;
@@ -58,9 +62,30 @@ impl<'a> Blobs<'a> {
             labels.insert(BLOB_LABEL.to_owned(), label_value(&digest));
             metadata
         };
-        let stored = slices::put(&self.secrets, "nigari.dev/bundle", bytes, metadata).await;
-        stored.map_err(Problem::api(Reason::StorageFailed, "store a bundle in a Secret"))?;
+        let put = || slices::put(&self.secrets, "nigari.dev/bundle", bytes, metadata);
+        let store = async {
+            if !self.renew(put().await?).await? {
+                put().await?;
+            }
+            kube::Result::Ok(())
+        };
+        store.await.map_err(Problem::api(Reason::StorageFailed, "store a bundle in a Secret"))?;
         Ok(digest)
+    }
+
+    /// Changes Secrets that are needed again, so that a sweep which has listed them as unused leaves
+    /// them. Returns false if one has gone already.
+    async fn renew(&self, names: Vec<String>) -> kube::Result<bool> {
+        let note =
+            json!({ "metadata": { "annotations": { RENEWED_ANNOTATION: Timestamp::now() } } });
+        let mut is_whole = true;
+        for name in names {
+            match self.secrets.patch_metadata(&name, &patch(), &Patch::Merge(&note)).await {
+                Err(error) if is_status(&error, 404) => is_whole = false,
+                renewed => drop(renewed?),
+            }
+        }
+        Ok(is_whole)
     }
 
     /// Reads a blob and checks its digest. The problem is permanent if it is gone or was altered.
@@ -85,12 +110,21 @@ impl<'a> Blobs<'a> {
         if status.active_run.is_some() {
             return Ok(());
         }
-        self.delete(&stored, &referenced(&status)).await
+        let kept = Vec::from_iter(referenced(&status).into_iter().map(label_value));
+        for secret in stored {
+            if secret.labels().get(BLOB_LABEL).is_some_and(|digest| !kept.contains(digest)) {
+                self.delete(&secret, if_unchanged(&secret)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes all of the object's blobs, even those that status names.
     pub async fn delete_all(&self) -> Result<(), Problem> {
-        self.delete(&self.list().await?, &BTreeSet::new()).await
+        for secret in self.list().await? {
+            self.delete(&secret, DeleteParams::default()).await?;
+        }
+        Ok(())
     }
 
     async fn list(&self) -> Result<Vec<PartialObjectMeta<Secret>>, Problem> {
@@ -99,20 +133,13 @@ impl<'a> Blobs<'a> {
         Ok(listed.map_err(Problem::api(Reason::StorageFailed, "list stored plans"))?.items)
     }
 
-    async fn delete(
-        &self,
-        stored: &[PartialObjectMeta<Secret>],
-        kept: &BTreeSet<&str>,
-    ) -> Result<(), Problem> {
-        let kept: Vec<String> = kept.iter().map(|digest| label_value(digest)).collect();
-        for secret in stored {
-            if secret.labels().get(BLOB_LABEL).is_some_and(|digest| !kept.contains(digest)) {
-                let deleted =
-                    self.secrets.delete_opt(&secret.name_any(), &DeleteParams::default()).await;
-                deleted.map_err(Problem::api(Reason::StorageFailed, "delete stored plans"))?;
+    async fn delete(&self, secret: &impl Resource, params: DeleteParams) -> Result<(), Problem> {
+        match self.secrets.delete_opt(&secret.name_any(), &params).await {
+            Err(error) if !is_status(&error, 409) => {
+                Err(Problem::api(Reason::StorageFailed, "delete stored plans")(error))
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn name(&self, digest: &str, slice: usize) -> String {

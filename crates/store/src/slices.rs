@@ -19,14 +19,14 @@ const SLICE_BYTES: usize = 900 << 10;
 const MAX_SLICES: usize = (nigari_protocol::MAX_STATE_BYTES as usize).div_ceil(SLICE_BYTES);
 
 /// Stores `bytes` in Secrets of type `kind`. The names in `metadata` must derive from the content,
-/// since an existing Secret is assumed to hold its slice.
+/// since an existing Secret is assumed to hold its slice. Returns the names of those that existed.
 pub async fn put(
     secrets: &Api<Secret>,
     kind: &str,
     bytes: &[u8],
     metadata: impl Fn(usize) -> ObjectMeta,
-) -> Result<(), kube::Error> {
-    let slices = bytes.chunks(SLICE_BYTES);
+) -> Result<Vec<String>, kube::Error> {
+    let (slices, mut existing) = (bytes.chunks(SLICE_BYTES), Vec::new());
     let manifest = [("format", FORMAT.into()), ("slices", slices.len().to_string().into_bytes())];
     for (index, slice) in slices.enumerate().rev() {
         let manifest = manifest.iter().filter(|_| index == 0).cloned();
@@ -40,11 +40,11 @@ pub async fn put(
         };
         secret.annotations_mut().insert(SIZE_ANNOTATION.to_owned(), slice.len().to_string());
         match secrets.create(&post(), &secret).await {
-            Err(error) if !is_status(&error, 409) => return Err(error),
-            _ => {}
+            Err(error) if is_status(&error, 409) => existing.push(secret.name_any()),
+            created => drop(created?),
         }
     }
-    Ok(())
+    Ok(existing)
 }
 
 /// Reads the slices and joins them. The problem is permanent if one is missing, or if the whole

@@ -6,7 +6,7 @@
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, ObjectMeta, Patch, Preconditions},
+    api::{DeleteParams, ListParams, ObjectMeta, Patch},
 };
 use nigari_api::{
     Reason,
@@ -14,7 +14,7 @@ use nigari_api::{
 };
 use nigari_base::digest::sha256;
 use nigari_kube_ext::{
-    objects::{list_secrets, patch, post},
+    objects::{if_unchanged, list_secrets, patch, post},
     problem::Problem,
 };
 use serde_json::json;
@@ -166,8 +166,7 @@ impl StateFile {
     /// Deletes the state, unless the Secret has changed since `head` was read.
     pub async fn delete(&self, head: &impl ResourceExt) -> kube::Result<()> {
         let slices = self.slices().await?;
-        let same = Preconditions { uid: head.uid(), resource_version: head.resource_version() };
-        self.secrets.delete_opt(&self.name, &DeleteParams::default().preconditions(same)).await?;
+        self.secrets.delete_opt(&self.name, &if_unchanged(head)).await?;
         self.delete_slices(&slices).await
     }
 

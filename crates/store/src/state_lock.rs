@@ -3,10 +3,8 @@
 //! Every write is checked by resourceVersion, so it concerns only the holder that was read.
 
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
-};
+use kube::{Api, Client, ResourceExt, api::PostParams};
+use nigari_kube_ext::objects::if_unchanged;
 
 use crate::state_secret::StateSecret;
 
@@ -119,9 +117,7 @@ impl StateLock {
             && holder(&lease).is_none()
             && !lease.annotations().contains_key(FENCED)
         {
-            let same =
-                Preconditions { uid: lease.uid(), resource_version: lease.resource_version() };
-            self.leases.delete(&self.name, &DeleteParams::default().preconditions(same)).await?;
+            self.leases.delete(&self.name, &if_unchanged(&lease)).await?;
         }
         Ok(())
     }

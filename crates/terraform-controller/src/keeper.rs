@@ -57,8 +57,8 @@ impl Keeper {
         is_exact: bool,
     ) -> Result<(), Problem> {
         let Some(origin) = StateSecret::seen_as(object, Some(known)) else { return Ok(()) };
-        // Read before the state, so that an older state never replaces a newer copy.
-        let kept = self.find(&origin).await;
+        // Both come before the state is read, so that an older state never replaces a newer copy.
+        let (kept, as_of) = (self.find(&origin).await, Timestamp::now());
         if is_exact
             && kept
                 .as_ref()
@@ -77,7 +77,7 @@ impl Keeper {
         let state = StateIdentity { serial: header.serial, resources, ..known.clone() };
         let record =
             StateRecord { origin, labels: stored.secret.labels().clone(), packed: stored.packed };
-        self.store(turn, object, &state, record, kept).await
+        self.store(turn, object, &state, record, kept, as_of).await
     }
 
     /// For a state that an apply could not write, which is newer than any that is stored.
@@ -90,7 +90,8 @@ impl Keeper {
     ) -> Result<(), Problem> {
         let Some(origin) = StateSecret::seen_as(object, Some(state)) else { return Ok(()) };
         let (kept, labels) = (self.find(&origin).await, origin.labels());
-        self.store(turn, object, state, StateRecord { origin, labels, packed }, kept).await
+        let record = StateRecord { origin, labels, packed };
+        self.store(turn, object, state, record, kept, Timestamp::now()).await
     }
 
     async fn find(&self, origin: &StateSecret) -> Result<Option<Kept>, Problem> {
@@ -126,6 +127,7 @@ impl Keeper {
         state: &StateIdentity,
         record: StateRecord,
         kept: Result<Option<Kept>, Problem>,
+        as_of: Timestamp,
     ) -> Result<(), Problem> {
         let note = Note {
             origin: record.origin.clone(),
@@ -146,7 +148,7 @@ impl Keeper {
             (_, kept) => kept.map(drop),
         };
         if let Some(archiver) = self.archiver_that_lacks(object, state) {
-            archiver.state(&Key::of(object), version_of(state), record).await?;
+            archiver.state(&Key::of(object), version_of(state), record, as_of).await?;
         }
         copied
     }

@@ -34,7 +34,7 @@ pub async fn stack(world: &World, name: &str, spec: Value) -> Stack {
     world.stack(name, source_ref("GitRepository", "infra"), spec).await
 }
 
-async fn until_pod(world: &World) -> Pod {
+pub async fn until_pod(world: &World) -> Pod {
     eventually("there is a runner pod", async || world.list::<Pod>(RUNNERS).await.pop()).await
 }
 

@@ -18,7 +18,6 @@ use std::{
 use futures::{StreamExt, channel::mpsc::UnboundedSender};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, Preconditions},
     core::DeserializeGuard,
     runtime::{
         WatchStreamExt,
@@ -26,7 +25,10 @@ use kube::{
     },
 };
 use nigari_api::terminal::Terminal;
-use nigari_kube_ext::garden::failure::{Failure, call, unless_gone};
+use nigari_kube_ext::{
+    garden::failure::{Failure, call, unless_gone},
+    objects::if_unchanged,
+};
 use nigari_recordings::Watchers;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -96,8 +98,6 @@ async fn run_one(context: Arc<Context>, workers: Arc<Workers>, latest: Latest) -
 
 /// Deletes exactly this version, so that a heartbeat which has just arrived wins.
 async fn delete(context: &Context, terminal: &Terminal) -> Result<(), Failure> {
-    let this = Preconditions { uid: terminal.uid(), resource_version: terminal.resource_version() };
-    let params = DeleteParams { preconditions: Some(this), ..DeleteParams::default() };
     let (api, name) = (context.terminals_api(terminal), terminal.name_any());
-    unless_gone(call("delete the Terminal", api.delete(&name, &params)).await)
+    unless_gone(call("delete the Terminal", api.delete(&name, &if_unchanged(terminal))).await)
 }

@@ -176,7 +176,7 @@ impl Actor {
                 // A run that began before the spec asked for outputs has not read them.
                 if let Some(printed) = self.runs.artifact(&run, Artifact::Outputs) {
                     let printed = store::load(turn, printed).await?;
-                    let changed = outputs::write(cluster, object, &printed).await?;
+                    let changed = outputs::write(cluster, object, &run.name, &printed).await?;
                     (effects.wrote_outputs, effects.changed_outputs) =
                         (changed.is_some(), changed == Some(true));
                 }

@@ -11,46 +11,68 @@ use nigari_api::{
     terraform::OutputsSecret,
 };
 use nigari_kube_ext::{
+    errors::despite_conflicts,
     key::Key,
-    objects::{child_metadata, list_secrets, post, reread},
+    objects::{child_metadata, is_active, list_secrets, post},
     problem::Problem,
     scope::ClusterScope,
 };
 
 use crate::model::{Encoded, encode_outputs};
 
-/// Brings the Secret in line with what `output -json` printed. Returns whether that changed its
-/// data, or `None` if there is no Secret.
+/// Brings the Secret in line with what `output -json` printed in `run`. Returns whether that changed
+/// its data, or `None` if there is no Secret or the run is over.
 pub(super) async fn write(
     cluster: &ClusterScope,
     object: &Terraform,
+    run: &str,
     printed: &[u8],
 ) -> Result<Option<bool>, Problem> {
     let Some(target) = target(object) else { return Ok(None) };
-    let Encoded { data, sensitive, plain } = encode_outputs(target, printed)?;
-    if data.is_empty() && plain.is_empty() {
+    let outputs = encode_outputs(target, printed)?;
+    if outputs.data.is_empty() && outputs.plain.is_empty() {
         return delete(cluster, object).await.map(|()| None);
     }
-    let failed =
-        || Problem::api(Reason::OutputsUnwritable, format!("write Secret {}", target.name));
     let secrets = cluster.api::<Secret>(&Key::of(object).namespace);
-    let existing = secrets.get_opt(&target.name).await.map_err(failed())?;
-    if existing.as_ref().is_some_and(|secret| !is_owned(secret, object)) {
-        let message = format!(
-            "Secret {} exists and does not belong to this object; \
-             delete it, or change spec.writeOutputsToSecret.name",
-            target.name
-        );
-        return Err(Problem::transient(Reason::OutputsUnwritable, message));
-    }
+    let read_and_write = || async {
+        let existing = secrets.get_opt(&target.name).await?;
+        if existing.as_ref().is_some_and(|secret| !is_owned(secret, object)) {
+            let message = format!(
+                "Secret {} exists and does not belong to this object; \
+                 delete it, or change spec.writeOutputsToSecret.name",
+                target.name
+            );
+            return Ok(Err(Problem::transient(Reason::OutputsUnwritable, message)));
+        }
+        let secret = with_outputs(existing.clone(), object, target, &outputs);
+        let written = match existing {
+            Some(existing) if existing == secret => Some(false),
+            // Asked after the Secret was read, so a later run's write shows here or is a conflict.
+            _ if !is_active(&cluster.client, object, run).await? => None,
+            Some(existing) => {
+                secrets.replace(&target.name, &post(), &secret).await?;
+                Some(existing.data.unwrap_or_default() != outputs.data)
+            }
+            None => secrets.create(&post(), &secret).await.map(|_| Some(true))?,
+        };
+        Ok(Ok(written))
+    };
+    despite_conflicts(read_and_write)
+        .await
+        .map_err(Problem::api(Reason::OutputsUnwritable, format!("write Secret {}", target.name)))?
+}
 
-    let mut secret = existing.clone().unwrap_or_default();
+/// The Secret as it should be. What other tools have set on it stays.
+fn with_outputs(
+    existing: Option<Secret>,
+    object: &Terraform,
+    target: &OutputsSecret,
+    Encoded { data, sensitive, plain }: &Encoded,
+) -> Secret {
     let ours = child_metadata(object, target.name.clone(), true);
-    if existing.is_none() {
-        secret.metadata = ours.clone();
-    }
-    let is_changed = existing.is_none() || secret.data.take().unwrap_or_default() != data;
-    secret.data = Some(data).filter(|data| !data.is_empty());
+    let mut secret =
+        existing.unwrap_or_else(|| Secret { metadata: ours.clone(), ..Secret::default() });
+    secret.data = Some(data.clone()).filter(|data| !data.is_empty());
     let notes = [(SENSITIVE_OUTPUTS, sensitive), (PLAIN_OUTPUTS, plain)];
     let notes = notes.map(|(name, keys)| (name.to_owned(), keys.join(",")));
     let labels = [target.labels.clone(), ours.labels].into_iter().flatten().flatten();
@@ -61,26 +83,7 @@ pub(super) async fn write(
     secret.labels_mut().extend(labels);
     secret.annotations_mut().retain(|key, _| !written[1].contains(key));
     secret.annotations_mut().extend(annotations.chain(notes));
-    if existing.as_ref() == Some(&secret) {
-        return Ok(Some(is_changed));
-    }
-    // Asked after the Secret was read, so a later run's write either shows here or conflicts below.
-    if is_overtaken(cluster, object).await? {
-        return Ok(None);
-    }
-    match existing {
-        Some(_) => secrets.replace(&target.name, &post(), &secret).await,
-        None => secrets.create(&post(), &secret).await,
-    }
-    .map(|_| Some(is_changed))
-    .map_err(failed())
-}
-
-/// Whether another manager has finished the run that `object` names. This pass's status write then
-/// fails too.
-async fn is_overtaken(cluster: &ClusterScope, object: &Terraform) -> Result<bool, Problem> {
-    let run = |it: &Terraform| Some(it.status.as_ref()?.active_run.as_ref()?.name.clone());
-    Ok(reread(&cluster.client, object).await?.as_ref().and_then(run) != run(object))
+    secret
 }
 
 /// The labels or annotations that this controller has set, as opposed to other tools.

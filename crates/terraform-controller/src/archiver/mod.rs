@@ -146,14 +146,16 @@ impl Archiver {
         self.is_listed(object).then(|| self.known_state(object)).ok_or(Unlisted)
     }
 
+    /// Entries are ordered by `as_of`, which must be from before the state was read.
     pub async fn state(
         &self,
         object: &Key,
         version: Version,
         record: StateRecord,
+        as_of: Timestamp,
     ) -> Result<(), Problem> {
         let seal = move |keys: &Keys, path: &str| keys.seal(path, record.to_bytes()?);
-        self.add_to_states(object, Some(version), seal).await
+        self.add_to_states(object, Some(version), as_of, seal).await
     }
 
     /// For an object that goes. `is_over` lets its last state expire too.
@@ -162,7 +164,9 @@ impl Archiver {
         self.push(object_path(object), OUTBOX_BYTES, |_, _| Ok(Vec::new())).await?;
         let may_have_state = self.known_state(object).is_some() || !self.is_listed(object);
         match is_over && may_have_state {
-            true => self.add_to_states(object, None, |_, _| Ok(b"\n".into())).await,
+            true => {
+                self.add_to_states(object, None, Timestamp::now(), |_, _| Ok(b"\n".into())).await
+            }
             false => Ok(()),
         }
     }
@@ -171,13 +175,14 @@ impl Archiver {
         &self,
         object: &Key,
         version: Option<Version>,
+        as_of: Timestamp,
         content: impl FnOnce(&Keys, &str) -> io::Result<Vec<u8>> + Send + 'static,
     ) -> Result<(), Problem> {
         // After the latest entry, even if this machine's clock is behind.
         let after =
             self.latest.lock().get(&states_of(object)).map(|it| it.0 + Duration::from_millis(1));
         let (at, details) =
-            (Timestamp::now().max(after.unwrap_or_default()), Version::details(version.as_ref()));
+            (as_of.max(after.unwrap_or_default()), Version::details(version.as_ref()));
         let path = Kind::States.record(&object.namespace, &object.name, at, &details);
         self.push(path, OUTBOX_BYTES, content).await?;
         self.latest.lock().insert(states_of(object), (at, version));

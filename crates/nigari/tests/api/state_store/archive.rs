@@ -29,9 +29,13 @@ fn flags(world: &World, url: &str) -> String {
 /// A world whose archive is its directory `bucket`, and the flags for that.
 async fn with_directory() -> (World, String) {
     let world = World::without_manager(shared_kubeconfig().await).await;
-    fs::create_dir(world.scratch.path("bucket")).unwrap();
-    let flags = flags(&world, world.scratch.path("bucket").to_str().unwrap());
+    let flags = with_archive_directory(&world);
     (world, flags)
+}
+
+pub fn with_archive_directory(world: &World) -> String {
+    fs::create_dir(world.scratch.path("bucket")).unwrap();
+    flags(world, world.scratch.path("bucket").to_str().unwrap())
 }
 
 /// The content of each of the object's records of one kind, in order.

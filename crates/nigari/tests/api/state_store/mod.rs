@@ -1,6 +1,6 @@
 //! The state that the runner serves: its format, its size, its lock, and where it survives.
 
-mod archive;
+pub mod archive;
 pub mod bucket;
 mod commands;
 mod copies;

@@ -24,9 +24,9 @@ use nigari_api::{
 };
 use nigari_base::{digest::sha256, errors::api_message};
 use nigari_kube_ext::{
-    errors::is_status,
+    errors::{despite_conflicts, is_status},
     key::Key,
-    objects::{patch, post},
+    objects::{if_unchanged, is_active, patch, post},
     problem::Problem,
 };
 use serde_json::{Value, json};
@@ -68,16 +68,22 @@ impl Pods {
         let ours = ListParams::default()
             .labels(&format!("{OWNER_UID}={}", object.uid().unwrap_or_default()));
         let pods = self.api::<Pod>(object);
-        let (prepared, earlier) = tokio::join!(self.prepare(&template.namespace), pods.list(&ours));
-        prepared?;
-        let launch = async {
-            let mut earlier = earlier?.items;
+        self.prepare(&template.namespace).await?;
+        let launch = || async {
+            let mut earlier = pods.list(&ours).await?.items;
             earlier.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+            // If another manager has finished this run, such a pod may be applying a later one.
+            if earlier.iter().any(|pod| pod.labels().get(RUN_LABEL) != run.metadata.uid.as_ref())
+                && !is_active(&self.client, object, &run.name_any()).await?
+            {
+                return Ok(None);
+            }
             let metadata = pod_spec::run_metadata(template, object, run);
-            self.reuse_or_create(template, metadata, run, earlier, is_pooled).await
+            self.reuse_or_create(template, metadata, run, earlier, is_pooled).await.map(Some)
         };
-        match launch.await {
-            Ok((pod, was_spare)) => {
+        match despite_conflicts(launch).await {
+            Ok(None) => Err(Problem::transient(Reason::RunnerFailed, "The run is over")),
+            Ok(Some((pod, was_spare))) => {
                 let (name, pod_uid, spec) =
                     (pod.name_any(), pod.uid(), pod.spec.unwrap_or_default());
                 let host = spec.hostname.filter(|_| was_spare || spec.subdomain.is_none());
@@ -136,14 +142,17 @@ impl Pods {
                         RunnerState::At { .. }
                     ) =>
                 {
-                    let marks =
-                        json!({ "labels": metadata.labels, "annotations": metadata.annotations });
+                    let marks = json!({
+                        "resourceVersion": pod.resource_version(),
+                        "labels": metadata.labels,
+                        "annotations": metadata.annotations,
+                    });
                     let change = Patch::Merge(json!({ "metadata": marks }));
                     return Ok((pods.patch(&pod.name_any(), &patch(), &change).await?, false));
                 }
                 _ => {}
             }
-            remove_pod(&pods, &pod).await?;
+            remove_as_listed(&pods, &pod).await?;
         }
         if is_pooled && let Some(pod) = self.take_spare(template, &metadata).await? {
             return Ok((pod, true));
@@ -284,14 +293,15 @@ impl Pods {
     pub async fn release(&self, run: &Run, keep: bool) -> Result<(), Problem> {
         let pods = self.api::<Pod>(run);
 
-        let release = async {
+        let release = || async {
             let its_own = ListParams::default()
                 .labels(&format!("{RUN_LABEL}={}", run.uid().unwrap_or_default()));
             for pod in pods.list_metadata(&its_own).await? {
                 if !keep || !pod.labels().contains_key(KEEP_LABEL) {
-                    remove_pod(&pods, &pod).await?;
+                    remove_as_listed(&pods, &pod).await?;
                 } else if pod.owner_references() != run.owner_references() {
                     let marks = json!({
+                        "resourceVersion": pod.resource_version(),
                         "annotations": eviction_annotations(false),
                         "ownerReferences": run.owner_references(),
                     });
@@ -307,7 +317,10 @@ impl Pods {
                 .delete_opt(&pod_spec::budget_name(run), &DeleteParams::default())
                 .await
         };
-        release.await.map(drop).map_err(Problem::api(Reason::RunnerFailed, "remove the runner pod"))
+        despite_conflicts(release)
+            .await
+            .map(drop)
+            .map_err(Problem::api(Reason::RunnerFailed, "remove the runner pod"))
     }
 
     fn api<K>(&self, object: &impl Resource) -> Api<K>
@@ -335,6 +348,14 @@ async fn create_or_find(pods: &Api<Pod>, wanted: &Pod) -> Result<Option<Pod>, ku
 /// Deletes exactly this pod, with its own grace period.
 pub(crate) async fn remove_pod(pods: &Api<Pod>, pod: &impl Resource) -> Result<(), kube::Error> {
     remove_if(pods, &pod.name_any(), Preconditions { uid: pod.uid(), resource_version: None }).await
+}
+
+/// A kept pod that has changed is a conflict, since another manager may have given it a later run.
+async fn remove_as_listed(pods: &Api<Pod>, pod: &impl Resource) -> kube::Result<()> {
+    if !pod.labels().contains_key(KEEP_LABEL) {
+        return remove_pod(pods, pod).await;
+    }
+    pods.delete_opt(&pod.name_any(), &if_unchanged(pod)).await.map(drop)
 }
 
 pub(super) async fn remove_if(
