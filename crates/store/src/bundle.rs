@@ -63,8 +63,11 @@ impl<'a> Blobs<'a> {
             metadata
         };
         let put = || slices::put(&self.secrets, "nigari.dev/bundle", bytes, metadata);
+        // No sweep takes a blob that status names, and renewing has etcd store each slice again.
+        let is_named = self.object.status.iter().any(|it| referenced(it).contains(&*digest));
         let store = async {
-            if !self.renew(put().await?).await? {
+            let existing = put().await?;
+            if !is_named && !self.renew(existing).await? {
                 put().await?;
             }
             kube::Result::Ok(())

@@ -8,7 +8,9 @@ use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 use nigari_api::{Reason, Terraform, terraform::StateIdentity};
 use nigari_archive::{layout::Version, records::StateRecord};
 use nigari_base::files::blocking;
-use nigari_kube_ext::{errors::is_status, key::Key, paging, problem::Problem, scope::ClusterScope};
+use nigari_kube_ext::{
+    errors::is_status, key::Key, objects::is_active, paging, problem::Problem, scope::ClusterScope,
+};
 use nigari_protocol::StateCopy;
 use nigari_store::{
     kept::{Kept, KeptStates, Note},
@@ -58,7 +60,7 @@ impl Keeper {
     ) -> Result<(), Problem> {
         let Some(origin) = StateSecret::seen_as(object, Some(known)) else { return Ok(()) };
         // Both come before the state is read, so that an older state never replaces a newer copy.
-        let (kept, as_of) = (self.find(&origin).await, Timestamp::now());
+        let (kept, as_of) = (self.find(&origin).await, self.next_time(object));
         if is_exact
             && kept
                 .as_ref()
@@ -85,13 +87,22 @@ impl Keeper {
         &self,
         turn: &Turn,
         object: &Terraform,
+        run: &str,
         state: &StateIdentity,
         packed: Vec<u8>,
     ) -> Result<(), Problem> {
         let Some(origin) = StateSecret::seen_as(object, Some(state)) else { return Ok(()) };
-        let (kept, labels) = (self.find(&origin).await, origin.labels());
-        let record = StateRecord { origin, labels, packed };
-        self.store(turn, object, state, record, kept, Timestamp::now()).await
+        let (kept, as_of) = (self.find(&origin).await, self.next_time(object));
+        // Another manager has kept it, and perhaps a later state. If that is unknown, it is kept.
+        if is_active(&self.cluster.client, object, run).await.is_ok_and(|is_active| !is_active) {
+            return Ok(());
+        }
+        let record = StateRecord { labels: origin.labels(), origin, packed };
+        self.store(turn, object, state, record, kept, as_of).await
+    }
+
+    fn next_time(&self, object: &Terraform) -> Timestamp {
+        self.archiver.as_ref().map_or_else(Timestamp::now, |it| it.next_time(&Key::of(object)))
     }
 
     async fn find(&self, origin: &StateSecret) -> Result<Option<Kept>, Problem> {

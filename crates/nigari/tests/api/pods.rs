@@ -19,7 +19,7 @@ use crate::{
     world::{LEDGER, World, shared_kubeconfig},
 };
 
-const RUNNERS: &str = "app.kubernetes.io/name=tf-runner,!nigari.dev/spare";
+pub const RUNNERS: &str = "app.kubernetes.io/name=tf-runner,!nigari.dev/spare";
 pub const IN_PODS: &str = "--runner-mode pod --check-networks=127.0.0.0/8";
 
 pub async fn world() -> World {

@@ -8,13 +8,11 @@ use serde_json::json;
 
 use crate::{
     late_requests::Route,
-    pods::{self, IN_PODS, until_pod},
+    pods::{self, IN_PODS, RUNNERS, until_pod},
     state_store::archive::with_archive_directory,
     support::{assert_has, eventually, space::Stack},
     world::{World, shared_kubeconfig, text},
 };
-
-const RUN_LABEL: &str = "nigari.dev/run-uid";
 
 #[tokio::test]
 async fn each_plan_is_applied_once() {
@@ -180,7 +178,7 @@ async fn a_late_launch_leaves_the_pod_of_a_later_run() {
     drop(launching);
     let is_over = async || world.http(0, "/metrics").await.1.contains("\nnigari_runs_queued 0\n");
     eventually("the launch is over", async || is_over().await.then_some(())).await;
-    let left = world.list::<Pod>(RUN_LABEL).await;
+    let left = world.list::<Pod>(RUNNERS).await;
     assert_eq!(Vec::from_iter(left.iter().map(Pod::uid)), [later.uid()]);
 }
 
@@ -195,11 +193,11 @@ async fn a_late_release_leaves_a_kept_pod_that_has_a_later_run() {
     app.edit(json!({ "suspend": true })).await;
     removing.until_reached().await;
     // As another manager does when it gives the pod its next run.
-    let later = json!({ "metadata": { "labels": { RUN_LABEL: "later" } } });
+    let later = json!({ "metadata": { "labels": { "nigari.dev/run-uid": "later" } } });
     world.merge::<Pod>(&kept.name_any(), later).await;
     drop(removing);
     assert_eq!(app.results().await, ["Cancelled"]);
-    assert_eq!(world.list::<Pod>(RUN_LABEL).await.pop().and_then(|it| it.uid()), kept.uid());
+    assert_eq!(world.list::<Pod>(RUNNERS).await.pop().and_then(|it| it.uid()), kept.uid());
 }
 
 async fn with_routed_manager() -> (World, Route) {
@@ -225,6 +223,9 @@ async fn overtake(world: &mut World, app: &Stack, flags: &str) {
     app.edit(json!({ "vars": text("two") })).await;
     world.scratch.until_ledger(&["apply one", "destroy one", "apply two"]).await;
     assert_eq!(app.results().await, ["Applied", "Applied"]);
+    if flags.contains("--archive-url") {
+        world.until_metric("nigari_archive_waiting 0").await;
+    }
     world.kill_manager().await;
 }
 

@@ -196,7 +196,7 @@ impl Actor {
             Action::KeepRescuedState(state) => {
                 if let Some(packed) = self.runs.artifact(&run, Artifact::UnwrittenState) {
                     let packed = store::load(turn, packed).await?;
-                    self.keeper.keep_rescued(turn, object, &state, packed).await?;
+                    self.keeper.keep_rescued(turn, object, &run.name, &state, packed).await?;
                 }
             }
             Action::KeepState { known, is_exact } => {

@@ -146,7 +146,13 @@ impl Archiver {
         self.is_listed(object).then(|| self.known_state(object)).ok_or(Unlisted)
     }
 
-    /// Entries are ordered by `as_of`, which must be from before the state was read.
+    /// The time for the object's next entry: after its latest, even if this machine's clock is behind.
+    pub fn next_time(&self, object: &Key) -> Timestamp {
+        let latest = self.latest.lock().get(&states_of(object)).map(|it| it.0);
+        Timestamp::now().max(latest.map(|it| it + Duration::from_millis(1)).unwrap_or_default())
+    }
+
+    /// Entries are ordered by `as_of`, which is the `next_time` from before the state was read.
     pub async fn state(
         &self,
         object: &Key,
@@ -165,7 +171,8 @@ impl Archiver {
         let may_have_state = self.known_state(object).is_some() || !self.is_listed(object);
         match is_over && may_have_state {
             true => {
-                self.add_to_states(object, None, Timestamp::now(), |_, _| Ok(b"\n".into())).await
+                self.add_to_states(object, None, self.next_time(object), |_, _| Ok(b"\n".into()))
+                    .await
             }
             false => Ok(()),
         }
@@ -178,14 +185,13 @@ impl Archiver {
         as_of: Timestamp,
         content: impl FnOnce(&Keys, &str) -> io::Result<Vec<u8>> + Send + 'static,
     ) -> Result<(), Problem> {
-        // After the latest entry, even if this machine's clock is behind.
-        let after =
-            self.latest.lock().get(&states_of(object)).map(|it| it.0 + Duration::from_millis(1));
-        let (at, details) =
-            (as_of.max(after.unwrap_or_default()), Version::details(version.as_ref()));
-        let path = Kind::States.record(&object.namespace, &object.name, at, &details);
+        let details = Version::details(version.as_ref());
+        let path = Kind::States.record(&object.namespace, &object.name, as_of, &details);
         self.push(path, OUTBOX_BYTES, content).await?;
-        self.latest.lock().insert(states_of(object), (at, version));
+        let mut latest = self.latest.lock();
+        if latest.get(&states_of(object)).is_none_or(|it| it.0 <= as_of) {
+            latest.insert(states_of(object), (as_of, version));
+        }
         Ok(())
     }
 

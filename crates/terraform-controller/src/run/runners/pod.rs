@@ -269,7 +269,8 @@ impl Pods {
     pub async fn protect(&self, run: &Run, runner: &RunnerRecord) -> Result<(), Problem> {
         let (budgets, pods) = (self.api::<PodDisruptionBudget>(run), self.api::<Pod>(run));
         let protect = async {
-            let mut marks = json!({ "annotations": eviction_annotations(true) });
+            let mut marks =
+                json!({ "uid": runner.pod_uid, "annotations": eviction_annotations(true) });
             match budgets.create(&post(), &pod_spec::disruption_budget(run, runner)).await {
                 // With a second owner, a foreground deletion of the object leaves the pod alone.
                 Ok(budget) => {
